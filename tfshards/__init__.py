@@ -1,0 +1,60 @@
+"""Exact, fast and reproducible TFRecord shards for `tf.data`.
+
+The names in `__all__` are the public interface. The subpackages are not part of it.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tfshards.errors import DatasetError, Error, InputError, OptionError
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from tfshards.build.options import WriteOptions
+    from tfshards.commands.head import head
+    from tfshards.commands.inspect import inspect
+    from tfshards.commands.tokenize import tokenize
+    from tfshards.commands.verify import verify
+    from tfshards.data.read import read
+    from tfshards.format.dataset import Dataset, open
+    from tfshards.format.schema import Field
+
+# Each name is imported on first use, so that only the readers ever load TensorFlow.
+_MODULES = {
+    "Dataset": "format.dataset",
+    "Field": "format.schema",
+    "WriteOptions": "build.options",
+    "head": "commands.head",
+    "inspect": "commands.inspect",
+    "open": "format.dataset",
+    "read": "data.read",
+    "tokenize": "commands.tokenize",
+    "verify": "commands.verify",
+}
+
+__all__ = [
+    "Dataset",
+    "DatasetError",
+    "Error",
+    "Field",
+    "InputError",
+    "OptionError",
+    "WriteOptions",
+    "head",
+    "inspect",
+    "open",
+    "read",
+    "tokenize",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tfshards' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tfshards.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

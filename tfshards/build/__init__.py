@@ -1,0 +1,1 @@
+"""The write path: runs a source's tasks, cuts shards and commits the dataset."""

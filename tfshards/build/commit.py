@@ -1,0 +1,56 @@
+"""The last step of a job: the switch from the old dataset, or from none, to the new one.
+
+The commit is first written down, and every step of it can be repeated. So a rerun completes a
+commit that was interrupted, and no atomic rename is needed.
+"""
+
+import json
+from typing import Any
+
+from tfshards.build.workspace import COMMIT, STAGED, Workspace
+from tfshards.format import layout, storage
+from tfshards.format.manifest import Manifest
+
+
+def commit(workspace: Workspace, manifest: Manifest, old_files: set[str]) -> None:
+    plan = {
+        "manifest": manifest.to_json(),
+        "replacing": workspace.replacing,
+        "retired": sorted(old_files - manifest.written_files()),
+    }
+    storage.sync_folder(workspace.url(STAGED))
+    storage.sync_folder(workspace.out_dir)
+    storage.write(workspace.url(COMMIT), json.dumps(plan).encode(), scratch=workspace.url(STAGED))
+    storage.sync_folder(workspace.url())
+    _carry_out(workspace, manifest, plan["retired"])
+
+
+def complete_commit(out_dir: str) -> bool:
+    """Completes an interrupted commit, and returns whether there was one."""
+    content = storage.read_if_present(Workspace(out_dir).url(COMMIT))
+    if content is None:
+        return False
+    plan: dict[str, Any] = json.loads(content)
+    workspace = Workspace(out_dir, plan["replacing"])
+    storage.make_folder(workspace.url(STAGED))
+    _carry_out(workspace, Manifest.from_json(plan["manifest"]), plan["retired"])
+    return True
+
+
+def _carry_out(workspace: Workspace, manifest: Manifest, retired: list[str]) -> None:
+    out_dir = workspace.out_dir
+    manifest_url = storage.join(out_dir, layout.MANIFEST)
+    if workspace.replacing:
+        # The old manifest goes first, so that it never describes a mix of old and new shards.
+        storage.remove(manifest_url)
+        storage.sync_folder(out_dir)
+        waiting = storage.sizes(workspace.url(STAGED))
+        for name in sorted(manifest.written_files()):
+            if storage.base_name(staged := workspace.output_url(name)) in waiting:
+                storage.move(staged, storage.join(out_dir, name))
+        for name in filter(layout.is_data_file, retired):
+            storage.remove(storage.join(out_dir, name))
+        storage.sync_folder(out_dir)
+    storage.write(manifest_url, manifest.to_bytes(), scratch=workspace.url(STAGED))
+    storage.sync_folder(out_dir)
+    workspace.remove()

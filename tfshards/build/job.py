@@ -1,0 +1,156 @@
+"""A job from start to end: what may happen in `out_dir`, then the writing, then the commit."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from loguru import logger
+
+from tfshards import __version__
+from tfshards.build import commit, recipe
+from tfshards.build.lock import locked
+from tfshards.build.options import WriteOptions
+from tfshards.build.workspace import FOLDERS, STAGED, Receipt, Workspace
+from tfshards.errors import DatasetError, InputError
+from tfshards.format import framing, layout, storage
+from tfshards.format.dataset import Dataset
+from tfshards.format.manifest import Manifest, find_manifest
+from tfshards.format.shard import checksum_text
+from tfshards.format.verify import size_problems
+
+# Runs a job's steps, given the receipts of those that an earlier run finished.
+Writer = Callable[[Workspace, dict[str, Receipt]], Manifest]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A dataset to write.
+
+    Attributes:
+        out_dir: Its folder, as a URL.
+        options: The options that all writing commands share.
+        recipe: What decides its bytes.
+        software: What else a resumed run must have in common with the first: versions, the engine.
+        files: Small files to keep beside the shards, by name.
+        replaces: Names that are replaced even if another program wrote them.
+    """
+
+    out_dir: str
+    options: WriteOptions
+    recipe: recipe.Recipe
+    software: dict[str, str] = dataclasses.field(default_factory=dict)
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    replaces: re.Pattern[str] | None = None
+
+    def run(self, writer: Writer) -> Dataset:
+        details = storage.info(self.out_dir)
+        if details and details["type"] != "directory":
+            raise DatasetError(f"{self.out_dir} is a file. Give a folder as out_dir.")
+        storage.make_folder(self.out_dir)
+        try:
+            with locked(self.out_dir):
+                self._run_locked(writer)
+        except InputError:
+            if details is None:
+                storage.remove_empty_folder(self.out_dir)
+            raise
+        return Dataset(self.out_dir)
+
+    def _run_locked(self, writer: Writer) -> None:
+        just_committed = commit.complete_commit(self.out_dir)
+        old = find_manifest(self.out_dir)
+        if old and self._is_done(old, just_committed):
+            logger.info("{} is already finished, so there is nothing to do.", self.out_dir)
+            return
+        old_files = old.written_files() if old else set()
+        if self.replaces:
+            old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
+        workspace, receipts = self._open_workspace(bool(old or old_files), old_files)
+        try:
+            manifest = writer(workspace, receipts)
+        except InputError:
+            # The same command would fail again and a corrected one cannot resume, so keep nothing.
+            _discard(workspace)
+            raise
+        manifest = dataclasses.replace(
+            manifest,
+            files={**manifest.files, **self._write_files(workspace)},
+            recipe=self.recipe,
+            software=self._software(),
+        )
+        commit.commit(workspace, manifest, old_files)
+
+    def _is_done(self, old: Manifest, just_committed: bool) -> bool:
+        changes = recipe.describe_changes(old.recipe, self.recipe)
+        if self.options.overwrite:
+            return just_committed and not changes
+        if changes:
+            raise DatasetError(
+                f"{self.out_dir} holds a different dataset: {changes}. "
+                "Pass --overwrite to replace it, or choose another out_dir."
+            )
+        for problem in size_problems(self.out_dir, old).values():
+            raise DatasetError(f"{problem} Pass --overwrite to write the dataset again.")
+        return True
+
+    def _open_workspace(
+        self, replacing: bool, old_files: set[str]
+    ) -> tuple[Workspace, dict[str, Receipt]]:
+        """Takes up an earlier run of this job, or else starts afresh."""
+        identity = {**self.recipe, "software": self._software()}
+        content = storage.read_if_present(Workspace(self.out_dir).url(layout.JOB))
+        if content is not None:
+            earlier = json.loads(content)
+            workspace = Workspace(self.out_dir, earlier["replacing"])
+            changes = recipe.describe_changes(earlier, identity)
+            if not changes:
+                receipts = workspace.finished_receipts()
+                logger.info("Resuming {}: {:,} steps are done.", self.out_dir, len(receipts))
+                for folder in FOLDERS:
+                    storage.make_folder(workspace.url(folder))
+                return workspace, receipts
+            if recipe.is_repeatable(earlier) and not self.options.overwrite:
+                raise DatasetError(
+                    f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the "
+                    "first command again to finish it, or pass --overwrite to start afresh."
+                )
+            _discard(workspace)
+        self._refuse_foreign_files(old_files)
+        workspace = Workspace(self.out_dir, replacing)
+        workspace.remove()
+        for folder in FOLDERS:
+            storage.make_folder(workspace.url(folder))
+        content = json.dumps({**identity, "replacing": replacing}).encode()
+        storage.write(workspace.url(layout.JOB), content, scratch=workspace.url(STAGED))
+        return workspace, {}
+
+    def _refuse_foreign_files(self, old_files: set[str]) -> None:
+        for name in sorted(storage.sizes(self.out_dir)):
+            if layout.is_data_file(name) and name not in old_files:
+                raise DatasetError(
+                    f"{storage.join(self.out_dir, name)} is in the way, and no manifest says that "
+                    "tfshards wrote it, so it is not removed, even with --overwrite. "
+                    "Move it, or choose another out_dir."
+                )
+
+    def _write_files(self, workspace: Workspace) -> dict[str, dict[str, Any]]:
+        entries = {}
+        for name, content in self.files.items():
+            with workspace.create_output(name) as file:
+                file.write(content)
+                workspace.save_receipt(name, {}, {name: len(content)})
+            entries[name] = {"size": len(content), "crc32c": checksum_text(framing.crc32c(content))}
+        return entries
+
+    def _software(self) -> dict[str, str]:
+        return {"tfshards": __version__, **self.software}
+
+
+def _discard(workspace: Workspace) -> None:
+    """Removes an unfinished job, and nothing but what it wrote."""
+    for receipt in workspace.all_receipts().values():
+        for name in filter(layout.is_data_file, receipt["outputs"]):
+            storage.remove(workspace.output_url(name))
+    workspace.remove()

@@ -1,0 +1,181 @@
+"""Runs steps on this machine's cores.
+
+`concurrent.futures` cannot stop a busy worker or say which step a dead one held, and
+`multiprocessing.Pool` hangs when one dies. So the driver talks to each worker over its own pipes.
+"""
+
+import collections
+import dataclasses
+import multiprocessing
+import multiprocessing.connection
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from tfshards.build.steps import OnDone, Step
+from tfshards.errors import Error, WorkerError
+
+
+def run_steps(steps: Iterable[Step], context: Any, on_done: OnDone, processes: int) -> None:
+    """Runs `steps`, and ahead of them whatever `on_done` returns."""
+    # A daemon, such as a worker of somebody's pool, may not have children.
+    if processes == 1 or multiprocessing.current_process().daemon:
+        for step in steps:
+            queue = collections.deque([step])
+            while queue:
+                step = queue.popleft()
+                queue.extend(on_done(step, step.run(context)))
+        return
+    pool = _Pool(context, processes)
+    try:
+        pool.run(steps, on_done)
+    finally:
+        pool.stop()
+
+
+@dataclasses.dataclass
+class _Lane:
+    """A thread of a worker, which holds at most one step.
+
+    Each worker has a second lane for follow-up steps. Those write shards and wait for the disk or
+    the network, and meanwhile the first lane keeps the core busy.
+    """
+
+    process: Any
+    pipe: Connection
+    is_first: bool
+    step: Step | None = None
+
+
+class _Pool:
+    def __init__(self, context: Any, processes: int) -> None:
+        self._context = context
+        self._processes = processes
+        self._lanes: list[_Lane] = []
+        # Forked workers start at once, with the tokenizer loaded. They never touch TensorFlow, so
+        # its threads in the parent do no harm. A start method that the user has set is respected.
+        method = multiprocessing.get_start_method(allow_none=True)
+        method = method or ("fork" if sys.platform == "linux" else "spawn")
+        self._multiprocessing: Any = multiprocessing.get_context(method)
+        self._forks = method == "fork"
+
+    def run(self, steps: Iterable[Step], on_done: OnDone) -> None:
+        remaining = iter(steps)
+        follow_ups: collections.deque[Step] = collections.deque()
+        while True:
+            while follow_ups and (lane := self._free_lane(first=False)):
+                self._send(lane, follow_ups.popleft())
+            while self._free_lane(first=True) or len(self._lanes) < 2 * self._processes:
+                step = follow_ups.popleft() if follow_ups else next(remaining, None)
+                if step is None:
+                    break
+                self._send(self._free_lane(first=True) or self._start_worker(), step)
+            busy = {lane.pipe: lane for lane in self._lanes if lane.step is not None}
+            if not busy:
+                return
+            # A pipe stays open if a dead worker's own child has inherited it.
+            alive = {lane.process.sentinel: lane for lane in reversed(busy.values())}
+            for ready in multiprocessing.connection.wait([*busy, *alive]):
+                if not isinstance(ready, Connection):
+                    raise self._death(alive[ready])
+                follow_ups.extend(on_done(*self._receive(busy[ready])))
+
+    def stop(self) -> None:
+        for lane in self._lanes:
+            lane.process.kill()
+        for lane in self._lanes:
+            lane.process.join()
+            lane.pipe.close()
+
+    def _free_lane(self, *, first: bool) -> _Lane | None:
+        """Prefers the lane of a worker that has nothing else to do."""
+        busy = {lane.process for lane in self._lanes if lane.step is not None}
+        free = (lane for lane in self._lanes if lane.step is None and lane.is_first == first)
+        return min(free, key=lambda lane: lane.process in busy, default=None)
+
+    def _start_worker(self) -> _Lane:
+        (first, far_first), (second, far_second) = (multiprocessing.Pipe() for _ in range(2))
+        context = self._context if self._forks else _ByValue(self._context)
+        process = self._multiprocessing.Process(target=_work, args=(context, far_first, far_second))
+        process.start()
+        far_first.close()
+        far_second.close()
+        self._lanes += [_Lane(process, first, True), _Lane(process, second, False)]
+        return self._lanes[-2]
+
+    def _send(self, lane: _Lane, step: Step) -> None:
+        lane.step = step
+        try:
+            lane.pipe.send_bytes(cloudpickle.dumps(step))
+        except ConnectionError:
+            raise self._death(lane) from None
+
+    def _receive(self, lane: _Lane) -> tuple[Step | None, Any]:
+        try:
+            succeeded, result = lane.pipe.recv()
+        except (EOFError, ConnectionError):
+            raise self._death(lane) from None
+        if not succeeded:
+            raise result
+        step, lane.step = lane.step, None
+        return step, result
+
+    def _death(self, lane: _Lane) -> WorkerError:
+        lane.process.join(5)
+        code = lane.process.exitcode or 0
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        held = [each.step.name for each in self._lanes if each.process is lane.process and each.step]
+        hint = " If memory ran out, pass fewer --workers." if code == -signal.SIGKILL else ""
+        return WorkerError(
+            f"A worker process {how} while it worked on {' and '.join(held)}.{hint} "
+            "Run the command again to go on; finished work is kept."
+        )
+
+
+class _ByValue:
+    """Unpickles as its content, which may hold lambdas and functions from a notebook cell."""
+
+    def __init__(self, content: Any) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (cloudpickle.dumps(self._content),)
+
+
+def _work(context: Any, first: Connection, second: Connection) -> None:
+    # Ctrl-C reaches the whole process group, and the driver decides what happens then.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_driver, daemon=True).start()
+    threading.Thread(target=_serve, args=(context, second), daemon=True).start()
+    _serve(context, first)
+
+
+def _end_with_driver() -> None:
+    driver = multiprocessing.parent_process()
+    if driver is not None:
+        driver.join()
+        os._exit(1)
+
+
+def _serve(context: Any, pipe: Connection) -> None:
+    while True:
+        try:
+            message = pipe.recv_bytes()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            reply = True, pickle.loads(message).run(context)
+        except Error as error:
+            reply = False, error
+        except BaseException:  # A panic in a Rust library is no `Exception`.
+            reply = False, WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
+        pipe.send(reply)

@@ -1,0 +1,19 @@
+"""What a runner runs."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+
+class Step(Protocol):
+    """A piece of work that can run anywhere, and more than once, with the same result."""
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+
+    def run(self, context: Any) -> Any:
+        """Does the work. `context` is what all steps of a job share. The result must be small."""
+
+
+# Called in the driver with a finished step and its result. Returns the steps that can now start.
+OnDone = Callable[[Any, Any], Iterable[Step]]

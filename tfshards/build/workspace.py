@@ -1,0 +1,117 @@
+"""Where the steps of a job put what they make, and how a rerun finds it.
+
+The work folder inside `out_dir` holds:
+
+    job.json       what is being written
+    commit.json    the new manifest and the files that it retires, once the commit has begun
+    receipts/      one small JSON file for each finished step
+    parts/         data on its way from one step to another
+    staged/        finished files, while an older dataset still has their names
+"""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO
+
+from tfshards.format import layout, storage
+from tfshards.format.manifest import Shard
+from tfshards.format.shard import ShardWriter
+
+RECEIPTS, PARTS, STAGED = FOLDERS = ("receipts", "parts", "staged")
+COMMIT = "commit.json"
+
+Receipt = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace:
+    """A job's files. With `replacing`, finished files wait in `staged/` for the commit."""
+
+    out_dir: str
+    replacing: bool = False
+
+    def url(self, *names: str) -> str:
+        return storage.join(self.out_dir, layout.WORK, *names)
+
+    def part_url(self, name: str) -> str:
+        return self.url(PARTS, name)
+
+    def output_url(self, name: str) -> str:
+        """Where one of the dataset's files lies until the commit."""
+        if self.replacing:
+            # Users' globs must not find a staged shard.
+            return self.url(STAGED, name.replace(".tfrecord", ".shard"))
+        return storage.join(self.out_dir, name)
+
+    def create_part(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        # Most parts are gone again before they would reach the disk. A rerun checks the rest.
+        return storage.create(self.part_url(name), sync=False)
+
+    def create_output(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        """The caller must save a receipt that lists `name` before the block ends."""
+        return storage.create(self.output_url(name), scratch=self.url(STAGED))
+
+    def save_receipt(self, key: str, receipt: Receipt, outputs: dict[str, int] | None = None) -> None:
+        """Records that a step is done, once `outputs` exist with these sizes.
+
+        A receipt is saved before its outputs get their names, so every file that a job has put in
+        `out_dir` is known to be tfshards' own.
+        """
+        content = json.dumps({**receipt, "outputs": outputs or {}}).encode()
+        storage.write(self.url(RECEIPTS, f"{key}.json"), content, sync=False)
+
+    def all_receipts(self) -> dict[str, Receipt]:
+        """Returns the readable receipts by key, whether or not their outputs came to exist."""
+        receipts = {}
+        for name in storage.sizes(self.url(RECEIPTS)):
+            if name.endswith(".json"):
+                with contextlib.suppress(ValueError):  # Cut short by a power cut.
+                    receipts[name[:-5]] = json.loads(storage.read(self.url(RECEIPTS, name)))
+        return receipts
+
+    def finished_receipts(self) -> dict[str, Receipt]:
+        receipts = self.all_receipts()
+        sizes = storage.sizes(storage.parent(self.output_url("any"))) if receipts else {}
+        return {
+            key: receipt
+            for key, receipt in receipts.items()
+            if all(
+                sizes.get(storage.base_name(self.output_url(name))) == size
+                for name, size in receipt["outputs"].items()
+            )
+        }
+
+    def write_shard(
+        self, number: int, name: str, index_width: int, fill: Callable[[ShardWriter], None]
+    ) -> Shard:
+        """Writes a shard, its index and its receipt."""
+        index_name = layout.shard_index(number)
+        with self.create_output(name) as file, self.create_output(index_name) as index_file:
+            writer = ShardWriter(file, index_width)
+            with storage.reporting(self.output_url(name)):
+                fill(writer)
+            shard, index = writer.finish(name, index_name)
+            index_file.write(index)
+            outputs = {name: shard.size, index_name: len(index)}
+            self.save_receipt(shard_key(number), {"shard": vars(shard)}, outputs)
+        return shard
+
+    def remove_parts(self, names: Iterable[str]) -> None:
+        for name in names:
+            storage.remove(self.part_url(name))
+
+    def remove(self) -> None:
+        """Removes the work folder. The two files that tell a rerun what to do go last."""
+        for folder in FOLDERS:
+            for name in storage.sizes(self.url(folder)):
+                storage.remove(self.url(folder, name))
+            storage.remove_empty_folder(self.url(folder))
+        storage.remove(self.url(layout.JOB))
+        storage.remove(self.url(COMMIT))
+        storage.remove_empty_folder(self.url())
+
+
+def shard_key(number: int) -> str:
+    return f"shard-{number}"

@@ -1,0 +1,1 @@
+"""The functions behind the commands. Each checks its options and joins a source to a writer."""

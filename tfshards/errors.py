@@ -1,0 +1,73 @@
+"""The errors that a user's mistake raises."""
+
+import importlib
+from collections.abc import Sequence
+from numbers import Integral
+from types import ModuleType
+
+
+class Error(Exception):
+    """Something the user can put right. The message gives the place, the value and the remedy."""
+
+
+class OptionError(Error, ValueError):
+    """An argument or flag has a value that cannot work."""
+
+
+class InputError(Error, ValueError):
+    """An input is missing, or does not hold what it should."""
+
+
+class DatasetError(Error):
+    """A dataset is missing, unfinished, damaged or in the way."""
+
+
+class RangeError(Error, IndexError):
+    """A record, token or document number lies outside the dataset."""
+
+
+class StorageError(Error):
+    """The disk or the object store failed, or refused."""
+
+
+class WorkerError(Error):
+    """A worker process died, or the user's own code raised an exception."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+def import_extra(module: str, extra: str, feature: str) -> ModuleType:
+    """Imports an optional dependency, or names the extra that provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, feature, error) from error
+
+
+def missing_extra(extra: str, feature: str, cause: ImportError) -> MissingExtraError:
+    return MissingExtraError(
+        f'{feature} needs the "{extra}" extra, tfshards[{extra}] ({cause}). '
+        f'In a checkout, run: pip install ".[{extra}]"'
+    )
+
+
+def check_int(name: str, value: object, low: int, high: int | None = None) -> int:
+    """Returns `value` as an int, if it is a whole number from `low` to `high`.
+
+    >>> check_int("workers", 0, 1)
+    Traceback (most recent call last):
+    tfshards.errors.OptionError: workers must be a whole number of at least 1; got 0.
+    """
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number and (high is None or number <= high):
+            return number
+    bounds = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+    raise OptionError(f"{name} must be a whole number {bounds}; got {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")

@@ -1,0 +1,35 @@
+"""The names of the files in a dataset's folder."""
+
+import re
+
+MANIFEST = "manifest.json"
+TOKENIZER = "tfshards-tokenizer.json"
+WORK = ".tfshards-work"  # Exists only while a dataset is being written.
+JOB = "job.json"  # In `WORK`.
+
+TOKEN_SHARD = re.compile(r"tokens-\d{5,}\.tfrecord")
+_DATA_FILE = re.compile(
+    rf"{TOKEN_SHARD.pattern}|rows-\d{{5,}}-of-\d{{5,}}\.tfrecord|index-\d{{5,}}\.bin"
+    rf"|{re.escape(TOKENIZER)}"
+)
+
+
+def token_shard(number: int) -> str:
+    return f"tokens-{number:05d}.tfrecord"
+
+
+def row_shard(number: int, count: int) -> str:
+    return f"rows-{number:05d}-of-{count:05d}.tfrecord"
+
+
+def shard_index(number: int) -> str:
+    return f"index-{number:05d}.bin"
+
+
+def is_data_file(name: str) -> bool:
+    """Whether tfshards could have written this name. No other name is ever removed.
+
+    >>> is_data_file("tokens-00003.tfrecord"), is_data_file("../tokens-00003.tfrecord")
+    (True, False)
+    """
+    return bool(_DATA_FILE.fullmatch(name))

@@ -1,0 +1,209 @@
+"""File access by URL, through fsspec.
+
+A URL here is an absolute local path, or `protocol://...`. Workers get URLs and never file system
+objects, whose connections do not survive a fork. Only calls that take a name literally are used:
+fsspec's `rm`, `cat` and `copy` would read `[1]` in a user's folder name as a pattern.
+"""
+
+import contextlib
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from tfshards.errors import OptionError, StorageError, missing_extra
+
+PathLike = str | os.PathLike[str]
+Buffer = bytes | bytearray | memoryview
+
+_LOCAL = LocalFileSystem()
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+def to_url(path: PathLike) -> str:
+    """Makes a user's path absolute, so that it means the same in every process.
+
+    >>> to_url("s3://bucket/data/"), to_url("file:///data/./wiki/")
+    ('s3://bucket/data', '/data/wiki')
+    """
+    if not isinstance(path, str | os.PathLike) or not (name := os.fspath(path)):
+        raise OptionError(f"Expected a path or a URL; got {path!r}.")
+    name = name.removeprefix("file://")
+    if not is_local(name):
+        return name.rstrip("/")
+    name = os.path.expanduser(name)
+    # `abspath` would take `link/..` for the folder that holds the link.
+    return os.path.realpath(name) if ".." in name.split("/") else os.path.abspath(name)
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def join(url: str, *names: str) -> str:
+    return "/".join([url.rstrip("/"), *names])
+
+
+def base_name(url: str) -> str:
+    return url.rpartition("/")[2]
+
+
+def parent(url: str) -> str:
+    return url.rpartition("/")[0] or "/"
+
+
+def filesystem(url: str) -> Any:
+    if is_local(url):
+        return _LOCAL
+    protocol = url.partition("://")[0]
+    try:
+        return fsspec.core.url_to_fs(url)[0]
+    except ImportError as error:
+        if protocol in _EXTRAS:
+            raise missing_extra(_EXTRAS[protocol], f"{protocol}://", error) from error
+        raise OptionError(f"{url}: {error}") from error
+    except ValueError as error:
+        raise OptionError(f"{url}: {error}.") from error
+
+
+@contextlib.contextmanager
+def reporting(url: str) -> Iterator[None]:
+    """Turns a failure of the file system into a message that names `url`."""
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or str(error) or type(error).__name__
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            reason += ". Free some space and run the same command again; finished work is kept"
+        raise StorageError(f"{url}: {reason}.") from error
+
+
+def info(url: str) -> dict[str, Any] | None:
+    """Returns fsspec's details of a file or folder, or None if there is none."""
+    with reporting(url):
+        try:
+            return filesystem(url).info(url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def sizes(folder: str) -> dict[str, int]:
+    """Returns the size of each entry of a folder, by name. A missing folder is empty."""
+    with reporting(folder):
+        try:
+            entries = filesystem(folder).ls(folder, detail=True, refresh=True)
+        except FileNotFoundError:
+            return {}
+    return {base_name(entry["name"].rstrip("/")): entry["size"] for entry in entries}
+
+
+def open_file(url: str) -> BinaryIO:
+    """Opens a file for reading. The caller wraps its use in `reporting`."""
+    return filesystem(url).open(url, "rb")
+
+
+def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
+    """Reads a file, or a byte range of it. A range past the end comes back short."""
+    if start is not None and start == stop:
+        return b""
+    with reporting(url):
+        return filesystem(url).cat_file(url, start, stop)
+
+
+def read_if_present(url: str) -> bytes | None:
+    with reporting(url):
+        try:
+            return filesystem(url).cat_file(url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+@contextlib.contextmanager
+def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterator[BinaryIO]:
+    """Writes a file that appears under its name only when whole, even with two writers at once.
+
+    Args:
+        url: The file's name.
+        scratch: Where a local file lies until it is whole; by default, beside `url`.
+        sync: Whether a local file must reach the disk before it gets its name.
+    """
+    fs = filesystem(url)
+    with reporting(url):
+        if not is_local(url):
+            # An object appears when its upload is completed, so no rename is needed.
+            upload = fs.open(url, "wb", autocommit=False)
+            try:
+                yield upload
+                upload.close()
+                upload.commit()
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    upload.discard()
+                upload.closed = True
+                raise
+            return
+        partial = join(scratch or parent(url), f".tfshards-{uuid.uuid4().hex}.partial")
+        try:
+            with fs.open(partial, "wb") as file:
+                yield file
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(partial, url)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                fs.rm_file(partial)
+            raise
+
+
+def write(url: str, data: Buffer, *, scratch: str | None = None, sync: bool = True) -> None:
+    with create(url, scratch=scratch, sync=sync) as file:
+        file.write(data)
+
+
+def move(source: str, target: str) -> None:
+    """Moves a file over `target`. In an object store this is a copy, and then a removal."""
+    with reporting(source):
+        if is_local(source):
+            os.replace(source, target)
+        else:
+            filesystem(source).cp_file(source, target)
+            remove(source)
+
+
+def remove(url: str) -> None:
+    """Removes a file, if it is there."""
+    with reporting(url), contextlib.suppress(FileNotFoundError):
+        filesystem(url).rm_file(url)
+
+
+def make_folder(url: str) -> None:
+    # An object store has no folders, and there `makedirs` would try to create the bucket.
+    if is_local(url):
+        with reporting(url):
+            _LOCAL.makedirs(url, exist_ok=True)
+
+
+def remove_empty_folder(url: str) -> None:
+    if is_local(url):
+        with contextlib.suppress(OSError):
+            _LOCAL.rmdir(url)
+
+
+def sync_folder(url: str) -> None:
+    """Makes the names in a local folder survive a power cut."""
+    if is_local(url):
+        with reporting(url):
+            descriptor = os.open(url, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                # Network and FUSE mounts, such as Google Drive, cannot sync a folder.
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,161 @@
+"""From the files, folders and globs that a user names to a list of input files."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tfshards.errors import DatasetError, InputError
+from tfshards.format import layout, storage
+from tfshards.format.manifest import find_manifest
+from tfshards.sources.source import Skipped
+
+STDIN = "-"
+Inputs = storage.PathLike | Iterable[storage.PathLike]
+
+# What the file systems call a value that changes when a file's content does.
+_STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+
+
+class InputFile(NamedTuple):
+    """A file to read. Standard input and pipes have no `size`, and can be read only once."""
+
+    url: str
+    size: int | None
+    stamp: str = ""
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.url == STDIN else self.url
+
+
+def as_list(inputs: Inputs) -> list[storage.PathLike]:
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not listed:
+        raise InputError("No input was given. Name at least one file, folder or glob.")
+    return listed
+
+
+def find_files(inputs: Inputs, skipped: Skipped, *, out_dir: str | None = None) -> list[InputFile]:
+    """Expands each input in sorted order, and keeps the inputs in the order given.
+
+    Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
+    is given, over that folder and other tfshards datasets.
+    """
+    files = []
+    for path in as_list(inputs):
+        if path == STDIN:
+            files.append(InputFile(STDIN, None))
+            continue
+        url = storage.to_url(path)
+        with storage.reporting(url):
+            files += _Search(url, out_dir, skipped).files()
+    return files
+
+
+class _Search:
+    """The expansion of one input."""
+
+    def __init__(self, url: str, out_dir: str | None, skipped: Skipped) -> None:
+        self._url = url
+        self._out_dir = out_dir and _real(out_dir)
+        self._skipped = skipped
+        self._fs = storage.filesystem(url)
+        self._is_output: dict[str, bool] = {}
+
+    def files(self) -> list[InputFile]:
+        details = storage.info(self._url)
+        if details and details["type"] != "directory":
+            return [_input_file(self._url, details)]
+        if details:
+            found, problem = self._walk(self._url, ()), "is a folder with no input files in it"
+        elif glob.has_magic(self._url):
+            found, problem = self._glob(), "matches no file"
+        else:
+            raise InputError(f"{self._url} does not exist. Check the path.")
+        # `**` matches a folder and also what is in it.
+        files = sorted({file.url: file for file in found}.values())
+        if not files:
+            raise InputError(f"{self._url} {problem}. Check the path.")
+        return files
+
+    def _glob(self) -> Iterator[InputFile]:
+        # As in a shell, a wildcard does not stand for a leading dot.
+        pattern = self._url.split("/")
+        fixed = next(place for place, part in enumerate(pattern) if glob.has_magic(part))
+        wants_hidden = any(part.startswith(".") for part in pattern[fixed:])
+        # The files of an `out_dir` that the pattern names outright are wanted.
+        below_wildcard = self._out_dir and self._out_dir.count("/") >= fixed
+        inside_out_dir = (f"{self._out_dir}/",) if below_wildcard else ()
+        for details in self._fs.glob(self._url, detail=True).values():
+            url = self._full(details)
+            parts = url.split("/")
+            if layout.WORK in parts or self._is_written(url) or url.startswith(inside_out_dir):
+                continue
+            if not wants_hidden and any(part.startswith(".") for part in parts[fixed:]):
+                self._skipped.add("hidden_files")
+            else:
+                yield from self._visit(url, details, ())
+
+    def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[InputFile]:
+        real = _real(folder)
+        if real in ancestors:  # A link back up the tree: its files are being listed already.
+            return
+        for details in self._fs.ls(folder, detail=True):
+            url = self._full(details)
+            name = storage.base_name(url)
+            if url == folder or name == layout.WORK or self._is_written(url):
+                continue
+            if name.startswith("."):
+                self._skipped.add("hidden_files")
+            else:
+                yield from self._visit(url, details, (*ancestors, real))
+
+    def _visit(
+        self, url: str, details: dict[str, Any], ancestors: tuple[str, ...]
+    ) -> Iterator[InputFile]:
+        if details.get("islink"):
+            target = storage.info(url)
+            if target is None:
+                raise InputError(f"{url} is a link to nothing. Remove it, or restore its target.")
+            details = target
+        if details["type"] == "file":
+            yield _input_file(url, details)
+        elif details["type"] != "directory":
+            self._skipped.add("special_files")
+        elif _real(url) != self._out_dir:
+            yield from self._walk(url, ancestors)
+
+    def _is_written(self, url: str) -> bool:
+        """Whether `url` is one of the files of a dataset, finished or not."""
+        name = storage.base_name(url)
+        ours = name == layout.MANIFEST or layout.is_data_file(name)
+        return ours and self._holds_output(storage.parent(url))
+
+    def _holds_output(self, folder: str) -> bool:
+        if self._out_dir and folder not in self._is_output:
+            try:
+                self._is_output[folder] = bool(
+                    _real(folder) == self._out_dir
+                    or storage.info(storage.join(folder, layout.WORK))
+                    or find_manifest(folder)
+                )
+            except DatasetError:  # Somebody else's manifest.json.
+                self._is_output[folder] = False
+        return self._is_output.get(folder, False)
+
+    def _full(self, details: dict[str, Any]) -> str:
+        """fsspec's listings drop the protocol."""
+        name = details["name"].rstrip("/")
+        return name if storage.is_local(self._url) else self._fs.unstrip_protocol(name)
+
+
+def _real(url: str) -> str:
+    return os.path.realpath(url) if storage.is_local(url) else url
+
+
+def _input_file(url: str, details: dict[str, Any]) -> InputFile:
+    if details["type"] != "file":
+        return InputFile(url, None)
+    stamp = next((details[key] for key in _STAMP_KEYS if details.get(key)), "")
+    return InputFile(url, details["size"], str(stamp))

@@ -1,0 +1,1 @@
+"""Text as a source of tokens: files, documents, safe cuts and tokenizer engines."""

@@ -1,0 +1,113 @@
+"""How far a tokenizer's decisions reach, read from its description.
+
+A cut is confirmed on a window of text around it. That proves nothing about a rule that looks
+further than the window, so the places where such a rule could apply are never tried.
+"""
+
+import enum
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_MIN_WINDOW = 256
+_SHORT_REPEAT = 32
+_SPACE_SPLITTERS = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer", "Metaspace", "ByteLevel"}
+
+_REGEX_ITEM = re.compile(
+    r"""(?P<repeat>[*+]|\{\d*,?\d*\}) | (?P<open>\((?:\?[^:=!>)]*[:=!>])?) | (?P<close>\))
+    | (?P<other>[|?^$]) | \\[pPx]\{[^}]*\} | \\. | \[\^?\]?(?:\\.|[^\]\\])*\] | .""",
+    re.VERBOSE | re.DOTALL,
+)
+_ONLY_SPACES = re.compile(r"\[?(?:\\[srnt ]|[\s▁Ġ])+\]?")
+_NAMES_A_SPACE = re.compile(r"\\s|[ ▁Ġ]")
+_MAY_INCLUDE_A_SPACE = re.compile(r"^\.$|\\[WDPXOHNxu0]|\\p\{(?:\^|Z|Any|Space|White)|\[:|[\0-\x1f]-")
+
+
+class Places(enum.IntEnum):
+    """Where cuts may be tried. Each includes those before it."""
+
+    NOWHERE = 0
+    SPACES = 1  # Before a space between two words.
+    WORD_ENDS = 2
+    ANYWHERE = 3
+
+
+def window_chars(description: dict[str, Any]) -> int:
+    """The text on each side of a cut: twice the longest thing that the tokenizer takes whole."""
+    whole = [token["content"] for token in description.get("added_tokens") or []]
+    whole += [part.get("pattern", {}).get("String", "") for part in _components(description)]
+    longest_word = description["model"].get("max_input_chars_per_word", 0)
+    return max(_MIN_WINDOW, 2 * longest_word, *(2 * len(text) for text in whole))
+
+
+def cut_places(description: dict[str, Any]) -> Places:
+    components = list(_components(description))
+    places = Places.ANYWHERE
+    for component in components:
+        if component.get("type") == "FixedLength":
+            return Places.NOWHERE
+        if regex := component.get("pattern", {}).get("Regex"):
+            places = min(places, regex_places(regex))
+    if _has_rounding(description["model"]):
+        splits = any(
+            part.get("type") in _SPACE_SPLITTERS and part.get("split", part.get("use_regex", True))
+            for part in components
+        )
+        places = min(places, Places.SPACES if splits else Places.NOWHERE)
+    return places
+
+
+def _components(description: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yields the normalizers and pre-tokenizers, with sequences of them unpacked."""
+    pending = [description.get(key) for key in ("normalizer", "pre_tokenizer", "piece_normalizer")]
+    while pending:
+        if component := pending.pop():
+            yield component
+            for key in ("normalizers", "pretokenizers"):
+                pending += component.get(key, [])
+
+
+def _has_rounding(model: dict[str, Any]) -> bool:
+    """Whether a Unigram model's ties can depend on where in a word its sum of scores began.
+
+    SentencePiece's scores are float32 values, and sums of those are exact in float64.
+    """
+    if not isinstance(model["vocab"], list):
+        return False
+    scaled = np.array([score for _, score in model["vocab"]]) * 2**22
+    return bool((np.abs(scaled - np.round(scaled)) > 1e-6).any())
+
+
+def regex_places(regex: str) -> Places:
+    r"""Finds the repeats of a regex that could run across a cut and out of its window.
+
+    >>> [regex_places(r).name for r in (r" ?\p{L}+|\s+", r"\d{1,500}", r'"[^"]*"', r"(\w+ )+")]
+    ['WORD_ENDS', 'SPACES', 'NOWHERE', 'NOWHERE']
+    """
+    places = Places.WORD_ENDS
+    groups: list[list[str]] = [[]]
+    last: list[str] = []  # The atoms that a repeat here would apply to.
+    for item in _REGEX_ITEM.finditer(regex):
+        if item["open"]:
+            groups.append([])
+        elif item["close"] and len(groups) > 1:
+            last = groups.pop()
+            groups[-1] += last
+        elif item["repeat"]:
+            if any(map(_may_match_space, last)) and not all(map(_ONLY_SPACES.fullmatch, last)):
+                return Places.NOWHERE
+            counts = map(int, re.findall(r"\d+", item["repeat"]))
+            if len(last) > 1 or max(counts, default=0) > _SHORT_REPEAT:
+                places = Places.SPACES
+        elif not item["other"]:
+            last = [item[0]]
+            groups[-1] += last
+    return places
+
+
+def _may_match_space(atom: str) -> bool:
+    if atom.startswith("[^"):
+        return not _NAMES_A_SPACE.search(atom)
+    return bool(_NAMES_A_SPACE.search(atom) or _MAY_INCLUDE_A_SPACE.search(atom))
