@@ -13,7 +13,7 @@ from tfshards.format.manifest import Manifest
 
 
 def commit(workspace: Workspace, manifest: Manifest, old_files: set[str]) -> None:
-    plan = {
+    plan: dict[str, Any] = {
         "manifest": manifest.to_json(),
         "replacing": workspace.replacing,
         "retired": sorted(old_files - manifest.written_files()),
@@ -32,7 +32,7 @@ def complete_commit(out_dir: str) -> bool:
         return False
     plan: dict[str, Any] = json.loads(content)
     workspace = Workspace(out_dir, plan["replacing"])
-    storage.make_folder(workspace.url(STAGED))
+    workspace.make_folders()
     _carry_out(workspace, Manifest.from_json(plan["manifest"]), plan["retired"])
     return True
 

@@ -12,7 +12,7 @@ from tfshards import __version__
 from tfshards.build import commit, recipe
 from tfshards.build.lock import locked
 from tfshards.build.options import WriteOptions
-from tfshards.build.workspace import FOLDERS, STAGED, Receipt, Workspace
+from tfshards.build.workspace import STAGED, Receipt, Workspace
 from tfshards.errors import DatasetError, InputError
 from tfshards.format import framing, layout, storage
 from tfshards.format.dataset import Dataset
@@ -44,30 +44,33 @@ class Job:
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     replaces: re.Pattern[str] | None = None
 
-    def run(self, writer: Writer) -> Dataset:
+    def run(self, writer: Writer, total_weight: int | None) -> Dataset:
         details = storage.info(self.out_dir)
         if details and details["type"] != "directory":
             raise DatasetError(f"{self.out_dir} is a file. Give a folder as out_dir.")
         storage.make_folder(self.out_dir)
         try:
             with locked(self.out_dir):
-                self._run_locked(writer)
+                afresh = self._run_locked(writer, total_weight)
         except InputError:
             if details is None:
                 storage.remove_empty_folder(self.out_dir)
             raise
-        return Dataset(self.out_dir)
+        data = Dataset(self.out_dir)
+        data.written_afresh = afresh
+        return data
 
-    def _run_locked(self, writer: Writer) -> None:
+    def _run_locked(self, writer: Writer, total_weight: int | None) -> bool:
+        """Returns whether all the work was done in this run."""
         just_committed = commit.complete_commit(self.out_dir)
         old = find_manifest(self.out_dir)
         if old and self._is_done(old, just_committed):
             logger.info("{} is already finished, so there is nothing to do.", self.out_dir)
-            return
+            return False
         old_files = old.written_files() if old else set()
         if self.replaces:
             old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
-        workspace, receipts = self._open_workspace(bool(old or old_files), old_files)
+        workspace, receipts = self._resume() or (self._start(old, old_files, total_weight), {})
         try:
             manifest = writer(workspace, receipts)
         except InputError:
@@ -81,6 +84,7 @@ class Job:
             software=self._software(),
         )
         commit.commit(workspace, manifest, old_files)
+        return not receipts
 
     def _is_done(self, old: Manifest, just_committed: bool) -> bool:
         changes = recipe.describe_changes(old.recipe, self.recipe)
@@ -95,36 +99,36 @@ class Job:
             raise DatasetError(f"{problem} Pass --overwrite to write the dataset again.")
         return True
 
-    def _open_workspace(
-        self, replacing: bool, old_files: set[str]
-    ) -> tuple[Workspace, dict[str, Receipt]]:
-        """Takes up an earlier run of this job, or else starts afresh."""
-        identity = {**self.recipe, "software": self._software()}
+    def _resume(self) -> tuple[Workspace, dict[str, Receipt]] | None:
+        """Takes up an earlier run of this job. That of another job is refused or discarded."""
         content = storage.read_if_present(Workspace(self.out_dir).url(layout.JOB))
-        if content is not None:
-            earlier = json.loads(content)
-            workspace = Workspace(self.out_dir, earlier["replacing"])
-            changes = recipe.describe_changes(earlier, identity)
-            if not changes:
-                receipts = workspace.finished_receipts()
-                logger.info("Resuming {}: {:,} steps are done.", self.out_dir, len(receipts))
-                for folder in FOLDERS:
-                    storage.make_folder(workspace.url(folder))
-                return workspace, receipts
-            if recipe.is_repeatable(earlier) and not self.options.overwrite:
-                raise DatasetError(
-                    f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the "
-                    "first command again to finish it, or pass --overwrite to start afresh."
-                )
-            _discard(workspace)
+        if content is None:
+            return None
+        earlier = json.loads(content)
+        workspace = Workspace(self.out_dir, earlier["replacing"])
+        changes = recipe.describe_changes(earlier, {**self.recipe, "software": self._software()})
+        if not changes:
+            receipts = workspace.finished_receipts()
+            logger.info("Resuming {}: {:,} steps are done.", self.out_dir, len(receipts))
+            workspace.make_folders()
+            return workspace, receipts
+        if recipe.is_repeatable(earlier) and not self.options.overwrite:
+            raise DatasetError(
+                f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the first "
+                "command again to finish it, or pass --overwrite to start afresh."
+            )
+        _discard(workspace)
+        return None
+
+    def _start(self, old: Manifest | None, old_files: set[str], weight: int | None) -> Workspace:
         self._refuse_foreign_files(old_files)
-        workspace = Workspace(self.out_dir, replacing)
+        workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
         workspace.remove()
-        for folder in FOLDERS:
-            storage.make_folder(workspace.url(folder))
-        content = json.dumps({**identity, "replacing": replacing}).encode()
+        workspace.make_folders()
+        state = {"software": self._software(), "replacing": workspace.replacing}
+        content = json.dumps({**self.recipe, **state, "total_weight": weight}).encode()
         storage.write(workspace.url(layout.JOB), content, scratch=workspace.url(STAGED))
-        return workspace, {}
+        return workspace
 
     def _refuse_foreign_files(self, old_files: set[str]) -> None:
         for name in sorted(storage.sizes(self.out_dir)):

@@ -132,7 +132,9 @@ class _Pool:
         lane.process.join(5)
         code = lane.process.exitcode or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-        held = [each.step.name for each in self._lanes if each.process is lane.process and each.step]
+        held = [
+            each.step.name for each in self._lanes if each.process is lane.process and each.step
+        ]
         hint = " If memory ran out, pass fewer --workers." if code == -signal.SIGKILL else ""
         return WorkerError(
             f"A worker process {how} while it worked on {' and '.join(held)}.{hint} "

@@ -59,7 +59,9 @@ def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     if old.get("sha256") == new.get("sha256"):
         return []
     before, after = ({file["url"]: file for file in side["files"]} for side in (old, new))
-    changes = [f"{url} was modified" for url in before if after.get(url, before[url]) != before[url]]
+    changes = [
+        f"{url} was modified" for url in before if after.get(url, before[url]) != before[url]
+    ]
     if max(old["count"], new["count"]) <= _LISTED_FILES:
         changes += [f"{url} is no longer an input" for url in before if url not in after]
         changes += [f"{url} is a new input" for url in after if url not in before]

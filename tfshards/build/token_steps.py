@@ -67,7 +67,12 @@ class WriteParts:
         parts: list[Part] = []
         for first in batches:
             parts.append(_write_part(context, f"{self.number}-{len(parts)}", first, batches))
-        receipt = {"parts": parts, "skipped": dict(skipped.counts), "examples": skipped.examples}
+        receipt = {
+            "parts": parts,
+            "weight": self.task.weight,
+            "skipped": dict(skipped.counts),
+            "examples": skipped.examples,
+        }
         context.workspace.save_receipt(task_key(self.number), receipt)
         return receipt
 
@@ -113,7 +118,9 @@ def _record_batches(context: Context, ranges: list[PartRange]) -> Iterator[Token
     for part, position, stop in ranges:
         url = context.workspace.part_url(part.name)
         with storage.reporting(url), storage.open_file(url) as file:
-            part_starts = _read(file, url, part.tokens * ids.itemsize, np.empty(part.documents, "<i8"))
+            part_starts = _read(
+                file, url, part.tokens * ids.itemsize, np.empty(part.documents, "<i8")
+            )
             while position < stop:
                 count = min(stop - position, size - filled)
                 _read(file, url, position * ids.itemsize, ids[filled : filled + count])
@@ -139,7 +146,10 @@ def _write_records(writer: ShardWriter, batch: Tokens, context: Context) -> None
     splits = np.append(np.arange(0, len(batch.ids), size), len(batch.ids))
     start_splits = np.searchsorted(batch.starts, splits)
     records = encode_records(
-        {TOKEN_KEY: Ragged(batch.ids, splits), STARTS_KEY: Ragged(batch.starts % size, start_splits)},
+        {
+            TOKEN_KEY: Ragged(batch.ids, splits),
+            STARTS_KEY: Ragged(batch.starts % size, start_splits),
+        },
         context.schema,
     )
     writer.write(records, np.diff(splits), np.diff(start_splits))

@@ -71,7 +71,7 @@ def write_tokens(
         skipped = report_skipped(source.skipped)
         return Manifest("tokens", schema, shards, TOKEN_KEY, tokenizer, skipped=skipped)
 
-    return job.run(writer)
+    return job.run(writer, source.total_weight)
 
 
 class _Schedule:
@@ -176,7 +176,8 @@ def _usable(
         url = workspace.part_url(part.name)
         # Local parts are not synced, so a power cut can leave their names without their content.
         return part.name in spent or (
-            part.name in present and not (storage.is_local(url) and checksum_problem(url, part.crc32c))
+            part.name in present
+            and not (storage.is_local(url) and checksum_problem(url, part.crc32c))
         )
 
     return {

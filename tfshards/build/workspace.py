@@ -53,7 +53,9 @@ class Workspace:
         """The caller must save a receipt that lists `name` before the block ends."""
         return storage.create(self.output_url(name), scratch=self.url(STAGED))
 
-    def save_receipt(self, key: str, receipt: Receipt, outputs: dict[str, int] | None = None) -> None:
+    def save_receipt(
+        self, key: str, receipt: Receipt, outputs: dict[str, int] | None = None
+    ) -> None:
         """Records that a step is done, once `outputs` exist with these sizes.
 
         A receipt is saved before its outputs get their names, so every file that a job has put in
@@ -97,6 +99,10 @@ class Workspace:
             outputs = {name: shard.size, index_name: len(index)}
             self.save_receipt(shard_key(number), {"shard": vars(shard)}, outputs)
         return shard
+
+    def make_folders(self) -> None:
+        for folder in FOLDERS:
+            storage.make_folder(self.url(folder))
 
     def remove_parts(self, names: Iterable[str]) -> None:
         for name in names:

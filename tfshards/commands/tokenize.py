@@ -97,12 +97,17 @@ def tokenize(
     with library.one_thread():
         match = special_tokens == "match"
         reference = library.LibraryTokenizer(file.content, file.name, match_special=match)
-        ends = {"bos_id": choose_bos(bos, file, reference), "eos_id": choose_eos(eos, file, reference)}
+        ends = {
+            "bos_id": choose_bos(bos, file, reference),
+            "eos_id": choose_eos(eos, file, reference),
+        }
         software = {"tokenizers": library.VERSION}
         chosen: Engine = reference
         if engine == "gigatoken":
             chosen, software["gigatoken"] = fast.FastTokenizer(reference), fast.version()
-        places = reach.Places.NOWHERE if whole_documents else reach.cut_places(reference.description)
+        places = (
+            reach.Places.NOWHERE if whole_documents else reach.cut_places(reference.description)
+        )
         reader = TextReader(
             text,
             Encoder(chosen, Joiner.find(reference), ends["bos_id"], ends["eos_id"]),
@@ -126,7 +131,9 @@ def tokenize(
             else plan.file_source(files, reader, skipped)
         )
         about = file.describe(reference) | ends
-        return write_tokens(job, source, sizes, max_id=reference.max_id, tokenizer=about, check=_check)
+        return write_tokens(
+            job, source, sizes, max_id=reference.max_id, tokenizer=about, check=_check
+        )
 
 
 def _resolve(

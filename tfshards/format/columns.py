@@ -59,5 +59,5 @@ def _value(column: Column, field: Field, row: int) -> Any:
     return np.frompyfunc(_to_str, 1, 1)(value) if field.shape else _to_str(value)
 
 
-def _to_str(text: bytes) -> str:
+def _to_str(text: Any) -> str:
     return text.decode("utf-8", "surrogateescape")

@@ -28,7 +28,10 @@ class Dataset:
     Attributes:
         path: The dataset's folder.
         schema: The `Field` of each feature, by name.
+        written_afresh: Whether the call that returned this wrote it all, without resuming.
     """
+
+    written_afresh = False
 
     def __init__(self, path: storage.PathLike) -> None:
         self.path = storage.to_url(path)

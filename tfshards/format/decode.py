@@ -50,7 +50,9 @@ def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
         wire_type = tag & 7
         if wire_type == 2:
             length = message[start]
-            length, start = varint.decode_one(message, start) if length > 127 else (length, start + 1)
+            length, start = (
+                varint.decode_one(message, start) if length > 127 else (length, start + 1)
+            )
             position = start + length
         elif wire_type == 0:
             position = varint.decode_one(message, start)[1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfshards.errors import InputError
 from tfshards.format import framing, varint
-from tfshards.format.columns import Column, Columns, flatten
+from tfshards.format.columns import Column, Columns, count_rows, flatten
 from tfshards.format.schema import Field, Schema, numpy_dtype
 from tfshards.format.storage import Buffer
 
@@ -22,14 +22,14 @@ _KIND_TAGS = {"float_list": b"\x12", "int64_list": b"\x1a"}
 def encode_records(columns: Columns, schema: Schema) -> framing.Records:
     """Returns one framed record per row. The columns must already fit the schema."""
     parts: list[Sequence[Buffer]] = []
-    lengths = np.int64(0)
+    lengths = np.zeros(count_rows(columns), np.int64)
     for name in sorted(schema):  # The order of protobuf's own deterministic serialization.
         bodies = _bodies(columns[name], schema[name])
         sizes = list(map(len, bodies))
         by_size = {size: _prefix(name, schema[name].stored_as, size) for size in set(sizes)}
         prefixes = list(map(by_size.__getitem__, sizes))
         parts += [prefixes, bodies]
-        lengths = lengths + np.array(sizes) + np.fromiter(map(len, prefixes), np.int64)
+        lengths += np.array(sizes, np.int64) + np.fromiter(map(len, prefixes), np.int64)
     if np.max(lengths, initial=0) > framing.MAX_RECORD_BYTES - 8:
         raise InputError(
             f"A row takes {int(np.max(lengths)):,} bytes, and a tf.train.Example must stay under "

@@ -33,8 +33,7 @@ def dtype_name(dtype: Any) -> str:
     >>> dtype_name(np.int32), dtype_name(">f4"), dtype_name(str)
     ('int32', 'float32', 'string')
     """
-    name = {str: "string", bytes: "bytes"}.get(dtype) if isinstance(dtype, type) else None
-    name = name or getattr(dtype, "name", dtype)
+    name = getattr(dtype, "name", dtype)
     if name not in (*NUMBERS, *STRINGS) and dtype is not None:
         try:
             name = np.dtype(dtype).name
@@ -89,8 +88,8 @@ class Field:
     def stored(self, store_as: str) -> "Field":
         """Returns the field as a writer stores it. Scalars stay in lists where they fit.
 
-        >>> Field("int16", (4,)).stored("bytes").stored_as, Field("float64").stored("list").stored_as
-        ('raw:int16', 'raw:float64')
+        >>> [Field("int16", shape).stored("bytes").stored_as for shape in [(4,), ()]]
+        ['raw:int16', 'int64_list']
         """
         raw = store_as == "bytes" and self.shape and self.dtype not in STRINGS
         return Field(self.dtype, self.shape, f"raw:{self.dtype}" if raw else "")
@@ -105,7 +104,9 @@ Schema = dict[str, Field]
 def _list_encoding(dtype: str) -> str:
     if dtype in _ALWAYS_RAW:
         return f"raw:{dtype}"
-    return "bytes_list" if dtype in STRINGS else "float_list" if dtype == "float32" else "int64_list"
+    return (
+        "bytes_list" if dtype in STRINGS else "float_list" if dtype == "float32" else "int64_list"
+    )
 
 
 def _encodings(dtype: str) -> list[str]:

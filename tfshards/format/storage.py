@@ -76,7 +76,7 @@ def reporting(url: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = error.strerror or str(error) or type(error).__name__
+        reason = error.strerror or str(error).rstrip(".") or type(error).__name__
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             reason += ". Free some space and run the same command again; finished work is kept"
         raise StorageError(f"{url}: {reason}.") from error

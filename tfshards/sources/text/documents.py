@@ -116,8 +116,8 @@ class _OpenDocument:
             self._size += len(text)
         if self._size > MAX_STRETCH + 2 * self._batcher.options.block_size:
             raise InputError(
-                f"{self._batcher.name}: a document runs for over {MAX_STRETCH:,} characters with no "
-                "place where this tokenizer's ids allow a cut. Split it, for one with --separator."
+                f"{self._batcher.name}: a document runs for over {MAX_STRETCH:,} characters with "
+                "no place where this tokenizer's ids allow a cut. Split it, as with --separator."
             )
 
     def _decide(self) -> None:

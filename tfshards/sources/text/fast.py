@@ -63,7 +63,7 @@ class FastTokenizer:
 
     def _check(self, text: str, sample: str, ids: np.ndarray) -> None:
         if len(sample) < len(text):
-            # The last ids of a sample depend on what follows it. If more do, the whole text decides.
+            # A sample's last ids depend on what follows it. If more do, the whole text decides.
             expected = self._reference.encode(sample)[:-16]
             if np.array_equal(ids[: len(expected)], expected):
                 return

@@ -71,7 +71,9 @@ def _read(
                 f"{MAX_STRETCH:,} bytes. Put each document on a line of its own, or split this one."
             )
         if at_start and not lines_read:
-            refuse_wide_text(b"\n".join(line[:1024] for line in lines[:64]), batcher.name, batcher.options)
+            refuse_wide_text(
+                b"\n".join(line[:1024] for line in lines[:64]), batcher.name, batcher.options
+            )
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
         texts = []
         for number, line in enumerate(lines, lines_read + 1):
@@ -124,7 +126,9 @@ def _parse_slowly(line: bytes, key: str) -> str:
         raise BadRowError("JSON nested more than 1,024 deep") from None
     if not isinstance(row, dict):
         kind = "array" if isinstance(row, list) else "value"
-        raise BadRowError(f"a JSON {kind}, not an object", "JSON Lines has one object on each line.")
+        raise BadRowError(
+            f"a JSON {kind}, not an object", "JSON Lines has one object on each line."
+        )
     if key not in row:
         raise missing_key(key, "key", {name: isinstance(row[name], str) for name in row})
     return checked_text(row[key], f'"{key}"')

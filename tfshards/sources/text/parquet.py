@@ -57,7 +57,9 @@ def _check_column(schema: Any, batcher: Batcher, pyarrow: Any) -> None:
 def _read_group(file: Any, number: int, row: int, batcher: Batcher) -> Iterator[TextBatch]:
     key, group = batcher.options.text_key, file.metadata.row_group(number)
     rows = group.num_rows * batcher.options.block_size // max(group.total_byte_size, 1)
-    batches = file.iter_batches(min(max(rows, 1), _MAX_BATCH_ROWS), [number], [key], use_threads=False)
+    batches = file.iter_batches(
+        min(max(rows, 1), _MAX_BATCH_ROWS), [number], [key], use_threads=False
+    )
     for batch in batches:
         texts = []
         for value in batch.column(key).to_pylist():

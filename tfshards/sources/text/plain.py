@@ -31,7 +31,9 @@ def read_span(raw: BinaryIO, span: Span, batcher: Batcher) -> Iterator[TextBatch
     first = _find_boundary(raw, span.start, span.stop, batcher)
     if first is None:
         return
-    later = (_find_boundary(raw, at, at + step, batcher) for at in range(span.stop, size, step or 1))
+    later = (
+        _find_boundary(raw, at, at + step, batcher) for at in range(span.stop, size, step or 1)
+    )
     last = next(filter(None, later), None)
     options = batcher.options
     chunks = byte_range(raw, batcher.name, first.offset, last and last.offset, options.block_size)
@@ -50,7 +52,9 @@ def _find_boundary(raw: BinaryIO, start: int, stop: int, batcher: Batcher) -> _B
         data = raw.read(min(size, stop - start) + 1)
         skip = 1
         # Not inside a character, and not between CR and LF.
-        while skip < min(len(data), 4) and (data[skip] >> 6 == 2 or data[skip - 1 : skip + 1] == b"\r\n"):
+        while skip < min(len(data), 4) and (
+            data[skip] >> 6 == 2 or data[skip - 1 : skip + 1] == b"\r\n"
+        ):
             skip += 1
         offset = start - 1 + skip
         text = "".join(text_chunks([data[skip:]], batcher.name, batcher.options, offset, False))

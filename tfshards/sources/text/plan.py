@@ -26,7 +26,9 @@ def file_source(files: list[InputFile], reader: TextReader, skipped: Skipped) ->
         parquet.require_pyarrow()
     total, smallest = sum(file.size or 0 for file in files), reader.options.task_size
     task_size = min(max(total // _TARGET_TASKS, smallest), smallest * _MAX_GROWTH)
-    large = {f for f in text_files if not reader.has_spans(f) and (f.file.size or 0) > task_size // 4}
+    large = {
+        f for f in text_files if not reader.has_spans(f) and (f.file.size or 0) > task_size // 4
+    }
     streamed = large if len(large) < _FEW_FILES else set()
 
     def is_streamed(text_file: TextFile) -> bool:
@@ -50,7 +52,9 @@ def string_source(strings: Iterable[Any], reader: TextReader) -> Source[Tokens]:
     return Source(_prepared_tasks("the iterable", batches, skipped, reader, None), reader, None)
 
 
-def _span_tasks(text_files: Iterable[TextFile], task_size: int, reader: TextReader) -> Iterator[Task]:
+def _span_tasks(
+    text_files: Iterable[TextFile], task_size: int, reader: TextReader
+) -> Iterator[Task]:
     """Splits large files and gathers small ones."""
     spans: list[Span] = []
     weight = 0

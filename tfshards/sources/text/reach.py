@@ -22,7 +22,9 @@ _REGEX_ITEM = re.compile(
 )
 _ONLY_SPACES = re.compile(r"\[?(?:\\[srnt ]|[\s▁Ġ])+\]?")
 _NAMES_A_SPACE = re.compile(r"\\s|[ ▁Ġ]")
-_MAY_INCLUDE_A_SPACE = re.compile(r"^\.$|\\[WDPXOHNxu0]|\\p\{(?:\^|Z|Any|Space|White)|\[:|[\0-\x1f]-")
+_MAY_INCLUDE_A_SPACE = re.compile(
+    r"^\.$|\\[WDPXOHNxu0]|\\p\{(?:\^|Z|Any|Space|White)|\[:|[\0-\x1f]-"
+)
 
 
 class Places(enum.IntEnum):

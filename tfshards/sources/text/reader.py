@@ -58,7 +58,9 @@ class TextReader:
             else:
                 yield from self.read_stream(raw, text_file, skipped)
 
-    def read_stream(self, raw: BinaryIO, text_file: TextFile, skipped: Skipped) -> Iterator[TextBatch]:
+    def read_stream(
+        self, raw: BinaryIO, text_file: TextFile, skipped: Skipped
+    ) -> Iterator[TextBatch]:
         """Reads an open file from its start to its end."""
         batcher, kind = self._batcher(text_file.file.name, skipped), text_file.format
         chunks = byte_chunks(raw, text_file, self.options.block_size)

@@ -37,7 +37,13 @@ _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     "zst": _open_zstd,
     "zstd": _open_zstd,
 }
-_FORMATS = {"jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "parquet": "parquet", "pq": "parquet"}
+_FORMATS = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+}
 _ARCHIVES = ("tar", "tgz", "zip", "7z")
 _BAD_DATA = (OSError, gzip.BadGzipFile)
 
@@ -82,7 +88,9 @@ def open_raw(file: InputFile) -> Iterator[BinaryIO]:
         if file.url == STDIN:
             yield sys.stdin.buffer
         else:
-            with storage.open_file(file.url) as raw:
+            # fsspec seeks in what it opens, which a pipe does not allow.
+            is_pipe = file.size is None and storage.is_local(file.url)
+            with open(file.url, "rb") if is_pipe else storage.open_file(file.url) as raw:
                 yield raw
 
 
@@ -104,7 +112,9 @@ def byte_chunks(raw: BinaryIO, text_file: TextFile, size: int) -> Iterator[bytes
         ) from None
 
 
-def byte_range(raw: BinaryIO, name: str, start: int, stop: int | None, size: int) -> Iterator[bytes]:
+def byte_range(
+    raw: BinaryIO, name: str, start: int, stop: int | None, size: int
+) -> Iterator[bytes]:
     """Yields part of an uncompressed file, or with no `stop` the rest of it."""
     raw.seek(start)
     while stop is None or start < stop:

@@ -19,7 +19,8 @@ def reject(error: BadRowError, batcher: Batcher, place: Callable[[], str]) -> No
     """Stops the run, or counts the row."""
     if batcher.options.bad_rows == "fail":
         raise InputError(
-            f"{batcher.name}, {place()}: {error} To count such rows and go on, pass --bad_rows=skip."
+            f"{batcher.name}, {place()}: {error} "
+            "To count such rows and go on, pass --bad_rows=skip."
         ) from None
     batcher.skipped.add("bad_rows", example=f"{batcher.name}, {place()}: {error}")
 

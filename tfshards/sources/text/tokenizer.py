@@ -54,7 +54,12 @@ class TokenizerFile:
     def describe(self, tokenizer: LibraryTokenizer) -> dict[str, Any]:
         """What a manifest says of the tokenizer."""
         size = tokenizer.max_id + 1
-        return {"name": self.name, "sha256": self.sha256, "file": layout.TOKENIZER, "vocab_size": size}
+        return {
+            "name": self.name,
+            "sha256": self.sha256,
+            "file": layout.TOKENIZER,
+            "vocab_size": size,
+        }
 
     def config(self, file_name: str) -> dict[str, Any]:
         try:

@@ -1,0 +1,88 @@
+"""The command and the scripts, as processes."""
+
+import json
+
+import pytest
+import tensorflow as tf
+
+import tfshards
+from tests.support.text import documents_of, gpt2_documents, one_shot
+from tfshards.cli.commands import COMMANDS
+
+
+def test_the_main_job(run, tmp_path, out):
+    (tmp_path / "a.txt").write_text("one\n\ntwo words\n")
+    done = run("tokenize", "a.txt", "--out-dir", "out", r"--separator=\n", "--shard_tokens=4")
+    assert "2 documents, 5 tokens in 2 shards" in done.stdout
+    assert "empty documents: 1" in done.stdout
+    assert "tokens/s" in done.stdout
+    assert "100%" in done.stderr
+    assert documents_of(tfshards.open(out)) == gpt2_documents(["one", "two words"])
+    assert json.loads(run("inspect", "out", "--json").stdout)["num_tokens"] == 5
+    assert "one<|endoftext|>two words" in run("head", "out").stdout
+    assert "is whole" in run("verify", "out").stdout
+    (out / "tokens-00001.tfrecord").unlink()
+    assert "tokens-00001.tfrecord is missing" in run("verify", "out", "--quick", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("stdin", "flags", "texts"),
+    [
+        (b"{braces}\r\ntwo", [], ["{braces}\ntwo"]),
+        (b'\xef\xbb\xbf{"text": "a"}\n{"text": "b"}', [], ["a", "b"]),
+        (b'{"text": "a"}\n', ["--input_format=text"], ['{"text": "a"}\n']),
+    ],
+)
+def test_standard_input(stdin, flags, texts, run, out):
+    run("tokenize", "-", "--out_dir=out", *flags, stdin=stdin)
+    assert documents_of(tfshards.open(out)) == gpt2_documents(texts)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["tokenize", "*.txt", "--out_dir=out"], 1, "matches no file"),
+        (["tokenize", "a.txt"], 2, "--out_dir is required"),
+        (["tokenize", "--out_dir=out"], 2, "takes INPUT..."),
+        (["tokenize", "-", "--out_dir=out", "--workers=two"], 2, "--workers=two"),
+        (["tokenize", "-", "--out_dir=out", "--tokeniser=x"], 2, "Did you mean: tokenizer"),
+        (["tokenize", "-", "--out_dir=/proc/none/out"], 1, "/proc/none/out"),
+        (["tokenise"], 2, "Did you mean tokenize?"),
+        (["head", "."], 1, "is not a dataset"),
+    ],
+)
+def test_a_mistake_gives_a_message_and_no_traceback(arguments, code, message, run):
+    done = run(*arguments, code=code)
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not done.stdout
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help(name, run):
+    text = run(name, "--help").stdout
+    assert f"Example:\n  tfshards {name} " in text
+    assert ("--overwrite" in text) == COMMANDS[name].writes
+
+
+def test_overview_and_version(run):
+    assert all(name in run("--help").stdout for name in COMMANDS)
+    assert run("--version").stdout == f"tfshards {tfshards.__version__}\n"
+
+
+def test_make_tfrecords(run, tmp_path, out):
+    text = "Some words, and some more words.\n" * 100
+    (tmp_path / "a.jsonl").write_text(text)
+    out.mkdir()
+    for name in ["tokens-00000.tfrecord", "tokens-00077.tfrecord", "tokens-mine.tfrecord", "notes"]:
+        (out / name).write_text("old")
+    for chunk_size in (100, 400):
+        flags = [f"--chunk_size={chunk_size}", "--read_buffer_size=7"]
+        run("make_tfrecords.py", "--txt_fn=a.jsonl", "--out_dir=out", *flags)
+    files, ids = sorted(out.glob("tokens-0*")), one_shot(text)
+    records = [tf.data.TFRecordDataset(str(path)).get_single_element().numpy() for path in files]
+    chunks = [
+        tf.train.Example.FromString(r).features.feature["text"].int64_list.value for r in records
+    ]
+    assert chunks == [ids[:400], ids[400:800], ids[800:]]
+    assert (out / "notes").read_text() == (out / "tokens-mine.tfrecord").read_text() == "old"

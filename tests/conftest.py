@@ -1,0 +1,49 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.text import built_tokenizers
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    """Shrinks blocks and tasks, so that a few kilobytes take the paths of a large input."""
+
+    def shrink(block, task):
+        monkeypatch.setattr("tfshards.sources.text.options.BLOCK_SIZE", block)
+        monkeypatch.setattr("tfshards.sources.text.options.TASK_SIZE", task)
+
+    return shrink
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """The paths of the tokenizers built for these tests, by name."""
+    folder = tmp_path_factory.mktemp("tokenizers")
+    for name, description in built_tokenizers().items():
+        (folder / f"{name}.json").write_text(json.dumps(description))
+    return {path.stem: path for path in folder.iterdir()}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs the command, or a script in `tools/`, as a process in the test's folder."""
+
+    def run(*arguments, stdin=b"", code=0):
+        script = Path(__file__).parents[1] / "tools" / str(arguments[0])
+        start = [script] if script.suffix == ".py" else ["-m", "tfshards", arguments[0]]
+        command = [sys.executable, *map(str, [*start, *arguments[1:]])]
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=tmp_path, timeout=300)
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,71 @@
+import itertools
+import shutil
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+import tfshards
+
+
+@pytest.fixture(scope="module", params=["list", "bytes"])
+def data(request, tmp_path_factory):
+    texts = (f"document number {number}" for number in range(160))
+    options = {"shard_tokens": 301, "record_tokens": 3, "store_as": request.param}
+    return tfshards.tokenize(texts, tmp_path_factory.mktemp("data"), **options)
+
+
+def listed(records):
+    return [{name: value.tolist() for name, value in record.items()} for record in records]
+
+
+def read(source, **options):
+    return listed(tfshards.read(source, **options).as_numpy_iterator())
+
+
+@pytest.mark.parametrize("stride", [1, 2, 7])
+def test_offsets_share_the_records_evenly(data, stride):
+    shares = [read(data, stride=stride, offset=offset) for offset in range(stride)]
+    assert list(itertools.chain(*shares)) == listed(data)
+    assert max(map(len, shares)) - min(map(len, shares)) <= 1
+    assert len(tfshards.read(data, stride=stride)) == len(shares[0])
+
+
+def test_more_readers_than_records(out):
+    data = tfshards.tokenize(iter(["a b c"]), out, record_tokens=2)
+    assert [len(read(data, stride=4, offset=offset)) for offset in range(4)] == [0, 1, 0, 1]
+    assert read(tfshards.tokenize(iter([]), out, overwrite=True)) == []
+
+
+def test_interleaving_takes_from_the_shards_in_turn(data):
+    stored = listed(data)
+    turns = itertools.zip_longest(stored[:101], stored[101:202], stored[202:])
+    assert read(data, cycle_length=3) == [record for turn in turns for record in turn if record]
+
+
+def test_records_can_be_batched_and_fields_chosen(data):
+    batch = next(iter(tfshards.read(data, schema={"text": ("int32", [-1])}).batch(4)))
+    assert set(batch) == {"text"}
+    assert batch["text"].dtype == tf.int32
+    assert batch["text"].to_list() == data.tokens(0, 12).reshape(4, 3).tolist()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"stride": 0}, {"stride": 2, "offset": 2}, {"cycle_length": 0}, {"schema": {"x": "int8"}}],
+)
+def test_bad_options(data, options):
+    with pytest.raises(tfshards.OptionError):
+        tfshards.read(data, **options)
+
+
+def test_damage_names_the_shard(data, tmp_path):
+    copy = tfshards.open(shutil.copytree(data, tmp_path / "copy"))
+    records, shard = tfshards.read(copy), Path(copy.files[1])
+    content = shard.read_bytes()
+    for damaged in [content[:500] + b"??" + content[502:], content[:-1], None]:
+        shard.write_bytes(damaged) if damaged else shard.unlink()
+        with pytest.raises(tf.errors.OpError, match=r"tokens-00001\.tfrecord.*corrupt"):
+            list(records)
+    with pytest.raises(tfshards.DatasetError, match=r"tokens-00001\.tfrecord is missing"):
+        tfshards.read(copy)

@@ -1,0 +1,76 @@
+import pytest
+
+import tfshards
+from tests.support.text import documents_of, gpt2_documents
+from tfshards.sources.files import find_files
+from tfshards.sources.source import Skipped
+
+
+@pytest.fixture
+def tree(tmp_path):
+    for name in [
+        "in/b.txt",
+        "in/a.txt",
+        "in/sub/c.txt",
+        "in/.hidden",
+        "in/.git/d.txt",
+        "x[1]/e.txt",
+    ]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    return tmp_path
+
+
+def names(root, *inputs):
+    files = find_files([root / each for each in inputs], Skipped())
+    return [file.url.removeprefix(f"{root}/") for file in files]
+
+
+def test_inputs_keep_their_order_and_expand_sorted(tree):
+    assert names(tree, "x[1]", "in") == ["x[1]/e.txt", "in/a.txt", "in/b.txt", "in/sub/c.txt"]
+    assert names(tree, "in/*.txt", "in/a.txt") == ["in/a.txt", "in/b.txt", "in/a.txt"]
+    assert (
+        names(tree, "in/**")
+        == names(tree, "in/*")
+        == names(tree, "in/**/*.txt")
+        == names(tree, "in")
+    )
+    assert names(tree, "in/.h*") == ["in/.hidden"]
+
+
+def test_links_are_followed_but_not_in_circles(tree):
+    (tree / "in/sub/up").symlink_to(tree / "in")
+    (tree / "in/z.txt").symlink_to(tree / "x[1]/e.txt")
+    assert names(tree, "in") == ["in/a.txt", "in/b.txt", "in/sub/c.txt", "in/z.txt"]
+    (tree / "in/broken").symlink_to(tree / "nothing")
+    with pytest.raises(tfshards.InputError, match="broken is a link to nothing"):
+        names(tree, "in")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("in/*.jsonl", "matches no file"), ("typo", "does not exist"), ("empty", "no input files")],
+)
+def test_an_input_with_nothing_in_it_is_an_error(name, message, tree):
+    (tree / "empty").mkdir()
+    with pytest.raises(tfshards.InputError, match=message):
+        names(tree, "in", name)
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/**", "in/*"])
+@pytest.mark.parametrize("out_dir", ["in/out", "in"])
+def test_datasets_inside_an_input_folder_are_not_input(pattern, out_dir, tree):
+    tfshards.tokenize(iter(["other"]), tree / "in/sub/validation")
+    for _ in range(2):
+        data = tfshards.tokenize(tree / pattern, tree / out_dir, overwrite=True)
+        assert documents_of(data) == gpt2_documents(["in/a.txt", "in/b.txt", "in/sub/c.txt"])
+        assert data.manifest["skipped"]["hidden_files"] >= 2
+
+
+def test_many_small_files_are_spread_over_tasks(tmp_path, out):
+    (tmp_path / "in").mkdir()
+    texts = [f"file {number}" for number in range(700)]
+    for number, text in enumerate(texts):
+        (tmp_path / f"in/{number:04}.txt").write_text(text)
+    data = tfshards.tokenize(tmp_path / "in", out, workers=3, record_tokens=50)
+    assert documents_of(data) == gpt2_documents(texts)

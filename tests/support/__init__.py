@@ -1,0 +1,1 @@
+"""Oracles and generated inputs that several test modules share."""

@@ -1,0 +1,74 @@
+"""What the command and the scripts in `tools/` share: logs, errors, signals and the summary."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from loguru import logger
+from tqdm import tqdm
+
+from tfshards.commands.display import byte_size, printable
+from tfshards.commands.inspect import contents, skipped_counts
+from tfshards.errors import Error, OptionError
+from tfshards.format.dataset import Dataset
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def as_command() -> Iterator[None]:
+    """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
+    logger.remove()
+    logger.add(_log, level="INFO")
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+        sys.stdout.flush()
+    except Error as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, OptionError) else 1)
+    except (KeyboardInterrupt, _Terminated) as stop:
+        print("Stopped. Run the same command again to go on.", file=sys.stderr)
+        sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _terminate(*_: Any) -> None:
+    raise _Terminated
+
+
+def _log(message: Any) -> None:
+    record = message.record
+    label = "" if record["level"].name == "INFO" else f"{record['level'].name.capitalize()}: "
+    tqdm.write(printable(label + record["message"]), file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """Prints a result, even where the terminal's encoding lacks some of its characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def write_and_summarize(write: Callable[[], Dataset]) -> None:
+    start = time.perf_counter()
+    data = write()
+    seconds, manifest = time.perf_counter() - start, data.manifest
+    lines = [f"{data.path}: {contents(manifest)}."]
+    if skipped := skipped_counts(manifest):
+        lines.append(f"Skipped {skipped}.")
+    # A rate would flatter a run that found some or all of its work done.
+    if data.written_afresh:
+        noun = "tokens" if manifest["kind"] == "tokens" else "records"
+        rates = f"{manifest[f'num_{noun}'] / seconds:,.0f} {noun}/s"
+        if size := manifest["recipe"]["inputs"].get("size"):
+            rates += f", {byte_size(size / seconds)}/s of input"
+        lines.append(f"Took {seconds:.1f} s: {rates}.")
+    show(printable("\n".join(lines)))

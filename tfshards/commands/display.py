@@ -1,0 +1,44 @@
+"""Numbers and users' text, made fit to print."""
+
+import re
+
+# Control characters but for newline and tab, bidirectional overrides, and halves of characters.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    r"""Escapes what a terminal would obey instead of showing.
+
+    >>> print(printable("a\x1b[2Jb"))
+    a\x1b[2Jb
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def byte_size(count: float) -> str:
+    """Formats a size in decimal units.
+
+    >>> byte_size(12), byte_size(1_234_567)
+    ('12 B', '1.2 MB')
+    """
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 1000 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:,.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Joins a number and a noun.
+
+    >>> counted(1, "shard"), counted(1200, "token")
+    ('1 shard', '1,200 tokens')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(rows: dict[str, str]) -> str:
+    """Aligns labels and values, and leaves out the empty ones."""
+    width = max(map(len, rows))
+    lines = (f"{label:<{width}}  {value}" for label, value in rows.items() if value)
+    return printable("\n".join(lines))

@@ -1,0 +1,29 @@
+"""Small things that every pipeline here needs."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Batch = dict[str, Any]
+
+PARALLEL = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": True}
+
+
+def traced(function: Function) -> Function:
+    """Marks a function as plain graph ops. AutoGraph would take seconds to find that out."""
+    return tf.autograph.experimental.do_not_convert(function)
+
+
+def int64(value: Any) -> tf.Tensor:
+    return tf.convert_to_tensor(value, tf.int64)
+
+
+def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.Dataset:
+    """Declares a pipeline's length, and that `tf.distribute` must not divide it again."""
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    if cardinality is not None:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
+    return dataset.with_options(options)

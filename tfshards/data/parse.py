@@ -1,0 +1,88 @@
+"""A batch of serialized records to tensors of the schema's dtypes and shapes."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfshards.data.graph import Batch
+from tfshards.format.schema import STRINGS, Field, Schema
+
+_LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32}
+_SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # `decode_raw` lacks these two.
+
+
+def parse_records(records: tf.Tensor, schema: Schema) -> Batch:
+    """Returns `[records, *shape]` tensors. A field with a free axis is ragged."""
+    parsed = tf.io.parse_example(records, {name: _spec(field) for name, field in schema.items()})
+    return {name: _decode(parsed[name], field) for name, field in schema.items()}
+
+
+def parse_flat(records: tf.Tensor, name: str, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns one field's values end to end, in their stored dtype, and each record's count."""
+    parsed = tf.io.parse_example(records, {name: _spec(field)})[name]
+    return _flat(parsed, field)
+
+
+def _spec(field: Field) -> Any:
+    if field.raw_dtype:
+        return tf.io.FixedLenFeature([], tf.string)
+    dtype = _LIST_DTYPES.get(field.stored_as, tf.string)
+    if field.is_ragged or not field.size:
+        return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(field.shape, dtype)
+
+
+def _decode(parsed: Any, field: Field) -> Any:
+    dtype = tf.string if field.dtype in STRINGS else tf.as_dtype(field.dtype)
+    if field.is_ragged:
+        values, counts = _flat(parsed, field)
+        return _ragged(_cast(values, dtype), counts, field.shape)
+    rows = parsed.nrows() if _is_ragged(parsed) else tf.shape(parsed)[0]
+    if not field.size:
+        return tf.zeros([rows, *field.shape], dtype)
+    if field.raw_dtype:
+        parsed = tf.reshape(_decode_raw(parsed, field), [rows, *field.shape])
+    return _cast(parsed, dtype)
+
+
+def _is_ragged(tensor: Any) -> bool:
+    return isinstance(tensor, tf.RaggedTensor)
+
+
+def _cast(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return values if values.dtype == dtype else tf.cast(values, dtype)
+
+
+def _flat(parsed: Any, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
+    if _is_ragged(parsed):
+        return parsed.values, parsed.row_lengths()
+    if not field.raw_dtype:
+        return tf.reshape(parsed, [-1]), tf.fill(
+            tf.shape(parsed)[:1], tf.constant(field.size, tf.int64)
+        )
+    values = _decode_raw(tf.strings.reduce_join(parsed), field)
+    return values, tf.cast(tf.strings.length(parsed), tf.int64) // values.dtype.size
+
+
+def _decode_raw(data: tf.Tensor, field: Field) -> tf.Tensor:
+    dtype = tf.as_dtype(field.raw_dtype)
+    values = tf.io.decode_raw(data, _SIGNED.get(dtype, dtype))
+    return tf.bitcast(values, dtype) if dtype in _SIGNED else values
+
+
+def _ragged(values: tf.Tensor, counts: tf.Tensor, shape: tuple[int, ...]) -> tf.RaggedTensor:
+    """Gives flat values their shape. `counts` are the values in each record."""
+    free = shape.index(-1)
+    outer, inner = shape[:free], shape[free + 1 :]
+    lengths = counts // math.prod((*outer, *inner))
+    if outer:
+        lengths = tf.repeat(lengths, math.prod(outer))
+    ragged = tf.RaggedTensor.from_row_lengths(
+        tf.reshape(values, [-1, *inner]), lengths, validate=False
+    )
+    for size in reversed(outer):
+        ragged = tf.RaggedTensor.from_uniform_row_length(
+            ragged, tf.constant(size, tf.int64), validate=False
+        )
+    return ragged
