@@ -50,8 +50,8 @@ class FastTokenizer:
         return FastTokenizer, (self._reference,)
 
     def encode(self, text: str) -> np.ndarray:
-        data = text.encode()
-        if len(data) > len(text) and self._has_disputed_character(data):
+        data = text if text.isascii() else text.encode()  # ASCII is passed on without a copy.
+        if isinstance(data, bytes) and self._has_disputed_character(data):
             return self._reference.encode(text)
         ids = self._tokenizer.encode(data)
         self._credit += len(text) * _CHECKED_SHARE

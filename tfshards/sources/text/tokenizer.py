@@ -73,18 +73,31 @@ def _folder(url: str) -> _Fetch:
 
 
 def _hub(repository: str) -> _Fetch:
-    def fetch(file_name: str) -> bytes | None:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    """The cached copy comes first: a rerun must get the tokenizer of the first run."""
+    return lambda name: _from_snapshot(repository, name) or _from_client(repository, name)
 
-        try:
-            # The cached copy comes first: a rerun must get the tokenizer of the first run.
-            path = try_to_load_from_cache(repository, file_name)
-            path = path or hf_hub_download(repository, file_name)
-        except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError):
-            return None
-        return storage.read(path) if isinstance(path, str) else None
 
-    return fetch
+def _from_snapshot(repository: str, file_name: str) -> bytes | None:
+    """Reads the hub cache's documented layout. Importing the client takes a fifth of a second."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = storage.join(storage.to_url(HF_HUB_CACHE), f"models--{repository.replace('/', '--')}")
+    commit = storage.read_if_present(storage.join(folder, "refs", "main"))
+    if not commit:
+        return None
+    return storage.read_if_present(storage.join(folder, "snapshots", commit.decode(), file_name))
+
+
+def _from_client(repository: str, file_name: str) -> bytes | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        # The cache also remembers that a repository lacks a file.
+        path = try_to_load_from_cache(repository, file_name)
+        path = path or hf_hub_download(repository, file_name)
+    except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError):
+        return None
+    return storage.read(path) if isinstance(path, str) else None
 
 
 def choose_bos(choice: str | None, file: TokenizerFile, tokenizer: LibraryTokenizer) -> int | None:

@@ -1,0 +1,98 @@
+#!/usr/bin/env python3
+"""Times `tfshards tokenize` beside its baselines, on the corpus that make_corpus.py builds."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from measure import BASELINES, TFSHARDS, Command, compare, report
+
+BYTES, FAST = "--store_as=bytes", "--engine=gigatoken"
+
+
+def tokenize(out: Path, *arguments: str | Path) -> Command:
+    return [*TFSHARDS, "tokenize", f"--out_dir={out}", *arguments]
+
+
+def speed(corpus: Path, out: Path, rounds: int, old_tokenizers: str | None) -> None:
+    big = corpus / "big.txt"
+    cases = {
+        "original": [*BASELINES, "original", big, out],
+        "tokenizer_alone": [*BASELINES, "tokenizer_alone", big],
+        "list": tokenize(out, big),
+        "bytes": tokenize(out, big, BYTES),
+        "gigatoken, bytes": tokenize(out, big, BYTES, FAST),
+        "prose.txt": tokenize(out, corpus / "prose.txt"),
+        "prose.jsonl": tokenize(out, corpus / "prose.jsonl"),
+        "prose.txt by line": tokenize(out, corpus / "prose.txt", r"--separator=\n"),
+    }
+    envs = {}
+    if old_tokenizers:
+        old = {"0.2x, list": cases["list"], "0.2x, gigatoken, bytes": cases["gigatoken, bytes"]}
+        cases, envs = cases | old, {name: {"PYTHONPATH": old_tokenizers} for name in old}
+    results = compare(cases, out, rounds, envs)
+    wall = {name: result.wall for name, result in results.items()}
+    report("list, times faster than original", wall["original"] / wall["list"], least=8)
+    report("bytes, over tokenizer_alone", wall["bytes"] / wall["tokenizer_alone"], most=1.3)
+    report(
+        "gigatoken, times faster than original",
+        wall["original"] / wall["gigatoken, bytes"],
+        least=15,
+    )
+    report("prose.jsonl, over prose.txt", wall["prose.jsonl"] / wall["prose.txt"], most=1.4)
+    ours = [
+        result.peak_mb
+        for name, result in results.items()
+        if name not in ("original", "tokenizer_alone")
+    ]
+    report("peak MB of any process", max(ours), most=500)
+
+
+def scale(corpus: Path, out: Path, rounds: int) -> None:
+    """Memory on ten times the input, and the work that only the driver can do."""
+    big, tenfold, small = corpus / "big.txt", out.with_name("tenfold.txt"), out.with_name("small")
+    with open(tenfold, "wb") as target:
+        for _ in range(10):
+            with open(big, "rb") as source:
+                shutil.copyfileobj(source, target)
+    text = big.read_text("utf-8")
+    size = len(text) // 100_000
+    for number in range(100_000):
+        (small / f"{number // 1000:02}").mkdir(parents=True, exist_ok=True)
+        path = small / f"{number // 1000:02}" / f"{number:05}.txt"
+        path.write_text(text[number * size : (number + 1) * size], "utf-8")
+    del text
+    cases = {
+        "big.txt": tokenize(out, big),
+        "ten times big.txt": tokenize(out, tenfold),
+        "big.txt, gigatoken": tokenize(out, big, BYTES, FAST),
+        "ten times big.txt, gigatoken": tokenize(out, tenfold, BYTES, FAST),
+        "100,000 files": tokenize(out, small),
+    }
+    once, ten, fast_once, fast_ten, files = compare(cases, out, rounds).values()
+    report("peak memory at ten times the input, over once", ten.anonymous_mb / once.anonymous_mb)
+    report("the same with gigatoken", fast_ten.anonymous_mb / fast_once.anonymous_mb)
+    report("driver's % of the CPU time, big.txt", 100 * once.driver_cpu / once.cpu)
+    growth = (ten.driver_cpu - once.driver_cpu) / (ten.cpu - once.cpu)
+    report("driver's % of the CPU time that further input adds", 100 * growth, most=100 / 64)
+    report("driver's % of the CPU time, 100,000 files", 100 * files.driver_cpu / files.cpu)
+    report("cores kept busy, 100,000 files", files.cpu / files.wall)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["speed", "scale"])
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--old_tokenizers", help="A folder that holds tokenizers 0.2x.")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
+        if args.part == "speed":
+            speed(args.corpus, Path(scratch, "out"), args.rounds, args.old_tokenizers)
+        else:
+            scale(args.corpus, Path(scratch, "out"), args.rounds)
+
+
+if __name__ == "__main__":
+    main()
