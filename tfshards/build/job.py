@@ -6,9 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from loguru import logger
-
-from tfshards import __version__
+from tfshards import __version__, log
 from tfshards.build import commit, recipe
 from tfshards.build.lock import locked
 from tfshards.build.options import WriteOptions
@@ -65,7 +63,7 @@ class Job:
         just_committed = commit.complete_commit(self.out_dir)
         old = find_manifest(self.out_dir)
         if old and self._is_done(old, just_committed):
-            logger.info("{} is already finished, so there is nothing to do.", self.out_dir)
+            log.info(f"{self.out_dir} is already finished, so there is nothing to do.")
             return False
         old_files = old.written_files() if old else set()
         if self.replaces:
@@ -109,7 +107,7 @@ class Job:
         changes = recipe.describe_changes(earlier, {**self.recipe, "software": self._software()})
         if not changes:
             receipts = workspace.finished_receipts()
-            logger.info("Resuming {}: {:,} steps are done.", self.out_dir, len(receipts))
+            log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
             workspace.make_folders()
             return workspace, receipts
         if recipe.is_repeatable(earlier) and not self.options.overwrite:

@@ -1,11 +1,10 @@
 """The progress bar, and the report of what was skipped."""
 
+import importlib
 import sys
 from typing import Any
 
-from loguru import logger
-from tqdm.auto import tqdm
-
+from tfshards import log
 from tfshards.sources.source import Skipped
 
 _LOG_FILE_SECONDS = 30
@@ -13,7 +12,9 @@ _LOG_FILE_SECONDS = 30
 
 def progress_bar(label: str, total: int | None, unit: str) -> Any:
     """A bar on standard error, or a widget in a notebook. In a log file it is redrawn seldom."""
-    live = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    in_notebook = "ipykernel" in sys.modules
+    tqdm = importlib.import_module("tqdm.auto" if in_notebook else "tqdm").tqdm
+    live = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
         desc=label,
         total=total,
@@ -28,12 +29,9 @@ def progress_bar(label: str, total: int | None, unit: str) -> Any:
 def report_skipped(skipped: Skipped) -> dict[str, int]:
     """Logs what was left out, and returns it in the form that the manifest keeps."""
     for reason, count in sorted(skipped.counts.items()):
-        example = skipped.examples.get(reason)
-        logger.log(
-            "WARNING" if example else "INFO",
-            "Skipped {}: {:,}.{}",
-            reason.replace("_", " "),
-            count,
-            f" The first: {example}" if example else "",
-        )
+        message = f"Skipped {reason.replace('_', ' ')}: {count:,}."
+        if example := skipped.examples.get(reason):
+            log.warning(f"{message} The first: {example}")
+        else:
+            log.info(message)
     return dict(sorted(skipped.counts.items()))

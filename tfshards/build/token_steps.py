@@ -22,7 +22,7 @@ from tfshards.format.shard import ShardWriter, checksum_text
 from tfshards.sources.source import Skipped, Task, Tokens
 
 _PART_TOKENS = 1 << 23  # Bounds the document starts in memory, however long a task is.
-_BATCH_TOKENS = 1 << 17  # Encoded at once: small enough for the CPU's cache.
+_BATCH_TOKENS = 1 << 19  # Encoded at once.
 _BATCH_RECORDS = 1 << 12
 
 

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from loguru import logger
 from tqdm import tqdm
 
+from tfshards import log
 from tfshards.commands.display import byte_size, printable
 from tfshards.commands.inspect import contents, skipped_counts
 from tfshards.errors import Error, OptionError
@@ -24,8 +24,7 @@ class _Terminated(BaseException):
 @contextlib.contextmanager
 def as_command() -> Iterator[None]:
     """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
-    logger.remove()
-    logger.add(_log, level="INFO")
+    log.use_only(_log)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         yield

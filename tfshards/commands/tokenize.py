@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from loguru import logger
-
+from tfshards import log
 from tfshards.build.job import Job
 from tfshards.build.options import WriteOptions
 from tfshards.build.recipe import make_recipe
@@ -111,7 +110,12 @@ def tokenize(
         reader = TextReader(
             text,
             Encoder(chosen, Joiner.find(reference), ends["bos_id"], ends["eos_id"]),
-            Cutter(chosen, places, reach.window_chars(reference.description)),
+            Cutter(
+                chosen,
+                places,
+                reach.window_chars(reference.description),
+                reach.words_stand_alone(reference.description),
+            ),
         )
         settings = {
             "tokenizer_sha256": file.sha256,
@@ -169,4 +173,4 @@ def _check(num_tokens: int, skipped: Skipped) -> None:
             f"There is no document to write, and {bad:,} rows are bad. "
             f"The first: {skipped.examples['bad_rows']}"
         )
-    logger.warning("There is no document to write, so the dataset is empty.")
+    log.warning("There is no document to write, so the dataset is empty.")

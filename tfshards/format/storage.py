@@ -153,11 +153,19 @@ def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterat
                 if sync:
                     file.flush()
                     os.fsync(file.fileno())
+                    _drop_from_cache(file.fileno())
             os.replace(partial, url)
         except BaseException:
             with contextlib.suppress(OSError):
                 fs.rm_file(partial)
             raise
+
+
+def _drop_from_cache(descriptor: int) -> None:
+    """Lets the next file reuse these pages, which is quicker than claiming new ones."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def write(url: str, data: Buffer, *, scratch: str | None = None, sync: bool = True) -> None:

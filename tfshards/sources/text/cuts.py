@@ -46,9 +46,12 @@ class Piece(NamedTuple):
 
 
 class Cutter(NamedTuple):
+    """Finds cuts. `reach.py` works out the last three attributes from the tokenizer."""
+
     engine: Engine
     places: Places
     window: int
+    words_stand_alone: bool
 
     def find(self, text: str, start: int = 0) -> tuple[int, Cut] | None:
         """Returns an early safe cut from `start` on, in text that lies inside one document."""
@@ -60,25 +63,30 @@ class Cutter(NamedTuple):
                     break
                 position = match.start()
                 left = text[position - self.window : position]
-                if cut := self._confirm(left, text[position : position + self.window]):
+                cut = self._try(left, text[position : position + self.window])
+                is_certain = places == Places.SPACES and self.words_stand_alone
+                if cut and (is_certain or self._holds_in_other_windows(cut)):
                     return position, cut
                 position += self.window // 8 + 1
         return None
 
-    def _confirm(self, left: str, right: str) -> Cut | None:
+    def _try(self, left: str, right: str) -> Cut | None:
         left_ids, both = self._ids(left), self._ids(left + right)
         right_ids = both[len(left_ids) :]
-        if not (left_ids and right_ids and both[: len(left_ids)] == left_ids):
-            return None
-        # In a run of digits or of one repeated word, the ids depend on where the run began or ends.
-        # Moving the window's edges shows that.
-        for skip in (1, 2, 3, 5, 7, self.window // 7, self.window // 3, self.window // 2):
-            if self._ids(left[skip:] + right) != self._ids(left[skip:]) + right_ids:
-                return None
-        for skip in (1, 2, self.window // 3):
-            if self._ids(left + right[:-skip])[: len(left_ids)] != left_ids:
-                return None
-        return Cut(left, right, left_ids, right_ids)
+        if left_ids and right_ids and both[: len(left_ids)] == left_ids:
+            return Cut(left, right, left_ids, right_ids)
+        return None
+
+    def _holds_in_other_windows(self, cut: Cut) -> bool:
+        """In a run of digits or of one word, the ids depend on where the run begins or ends."""
+        left, right, left_ids, right_ids = cut
+        return all(
+            self._ids(left[skip:] + right) == self._ids(left[skip:]) + right_ids
+            for skip in (1, 2, 3, 5, 7, self.window // 7, self.window // 3, self.window // 2)
+        ) and all(
+            self._ids(left + right[:-skip])[: len(left_ids)] == left_ids
+            for skip in (1, 2, self.window // 3)
+        )
 
     def _ids(self, text: str) -> list[int]:
         try:

@@ -45,20 +45,28 @@ def window_chars(description: dict[str, Any]) -> int:
 
 
 def cut_places(description: dict[str, Any]) -> Places:
-    components = list(_components(description))
     places = Places.ANYWHERE
-    for component in components:
+    for component in _components(description):
         if component.get("type") == "FixedLength":
             return Places.NOWHERE
         if regex := component.get("pattern", {}).get("Regex"):
             places = min(places, regex_places(regex))
     if _has_rounding(description["model"]):
-        splits = any(
-            part.get("type") in _SPACE_SPLITTERS and part.get("split", part.get("use_regex", True))
-            for part in components
-        )
-        places = min(places, Places.SPACES if splits else Places.NOWHERE)
+        places = min(places, Places.SPACES if _has_space_splitter(description) else Places.NOWHERE)
     return places
+
+
+def words_stand_alone(description: dict[str, Any]) -> bool:
+    """Whether it is certain that the model never sees two words at once."""
+    has_patterns = any("pattern" in part for part in _components(description))
+    return _has_space_splitter(description) and not has_patterns
+
+
+def _has_space_splitter(description: dict[str, Any]) -> bool:
+    return any(
+        part.get("type") in _SPACE_SPLITTERS and part.get("split", part.get("use_regex", True))
+        for part in _components({"pre_tokenizer": description.get("pre_tokenizer")})
+    )
 
 
 def _components(description: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import orjson
-from loguru import logger
 
+from tfshards import log
 from tfshards.sources.source import Skipped, Tokens
 from tfshards.sources.text import jsonl, parquet, plain
 from tfshards.sources.text.cuts import Cutter
@@ -67,7 +67,7 @@ class TextReader:
         if kind == "auto":
             first = next(chunks, b"")
             kind = "jsonl" if _begins_as_json_lines(first) else "text"
-            logger.info("Reading {} as {}; --input_format can say otherwise.", batcher.name, kind)
+            log.info(f"Reading {batcher.name} as {kind}; --input_format can say otherwise.")
             chunks = itertools.chain([first], chunks)
         if kind == "jsonl":
             return jsonl.read_stream(chunks, batcher)
