@@ -53,7 +53,7 @@ def test_a_long_document_has_its_one_shot_ids(name, built, sizes, pieces, tmp_pa
     )
     assert documents_of(data) == [one_shot(text, tokenizer)]
     if name in NO_CUTS:
-        assert len(pieces) == 1
+        assert not pieces
     else:
         assert len(pieces) > (5 if name == "one-word" else 40)
 
@@ -94,7 +94,9 @@ def test_text_with_no_spaces_is_still_cut(name, built, sizes, pieces, tmp_path, 
     path = write(tmp_path / "a.txt", text)
     data = tfshards.tokenize(path, out, tokenizer=tokenizer, eos="none", workers=1)
     assert data.tokens().tolist() == one_shot(text, tokenizer)
-    assert max(pieces) < 10_000 or name.endswith("t5-small")  # To T5, all of it is one unknown.
+    assert max(pieces, default=len(text)) < 10_000 or name.endswith(
+        "t5-small"
+    )  # To T5, all of it is one unknown.
 
 
 @pytest.mark.parametrize("unit", ["7", "a", "the ", "ab", " ", "\n", "hello world. "])

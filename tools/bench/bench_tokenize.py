@@ -15,7 +15,7 @@ def tokenize(out: Path, *arguments: str | Path) -> Command:
     return [*TFSHARDS, "tokenize", f"--out_dir={out}", *arguments]
 
 
-def speed(corpus: Path, out: Path, rounds: int, old_tokenizers: str | None) -> None:
+def speed(corpus: Path, out: Path, rounds: int) -> None:
     big = corpus / "big.txt"
     cases = {
         "original": [*BASELINES, "original", big, out],
@@ -27,11 +27,7 @@ def speed(corpus: Path, out: Path, rounds: int, old_tokenizers: str | None) -> N
         "prose.jsonl": tokenize(out, corpus / "prose.jsonl"),
         "prose.txt by line": tokenize(out, corpus / "prose.txt", r"--separator=\n"),
     }
-    envs = {}
-    if old_tokenizers:
-        old = {"0.2x, list": cases["list"], "0.2x, gigatoken, bytes": cases["gigatoken, bytes"]}
-        cases, envs = cases | old, {name: {"PYTHONPATH": old_tokenizers} for name in old}
-    results = compare(cases, out, rounds, envs)
+    results = compare(cases, out, rounds)
     wall = {name: result.wall for name, result in results.items()}
     report("list, times faster than original", wall["original"] / wall["list"], least=8)
     report("bytes, over tokenizer_alone", wall["bytes"] / wall["tokenizer_alone"], most=1.3)
@@ -49,6 +45,19 @@ def speed(corpus: Path, out: Path, rounds: int, old_tokenizers: str | None) -> N
     report("peak MB of any process", max(ours), most=500)
 
 
+def old(corpus: Path, out: Path, rounds: int) -> None:
+    """Both engines and the original method, for when `tokenizers` 0.2x is installed."""
+    text = corpus / "prose.txt"
+    cases = {
+        "original": [*BASELINES, "original", text, out],
+        "list": tokenize(out, text),
+        "gigatoken, bytes": tokenize(out, text, BYTES, FAST),
+    }
+    original, plain, fast = compare(cases, out, rounds).values()
+    report("list, times faster than original", original.wall / plain.wall)
+    report("gigatoken, times faster than original", original.wall / fast.wall)
+
+
 def scale(corpus: Path, out: Path, rounds: int) -> None:
     """Memory on ten times the input, and the work that only the driver can do."""
     big, tenfold, small = corpus / "big.txt", out.with_name("tenfold.txt"), out.with_name("small")
@@ -56,13 +65,10 @@ def scale(corpus: Path, out: Path, rounds: int) -> None:
         for _ in range(10):
             with open(big, "rb") as source:
                 shutil.copyfileobj(source, target)
-    text = big.read_text("utf-8")
-    size = len(text) // 100_000
-    for number in range(100_000):
-        (small / f"{number // 1000:02}").mkdir(parents=True, exist_ok=True)
-        path = small / f"{number // 1000:02}" / f"{number:05}.txt"
-        path.write_text(text[number * size : (number + 1) * size], "utf-8")
-    del text
+    with open(big, encoding="utf-8") as text:
+        for number in range(100_000):
+            (small / f"{number // 1000:02}").mkdir(parents=True, exist_ok=True)
+            (small / f"{number // 1000:02}/{number:05}.txt").write_text(text.read(5100), "utf-8")
     cases = {
         "big.txt": tokenize(out, big),
         "ten times big.txt": tokenize(out, tenfold),
@@ -81,17 +87,14 @@ def scale(corpus: Path, out: Path, rounds: int) -> None:
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (speed, old, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "scale"])
+    parser.add_argument("part", choices=parts)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--old_tokenizers", help="A folder that holds tokenizers 0.2x.")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
-        if args.part == "speed":
-            speed(args.corpus, Path(scratch, "out"), args.rounds, args.old_tokenizers)
-        else:
-            scale(args.corpus, Path(scratch, "out"), args.rounds)
+        parts[args.part](args.corpus, Path(scratch, "out"), args.rounds)
 
 
 if __name__ == "__main__":

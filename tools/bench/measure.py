@@ -30,11 +30,11 @@ class Result:
     anonymous_mb: float
 
 
-def run(command: Command, env: dict[str, str] | None = None) -> Result:
+def run(command: Command) -> Result:
     os.sync()  # Leaves no earlier case's writing for this one to pay for.
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = psutil.Popen(command, stdout=log, stderr=log, env={**os.environ, **(env or {})})
+        process = psutil.Popen(command, stdout=log, stderr=log)
         anonymous, next_look = 0, start
         # Not reaped yet, so that the driver's own CPU time can still be read.
         while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
@@ -65,14 +65,13 @@ def compare(
     cases: dict[str, Command],
     out: Path,
     rounds: int,
-    envs: dict[str, dict[str, str]] | None = None,
 ) -> dict[str, Result]:
     """Runs each case once per round with `out` removed, and prints and returns the medians."""
     results: dict[str, list[Result]] = {name: [] for name in cases}
     for _ in range(rounds):
         for name, command in cases.items():
             shutil.rmtree(out, ignore_errors=True)
-            results[name].append(run(command, (envs or {}).get(name)))
+            results[name].append(run(command))
     shutil.rmtree(out, ignore_errors=True)
     print("| Case | Wall, s | Range | CPU, s | Driver CPU, s | Peak MB | Anonymous MB |")
     print("|---|---|---|---|---|---|---|")

@@ -107,7 +107,8 @@ class _OpenDocument:
         if self._wanted is None:
             self._decide()
         if self._wanted:
-            yield Piece(self._parts, self._before, after)
+            is_cut = self._before or after
+            yield Piece(self._parts, self._before, after) if is_cut else ["".join(self._parts)]
 
     def _append(self, text: str) -> None:
         self.has_text |= bool(text)

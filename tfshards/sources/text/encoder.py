@@ -63,7 +63,7 @@ class Encoder(NamedTuple):
 
     def encode(self, batch: TextBatch, skipped: Skipped) -> Tokens:
         if isinstance(batch, Piece):
-            return self._piece(batch, skipped)
+            return self._piece(batch)
         ids, ends = self._with_gaps(batch)
         starts = np.append(0, ends[:-1] + 1)
         numbers = np.arange(len(batch))
@@ -90,12 +90,10 @@ class Encoder(NamedTuple):
         parts[::2] = each
         return np.concatenate(parts), splits_of([len(ids) + 1 for ids in each])[1:] - 1
 
-    def _piece(self, piece: Piece, skipped: Skipped) -> Tokens:
+    def _piece(self, piece: Piece) -> Tokens:
         ids = encode_piece(piece, self.engine)
         if not piece.before and self.bos is not None:
             ids = np.insert(ids, 0, self.bos)
         if not piece.after and self.eos is not None:
             ids = np.insert(ids, len(ids), self.eos)
-        if not piece.before and not len(ids):
-            skipped.add("empty_documents")
-        return Tokens(ids, np.zeros(int(not piece.before and len(ids) > 0), np.int64))
+        return Tokens(ids, np.zeros(0 if piece.before else 1, np.int64))

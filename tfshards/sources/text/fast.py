@@ -13,6 +13,7 @@ from tfshards.sources.text.library import LibraryTokenizer
 _FIRST_CHECKED_CHARS = 1 << 16
 _CHECKED_SHARE = 1 / 512
 _MIN_SAMPLE_CHARS = 256
+_RELOAD_BYTES = 320_000_000  # gigatoken remembers every word that it has seen, without a limit.
 _UNSEEN, _AGREED, _DISPUTED = range(3)
 _REMEDY = "Use --engine=tokenizers."
 
@@ -30,10 +31,20 @@ class FastTokenizer:
     """
 
     def __init__(self, reference: LibraryTokenizer) -> None:
-        gigatoken = import_extra("gigatoken", "fast", "--engine=gigatoken")
         self._reference = reference
+        self._load()
+        self._characters = np.full(0x110000, _UNSEEN, np.uint8)
+        self._credit = float(_FIRST_CHECKED_CHARS)
+        probe = "".join(map(_in_context, "bé中"))
+        self._compare(probe, self._tokenizer.encode(probe))
+
+    def _load(self) -> None:
+        gigatoken = import_extra("gigatoken", "fast", "--engine=gigatoken")
+        reference = self._reference
         matched = [t for t in reference.added_tokens if reference.match_special or not t["special"]]
         changes = {"added_tokens": matched, "truncation": None, "padding": None}
+        self._tokenizer: Any = None  # Frees the old one first.
+        self._encoded = 0
         try:
             content = orjson.dumps({**reference.description, **changes, "post_processor": None})
             self._tokenizer = gigatoken.Tokenizer.from_json(content)
@@ -41,10 +52,6 @@ class FastTokenizer:
             raise OptionError(
                 f"gigatoken does not support {reference.name}: {error}. {_REMEDY}"
             ) from None
-        self._characters = np.full(0x110000, _UNSEEN, np.uint8)
-        self._credit = float(_FIRST_CHECKED_CHARS)
-        probe = "".join(map(_in_context, "bé中"))
-        self._compare(probe, self._tokenizer.encode(probe))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FastTokenizer, (self._reference,)
@@ -53,6 +60,9 @@ class FastTokenizer:
         data = text if text.isascii() else text.encode()  # ASCII is passed on without a copy.
         if isinstance(data, bytes) and self._has_disputed_character(data):
             return self._reference.encode(text)
+        if self._encoded > _RELOAD_BYTES:
+            self._load()
+        self._encoded += len(data)
         ids = self._tokenizer.encode(data)
         self._credit += len(text) * _CHECKED_SHARE
         if self._credit >= _MIN_SAMPLE_CHARS:

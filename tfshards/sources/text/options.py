@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import functools
 import numbers
 
 from tfshards.errors import OptionError, check_choice
@@ -61,9 +62,10 @@ class TextOptions:
         object.__setattr__(self, "holdout", float(self.holdout))
         check_choice("split", self.split, ("train", "validation"))
 
-    @property
+    @functools.cached_property
     def is_utf8(self) -> bool:
         return codecs.lookup(self.text_encoding).name in ("utf-8", "utf-8-sig")
 
     def recipe(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if not key.endswith("_size")}
+        options = dataclasses.asdict(self)
+        return {key: value for key, value in options.items() if not key.endswith("_size")}

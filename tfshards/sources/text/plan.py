@@ -27,7 +27,7 @@ def file_source(files: list[InputFile], reader: TextReader, skipped: Skipped) ->
     total, smallest = sum(file.size or 0 for file in files), reader.options.task_size
     task_size = min(max(total // _TARGET_TASKS, smallest), smallest * _MAX_GROWTH)
     large = {
-        f for f in text_files if not reader.has_spans(f) and (f.file.size or 0) > task_size // 4
+        f for f in text_files if (f.file.size or 0) > task_size // 4 and not reader.has_spans(f)
     }
     streamed = large if len(large) < _FEW_FILES else set()
 

@@ -11,7 +11,7 @@ import orjson
 from tfshards import log
 from tfshards.sources.source import Skipped, Tokens
 from tfshards.sources.text import jsonl, parquet, plain
-from tfshards.sources.text.cuts import Cutter
+from tfshards.sources.text.cuts import Cutter, Piece
 from tfshards.sources.text.documents import Batcher
 from tfshards.sources.text.encoder import Encoder, TextBatch
 from tfshards.sources.text.options import TextOptions
@@ -41,7 +41,7 @@ class TextReader:
             batches = work.batches
         else:
             batches = (batch for span in work for batch in self._read_span(span, skipped))
-        for batch in batches:
+        for batch in _gathered(batches, self.options.block_size):
             yield self.encoder.encode(batch, skipped)
 
     def has_spans(self, text_file: TextFile) -> bool:
@@ -88,6 +88,23 @@ class TextReader:
 
     def _batcher(self, name: str, skipped: Skipped) -> Batcher:
         return Batcher(name, self.options, self.cutter, skipped)
+
+
+def _gathered(batches: Iterable[TextBatch], block_size: int) -> Iterator[TextBatch]:
+    """Joins small batches, such as those of many small files, which encode faster together."""
+    texts: list[str] = []
+    size = 0
+    for batch in batches:
+        if texts and (isinstance(batch, Piece) or 4 * size >= block_size):
+            yield texts
+            texts, size = [], 0
+        if isinstance(batch, Piece):
+            yield batch
+        else:
+            texts += batch
+            size += sum(map(len, batch))
+    if texts:
+        yield texts
 
 
 def _begins_as_json_lines(start: bytes) -> bool:
