@@ -120,6 +120,10 @@ def _parse_slowly(line: bytes, key: str) -> str:
     except json.JSONDecodeError as error:
         if b"\0" in line:
             raise BadRowError("broken JSON, with NULs as in UTF-16", ENCODING_REMEDY) from None
+        if line.lstrip().startswith(b"["):
+            raise BadRowError(
+                "a JSON array begins here", "`jq -c '.[]'` makes JSON Lines of one."
+            ) from None
         problem = f"broken JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
         raise BadRowError(problem, "JSON Lines has one whole object on each line.") from None
     except RecursionError:
