@@ -12,10 +12,12 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tfshards.build.options import WriteOptions
+    from tfshards.commands.adopt import adopt
     from tfshards.commands.head import head
     from tfshards.commands.inspect import inspect
     from tfshards.commands.tokenize import tokenize
     from tfshards.commands.verify import verify
+    from tfshards.data.batches import eval_batches, train_batches
     from tfshards.data.read import read
     from tfshards.format.dataset import Dataset, open
     from tfshards.format.schema import Field
@@ -25,11 +27,14 @@ _MODULES = {
     "Dataset": "format.dataset",
     "Field": "format.schema",
     "WriteOptions": "build.options",
+    "adopt": "commands.adopt",
+    "eval_batches": "data.batches",
     "head": "commands.head",
     "inspect": "commands.inspect",
     "open": "format.dataset",
     "read": "data.read",
     "tokenize": "commands.tokenize",
+    "train_batches": "data.batches",
     "verify": "commands.verify",
 }
 
@@ -41,11 +46,14 @@ __all__ = [
     "InputError",
     "OptionError",
     "WriteOptions",
+    "adopt",
+    "eval_batches",
     "head",
     "inspect",
     "open",
     "read",
     "tokenize",
+    "train_batches",
     "verify",
 ]
 

@@ -33,6 +33,7 @@ class Job:
         software: What else a resumed run must have in common with the first: versions, the engine.
         files: Small files to keep beside the shards, by name.
         replaces: Names that are replaced even if another program wrote them.
+        writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
     """
 
     out_dir: str
@@ -41,6 +42,7 @@ class Job:
     software: dict[str, str] = dataclasses.field(default_factory=dict)
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
     replaces: re.Pattern[str] | None = None
+    writes_shards: bool = True
 
     def run(self, writer: Writer, total_weight: int | None) -> Dataset:
         details = storage.info(self.out_dir)
@@ -130,7 +132,10 @@ class Job:
 
     def _refuse_foreign_files(self, old_files: set[str]) -> None:
         for name in sorted(storage.sizes(self.out_dir)):
-            if layout.is_data_file(name) and name not in old_files:
+            is_wanted = layout.is_data_file(name) and (
+                self.writes_shards or ".tfrecord" not in name
+            )
+            if is_wanted and name not in old_files:
                 raise DatasetError(
                     f"{storage.join(self.out_dir, name)} is in the way, and no manifest says that "
                     "tfshards wrote it, so it is not removed, even with --overwrite. "

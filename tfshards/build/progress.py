@@ -1,11 +1,8 @@
-"""The progress bar, and the report of what was skipped."""
+"""The progress bar."""
 
 import importlib
 import sys
 from typing import Any
-
-from tfshards import log
-from tfshards.sources.source import Skipped
 
 _LOG_FILE_SECONDS = 30
 
@@ -24,14 +21,3 @@ def progress_bar(label: str, total: int | None, unit: str) -> Any:
         mininterval=0.2 if live else _LOG_FILE_SECONDS,
         maxinterval=2 * _LOG_FILE_SECONDS,
     )
-
-
-def report_skipped(skipped: Skipped) -> dict[str, int]:
-    """Logs what was left out, and returns it in the form that the manifest keeps."""
-    for reason, count in sorted(skipped.counts.items()):
-        message = f"Skipped {reason.replace('_', ' ')}: {count:,}."
-        if example := skipped.examples.get(reason):
-            log.warning(f"{message} The first: {example}")
-        else:
-            log.info(message)
-    return dict(sorted(skipped.counts.items()))

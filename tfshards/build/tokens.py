@@ -8,7 +8,7 @@ import numpy as np
 
 from tfshards.build import local
 from tfshards.build.job import Job
-from tfshards.build.progress import progress_bar, report_skipped
+from tfshards.build.progress import progress_bar
 from tfshards.build.steps import Step
 from tfshards.build.token_steps import (
     Context,
@@ -68,8 +68,17 @@ def write_tokens(
         shards = [shard for _, shard in sorted(schedule.shards.items())]
         if check:
             check(sum(shard.tokens for shard in shards), source.skipped)
-        skipped = report_skipped(source.skipped)
-        return Manifest("tokens", schema, shards, TOKEN_KEY, tokenizer, skipped=skipped)
+        skipped = source.skipped.report()
+        return Manifest(
+            "tokens",
+            schema,
+            shards,
+            TOKEN_KEY,
+            tokenizer,
+            vocab_size=max_id + 1,
+            record_tokens=sizes.record_tokens,
+            skipped=skipped,
+        )
 
     return job.run(writer, source.total_weight)
 

@@ -32,6 +32,13 @@ COMMANDS = {
             "'corpus/*.jsonl.zst' --tokenizer=gpt2 --out_dir=data/train",
             writes=True,
         ),
+        Command(
+            "adopt",
+            "INPUT...",
+            "Index existing TFRecord files where they lie",
+            "'pile/*.tfrecords' --token_key=text --out_dir=data/pile",
+            writes=True,
+        ),
         Command("inspect", "DATASET", "What a dataset holds, and how it was made", "data/train"),
         Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),
         Command("verify", "DATASET", "Name every damaged file", "data/train"),

@@ -134,7 +134,7 @@ def tokenize(
             if files is None
             else plan.file_source(files, reader, skipped)
         )
-        about = file.describe(reference) | ends
+        about = file.describe() | ends
         return write_tokens(
             job, source, sizes, max_id=reference.max_id, tokenizer=about, check=_check
         )

@@ -43,7 +43,7 @@ def verify(dataset: storage.PathLike, *, quick: bool = False) -> str:
 def _content_problems(path: str, manifest: Manifest, skip: set[str]) -> dict[str, str]:
     checks: dict[str, tuple[int, Callable[[], str | None]]] = {}
     for name, entry in [*manifest.files.items(), *((s.name, vars(s)) for s in manifest.shards)]:
-        url = storage.join(path, name)
+        url = storage.resolve(path, name)
         checks[url] = entry["size"], functools.partial(checksum_problem, url, entry["crc32c"])
     for shard in manifest.shards:
         url = storage.join(path, shard.index)

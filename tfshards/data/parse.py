@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfshards.data.graph import Batch
+from tfshards.format.manifest import Manifest
 from tfshards.format.schema import STRINGS, Field, Schema
 
 _LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32}
@@ -18,10 +19,24 @@ def parse_records(records: tf.Tensor, schema: Schema) -> Batch:
     return {name: _decode(parsed[name], field) for name, field in schema.items()}
 
 
-def parse_flat(records: tf.Tensor, name: str, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns one field's values end to end, in their stored dtype, and each record's count."""
-    parsed = tf.io.parse_example(records, {name: _spec(field)})[name]
-    return _flat(parsed, field)
+def parse_rows(records: tf.Tensor, manifest: Manifest, schema: Schema | None = None) -> Batch:
+    """Like `parse_records`, but gives each of the rows that a record packs its own place."""
+    schema, each = schema or manifest.schema, manifest.samples_per_record
+    parsed = parse_records(records, manifest.record_schema(schema))
+    if each == 1:
+        return parsed
+    return {
+        name: tf.repeat(values, each, 0)
+        if name in manifest.shared_fields
+        else tf.reshape(values, [-1, *schema[name].shape])
+        for name, values in parsed.items()
+    }
+
+
+def parse_flat(records: tf.Tensor, schema: Schema) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
+    """Returns each field's values end to end, in their stored dtype, and each record's count."""
+    parsed = tf.io.parse_example(records, {name: _spec(field) for name, field in schema.items()})
+    return {name: _flat(parsed[name], field) for name, field in schema.items()}
 
 
 def _spec(field: Field) -> Any:
@@ -57,10 +72,6 @@ def _cast(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 def _flat(parsed: Any, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
     if _is_ragged(parsed):
         return parsed.values, parsed.row_lengths()
-    if not field.raw_dtype:
-        return tf.reshape(parsed, [-1]), tf.fill(
-            tf.shape(parsed)[:1], tf.constant(field.size, tf.int64)
-        )
     values = _decode_raw(tf.strings.reduce_join(parsed), field)
     return values, tf.cast(tf.strings.length(parsed), tf.int64) // values.dtype.size
 

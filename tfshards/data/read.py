@@ -1,24 +1,28 @@
 """`tfshards.read`: parsed records, in stored order or interleaved."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
 
+from tfshards.data.files import CHECKED_RECORDS, file_records
 from tfshards.data.graph import PARALLEL, for_this_host, int64, traced
 from tfshards.data.host import Host
-from tfshards.data.parse import parse_records
+from tfshards.data.parse import parse_records, parse_rows
 from tfshards.data.shards import Shards, split_at_shards
 from tfshards.errors import OptionError, check_int
-from tfshards.format import storage
 from tfshards.format.schema import Schema, describe, parse_schema
+from tfshards.sources.files import Inputs
+from tfshards.sources.source import Skipped
+from tfshards.sources.tfrecords import find_record_files, is_dataset, sampled_schema
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256
 
 
 def read(
-    source: storage.PathLike,
+    source: Inputs,
     *,
     stride: int = 1,
     offset: int = 0,
@@ -27,19 +31,31 @@ def read(
 ) -> tf.data.Dataset:
     """Reads parsed records, one dict of tensors each.
 
-    The offsets of one stride get disjoint records that together are the whole dataset, in shares
-    that are equal to within one record.
+    The offsets of one stride get disjoint records that together are all there are, in shares that
+    are equal to within one record. A glob with at least `stride` files is shared by whole files.
 
     Args:
-        source: A dataset.
+        source: A dataset, or a file, folder or glob of anybody's TFRecord files, compressed or not.
         stride: The number of readers.
         offset: This reader's number, from 0.
-        cycle_length: How many shards to take records from in turn. With 1, the order is the stored.
-        schema: The fields to parse. By default, all of them.
+        cycle_length: How many files to take records from in turn. With 1, the order is the stored.
+        schema: The fields to parse. By default, all those of a dataset, or those that a sample of
+            the files has.
     """
     host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
-    shards = Shards(source)
-    fields = _chosen_fields(shards, schema)
+    if isinstance(source, str | os.PathLike) and is_dataset(source):
+        shards = Shards(source)
+        return _read_dataset(shards, host, cycle_length, _chosen_fields(shards, schema))
+    skipped = Skipped()
+    files = find_record_files(source, skipped)
+    skipped.report()
+    fields = sampled_schema(files) if schema is None else parse_schema(schema)
+    records = file_records(files, host, cycle_length).batch(CHECKED_RECORDS)
+    parsed = records.map(traced(lambda batch: parse_records(batch, fields)), **PARALLEL)
+    return for_this_host(parsed.unbatch(), None)
+
+
+def _read_dataset(shards: Shards, host: Host, cycle_length: int, fields: Schema) -> tf.data.Dataset:
     share = host.share(shards.num_records)
     runs = split_at_shards(shards.record_splits, int64([share.start]), int64([share.stop]))
     size = min(max(_PARSE_BYTES // max(shards.record_bytes, 1), 1), _PARSE_RECORDS)
@@ -49,8 +65,9 @@ def read(
         return shards.records(shard, start, stop).batch(size).map(shards.checked).unbatch()
 
     records = tf.data.Dataset.from_tensor_slices(runs[:3]).interleave(read_run, cycle_length)
-    parsed = records.batch(size).map(traced(lambda batch: parse_records(batch, fields)), **PARALLEL)
-    return for_this_host(parsed.unbatch(), len(share))
+    parse = traced(lambda batch: parse_rows(batch, shards.manifest, fields))
+    rows = records.batch(size).map(parse, **PARALLEL).unbatch()
+    return for_this_host(rows, len(share) * shards.manifest.samples_per_record)
 
 
 def _chosen_fields(shards: Shards, schema: Mapping[str, Any] | None) -> Schema:

@@ -60,7 +60,7 @@ class Shards:
         self._indexes = self._urls([shard.index for shard in manifest.shards])
 
     def _urls(self, names: list[str]) -> tf.Tensor:
-        return tf.constant([storage.join(self.path, name) for name in names], tf.string)
+        return tf.constant([storage.resolve(self.path, name) for name in names], tf.string)
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         """Returns one page of a shard's index, as `[entries, width]`."""
@@ -79,6 +79,11 @@ class Shards:
         if self.record_bytes >= _LARGE_RECORD_BYTES and storage.is_local(self.path):
             buffer = int64(0)
         return _counted(tf.gather(self._files, shard), offset, stop - start, buffer, shard)
+
+    def read(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
+        """Returns a few records as one vector."""
+        batch = self.records(shard, start, stop).batch(stop - start)
+        return self.checked(*batch.get_single_element())
 
     @traced
     def checked(self, marks: tf.Tensor, records: tf.Tensor) -> tf.Tensor:

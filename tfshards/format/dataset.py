@@ -9,7 +9,7 @@ import numpy as np
 
 from tfshards.errors import DatasetError, OptionError, RangeError
 from tfshards.format import framing, index, storage
-from tfshards.format.columns import Columns, flatten, rows_of, splits_of
+from tfshards.format.columns import Columns, count_rows, flatten, rows_of, splits_of
 from tfshards.format.decode import decode_records
 from tfshards.format.manifest import STARTS_KEY, Shard, load_manifest
 from tfshards.format.schema import Schema, describe
@@ -60,7 +60,7 @@ class Dataset:
         return [self._url(shard.name) for shard in self._manifest.shards]
 
     def __len__(self) -> int:
-        return int(self._record_splits[-1])
+        return int(self._record_splits[-1]) * self._manifest.samples_per_record
 
     def __getitem__(self, number: Any) -> Any:
         """Returns a record as a dict of numpy values, or a list of them for a slice."""
@@ -140,8 +140,27 @@ class Dataset:
         )
 
     def _rows(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
-        for columns in self._columns(start, stop, self.schema):
+        for columns in self._row_columns(start, stop, self.schema):
             yield from rows_of(columns, self.schema)
+
+    def _row_columns(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
+        """Yields rows, which are records unless an adopted file packs several in each."""
+        each, shared = self._manifest.samples_per_record, self._manifest.shared_fields
+        if each == 1:
+            yield from self._columns(start, stop, schema)
+            return
+        position = start // each * each
+        for packed in self._columns(
+            start // each, -(-stop // each), self._manifest.record_schema(schema)
+        ):
+            count, columns = count_rows(packed) * each, {}
+            for name, field in schema.items():
+                values = np.repeat(packed[name], each) if name in shared else packed[name]
+                columns[name] = np.reshape(values, (count, *field.shape))[
+                    max(start - position, 0) : stop - position
+                ]
+            yield dict(columns)
+            position += count
 
     def _columns(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
         """Yields records `start` up to `stop`, in batches of about `_READ_BYTES`."""
@@ -167,7 +186,7 @@ class Dataset:
         return index.read(self._url(shard.index), self._manifest.index_width, start, stop)
 
     def _url(self, name: str) -> str:
-        return storage.join(self.path, name)
+        return storage.resolve(self.path, name)
 
     def _token_key(self) -> str:
         if self._manifest.token_key is None:

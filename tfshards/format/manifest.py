@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 TOKEN_KEY = "text"
 STARTS_KEY = "document_starts"
 
+_REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
+
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
@@ -44,6 +46,11 @@ class Manifest:
     shards: list[Shard]
     token_key: str | None = None
     tokenizer: dict[str, Any] | None = None
+    vocab_size: int | None = None
+    record_tokens: int | None = None
+    adopted: bool = False
+    samples_per_record: int = 1
+    shared_fields: list[str] = dataclasses.field(default_factory=list)
     files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -53,6 +60,9 @@ class Manifest:
         check_choice("kind", self.kind, ("tokens", "rows"))
         if self.kind == "tokens":
             check_choice("token_key", self.token_key, list(self.schema))
+        for name in ("vocab_size", "record_tokens", "samples_per_record"):
+            if getattr(self, name) is not None:
+                check_int(name, getattr(self, name), 1)
         for name in ("files", "recipe", "skipped", "software"):
             if not isinstance(getattr(self, name), dict):
                 raise ValueError(f'"{name}" is not an object')
@@ -61,22 +71,34 @@ class Manifest:
     def index_width(self) -> int:
         return 3 if self.kind == "tokens" else 1
 
+    def record_schema(self, schema: Schema) -> Schema:
+        """Returns fields as the records hold them, which differs where those pack several rows."""
+        if self.samples_per_record == 1:
+            return schema
+        packed = {
+            name: Field(field.dtype, (self.samples_per_record, *field.shape))
+            for name, field in schema.items()
+            if name not in self.shared_fields
+        }
+        return schema | packed
+
     def totals(self) -> dict[str, int]:
         names = ("records", "tokens", "documents") if self.kind == "tokens" else ("records",)
         return {f"num_{name}": sum(getattr(shard, name) for shard in self.shards) for name in names}
 
     def written_files(self) -> set[str]:
         """The files in the dataset's folder that tfshards wrote, besides the manifest."""
-        names = {*self.files, *(name for s in self.shards for name in (s.name, s.index))}
+        names = {*self.files, *(shard.index for shard in self.shards)}
+        if not self.adopted:
+            names.update(shard.name for shard in self.shards)
         return set(filter(layout.is_data_file, names))
 
     def to_json(self) -> dict[str, Any]:
         unused = () if self.kind == "tokens" else ("tokens", "documents")
-        rest = {
-            name: value
-            for name, value in vars(self).items()
-            if value is not None and name not in ("kind", "schema", "shards")
-        }
+        left_out = ["kind", "schema", "shards"]
+        if not self.adopted:
+            left_out += ["adopted", "samples_per_record", "shared_fields"]
+        rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}
         return {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
@@ -155,11 +177,8 @@ def load_manifest(folder: str) -> Manifest:
             f"{folder} is an unfinished dataset. Run the command that began it again to finish it."
         )
     if storage.info(folder) is None:
-        raise DatasetError(f"{folder} does not exist. Give the out_dir of a tfshards command.")
-    raise DatasetError(
-        f"{folder} is not a dataset: it has no {layout.MANIFEST}. "
-        "Give the out_dir of a tfshards command."
-    )
+        raise DatasetError(f"{folder} does not exist. {_REMEDY}")
+    raise DatasetError(f"{folder} is not a dataset: it has no {layout.MANIFEST}. {_REMEDY}")
 
 
 def is_unfinished(folder: str) -> bool:

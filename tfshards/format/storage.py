@@ -48,6 +48,19 @@ def join(url: str, *names: str) -> str:
     return "/".join([url.rstrip("/"), *names])
 
 
+def resolve(folder: str, name: str) -> str:
+    """Returns the URL of a file that a manifest names. An adopted one may lie elsewhere."""
+    if not is_local(name):
+        return name
+    if name.startswith("../") and is_local(folder):
+        return os.path.normpath(join(real_url(folder), name))
+    return join(folder, name)
+
+
+def real_url(url: str) -> str:
+    return os.path.realpath(url) if is_local(url) else url
+
+
 def base_name(url: str) -> str:
     return url.rpartition("/")[2]
 

@@ -19,7 +19,7 @@ def size_problems(folder: str, manifest: Manifest) -> dict[str, str]:
     listings: dict[str, dict[str, int]] = {}
     problems = {}
     for name, size in expected.items():
-        url = storage.join(folder, name)
+        url = storage.resolve(folder, name)
         parent = storage.parent(url)
         if parent not in listings:
             listings[parent] = storage.sizes(parent)

@@ -58,7 +58,7 @@ class _Search:
 
     def __init__(self, url: str, out_dir: str | None, skipped: Skipped) -> None:
         self._url = url
-        self._out_dir = out_dir and _real(out_dir)
+        self._out_dir = out_dir and storage.real_url(out_dir)
         self._skipped = skipped
         self._fs = storage.filesystem(url)
         self._is_output: dict[str, bool] = {}
@@ -98,7 +98,7 @@ class _Search:
                 yield from self._visit(url, details, ())
 
     def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[InputFile]:
-        real = _real(folder)
+        real = storage.real_url(folder)
         if real in ancestors:  # A link back up the tree: its files are being listed already.
             return
         for details in self._fs.ls(folder, detail=True):
@@ -123,7 +123,7 @@ class _Search:
             yield _input_file(url, details)
         elif details["type"] != "directory":
             self._skipped.add("special_files")
-        elif _real(url) != self._out_dir:
+        elif storage.real_url(url) != self._out_dir:
             yield from self._walk(url, ancestors)
 
     def _is_written(self, url: str) -> bool:
@@ -136,7 +136,7 @@ class _Search:
         if self._out_dir and folder not in self._is_output:
             try:
                 self._is_output[folder] = bool(
-                    _real(folder) == self._out_dir
+                    storage.real_url(folder) == self._out_dir
                     or storage.info(storage.join(folder, layout.WORK))
                     or find_manifest(folder)
                 )
@@ -148,10 +148,6 @@ class _Search:
         """fsspec's listings drop the protocol."""
         name = details["name"].rstrip("/")
         return name if storage.is_local(self._url) else self._fs.unstrip_protocol(name)
-
-
-def _real(url: str) -> str:
-    return os.path.realpath(url) if storage.is_local(url) else url
 
 
 def _input_file(url: str, details: dict[str, Any]) -> InputFile:

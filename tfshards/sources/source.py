@@ -7,6 +7,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from tfshards import log
+
 Batch = TypeVar("Batch")
 
 
@@ -47,6 +49,16 @@ class Skipped:
     def update(self, counts: dict[str, int], examples: dict[str, str]) -> None:
         for reason, count in counts.items():
             self.add(reason, count, examples.get(reason))
+
+    def report(self) -> dict[str, int]:
+        """Logs what was left out, and returns it in the form that a manifest keeps."""
+        for reason, count in sorted(self.counts.items()):
+            message = f"Skipped {reason.replace('_', ' ')}: {count:,}."
+            if example := self.examples.get(reason):
+                log.warning(f"{message} The first: {example}")
+            else:
+                log.info(message)
+        return dict(sorted(self.counts.items()))
 
     def take(self) -> "Skipped":
         """Returns what has been counted so far, and starts again from nothing."""

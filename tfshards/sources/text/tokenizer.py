@@ -10,7 +10,7 @@ import orjson
 
 from tfshards.errors import OptionError
 from tfshards.format import layout, storage
-from tfshards.sources.text.library import LibraryTokenizer, UnencodableError
+from tfshards.sources.text.library import LibraryTokenizer, UnencodableError, canonical_form
 
 _MAIN_FILE = "tokenizer.json"
 _PROBES = ("a", "hello world", "1", ".", "一")
@@ -51,15 +51,9 @@ class TokenizerFile:
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
 
-    def describe(self, tokenizer: LibraryTokenizer) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """What a manifest says of the tokenizer."""
-        size = tokenizer.max_id + 1
-        return {
-            "name": self.name,
-            "sha256": self.sha256,
-            "file": layout.TOKENIZER,
-            "vocab_size": size,
-        }
+        return {"name": self.name, "sha256": self.sha256, "file": layout.TOKENIZER}
 
     def config(self, file_name: str) -> dict[str, Any]:
         try:
@@ -98,6 +92,24 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
     except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError):
         return None
     return storage.read(path) if isinstance(path, str) else None
+
+
+def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
+    """Takes what each dataset's manifest says of its tokenizer, by the dataset's folder."""
+    distinct = {about["sha256"]: (path, about) for path, about in datasets.items() if about}
+    if len(distinct) < 2:
+        return
+    # Another copy of one tokenizer may have been saved with other spacing or defaults.
+    meanings = {
+        canonical_form(
+            storage.read(storage.join(path, about["file"]))
+        ): f"{path} with {about['name']}"
+        for path, about in distinct.values()
+    }
+    if len(meanings) > 1:
+        raise OptionError(
+            f"Datasets of different tokenizers cannot be combined: {' and '.join(meanings.values())}."
+        )
 
 
 def choose_bos(choice: str | None, file: TokenizerFile, tokenizer: LibraryTokenizer) -> int | None:

@@ -1,0 +1,114 @@
+"""The readers in the hands of what consumes them."""
+
+import collections
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfshards
+from tests.support.datasets import listed, numbered_rows, token_dataset
+from tfshards.data import mixture
+
+OPTIONS = {"global_batch_size": 8, "seq_len": 4, "seed": 0}
+
+
+@pytest.fixture
+def data(out):
+    return token_dataset(out, range(1 + 4 * 80))
+
+
+def test_only_graph_ops_are_used(data, tmp_path):
+    rows = numbered_rows(tmp_path / "rows", [20])
+    for dataset in [
+        tfshards.train_batches(
+            {data: 1, token_dataset(tmp_path / "b", range(99)): 1}, segments=True, **OPTIONS
+        ),
+        tfshards.train_batches(rows, global_batch_size=2, seed=0),
+        tfshards.eval_batches(data, global_batch_size=8, seq_len=4),
+        tfshards.read(rows),
+        tfshards.read(tmp_path / "rows/*.tfrecord"),
+    ]:
+        graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
+        ops = {node.op for function in graph.library.function for node in function.node_def}
+        assert any(op.startswith("TFRecordDataset") for op in ops)
+        assert not any("PyFunc" in op or "Generator" in op for op in ops)
+
+
+def test_keras_fits_and_evaluates(out):
+    data = token_dataset(out, np.arange(4001) % 10)
+    model = keras.Sequential([keras.layers.Embedding(10, 10)])
+    model.compile(
+        keras.optimizers.SGD(5.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
+    pairs = tfshards.train_batches(
+        data, epochs=1, collate=lambda b, _: (b["inputs"], b["targets"]), **OPTIONS
+    )
+    model.fit(pairs, epochs=2, verbose=0, shuffle=False)
+    assert model.optimizer.iterations.numpy() == 250
+    triples = tfshards.eval_batches(
+        data,
+        global_batch_size=8,
+        seq_len=7,
+        collate=lambda b, _: (b["inputs"], b["targets"], b["weights"]),
+    )
+    assert model.evaluate(triples, verbose=0) < 0.1
+
+
+def test_numpy_batches(data):
+    batch = next(tfshards.train_batches(data, **OPTIONS).as_numpy_iterator())
+    assert {name: (type(v), v.dtype, v.shape) for name, v in batch.items()} == dict.fromkeys(
+        ("inputs", "targets"), (np.ndarray, np.int32, (8, 4))
+    )
+
+
+def test_two_logical_devices_split_each_batch_once(data):
+    program = f"""
+import tensorflow as tf, tfshards
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def make(stride=1, offset=0):
+    path, options = {data.path!r}, {OPTIONS}
+    return tfshards.train_batches(path, epochs=1, stride=stride, offset=offset, **options)
+def per_replica(context):
+    return make(context.num_input_pipelines, context.input_pipeline_id).rebatch(4, True)
+expected = [batch["inputs"].numpy().tolist() for batch in make()]
+assert len(expected) == 10
+whole = strategy.experimental_distribute_dataset(make())
+for spread in whole, strategy.distribute_datasets_from_function(per_replica):
+    assert [strategy.gather(batch["inputs"], 0).numpy().tolist() for batch in spread] == expected
+assert make().options().experimental_distribute.auto_shard_policy.name == "OFF"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
+
+
+@pytest.fixture(scope="module")
+def service():
+    api = tf.data.experimental.service
+    dispatcher = api.DispatchServer()
+    address = dispatcher.target.partition("://")[2]
+    assert address.startswith("localhost:")
+    workers = [api.WorkerServer(api.WorkerConfig(address)) for _ in range(2)]
+    yield lambda policy: api.distribute(api.ShardingPolicy[policy], dispatcher.target)
+    for server in [*workers, dispatcher]:
+        server._stop()
+
+
+def tally(batches):
+    return collections.Counter(str(batch["inputs"]) for batch in listed(batches))
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_data_service_with_two_workers(mixed, data, service, monkeypatch, tmp_path):
+    monkeypatch.setattr(mixture, "_STRETCH_STEPS", 10)
+    source = {data: 1, token_dataset(tmp_path / "b", range(500, 900)): 1} if mixed else data
+    finite = tfshards.train_batches(source, epochs=2, start_step=3, **OPTIONS)
+    assert tally(finite.apply(service("OFF"))) == tally(finite.repeat(2))
+    endless = tfshards.train_batches(source, **OPTIONS)
+    shared = tally(endless.apply(service("DYNAMIC")).take(60))
+    assert len(shared) == 60
+    assert set(shared) <= set(tally(endless.take(400)))

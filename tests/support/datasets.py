@@ -1,0 +1,69 @@
+"""Datasets whose every value says where it came from."""
+
+import numpy as np
+import tensorflow as tf
+
+import tfshards
+from tfshards.build.job import Job
+from tfshards.build.recipe import make_recipe
+from tfshards.build.tokens import TokenSizes, write_tokens
+from tfshards.sources.source import Source, Task, Tokens
+
+
+def token_dataset(path, ids, starts=(0,), shard_tokens=1000, record_tokens=64, store_as="list"):
+    tokens = Tokens(np.asarray(ids), np.asarray(starts))
+    source = Source([Task("ids", None, 1)], lambda *_: iter([tokens]), 1)
+    options = tfshards.WriteOptions(store_as=store_as, workers=1)
+    job = Job(str(path), options, make_recipe("test", {}, None))
+    sizes = TokenSizes(shard_tokens, record_tokens)
+    return write_tokens(job, source, sizes, max_id=int(max(ids)), tokenizer=None)
+
+
+def example(row):
+    def feature(value):
+        values = [value] if isinstance(value, bytes) else np.ravel(value).tolist()
+        if isinstance(value, bytes) or (values and isinstance(values[0], bytes)):
+            return tf.train.Feature(bytes_list={"value": values})
+        if values and isinstance(values[0], float):
+            return tf.train.Feature(float_list={"value": values})
+        return tf.train.Feature(int64_list={"value": values})
+
+    features = {name: feature(value) for name, value in row.items()}
+    return tf.train.Example(features={"feature": features}).SerializeToString()
+
+
+def write_files(folder, rows, counts, compression="", name="part-{:03}.tfrecord"):
+    """Writes `counts[i]` of the rows to file `i`, with TensorFlow's own writer."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = iter(rows)
+    for number, count in enumerate(counts):
+        with tf.io.TFRecordWriter(str(folder / name.format(number)), compression) as writer:
+            for _ in range(count):
+                writer.write(example(next(rows)))
+    return folder
+
+
+def numbered_rows(path, counts, first=0):
+    rows = (
+        {"n": n, "twice": [n, n], "some": [n] * (n % 3)} for n in range(first, first + sum(counts))
+    )
+    return tfshards.adopt(write_files(path, rows, counts), workers=1)
+
+
+def listed(dataset):
+    def plain(value):
+        return value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist()
+
+    return [{name: plain(value) for name, value in batch.items()} for batch in dataset]
+
+
+def global_batches(reader, source, stride=1, steps=-1, **options):
+    """Joins every host's rows, in offset order."""
+    hosts = [
+        listed(reader(source, stride=stride, offset=n, **options).take(steps))
+        for n in range(stride)
+    ]
+    return [
+        {name: [row for part in parts for row in part[name]] for name in parts[0]}
+        for parts in zip(*hosts, strict=True)
+    ]

@@ -1,0 +1,43 @@
+"""Serialized records of TFRecord files that have no index."""
+
+import tensorflow as tf
+
+from tfshards.data.graph import traced
+from tfshards.data.host import Host
+from tfshards.sources.tfrecords import RecordFile
+
+_BUFFER_BYTES = 1 << 18
+CHECKED_RECORDS = 32
+_END = b"\xff"  # No tf.train.Example is this.
+
+
+def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.data.Dataset:
+    """With fewer files than readers, every reader reads them all and keeps its share."""
+    whole_files = len(files) >= host.stride
+    mine = files[host.offset :: host.stride] if whole_files else files
+    names = [each.file.url for each in mine], [each.compression for each in mine]
+    records = tf.data.Dataset.from_tensor_slices(names).interleave(_checked_records, cycle_length)
+    return records if whole_files else records.shard(host.stride, host.offset)
+
+
+@traced
+def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
+    """TensorFlow's error for a damaged record does not name the file, so this raises its own.
+
+    An error is logged and ends the file, and it uses up a number that no record gets.
+    """
+
+    @traced
+    def check(positions: tf.Tensor, numbered: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        numbers, records = numbered
+        data = [file, "has a corrupt record, or is cut short."]
+        passed = tf.raw_ops.Assert(condition=tf.equal(positions[-1], numbers[-1]), data=data)
+        with tf.control_dependencies([passed]):
+            return tf.boolean_mask(records, tf.not_equal(records, _END))
+
+    # A file that cannot be opened would be tried for ever below. This yields nothing.
+    opened = tf.data.FixedLengthRecordDataset(file, 1, buffer_size=1).take(1).skip(1)
+    records = tf.data.TFRecordDataset(file, compression, _BUFFER_BYTES)
+    ended = records.concatenate(tf.data.Dataset.from_tensors(_END))
+    numbered = ended.enumerate().ignore_errors(True).enumerate()
+    return opened.concatenate(numbered.batch(CHECKED_RECORDS).map(check).unbatch())

@@ -1,0 +1,72 @@
+"""Finding TFRecord files that have no manifest, and guessing their schema from a sample."""
+
+import collections
+import itertools
+from typing import NamedTuple
+
+from tfshards.errors import InputError
+from tfshards.format import foreign, layout, storage
+from tfshards.format.manifest import find_manifest, is_unfinished
+from tfshards.format.schema import Schema
+from tfshards.sources.files import InputFile, Inputs, find_files
+from tfshards.sources.source import Skipped
+
+_SIDE_FILES = (".json", ".txt", ".md", ".idx", ".index", ".yaml", ".csv", "_SUCCESS")
+_SAMPLED_FILES = 8
+_SAMPLED_RECORDS = 1000
+_SAMPLED_BYTES = 1 << 26
+
+
+class RecordFile(NamedTuple):
+    file: InputFile
+    compression: str
+
+
+def is_dataset(path: storage.PathLike) -> bool:
+    """Whether `path` is the folder of a dataset, finished or not, rather than other files."""
+    url = storage.to_url(path)
+    details = storage.info(url)
+    is_folder = details is not None and details["type"] == "directory"
+    return is_folder and bool(is_unfinished(url) or find_manifest(url))
+
+
+def find_record_files(inputs: Inputs, skipped: Skipped) -> list[RecordFile]:
+    """Expands the inputs, and passes over the notes and indexes that lie beside TFRecord files."""
+    found = []
+    for file in find_files(inputs, skipped):
+        name = storage.base_name(file.url)
+        if name == layout.MANIFEST or (layout.is_data_file(name) and ".tfrecord" not in name):
+            continue
+        compression = None if file.size is None else foreign.compression_of(file.url)
+        if name.endswith(_SIDE_FILES) and (compression is None or not file.size):
+            skipped.add("other_files")
+        elif compression is None:
+            raise InputError(f"{file.name} is not a TFRecord file, or its start is damaged.")
+        else:
+            found.append(RecordFile(file, compression))
+    if not found:
+        raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
+    return found
+
+
+def sampled_schema(files: list[RecordFile]) -> Schema:
+    """Looks at the first records of a few files, and at the last ones, which are often short."""
+    files = [each for each in files if each.file.size]
+    last = len(files) - 1
+    survey = foreign.Survey()
+    for number in sorted(
+        {last * n // (_SAMPLED_FILES - 1) for n in range(_SAMPLED_FILES) if files}
+    ):
+        (url, size, _), compression = files[number]
+        records = foreign.payloads(url, compression)
+        sample: list[memoryview] = []
+        for batch in foreign.in_batches(itertools.islice(records, _SAMPLED_RECORDS)):
+            sample += batch
+            if sum(map(len, sample)) > _SAMPLED_BYTES // _SAMPLED_FILES:
+                break
+        if number in (0, last) and (size or 0) <= _SAMPLED_BYTES:
+            sample += collections.deque(records, 1)
+        survey.see(foreign.parse_all(sample, url), url)
+    if not survey.features:
+        raise InputError("The TFRecord files hold no features to infer a schema from. Give one.")
+    return survey.schema()

@@ -1,0 +1,181 @@
+#!/usr/bin/env python3
+"""Times `train_batches` beside the usual pipelines, on the corpus that make_corpus.py builds."""
+
+import argparse
+import dataclasses
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import baselines
+import numpy as np
+import tensorflow as tf
+from measure import report
+
+import tfshards
+from tfshards.format.manifest import load_manifest
+
+BATCH, SEQ_LEN, BERT_ROWS = 64, 2048, 400_000
+BERT_SHAPES = {
+    "input_ids": 128,
+    "input_mask": 128,
+    "segment_ids": 128,
+    "masked_lm_positions": 20,
+    "masked_lm_ids": 20,
+    "next_sentence_labels": 1,
+}
+MEMORY_PROGRAM = """
+import sys, tensorflow as tf, tfshards
+def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
+list(tf.data.Dataset.range(2).map(lambda x: x + 1))
+before = peak()
+for _ in tfshards.train_batches(sys.argv[1], global_batch_size=512, seq_len=8192, seed=0,
+                                segments=sys.argv[2] == "True").take(200): pass
+print(peak() - before)
+"""
+
+
+def batches_per_second(cases: dict[str, tf.data.Dataset], rounds: int) -> dict[str, float]:
+    """The median of whole passes from Python, taken in turns after one to warm the caches."""
+    rates: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(rounds + 1):
+        for name, dataset in cases.items():
+            start = time.perf_counter()
+            rates[name].append(sum(1 for _ in dataset) / (time.perf_counter() - start))
+    return {name: statistics.median(each[1:]) for name, each in rates.items()}
+
+
+def tokens(folder: Path, rounds: int) -> None:
+    options = {"global_batch_size": BATCH, "seq_len": SEQ_LEN, "seed": 0, "epochs": 1}
+    files = tfshards.open(folder / "windows").files[:-1]  # The last ends in a short record.
+    cases = {
+        "tutorial_reader": baselines.tutorial_reader(files, SEQ_LEN, BATCH),
+        "tuned_reader": baselines.tuned_reader(files, SEQ_LEN, BATCH),
+        "list": tfshards.train_batches(folder / "list", **options),
+        "bytes": tfshards.train_batches(folder / "bytes", **options),
+        "bytes, segments": tfshards.train_batches(folder / "bytes", segments=True, **options),
+        "list and bytes mixed": tfshards.train_batches(
+            {folder / "list": 1, folder / "bytes": 9}, **options
+        ),
+    }
+    rates = batches_per_second(cases, rounds)
+    for name, rate in rates.items():
+        report(f"{name}, million tokens/s", rate * BATCH * SEQ_LEN / 1e6)
+    report("list, over tutorial_reader", rates["list"] / rates["tutorial_reader"], least=2.5)
+    report("bytes, over tuned_reader", rates["bytes"] / rates["tuned_reader"], least=1.3)
+
+
+def rows(folder: Path, rounds: int) -> None:
+    rng = np.random.default_rng(0)
+    limits = {"input_ids": 30_522, "masked_lm_ids": 30_522, "masked_lm_positions": 128}
+    distinct = [
+        baselines._example(
+            {name: rng.integers(limits.get(name, 2), size=n) for name, n in BERT_SHAPES.items()}
+        )
+        for _ in range(5000)
+    ]
+    with tf.io.TFRecordWriter(file := str(folder / "bert.tfrecord")) as writer:
+        for number in range(BERT_ROWS):
+            writer.write(distinct[number % len(distinct)])
+    spec = {name: tf.io.FixedLenFeature([size], tf.int64) for name, size in BERT_SHAPES.items()}
+    records = tf.data.TFRecordDataset(file).shuffle(10_000)
+    parsed = records.map(lambda record: tf.io.parse_single_example(record, spec), tf.data.AUTOTUNE)
+    data = tfshards.adopt(file, folder / "bert")
+    cases = {
+        "record by record": parsed.batch(BATCH, True).prefetch(tf.data.AUTOTUNE),
+        "train_batches": tfshards.train_batches(data, global_batch_size=BATCH, seed=0, epochs=1),
+    }
+    rates = batches_per_second(cases, rounds)
+    for name, rate in rates.items():
+        report(f"BERT rows/s, {name}", rate * BATCH)
+    report(
+        "rows, over record by record", rates["train_batches"] / rates["record by record"], least=2
+    )
+
+
+def first_batch_seconds(path: Path, start_step: int) -> tuple[float, float]:
+    """The time to build the reader, and to its first batch."""
+    start = time.perf_counter()
+    batches = tfshards.train_batches(
+        path, global_batch_size=BATCH, seq_len=SEQ_LEN, seed=0, start_step=start_step
+    )
+    built = time.perf_counter()
+    next(iter(batches))
+    return built - start, time.perf_counter() - start
+
+
+def starting(folder: Path, rounds: int) -> None:
+    times = [
+        [first_batch_seconds(folder / "list", step)[1] for step in (0, 10**6)]
+        for _ in range(rounds + 2)
+    ]
+    early, late = np.median(times, axis=0)
+    report("seconds to the first batch", early)
+    report("at step 1,000,000, over at step 0", late / early, most=1.5)
+    # Every shard and index of this dataset is a link to a real one.
+    manifest, huge = load_manifest(str(folder / "list")), folder / "trillion"
+    huge.mkdir()
+    shards = []
+    for number in range(-(-(10**12) // manifest.shards[0].tokens)):
+        real = manifest.shards[number % (len(manifest.shards) - 1)]
+        shards.append(
+            dataclasses.replace(
+                real, name=f"tokens-{number:05}.tfrecord", index=f"index-{number:05}.bin"
+            )
+        )
+        os.link(folder / "list" / real.name, huge / shards[-1].name)
+        os.link(folder / "list" / real.index, huge / shards[-1].index)
+    (huge / "manifest.json").write_text(
+        json.dumps(dataclasses.replace(manifest, shards=shards, files={}).to_json())
+    )
+    built, first = first_batch_seconds(huge, 10**6)
+    report(f"seconds to build a reader of a trillion tokens in {len(shards):,} shards", built)
+    report("and to its first batch", first)
+
+
+def footprint(folder: Path, rounds: int) -> None:
+    for store_as, segments in [("list", False), ("bytes", False), ("list", True)]:
+        command = [sys.executable, "-c", MEMORY_PROGRAM, folder / store_as, str(segments)]
+        megabytes = float(subprocess.run(command, capture_output=True, check=True).stdout)
+        report(
+            f"MB above TensorFlow at 512 x 8,192, {store_as}, segments={segments}",
+            megabytes,
+            most=1000,
+        )
+    for store_as in ("list", "bytes"):
+        options = {"global_batch_size": BATCH, "seq_len": SEQ_LEN, "seed": 0, "epochs": 1}
+        batches = tfshards.train_batches(folder / store_as, stride=8, offset=3, **options)
+        next(iter(batches))
+        before = int(Path("/proc/self/io").read_text().split()[1])
+        sum(1 for _ in batches)
+        read = int(Path("/proc/self/io").read_text().split()[1]) - before
+        share = tfshards.inspect(folder / store_as)["size"] / 8
+        report(f"bytes read by one host of 8, over its share, {store_as}", read / share, most=1.3)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (tokens, rows, starting, footprint)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    layouts = {
+        "list": {},
+        "bytes": {"store_as": "bytes"},
+        "windows": {"record_tokens": SEQ_LEN + 1, "shard_tokens": (SEQ_LEN + 1) * 8192},
+    }
+    with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
+        for name, options in layouts.items():
+            tfshards.tokenize(args.corpus / "big.txt", Path(scratch, name), **options)
+        for name in args.parts:
+            parts[name](Path(scratch), args.rounds)
+
+
+if __name__ == "__main__":
+    main()
