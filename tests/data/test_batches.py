@@ -66,7 +66,8 @@ def random_tokens(seed, path):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_token_batches_on_any_hosts_from_any_step(seed, small_blocks, out):
+def test_token_batches_on_any_hosts_from_any_step(seed, small_blocks, monkeypatch, out):
+    monkeypatch.setattr("tfshards.data.shards._HELD_RECORDS", 10**6 * (seed % 3 == 0))
     data, ids, starts, rng = random_tokens(seed, out)
     seq_len, size = [1, 7, 10, 16, 50, 111][seed], rng.choice([4, 6])
     count, block = (len(ids) - 1) // seq_len, -(-40 // seq_len)
@@ -114,12 +115,17 @@ def test_the_order_is_pinned(tmp_path):
     first = next(train_batches(tokens, seq_len=1000, **options).as_numpy_iterator())
     assert (
         (first["inputs"][:, 0] // 1000).tolist()
-        == epoch_order(3000, 4, 42, 1, 66)[250]
-        == [1877, 280, 2356, 687]
+        == epoch_order(3000, 4, 42, 1, 132)[250]
+        == [1947, 2340, 720, 195]
     )
-    assert next(iter(train_batches(rows, **options)))["n"].numpy().tolist() == "PIN2"
+    assert next(iter(train_batches(rows, **options)))["n"].numpy().tolist() == [
+        3145,
+        4438,
+        4622,
+        925,
+    ]
     mixed = train_batches({rows: 0.6, numbered_rows(tmp_path / "more", [70], 9000): 0.4}, **options)
-    assert next(iter(mixed))["n"].numpy().tolist() == "PIN3"
+    assert next(iter(mixed))["n"].numpy().tolist() == [9038, 9027, 4607, 545]
 
 
 def test_cardinality_shapes_and_the_logged_remainder(out):
@@ -272,7 +278,8 @@ def test_bad_options_fail_when_the_reader_is_built(options, message, out):
 
 
 @pytest.mark.parametrize("name", ["tokens-00002.tfrecord", "index-00002.bin"])
-def test_damage_is_found_early_or_named(name, tmp_path, out):
+def test_damage_is_found_early_or_named(name, monkeypatch, tmp_path, out):
+    monkeypatch.setattr("tfshards.data.shards._HELD_RECORDS", 0)
     token_dataset(out, range(4000))
     options = {"global_batch_size": 4, "seed": 0, "seq_len": 8, "epochs": 1}
     content = (out / name).read_bytes()

@@ -73,7 +73,8 @@ class IndexFile:
         lengths = np.diff(splits)
         if lengths.max() > MAX_RECORD_TOKENS:
             raise InputError(
-                f"{self.name} has a record of {lengths.max():,} tokens, so it cannot be sought in. {RESHARD}"
+                f"{self.name} has a record of {lengths.max():,} tokens, so it cannot be sought "
+                f"in. {RESHARD}"
             )
         starts = [record.get(STARTS_KEY, (None, [])) for record in records]
         return lengths, np.diff(decode_values(starts, _INTEGERS).splits), int(ids.max(initial=0))

@@ -72,7 +72,7 @@ def train_batches(
     shares = divide(list(weights.values()), int(global_batch_size), slots)
     ingredients = [
         _ingredient(
-            _examples(shards, seq_len, segments),
+            _examples(shards, seq_len, global_batch_size, segments),
             share,
             len(slots) * int(stride),
             slots,
@@ -121,7 +121,7 @@ def eval_batches(
         raise OptionError(
             "eval_batches takes one dataset. Evaluate a mixture's sources one by one."
         )
-    examples = _examples(Shards(source), seq_len, segments, partial=True)
+    examples = _examples(Shards(source), seq_len, global_batch_size, segments, partial=True)
     if isinstance(examples, Rows) and "weights" in examples.shards.manifest.schema:
         raise OptionError(
             f'{examples.shards.path} has a field "weights", which eval_batches would replace. '
@@ -141,19 +141,24 @@ def eval_batches(
 
 
 def _examples(
-    shards: Shards, seq_len: int | None, segments: bool, *, partial: bool = False
+    shards: Shards, seq_len: int | None, batch_size: int, segments: bool, *, partial: bool = False
 ) -> Examples:
     if shards.manifest.kind == "rows":
         if seq_len is not None or segments:
             raise OptionError(
-                f"{shards.path} holds rows, which take neither seq_len nor segments. If its records "
+                f"{shards.path} holds rows, which take neither seq_len nor segments. If its "
+                "records "
                 "are one stream of tokens, adopt or reshard it with --token_key."
             )
         return Rows(shards)
     if seq_len is None:
         raise OptionError(f"{shards.path} holds tokens, so it needs seq_len, such as seq_len=2048.")
     return Windows(
-        shards, check_int("seq_len", seq_len, 1, MAX_SEQ_LEN), segments=segments, partial=partial
+        shards,
+        check_int("seq_len", seq_len, 1, MAX_SEQ_LEN),
+        batch_size,
+        segments=segments,
+        partial=partial,
     )
 
 

@@ -1,5 +1,6 @@
 """Small things that every pipeline here needs."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,7 +9,8 @@ import tensorflow as tf
 Function = TypeVar("Function", bound=Callable[..., Any])
 Batch = dict[str, Any]
 
-PARALLEL = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": True}
+# AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
+PARALLEL = {"num_parallel_calls": min(2 * (os.cpu_count() or 1), 8), "deterministic": True}
 
 
 def traced(function: Function) -> Function:
@@ -24,6 +26,8 @@ def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.
     """Declares a pipeline's length, and that `tf.distribute` must not divide it again."""
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    # Modelling the many short-lived stages here costs a fifth of the speed.
+    options.autotune.enabled = False
     if cardinality is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
     return dataset.with_options(options)

@@ -37,7 +37,8 @@ def checked_weights(source: Mapping[Any, Any]) -> dict[Any, Fraction]:
     weights = {path: Fraction(float(weight)) for path, weight in source.items() if weight}
     if not 0 < len(weights) <= MAX_SOURCES:
         raise OptionError(
-            f"A mixture needs 1 to {MAX_SOURCES:,} datasets with a weight above 0; got {len(weights):,}."
+            f"A mixture needs 1 to {MAX_SOURCES:,} datasets with a weight above 0; got "
+            f"{len(weights):,}."
         )
     return weights
 

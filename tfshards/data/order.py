@@ -45,7 +45,8 @@ class ShuffledOrder:
     The examples form a ring. An epoch starts at its own place on it and takes one stretch of
     `steps` examples for each slot; the remainder is what lies before that place. Every stretch is
     cut into equal blocks and a short leftover. The blocks are dealt out to the slots at random, and
-    so are the leftovers. In each round a slot takes some of its blocks, and shuffles their examples.
+    so are the leftovers. In each round a slot takes some of its blocks, and shuffles their
+    examples.
 
     Attributes:
         count: The examples in the dataset.

@@ -1,9 +1,9 @@
 """How a mixture's sources share the slots of each step, by arithmetic.
 
-The sources are the leaves of a binary tree. Of a slot's first `n` turns at a fork, the left side gets
-`floor(n * share + phase)`. The slots' phases are spread evenly over [0, 1), so at the top fork their
-counts add up to exactly `floor(n * share * slots)`. Every slot also goes through every source at the
-same pace, which is what lets a source keep its own order and epochs.
+The sources are the leaves of a binary tree. Of a slot's first `n` turns at a fork, the left side
+gets `floor(n * share + phase)`. The slots' phases are spread evenly over [0, 1), so at the top fork
+their counts add up to exactly `floor(n * share * slots)`. Every slot also goes through every source
+at the same pace, which is what lets a source keep its own order and epochs.
 """
 
 import dataclasses

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfshards import log
@@ -13,8 +14,10 @@ from tfshards.errors import DatasetError
 from tfshards.format import index
 from tfshards.format.columns import splits_of
 from tfshards.format.manifest import STARTS_KEY
+from tfshards.format.schema import Field
 
-_BLOCK_TOKENS = 1 << 16
+_BLOCK_TOKENS = 1 << 17
+_LARGE_BATCH = 256  # Above this, blocks are half the size: the batches themselves need the memory.
 _MAX_RECORD_TOKENS = 1 << 20
 
 
@@ -29,7 +32,9 @@ class Windows:
     noun = "window"
     spare_rows = 1
 
-    def __init__(self, shards: Shards, seq_len: int, *, segments: bool, partial: bool) -> None:
+    def __init__(
+        self, shards: Shards, seq_len: int, batch_size: int, *, segments: bool, partial: bool
+    ) -> None:
         """With `partial`, a last window that is not full counts too."""
         self.shards, self._seq_len, self._segments = shards, seq_len, segments
         self._manifest = manifest = shards.manifest
@@ -37,8 +42,9 @@ class Windows:
         self._tokens = int(self._splits[-1])
         targets = max(self._tokens - 1, 0)
         self.count = -(-targets // seq_len) if partial else targets // seq_len
-        self.block_size = -(-_BLOCK_TOKENS // seq_len)
-        self.mixed_blocks = min(max(MIXED_BLOCKS * _BLOCK_TOKENS // seq_len, 1), MIXED_BLOCKS)
+        block_tokens = _BLOCK_TOKENS // (2 if batch_size > _LARGE_BATCH else 1)
+        self.block_size = -(-block_tokens // seq_len)
+        self.mixed_blocks = min(max(MIXED_BLOCKS * block_tokens // seq_len, 1), MIXED_BLOCKS)
         self._dtype = tf.uint16 if (manifest.vocab_size or 2**31) <= 2**16 else tf.int32
         self._check_records()
         if segments and STARTS_KEY not in manifest.schema:
@@ -50,7 +56,7 @@ class Windows:
         remedy = "Run `tfshards reshard` on it, which writes small ones."
         if size > _MAX_RECORD_TOKENS:
             raise DatasetError(f"{problem}. {remedy}")
-        if size > _BLOCK_TOKENS // 4:
+        if size > _BLOCK_TOKENS // 8:
             log.warning(f"{problem}, so reading is slow. {remedy}")
 
     def load(self, starts: tf.Tensor, counts: tf.Tensor) -> tf.data.Dataset:
@@ -70,9 +76,18 @@ class Windows:
         records = self.shards.read(shard, first, self._find(shard, stop - 1)[0] + 1)
         schema, key = self._manifest.schema, str(self._manifest.token_key)
         wanted = [key, STARTS_KEY] if self._segments and STARTS_KEY in schema else [key]
-        parsed = parse_flat(records, {name: schema[name] for name in wanted})
+        fields = {name: schema[name] for name in wanted}
+        if (size := self._manifest.record_tokens) and not schema[key].raw_dtype:
+            # A list of known length parses faster. Only a shard's last record can be shorter.
+            full = {**fields, key: Field("int32", (size,))}
+            all_full = stop <= tf.gather(np.diff(self._splits) // size * size, shard)
+            parsed = tf.cond(
+                all_full, lambda: parse_flat(records, full), lambda: parse_flat(records, fields)
+            )
+        else:
+            parsed = parse_flat(records, fields)
         ids, lengths = parsed[key]
-        ids = tf.cast(ids[start - before : stop - before], self._dtype)
+        ids = tf.cast(ids, self._dtype)[start - before : stop - before]
         ids = tf.concat([ids, tf.zeros([padding], self._dtype)], 0)
         if not self._segments:
             return (ids,)
@@ -109,8 +124,9 @@ class Windows:
 
     def unpack(self, packed: Packed) -> Batch:
         following, ids, *marks = packed
-        targets = tf.concat([ids[:, 1:], following[:, None]], 1)
-        batch = {"inputs": tf.cast(ids, tf.int32), "targets": tf.cast(targets, tf.int32)}
+        inputs = tf.cast(ids, tf.int32)
+        targets = tf.concat([inputs[:, 1:], tf.cast(following, tf.int32)[:, None]], 1)
+        batch = {"inputs": inputs, "targets": targets}
         return {**batch, **_segments(marks[0])} if marks else batch
 
     def unpack_padded(self, packed: Packed, first: tf.Tensor, size: int) -> Batch:

@@ -108,7 +108,8 @@ def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
     }
     if len(meanings) > 1:
         raise OptionError(
-            f"Datasets of different tokenizers cannot be combined: {' and '.join(meanings.values())}."
+            "Datasets of different tokenizers cannot be combined: "
+            f"{' and '.join(meanings.values())}."
         )
 
 
