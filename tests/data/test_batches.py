@@ -66,8 +66,7 @@ def random_tokens(seed, path):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_token_batches_on_any_hosts_from_any_step(seed, small_blocks, monkeypatch, out):
-    monkeypatch.setattr("tfshards.data.shards._HELD_RECORDS", 10**6 * (seed % 3 == 0))
+def test_token_batches_on_any_hosts_from_any_step(seed, small_blocks, out):
     data, ids, starts, rng = random_tokens(seed, out)
     seq_len, size = [1, 7, 10, 16, 50, 111][seed], rng.choice([4, 6])
     count, block = (len(ids) - 1) // seq_len, -(-40 // seq_len)
@@ -278,8 +277,7 @@ def test_bad_options_fail_when_the_reader_is_built(options, message, out):
 
 
 @pytest.mark.parametrize("name", ["tokens-00002.tfrecord", "index-00002.bin"])
-def test_damage_is_found_early_or_named(name, monkeypatch, tmp_path, out):
-    monkeypatch.setattr("tfshards.data.shards._HELD_RECORDS", 0)
+def test_damage_is_found_early_or_named(name, tmp_path, out):
     token_dataset(out, range(4000))
     options = {"global_batch_size": 4, "seed": 0, "seq_len": 8, "epochs": 1}
     content = (out / name).read_bytes()

@@ -15,8 +15,6 @@ from tfshards.format.verify import size_problems
 
 _LARGE_RECORD_BYTES = 1 << 12  # From here on, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22
-_HELD_RECORDS = 1 << 18
-_HELD_INDEXES = 1 << 10
 
 
 class Runs(NamedTuple):
@@ -60,18 +58,6 @@ class Shards:
         self.record_bytes = sum(shard.size for shard in manifest.shards) // max(self.num_records, 1)
         self._files = self._urls([shard.name for shard in manifest.shards])
         self._indexes = self._urls([shard.index for shard in manifest.shards])
-        self._offsets = self._all_offsets()
-
-    def _all_offsets(self) -> tf.Tensor | None:
-        """Returns every record's offset, if the index is small. That saves a read for each run."""
-        shards, width = self.manifest.shards, self.manifest.index_width
-        is_small = 0 < self.num_records <= _HELD_RECORDS and len(shards) <= _HELD_INDEXES
-        if not (is_small and storage.is_local(self.path)):
-            return None
-        entries = [
-            index.read(storage.join(self.path, s.index), width, 0, s.records) for s in shards
-        ]
-        return int64(np.concatenate([each[:-1, index.OFFSET] for each in entries]))
 
     def _urls(self, names: list[str]) -> tf.Tensor:
         return tf.constant([storage.resolve(self.path, name) for name in names], tf.string)
@@ -86,11 +72,8 @@ class Shards:
 
     def records(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
         """Returns `(mark, record)` pairs, of which every batch must go through `checked`."""
-        if self._offsets is None:
-            page = self.page(shard, start // index.PAGE_ENTRIES)
-            offset = page[start % index.PAGE_ENTRIES, index.OFFSET]
-        else:
-            offset = tf.gather(self._offsets, tf.gather(self.record_splits, shard) + start)
+        page = self.page(shard, start // index.PAGE_ENTRIES)
+        offset = page[start % index.PAGE_ENTRIES, index.OFFSET]
         # Whatever the buffer holds past the run's end is read for nothing.
         buffer = tf.minimum((stop - start) * self.record_bytes // 8, _MAX_BUFFER_BYTES)
         if self.record_bytes >= _LARGE_RECORD_BYTES and storage.is_local(self.path):

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest import mock
 
 import baselines
 import numpy as np
@@ -64,10 +63,6 @@ def tokens(folder: Path, rounds: int) -> None:
             {folder / "list": 1, folder / "bytes": 9}, **options
         ),
     }
-    # A dataset of over 2**18 records reads its index page by page.
-    with mock.patch("tfshards.data.shards._HELD_RECORDS", 0):
-        for name in ("list", "bytes"):
-            cases[f"{name}, index on disk"] = tfshards.train_batches(folder / name, **options)
     rates = batches_per_second(cases, rounds)
     for name, rate in rates.items():
         report(f"{name}, million tokens/s", rate * BATCH * SEQ_LEN / 1e6)
