@@ -47,3 +47,14 @@ def run(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """The same for rows and token files: many tasks, batches, parts and buckets."""
+    monkeypatch.setattr("tfshards.sources.source.TASK_BYTES", 900)
+    monkeypatch.setattr("tfshards.sources.source.BATCH_BYTES", 200)
+    monkeypatch.setattr("tfshards.sources.token_files._BATCH_TOKENS", 37)
+    monkeypatch.setattr("tfshards.sources.token_formats._CHUNK", 32)
+    monkeypatch.setattr("tfshards.format.stored._READ_BYTES", 300)
+    monkeypatch.setattr("tfshards.build.shuffle.SORTED_BYTES", 40_000)

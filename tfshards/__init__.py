@@ -11,10 +11,16 @@ from tfshards.errors import DatasetError, Error, InputError, OptionError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from tfshards.build.options import WriteOptions
+    from tfshards.build.options import RowOptions, WriteOptions
     from tfshards.commands.adopt import adopt
+    from tfshards.commands.export import export
     from tfshards.commands.head import head
+    from tfshards.commands.import_datastore import import_datastore
+    from tfshards.commands.import_hdf5 import import_hdf5
+    from tfshards.commands.import_memmap import import_memmap
+    from tfshards.commands.import_tokens import import_tokens
     from tfshards.commands.inspect import inspect
+    from tfshards.commands.reshard import reshard
     from tfshards.commands.tokenize import tokenize
     from tfshards.commands.verify import verify
     from tfshards.data.batches import eval_batches, train_batches
@@ -26,13 +32,20 @@ if TYPE_CHECKING:
 _MODULES = {
     "Dataset": "format.dataset",
     "Field": "format.schema",
+    "RowOptions": "build.options",
     "WriteOptions": "build.options",
     "adopt": "commands.adopt",
     "eval_batches": "data.batches",
+    "export": "commands.export",
     "head": "commands.head",
+    "import_datastore": "commands.import_datastore",
+    "import_hdf5": "commands.import_hdf5",
+    "import_memmap": "commands.import_memmap",
+    "import_tokens": "commands.import_tokens",
     "inspect": "commands.inspect",
     "open": "format.dataset",
     "read": "data.read",
+    "reshard": "commands.reshard",
     "tokenize": "commands.tokenize",
     "train_batches": "data.batches",
     "verify": "commands.verify",
@@ -45,13 +58,20 @@ __all__ = [
     "Field",
     "InputError",
     "OptionError",
+    "RowOptions",
     "WriteOptions",
     "adopt",
     "eval_batches",
+    "export",
     "head",
+    "import_datastore",
+    "import_hdf5",
+    "import_memmap",
+    "import_tokens",
     "inspect",
     "open",
     "read",
+    "reshard",
     "tokenize",
     "train_batches",
     "verify",

@@ -1,9 +1,10 @@
 """The errors that a user's mistake raises."""
 
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from types import ModuleType
+from typing import Any
 
 
 class Error(Exception):
@@ -66,6 +67,22 @@ def check_int(name: str, value: object, low: int, high: int | None = None) -> in
             return number
     bounds = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
     raise OptionError(f"{name} must be a whole number {bounds}; got {value!r}.")
+
+
+def as_names(name: str, values: object) -> list[str]:
+    """Reads a list of names, given one by one or with commas between.
+
+    >>> as_names("columns", "a, b"), as_names("columns", ["a", "b,c", "a"])
+    (['a', 'b'], ['a', 'b', 'c'])
+    """
+    given = () if values is None else values
+    listed: list[Any] = (
+        [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    )
+    if not all(isinstance(each, str) for each in listed):
+        raise OptionError(f"{name} must be a list of names; got {values!r}.")
+    parts = (part.strip() for each in listed for part in each.split(","))
+    return list(dict.fromkeys(filter(None, parts)))
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

@@ -9,14 +9,12 @@ import numpy as np
 from tfshards.build.workspace import Receipt, Workspace, shard_key
 from tfshards.errors import InputError
 from tfshards.format import foreign, framing, index, layout, storage
-from tfshards.format.decode import Feature, decode_values
-from tfshards.format.manifest import STARTS_KEY, Shard
-from tfshards.format.schema import Field
+from tfshards.format.decode import Feature
+from tfshards.format.manifest import Shard
 from tfshards.format.shard import checksum_text
 
 MAX_RECORD_TOKENS = 1 << 16
 RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
-_INTEGERS = Field("int64", (-1,))
 
 
 class Context(NamedTuple):
@@ -69,32 +67,15 @@ class IndexFile:
         self, records: list[dict[str, Feature]], key: str
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """Returns each record's tokens and document starts, and the largest id."""
-        ids, splits = token_feature(records, key, self.name)
+        ids, splits = foreign.token_ids(records, key, self.name)
         lengths = np.diff(splits)
         if lengths.max() > MAX_RECORD_TOKENS:
             raise InputError(
                 f"{self.name} has a record of {lengths.max():,} tokens, so it cannot be sought "
                 f"in. {RESHARD}"
             )
-        starts = [record.get(STARTS_KEY, (None, [])) for record in records]
-        return lengths, np.diff(decode_values(starts, _INTEGERS).splits), int(ids.max(initial=0))
-
-
-def token_feature(records: list[dict[str, Feature]], key: str, url: str) -> Any:
-    """Decodes the ids of records that are said to be a token stream."""
-    for record in records:
-        if key not in record or record[key][0] not in ("int64_list", None):
-            found = ", ".join(f"{name} ({kind})" for name, (kind, _) in sorted(record.items()))
-            raise InputError(
-                f'{url}: a record has no int64 feature "{key}" (found: {found}). Check --token_key.'
-            )
-    try:
-        ids = decode_values([record[key] for record in records], _INTEGERS)
-    except ValueError as error:
-        raise InputError(f'{url}: feature "{key}" is damaged: {error}.') from None
-    if len(wrong := ids.values[(ids.values < 0) | (ids.values >= 2**31)]):
-        raise InputError(f'{url}: feature "{key}" holds {wrong[0]}, which is no token id.')
-    return ids
+        starts = foreign.document_starts(records, self.name)
+        return lengths, np.diff(starts.splits), int(ids.max(initial=0))
 
 
 def _relative(url: str, folder: str) -> str:

@@ -10,14 +10,16 @@ from tfshards import __version__, log
 from tfshards.build import commit, recipe
 from tfshards.build.lock import locked
 from tfshards.build.options import WriteOptions
+from tfshards.build.parts import usable_receipts
 from tfshards.build.workspace import STAGED, Receipt, Workspace
 from tfshards.errors import DatasetError, InputError
-from tfshards.format import framing, layout, storage
+from tfshards.format import layout, storage
 from tfshards.format.dataset import Dataset
 from tfshards.format.manifest import Manifest, find_manifest
-from tfshards.format.shard import checksum_text
+from tfshards.format.shard import SummingFile
 from tfshards.format.verify import size_problems
 
+Content = bytes | Callable[[SummingFile], None]
 # Runs a job's steps, given the receipts of those that an earlier run finished.
 Writer = Callable[[Workspace, dict[str, Receipt]], Manifest]
 
@@ -31,7 +33,7 @@ class Job:
         options: The options that all writing commands share.
         recipe: What decides its bytes.
         software: What else a resumed run must have in common with the first: versions, the engine.
-        files: Small files to keep beside the shards, by name.
+        files: Files to keep beside the shards: each one's bytes, or what writes them.
         replaces: Names that are replaced even if another program wrote them.
         writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
     """
@@ -40,7 +42,7 @@ class Job:
     options: WriteOptions
     recipe: recipe.Recipe
     software: dict[str, str] = dataclasses.field(default_factory=dict)
-    files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    files: dict[str, Content] = dataclasses.field(default_factory=dict)
     replaces: re.Pattern[str] | None = None
     writes_shards: bool = True
 
@@ -108,7 +110,7 @@ class Job:
         workspace = Workspace(self.out_dir, earlier["replacing"])
         changes = recipe.describe_changes(earlier, {**self.recipe, "software": self._software()})
         if not changes:
-            receipts = workspace.finished_receipts()
+            receipts = usable_receipts(workspace.finished_receipts(), workspace)
             log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
             workspace.make_folders()
             return workspace, receipts
@@ -132,10 +134,10 @@ class Job:
 
     def _refuse_foreign_files(self, old_files: set[str]) -> None:
         for name in sorted(storage.sizes(self.out_dir)):
-            is_wanted = layout.is_data_file(name) and (
-                self.writes_shards or ".tfrecord" not in name
-            )
-            if is_wanted and name not in old_files:
+            is_shard = self.writes_shards and layout.SHARD.fullmatch(name)
+            if (
+                is_shard or layout.INDEX.fullmatch(name) or name in self.files
+            ) and name not in old_files:
                 raise DatasetError(
                     f"{storage.join(self.out_dir, name)} is in the way, and no manifest says that "
                     "tfshards wrote it, so it is not removed, even with --overwrite. "
@@ -145,10 +147,11 @@ class Job:
     def _write_files(self, workspace: Workspace) -> dict[str, dict[str, Any]]:
         entries = {}
         for name, content in self.files.items():
-            with workspace.create_output(name) as file:
-                file.write(content)
-                workspace.save_receipt(name, {}, {name: len(content)})
-            entries[name] = {"size": len(content), "crc32c": checksum_text(framing.crc32c(content))}
+            with workspace.create_output(name) as raw:
+                file = SummingFile(raw)
+                content(file) if callable(content) else file.write(content)
+                workspace.save_receipt(name, {}, {name: file.size})
+            entries[name] = {"size": file.size, "crc32c": file.checksum}
         return entries
 
     def _software(self) -> dict[str, str]:

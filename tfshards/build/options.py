@@ -6,6 +6,8 @@ import os
 from tfshards.errors import check_choice, check_int
 from tfshards.format.schema import STORE_AS
 
+MAX_SHARDS = 1_000_000
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WriteOptions:
@@ -27,6 +29,10 @@ class WriteOptions:
         if self.workers is not None:
             check_int("workers", self.workers, 1)
 
+    def recipe(self) -> dict[str, object]:
+        """The options that decide the dataset's bytes."""
+        return {"store_as": self.store_as}
+
     @property
     def processes(self) -> int:
         if self.workers is not None:
@@ -34,3 +40,26 @@ class WriteOptions:
         if hasattr(os, "sched_getaffinity"):
             return len(os.sched_getaffinity(0))
         return os.cpu_count() or 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RowOptions(WriteOptions):
+    """How a row dataset is written: as `WriteOptions`, and with these.
+
+    Attributes:
+        num_shards: How many shards, even to within one row. By default, enough for about 256 MB
+            each.
+        seed: Shuffles the rows across all inputs. Without it, they keep their order.
+    """
+
+    num_shards: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, low, high in [("num_shards", 1, MAX_SHARDS), ("seed", 0, 2**63 - 1)]:
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check_int(name, getattr(self, name), low, high))
+
+    def recipe(self) -> dict[str, object]:
+        return {**super().recipe(), "num_shards": self.num_shards, "seed": self.seed}

@@ -1,30 +1,23 @@
-"""Writing a token dataset: which step can run when."""
+"""Writing a token dataset."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tfshards.build import local
+from tfshards.build import shuffle
 from tfshards.build.job import Job
-from tfshards.build.progress import progress_bar
-from tfshards.build.steps import Step
-from tfshards.build.token_steps import (
-    Context,
-    Part,
-    PartRange,
-    RemoveParts,
-    WriteParts,
-    WriteShard,
-    task_key,
-)
-from tfshards.build.workspace import PARTS, Receipt, Workspace, shard_key
+from tfshards.build.parts import Context, Part, PartRange
+from tfshards.build.schedule import write_parts
+from tfshards.build.token_steps import WriteTokenShard, fill_part
+from tfshards.build.workspace import Receipt, Workspace
 from tfshards.errors import check_int
-from tfshards.format import storage
+from tfshards.format.columns import splits_of
 from tfshards.format.dataset import Dataset
-from tfshards.format.manifest import TOKEN_KEY, Manifest, Shard, token_schema
-from tfshards.format.verify import checksum_problem
+from tfshards.format.framing import Records
+from tfshards.format.manifest import TOKEN_KEY, Manifest, token_schema
 from tfshards.sources.source import Skipped, Source, Tokens
 
 SHARD_TOKENS = 1 << 24
@@ -49,148 +42,79 @@ def write_tokens(
     source: Source[Tokens],
     sizes: TokenSizes,
     *,
-    max_id: int,
+    max_id: int | None,
     tokenizer: dict[str, Any] | None,
+    seed: int | None = None,
     check: Callable[[int, Skipped], None] | None = None,
 ) -> Dataset:
-    """Writes a source's ids, which go up to `max_id`.
+    """Writes a source's ids.
 
-    `check` sees the number of tokens and what was skipped, and can still refuse the dataset.
+    Args:
+        job: Where and how.
+        source: The ids.
+        sizes: Of shards and records.
+        max_id: A bound on the ids, if one is known.
+        tokenizer: What the manifest should say of it.
+        seed: Shuffles the documents. Each of the source's batches must then hold whole ones.
+        check: Sees the number of tokens and what was skipped, and can still refuse the dataset.
     """
-    schema = token_schema(job.options.store_as, max_id)
-    part_dtype = np.dtype("<u2" if max_id < 2**16 else "<u4")
+    plan = _TokenPlan(sizes, job.options.store_as, max_id)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        context = Context(workspace, source.read, schema, sizes.record_tokens, part_dtype)
-        with progress_bar(job.recipe["command"], source.total_weight, source.unit) as bar:
-            schedule = _Schedule(source, sizes.shard_tokens, workspace, receipts, bar)
-            local.run_steps(schedule.steps(), context, schedule.on_done, job.options.processes)
-        shards = [shard for _, shard in sorted(schedule.shards.items())]
+        ordered = source
+        if seed is not None:
+            documents = source.mapped(functools.partial(_as_records, plan.part_dtype))
+            ordered = shuffle.shuffled(job, documents, seed, workspace, receipts).mapped(
+                functools.partial(_as_tokens, plan.part_dtype)
+            )
+        context = Context(workspace, ordered.read, functools.partial(fill_part, plan.part_dtype))
+        _, shards = write_parts(job, ordered, context, receipts, plan)
         if check:
             check(sum(shard.tokens for shard in shards), source.skipped)
-        skipped = source.skipped.report()
         return Manifest(
             "tokens",
-            schema,
+            token_schema(job.options.store_as, plan.max_id or 0),
             shards,
             TOKEN_KEY,
             tokenizer,
-            vocab_size=max_id + 1,
+            vocab_size=(plan.max_id or 0) + 1,
             record_tokens=sizes.record_tokens,
-            skipped=skipped,
+            **source.skipped.report(),
         )
 
     return job.run(writer, source.total_weight)
 
 
-class _Schedule:
-    """Lines up the parts in task order, and releases each shard as soon as its parts exist.
-
-    A part is removed when its last token is in a shard, so few exist at a time.
-    """
-
-    def __init__(
-        self,
-        source: Source[Tokens],
-        shard_tokens: int,
-        workspace: Workspace,
-        receipts: dict[str, Receipt],
-        bar: Any,
-    ) -> None:
-        self.shards: dict[int, Shard] = {}
-        self._source, self._shard_tokens, self._bar = source, shard_tokens, bar
-        self._receipts = _usable(receipts, workspace, shard_tokens)
-        self._early: dict[int, Receipt] = {}  # Tasks that finished before an earlier one.
-        self._next_task = 0
-        self._task_count: int | None = None
-        self._tokens = 0  # In the tasks that are lined up.
-        self._open_ranges: list[PartRange] = []  # Of the shard that is not yet full.
-        self._unwritten: dict[str, int] = {}  # Tokens of each part that are in no shard yet.
-
-    def steps(self) -> Iterator[Step]:
-        count = 0
-        for count, task in enumerate(self._source.tasks, 1):
-            step = WriteParts(count - 1, task)
-            if receipt := self._receipts.get(task_key(step.number)):
-                self._bar.initial += task.weight  # Leaves the rate to the work of this run.
-                yield from self.on_done(step, receipt)
-            else:
-                yield step
-        self._task_count = count
-        yield from self._line_up()
-
-    def on_done(self, step: Step, result: Any) -> list[Step]:
-        if isinstance(step, WriteParts):
-            self._bar.update(step.task.weight)
-            self._early[step.number] = result
-            return self._line_up()
-        return self._shard_done(step, result) if isinstance(step, WriteShard) else []
-
-    def _line_up(self) -> list[Step]:
-        steps: list[Step] = []
-        while receipt := self._early.pop(self._next_task, None):
-            self._next_task += 1
-            self._source.skipped.update(receipt["skipped"], receipt["examples"])
-            for part in receipt["parts"]:
-                steps += self._add_part(Part(*part))
-        if self._next_task == self._task_count and self._open_ranges:
-            steps += self._close_shard()
-        return steps
-
-    def _add_part(self, part: Part) -> Iterator[Step]:
-        self._unwritten[part.name] = part.tokens
-        start = 0
-        while start < part.tokens:
-            count = min(part.tokens - start, self._shard_tokens - self._tokens % self._shard_tokens)
-            self._open_ranges.append(PartRange(part, start, start + count))
-            start += count
-            self._tokens += count
-            if self._tokens % self._shard_tokens == 0:
-                yield from self._close_shard()
-
-    def _close_shard(self) -> list[Step]:
-        step = WriteShard((self._tokens - 1) // self._shard_tokens, self._open_ranges)
-        self._open_ranges = []
-        if receipt := self._receipts.get(shard_key(step.number)):
-            return self._shard_done(step, Shard(**receipt["shard"]))
-        return [step]
-
-    def _shard_done(self, step: WriteShard, shard: Shard) -> list[Step]:
-        self.shards[step.number] = shard
-        used_up = []
-        for part, start, stop in step.ranges:
-            self._unwritten[part.name] -= stop - start
-            if not self._unwritten[part.name]:
-                used_up.append(part.name)
-                del self._unwritten[part.name]
-        return [RemoveParts(used_up)] if used_up else []
+def _as_records(dtype: np.dtype, batch: Tokens) -> Records:
+    sizes = np.diff(batch.starts, append=len(batch.ids)) * dtype.itemsize
+    return Records(batch.ids.astype(dtype).view(np.uint8).data, sizes)
 
 
-def _usable(
-    receipts: dict[str, Receipt], workspace: Workspace, shard_tokens: int
-) -> dict[str, Receipt]:
-    """Drops the receipt of each task that has lost a part which some shard still needs."""
-    spent: set[str] = set()
-    number = position = 0
-    while receipt := receipts.get(task_key(number)):
-        for name, tokens, *_ in receipt["parts"]:
-            shards = range(position // shard_tokens, (position + tokens - 1) // shard_tokens + 1)
-            if all(shard_key(shard) in receipts for shard in shards):
-                spent.add(name)
-            position += tokens
-        number += 1
-    present = storage.sizes(workspace.url(PARTS)) if receipts else {}
+def _as_tokens(dtype: np.dtype, documents: Records) -> Tokens:
+    return Tokens(
+        np.frombuffer(documents.data, dtype), splits_of(documents.sizes)[:-1] // dtype.itemsize
+    )
 
-    def is_usable(part: Part) -> bool:
-        url = workspace.part_url(part.name)
-        # Local parts are not synced, so a power cut can leave their names without their content.
-        return part.name in spent or (
-            part.name in present
-            and not (storage.is_local(url) and checksum_problem(url, part.crc32c))
-        )
 
-    return {
-        key: receipt
-        for key, receipt in receipts.items()
-        if all(is_usable(Part(*part)) for part in receipt.get("parts", ()))
-    }
+class _TokenPlan:
+    def __init__(self, sizes: TokenSizes, store_as: str, max_id: int | None) -> None:
+        self.max_id = max_id
+        self.part_dtype = np.dtype("<u2" if max_id is not None and max_id < 2**16 else "<u4")
+        self._sizes, self._store_as = sizes, store_as
+        self._total: int | None = None
+
+    def size(self, number: int) -> int | None:
+        full = self._sizes.shard_tokens
+        if self._total is not None:
+            return min(full, left) if (left := self._total - number * full) > 0 else None
+        # The narrowest dtype that fits is known only when every id has been seen.
+        return None if self.max_id is None and self._store_as == "bytes" else full
+
+    def finish(self, parts: list[Part]) -> None:
+        self._total = sum(part.items for part in parts)
+        if self.max_id is None:
+            self.max_id = max((part.largest for part in parts), default=0)
+
+    def step(self, number: int, ranges: list[PartRange]) -> WriteTokenShard:
+        schema = token_schema(self._store_as, self.max_id or 0)
+        return WriteTokenShard(number, ranges, schema, self._sizes.record_tokens, self.part_dtype)

@@ -86,7 +86,12 @@ class Workspace:
         }
 
     def write_shard(
-        self, number: int, name: str, index_width: int, fill: Callable[[ShardWriter], None]
+        self,
+        number: int,
+        name: str,
+        index_width: int,
+        fill: Callable[[ShardWriter], None],
+        receipt: Receipt,
     ) -> Shard:
         """Writes a shard, its index and its receipt."""
         index_name = layout.shard_index(number)
@@ -97,7 +102,7 @@ class Workspace:
             shard, index = writer.finish(name, index_name)
             index_file.write(index)
             outputs = {name: shard.size, index_name: len(index)}
-            self.save_receipt(shard_key(number), {"shard": vars(shard)}, outputs)
+            self.save_receipt(shard_key(number), {**receipt, "shard": vars(shard)}, outputs)
         return shard
 
     def make_folders(self) -> None:

@@ -12,14 +12,14 @@ class Command:
         arguments: Its positional arguments, as the help shows them. `...` means one or more.
         summary: One line for the list of commands, which must not wait for any import.
         example: Its arguments in a typical call.
-        writes: Whether it writes a dataset, and so takes the flags of `WriteOptions`.
+        writes: If it writes a dataset, the class that has its other flags.
     """
 
     name: str
     arguments: str
     summary: str
     example: str
-    writes: bool = False
+    writes: str = ""
 
 
 COMMANDS = {
@@ -30,14 +30,55 @@ COMMANDS = {
             "INPUT...",
             "Text, JSON Lines or Parquet to token shards",
             "'corpus/*.jsonl.zst' --tokenizer=gpt2 --out_dir=data/train",
-            writes=True,
+            writes="WriteOptions",
         ),
         Command(
             "adopt",
             "INPUT...",
             "Index existing TFRecord files where they lie",
             "'pile/*.tfrecords' --token_key=text --out_dir=data/pile",
-            writes=True,
+            writes="WriteOptions",
+        ),
+        Command(
+            "import-hdf5",
+            "INPUT...",
+            "HDF5 files to row shards",
+            "hdf5 --preset=bert --seed=0 --out_dir=data/bert",
+            writes="RowOptions",
+        ),
+        Command(
+            "import-memmap",
+            "NAME=PATH...",
+            ".npy, .npz and headerless arrays to row shards",
+            "x=x.npy y=y.bin --dtype=y:int32 --out_dir=data/xy",
+            writes="RowOptions",
+        ),
+        Command(
+            "import-datastore",
+            "PREFIX",
+            "A kNN datastore to row shards",
+            "knn/dstore --preset=fp32 --out_dir=data/knn",
+            writes="RowOptions",
+        ),
+        Command(
+            "import-tokens",
+            "INPUT...",
+            "nanoGPT, llm.c, Megatron, datatrove or Dolma files to token shards",
+            "train.bin --dtype=uint16 --eos_id=50256 --out_dir=data/train",
+            writes="WriteOptions",
+        ),
+        Command(
+            "reshard",
+            "DATASET...",
+            "Merge, split, shuffle or re-encode datasets and TFRecord files",
+            "data/wiki data/books --seed=0 --out_dir=data/both",
+            writes="RowOptions",
+        ),
+        Command(
+            "export",
+            "DATASET",
+            "A dataset back to memmaps, .npy files or HDF5",
+            "data/knn --to=npy --out_dir=arrays",
         ),
         Command("inspect", "DATASET", "What a dataset holds, and how it was made", "data/train"),
         Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),

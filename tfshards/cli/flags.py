@@ -35,7 +35,8 @@ class Flag(NamedTuple):
 
 def flags_of(function: Callable[..., Any], skip: int = 0) -> list[Flag]:
     """Returns a flag for each parameter after the first `skip`, with help from the docstring."""
-    texts = dict(_ENTRY.findall(inspect.getdoc(function) or ""))
+    documented = inspect.getmro(function) if isinstance(function, type) else [function]
+    texts = dict(_ENTRY.findall("\n".join(inspect.getdoc(each) or "" for each in documented)))
     found = []
     for name, parameter in list(inspect.signature(function).parameters.items())[skip:]:
         if parameter.kind is not parameter.VAR_KEYWORD:

@@ -48,7 +48,7 @@ def _run(command: Command, arguments: list[str]) -> None:
     function = getattr(tfshards, command.name.replace("-", "_"))
     known = flags.flags_of(function, skip=1)
     if command.writes:
-        known += flags.flags_of(tfshards.WriteOptions)
+        known += flags.flags_of(getattr(tfshards, command.writes))
     with running.as_command():
         if _HELP.intersection(arguments):
             about = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]

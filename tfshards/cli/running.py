@@ -61,8 +61,9 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
     data = write()
     seconds, manifest = time.perf_counter() - start, data.manifest
     lines = [f"{data.path}: {contents(manifest)}."]
-    if skipped := skipped_counts(manifest):
-        lines.append(f"Skipped {skipped}.")
+    for verb, key in [("Skipped", "skipped"), ("Found", "noted")]:
+        if counts := skipped_counts(manifest, key):
+            lines.append(f"{verb} {counts}.")
     # A rate would flatter a run that found some or all of its work done.
     if data.written_afresh:
         noun = "tokens" if manifest["kind"] == "tokens" else "records"

@@ -72,7 +72,7 @@ def adopt(
         manifest = _manifest(
             [receipts[shard_key(step.number)] for step in steps], token_key, samples
         )
-        return dataclasses.replace(manifest, skipped=skipped.report())
+        return dataclasses.replace(manifest, **skipped.report())
 
     recipe = make_recipe("adopt", {"token_key": token_key, "samples_per_example": samples}, files)
     return Job(folder, write, recipe, writes_shards=False).run(writer, recipe["inputs"]["size"])

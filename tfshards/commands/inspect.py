@@ -70,8 +70,8 @@ def contents(manifest: dict[str, Any]) -> str:
     return f"{counts} in {counted(len(manifest['shards']), 'shard')} ({size})"
 
 
-def skipped_counts(manifest: dict[str, Any]) -> str:
-    skipped = manifest.get("skipped", {})
+def skipped_counts(manifest: dict[str, Any], key: str = "skipped") -> str:
+    skipped = manifest.get(key, {})
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in skipped.items())
 
 
@@ -103,6 +103,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Schema": describe(parse_schema(report["schema"])),
         "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
         "Skipped": skipped_counts(report) or "nothing",
+        "Found": skipped_counts(report, "noted"),
         **origin,
     }
 

@@ -123,7 +123,7 @@ def tokenize(
             "special_tokens": special_tokens,
             **text.recipe(),
             **vars(sizes),
-            "store_as": write.store_as,
+            **write.recipe(),
         }
         if whole_documents:
             software["whole_documents"] = "true"  # It moves the boundaries between tasks.
@@ -171,6 +171,6 @@ def _check(num_tokens: int, skipped: Skipped) -> None:
     if bad := skipped.counts["bad_rows"]:
         raise InputError(
             f"There is no document to write, and {bad:,} rows are bad. "
-            f"The first: {skipped.examples['bad_rows']}"
+            f"{skipped.remarks['bad_rows']}"
         )
     log.warning("There is no document to write, so the dataset is empty.")

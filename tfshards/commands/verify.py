@@ -10,8 +10,8 @@ from tfshards.commands.display import counted
 from tfshards.commands.inspect import contents
 from tfshards.errors import DatasetError
 from tfshards.format import storage
-from tfshards.format.dataset import REMEDY
 from tfshards.format.manifest import Manifest, load_manifest
+from tfshards.format.stored import REMEDY
 from tfshards.format.verify import checksum_problem, index_problem, size_problems
 
 

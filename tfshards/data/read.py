@@ -62,7 +62,7 @@ def _read_dataset(shards: Shards, host: Host, cycle_length: int, fields: Schema)
 
     @traced
     def read_run(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        return shards.records(shard, start, stop).batch(size).map(shards.checked).unbatch()
+        return shards.marked(shard, start, stop).batch(size).map(shards.checked).unbatch()
 
     records = tf.data.Dataset.from_tensor_slices(runs[:3]).interleave(read_run, cycle_length)
     parse = traced(lambda batch: parse_rows(batch, shards.manifest, fields))

@@ -6,12 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards.data.graph import int64, traced
-from tfshards.errors import DatasetError
 from tfshards.format import index, storage
-from tfshards.format.columns import splits_of
-from tfshards.format.dataset import REMEDY
-from tfshards.format.manifest import load_manifest
-from tfshards.format.verify import size_problems
+from tfshards.format.stored import Stored
 
 _LARGE_RECORD_BYTES = 1 << 12  # From here on, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22
@@ -44,23 +40,19 @@ def split_at_shards(splits: np.ndarray, starts: tf.Tensor, stops: tf.Tensor) -> 
     return Runs(*(tf.gather(column, kept) for column in (shard, start, stop, origin)))
 
 
-class Shards:
+class Shards(Stored):
     """An open dataset, whose files are all there and of the right size."""
 
     def __init__(self, path: storage.PathLike) -> None:
-        self.path = storage.to_url(path)
-        self.manifest = manifest = load_manifest(self.path)
-        if problems := list(size_problems(self.path, manifest).values()):
-            more = f" In all, {len(problems):,} files are damaged." if len(problems) > 1 else ""
-            raise DatasetError(f"{problems[0]}{more} {REMEDY}")
-        self.record_splits = splits_of([shard.records for shard in manifest.shards])
-        self.num_records = int(self.record_splits[-1])
-        self.record_bytes = sum(shard.size for shard in manifest.shards) // max(self.num_records, 1)
+        super().__init__(path)
+        self.check_sizes()
+        manifest = self.manifest
+        self.record_bytes = self.size // max(self.num_records, 1)
         self._files = self._urls([shard.name for shard in manifest.shards])
         self._indexes = self._urls([shard.index for shard in manifest.shards])
 
     def _urls(self, names: list[str]) -> tf.Tensor:
-        return tf.constant([storage.resolve(self.path, name) for name in names], tf.string)
+        return tf.constant(list(map(self.url, names)), tf.string)
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         """Returns one page of a shard's index, as `[entries, width]`."""
@@ -70,7 +62,7 @@ class Shards:
         with tf.control_dependencies([_check(marks, self._indexes)]):
             return tf.reshape(tf.io.decode_raw(page, tf.int64), [-1, width])
 
-    def records(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+    def marked(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
         """Returns `(mark, record)` pairs, of which every batch must go through `checked`."""
         page = self.page(shard, start // index.PAGE_ENTRIES)
         offset = page[start % index.PAGE_ENTRIES, index.OFFSET]
@@ -82,7 +74,7 @@ class Shards:
 
     def read(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
         """Returns a few records as one vector."""
-        batch = self.records(shard, start, stop).batch(stop - start)
+        batch = self.marked(shard, start, stop).batch(stop - start)
         return self.checked(*batch.get_single_element())
 
     @traced

@@ -32,7 +32,10 @@ def splits_of(lengths: Any) -> np.ndarray:
 
 
 def count_rows(columns: Columns) -> int:
-    column = next(iter(columns.values()))
+    return _length(next(iter(columns.values())))
+
+
+def _length(column: Column) -> int:
     return len(column.splits) - 1 if isinstance(column, Ragged) else len(column)
 
 
@@ -41,6 +44,38 @@ def flatten(column: Column) -> Ragged:
         return column
     size = column.size // len(column) if len(column) else 0
     return Ragged(column.reshape(-1), np.arange(len(column) + 1) * size)
+
+
+def slice_rows(column: Column, start: int, stop: int) -> Column:
+    if not isinstance(column, Ragged):
+        return column[start:stop]
+    splits = column.splits[start : stop + 1]
+    return Ragged(column.values[splits[0] : splits[-1]], splits - splits[0])
+
+
+class Cursor:
+    """Hands out a column's rows in any portions, whatever blocks they are read in."""
+
+    def __init__(self, blocks: Iterator[Column]) -> None:
+        self._blocks = blocks
+        self._block: Column = np.empty(0)
+        self._position = 0
+
+    def take(self, count: int) -> Column:
+        parts: list[Any] = []
+        while count:
+            if not (left := _length(self._block) - self._position):
+                self._block, self._position = next(self._blocks), 0
+                continue
+            stop = self._position + min(count, left)
+            parts.append(slice_rows(self._block, self._position, stop))
+            count, self._position = count - (stop - self._position), stop
+        if len(parts) == 1:
+            return parts[0]
+        if not isinstance(parts[0], Ragged):
+            return np.concatenate(parts)
+        lengths = np.concatenate([np.diff(part.splits) for part in parts])
+        return Ragged(np.concatenate([part.values for part in parts]), splits_of(lengths))
 
 
 def rows_of(columns: Columns, schema: Schema) -> Iterator[dict[str, Any]]:

@@ -7,16 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tfshards.errors import DatasetError, OptionError, RangeError
-from tfshards.format import framing, index, storage
-from tfshards.format.columns import Columns, count_rows, flatten, rows_of, splits_of
-from tfshards.format.decode import decode_records
-from tfshards.format.manifest import STARTS_KEY, Shard, load_manifest
+from tfshards.errors import OptionError, RangeError
+from tfshards.format import index, storage
+from tfshards.format.columns import flatten, rows_of, splits_of
+from tfshards.format.manifest import STARTS_KEY
 from tfshards.format.schema import Schema, describe
-
-_READ_BYTES = 1 << 20
-_INDEX_RECORDS = 1 << 16  # Entries in memory at once, when going through a shard.
-REMEDY = "Copy the dataset again, or rebuild it."
+from tfshards.format.stored import Stored
 
 
 class Dataset:
@@ -34,11 +30,10 @@ class Dataset:
     written_afresh = False
 
     def __init__(self, path: storage.PathLike) -> None:
-        self.path = storage.to_url(path)
-        self._manifest = load_manifest(self.path)
+        self._stored = Stored(path)
+        self.path, self._manifest = self._stored.path, self._stored.manifest
         self.schema: Schema = self._manifest.schema
         shards = self._manifest.shards
-        self._record_splits = splits_of([shard.records for shard in shards])
         self._token_splits = splits_of([shard.tokens for shard in shards])
         self._document_splits = splits_of([shard.documents for shard in shards])
         self._last_index: tuple[int, np.ndarray] | None = None
@@ -57,10 +52,10 @@ class Dataset:
     @property
     def files(self) -> list[str]:
         """The shards' paths, in order."""
-        return [self._url(shard.name) for shard in self._manifest.shards]
+        return [self._stored.url(shard.name) for shard in self._manifest.shards]
 
     def __len__(self) -> int:
-        return int(self._record_splits[-1]) * self._manifest.samples_per_record
+        return self._stored.num_rows
 
     def __getitem__(self, number: Any) -> Any:
         """Returns a record as a dict of numpy values, or a list of them for a slice."""
@@ -95,7 +90,7 @@ class Dataset:
         if start < stop:
             first, position, _ = self._locate(index.TOKENS, start)
             last = self._locate(index.TOKENS, stop - 1)[0]
-            for columns in self._columns(first, last + 1, {key: self.schema[key]}):
+            for columns in self._stored.rows(first, last + 1, {key: self.schema[key]}):
                 values = flatten(columns[key]).values
                 wanted = values[max(start - position, 0) : stop - position]
                 done = max(position - start, 0)
@@ -116,7 +111,7 @@ class Dataset:
         if number == self.num_documents:
             return self.num_tokens
         record, tokens, documents = self._locate(index.DOCUMENTS, number)
-        columns = next(self._columns(record, record + 1, {STARTS_KEY: self.schema[STARTS_KEY]}))
+        columns = next(self._stored.rows(record, record + 1, {STARTS_KEY: self.schema[STARTS_KEY]}))
         return tokens + int(flatten(columns[STARTS_KEY]).values[number - documents])
 
     def _locate(self, column: int, number: int) -> tuple[int, int, int]:
@@ -130,63 +125,18 @@ class Dataset:
         last = self._last_index
         if last is None or last[0] != shard:
             entry = self._manifest.shards[shard]
-            last = self._last_index = shard, self._entries(entry, 0, entry.records)
+            last = self._last_index = shard, self._stored.entries(entry, 0, entry.records)
         entries = last[1]
         record = int(np.searchsorted(entries[:, column], number - splits[shard], "right")) - 1
         return (
-            int(self._record_splits[shard]) + record,
+            int(self._stored.record_splits[shard]) + record,
             int(self._token_splits[shard] + entries[record, index.TOKENS]),
             int(self._document_splits[shard] + entries[record, index.DOCUMENTS]),
         )
 
     def _rows(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
-        for columns in self._row_columns(start, stop, self.schema):
+        for columns in self._stored.rows(start, stop, self.schema):
             yield from rows_of(columns, self.schema)
-
-    def _row_columns(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
-        """Yields rows, which are records unless an adopted file packs several in each."""
-        each, shared = self._manifest.samples_per_record, self._manifest.shared_fields
-        if each == 1:
-            yield from self._columns(start, stop, schema)
-            return
-        position = start // each * each
-        for packed in self._columns(
-            start // each, -(-stop // each), self._manifest.record_schema(schema)
-        ):
-            count, columns = count_rows(packed) * each, {}
-            for name, field in schema.items():
-                values = np.repeat(packed[name], each) if name in shared else packed[name]
-                columns[name] = np.reshape(values, (count, *field.shape))[
-                    max(start - position, 0) : stop - position
-                ]
-            yield dict(columns)
-            position += count
-
-    def _columns(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
-        """Yields records `start` up to `stop`, in batches of about `_READ_BYTES`."""
-        while start < stop:
-            number = int(np.searchsorted(self._record_splits, start, "right")) - 1
-            shard, first = self._manifest.shards[number], start - int(self._record_splits[number])
-            count = min(stop - start, shard.records - first, _INDEX_RECORDS)
-            offsets = self._entries(shard, first, first + count)[:, index.OFFSET]
-            while len(offsets) > 1:
-                records = max(int(np.searchsorted(offsets[:-1], offsets[0] + _READ_BYTES)), 1)
-                yield self._read(shard, int(offsets[0]), int(offsets[records]), schema)
-                offsets = offsets[records:]
-            start += count
-
-    def _read(self, shard: Shard, start: int, stop: int, schema: Schema) -> Columns:
-        url = self._url(shard.name)
-        data = storage.read(url, start, stop)
-        if len(data) < stop - start:
-            raise DatasetError(f"{url} is cut short: it should have {shard.size:,} bytes. {REMEDY}")
-        return decode_records(framing.unframe(data, url, start), schema, url)
-
-    def _entries(self, shard: Shard, start: int, stop: int) -> np.ndarray:
-        return index.read(self._url(shard.index), self._manifest.index_width, start, stop)
-
-    def _url(self, name: str) -> str:
-        return storage.resolve(self.path, name)
 
     def _token_key(self) -> str:
         if self._manifest.token_key is None:

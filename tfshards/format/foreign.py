@@ -11,7 +11,9 @@ import numpy as np
 
 from tfshards.errors import DatasetError, InputError
 from tfshards.format import framing, storage
-from tfshards.format.decode import Feature, parse_features
+from tfshards.format.columns import Ragged
+from tfshards.format.decode import Feature, decode_values, parse_features
+from tfshards.format.manifest import MAX_TOKEN_ID, STARTS_KEY
 from tfshards.format.schema import Field, Schema
 
 _DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "bytes"}
@@ -85,6 +87,39 @@ def parse_all(records: Sequence[memoryview], url: str) -> list[dict[str, Feature
         return [parse_features(record, url) for record in records]
     except DatasetError as error:
         raise InputError(str(error)) from None
+
+
+def token_ids(records: Sequence[dict[str, Feature]], key: str, url: str) -> Ragged:
+    """Decodes the ids of records that are said to be a token stream."""
+    for record in records:
+        if key not in record or record[key][0] not in ("int64_list", None):
+            found = ", ".join(f"{name} ({kind})" for name, (kind, _) in sorted(record.items()))
+            raise InputError(
+                f'{url}: a record has no int64 feature "{key}" (found: {found}). Check --token_key.'
+            )
+    ids = _integers(records, key, url)
+    check_ids(ids.values, key, url)
+    return ids
+
+
+def document_starts(records: Sequence[dict[str, Feature]], url: str) -> Ragged:
+    """Only shards that tfshards wrote have any."""
+    return _integers(records, STARTS_KEY, url)
+
+
+def _integers(records: Sequence[dict[str, Feature]], key: str, url: str) -> Ragged:
+    try:
+        return decode_values(
+            [record.get(key, (None, [])) for record in records], Field("int64", (-1,))
+        )
+    except ValueError as error:
+        raise InputError(f'{url}: feature "{key}" is damaged: {error}.') from None
+
+
+def check_ids(ids: np.ndarray, key: str, url: str) -> None:
+    for extreme in (int(ids.min(initial=0)), int(ids.max(initial=0))):
+        if not 0 <= extreme <= MAX_TOKEN_ID:
+            raise InputError(f'{url}: feature "{key}" holds {extreme}, which is no token id.')
 
 
 @dataclasses.dataclass

@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 
 TOKEN_KEY = "text"
 STARTS_KEY = "document_starts"
+MAX_TOKEN_ID = 2**31 - 1
 
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
 
@@ -54,6 +55,7 @@ class Manifest:
     files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    noted: dict[str, int] = dataclasses.field(default_factory=dict)
     software: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -63,7 +65,7 @@ class Manifest:
         for name in ("vocab_size", "record_tokens", "samples_per_record"):
             if getattr(self, name) is not None:
                 check_int(name, getattr(self, name), 1)
-        for name in ("files", "recipe", "skipped", "software"):
+        for name in ("files", "recipe", "skipped", "noted", "software"):
             if not isinstance(getattr(self, name), dict):
                 raise ValueError(f'"{name}" is not an object')
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import fsspec
+import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
 from tfshards.errors import OptionError, StorageError, missing_extra
@@ -114,9 +115,21 @@ def sizes(folder: str) -> dict[str, int]:
     return {base_name(entry["name"].rstrip("/")): entry["size"] for entry in entries}
 
 
-def open_file(url: str) -> BinaryIO:
-    """Opens a file for reading. The caller wraps its use in `reporting`."""
-    return filesystem(url).open(url, "rb")
+def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
+    """Opens a file for reading. The caller wraps its use in `reporting`.
+
+    Without `buffered`, an object store is asked for no more than each read wants.
+    """
+    options = {} if buffered or is_local(url) else {"cache_type": "none"}
+    return filesystem(url).open(url, "rb", **options)
+
+
+def read_into(file: Any, offset: int, out: np.ndarray) -> bool:
+    """Fills a contiguous array from byte `offset`, and returns whether the file had enough."""
+    if not out.nbytes:
+        return True
+    file.seek(offset)
+    return file.readinto(out.reshape(-1).view(np.uint8).data) == out.nbytes
 
 
 def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
@@ -161,7 +174,7 @@ def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterat
             return
         partial = join(scratch or parent(url), f".tfshards-{uuid.uuid4().hex}.partial")
         try:
-            with fs.open(partial, "wb") as file:
+            with fs.open(partial, "w+b") as file:
                 yield file
                 if sync:
                     file.flush()

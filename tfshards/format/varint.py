@@ -89,13 +89,28 @@ def decode(data: Buffer, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     raw = np.frombuffer(data, np.uint8)
     if (raw[splits[splits > 0] - 1] > 127).any():
         raise ValueError("a varint is cut short")
-    ends = np.flatnonzero(raw < 128)
-    values = raw[ends].astype(np.int64)
+    values = np.empty(np.count_nonzero(raw < 128), np.int64)
+    value_splits, start, done = np.zeros_like(splits), 0, 0
+    while start < len(raw):
+        piece = raw[start : start + 4 * _PIECE]
+        ends = np.flatnonzero(piece < 128)
+        if not len(ends):
+            raise ValueError("a varint is too long")
+        _decode_piece(piece, ends, values[done : done + len(ends)])
+        first, last = np.searchsorted(splits, [start, start + ends[-1] + 2])
+        value_splits[first:last] = done + np.searchsorted(ends, splits[first:last] - start)
+        start, done = start + int(ends[-1]) + 1, done + len(ends)
+    return values, value_splits
+
+
+def _decode_piece(raw: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None:
+    """Builds each value from its last byte, which is at `ends`, to its first."""
+    values[:] = raw[ends]
     lengths = np.diff(ends, prepend=-1)
     longer = np.flatnonzero(lengths > 1)
     for back in range(1, MAX_BYTES):
         values[longer] = values[longer] << 7 | raw[ends[longer] - back] & 127
         longer = longer[lengths[longer] > back + 1]
         if not len(longer):
-            return values, np.searchsorted(ends, splits)
+            return
     raise ValueError("a varint is too long")

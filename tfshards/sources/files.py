@@ -36,11 +36,31 @@ def as_list(inputs: Inputs) -> list[storage.PathLike]:
     return listed
 
 
-def find_files(inputs: Inputs, skipped: Skipped, *, out_dir: str | None = None) -> list[InputFile]:
+def find_folders(path: storage.PathLike) -> list[str]:
+    """Returns the folder that `path` names, or the folders that it matches as a glob."""
+    url = storage.to_url(path)
+    details, fs = storage.info(url), storage.filesystem(url)
+    if details or not glob.has_magic(url):
+        return [url] if details and details["type"] == "directory" else []
+    with storage.reporting(url):
+        matches = sorted(fs.glob(url))
+        if not all(map(fs.isdir, matches)):
+            return []
+    return matches if storage.is_local(url) else list(map(fs.unstrip_protocol, matches))
+
+
+def find_files(
+    inputs: Inputs,
+    skipped: Skipped,
+    *,
+    out_dir: str | None = None,
+    suffixes: tuple[str, ...] = ("",),
+) -> list[InputFile]:
     """Expands each input in sorted order, and keeps the inputs in the order given.
 
     Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
-    is given, over that folder and other tfshards datasets.
+    is given, over that folder and other tfshards datasets. In a folder, only names that end in
+    one of `suffixes` are taken.
     """
     files = []
     for path in as_list(inputs):
@@ -49,14 +69,17 @@ def find_files(inputs: Inputs, skipped: Skipped, *, out_dir: str | None = None) 
             continue
         url = storage.to_url(path)
         with storage.reporting(url):
-            files += _Search(url, out_dir, skipped).files()
+            files += _Search(url, out_dir, suffixes, skipped).files()
     return files
 
 
 class _Search:
     """The expansion of one input."""
 
-    def __init__(self, url: str, out_dir: str | None, skipped: Skipped) -> None:
+    def __init__(
+        self, url: str, out_dir: str | None, suffixes: tuple[str, ...], skipped: Skipped
+    ) -> None:
+        self._suffixes = suffixes
         self._url = url
         self._out_dir = out_dir and storage.real_url(out_dir)
         self._skipped = skipped
@@ -68,7 +91,10 @@ class _Search:
         if details and details["type"] != "directory":
             return [_input_file(self._url, details)]
         if details:
-            found, problem = self._walk(self._url, ()), "is a folder with no input files in it"
+            found, problem = (
+                self._walk(self._url, ()),
+                f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it",
+            )
         elif glob.has_magic(self._url):
             found, problem = self._glob(), "matches no file"
         else:
@@ -119,7 +145,9 @@ class _Search:
             if target is None:
                 raise InputError(f"{url} is a link to nothing. Remove it, or restore its target.")
             details = target
-        if details["type"] == "file":
+        if details["type"] == "file" and ancestors and not url.lower().endswith(self._suffixes):
+            self._skipped.add("other_files")
+        elif details["type"] == "file":
             yield _input_file(url, details)
         elif details["type"] != "directory":
             self._skipped.add("special_files")

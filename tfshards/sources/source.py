@@ -2,14 +2,21 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from tfshards import log
 
-Batch = TypeVar("Batch")
+Batch = TypeVar("Batch", covariant=True)
+Other = TypeVar("Other")
+
+TASK_BYTES = 1 << 25
+BATCH_BYTES = 1 << 20
+_MAX_BATCH_ROWS = 1 << 12
+_TARGET_TASKS = 4096
 
 
 class Tokens(NamedTuple):
@@ -26,45 +33,74 @@ class Task(NamedTuple):
         name: What to call it in a message.
         work: What the source's `read` needs. It is sent to a worker.
         weight: How far it moves the progress bar.
+        rows: If known, the numbers of its rows within the whole input.
     """
 
     name: str
     work: Any
     weight: int
+    rows: range | None = None
+
+
+def task_rows(row_bytes: int, total_rows: int) -> int:
+    """Returns the rows for one task. A very large job gets tasks of up to eight times the size."""
+    rows = max(TASK_BYTES // max(row_bytes, 1), 1)
+    return min(max(total_rows // _TARGET_TASKS, rows), 8 * rows)
+
+
+def batch_rows(row_bytes: int) -> int:
+    """Returns the rows to encode at once: few enough for the CPU's cache."""
+    return min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
 
 
 @dataclasses.dataclass
 class Skipped:
-    """How much was left out, by reason, and a message about the first case of each."""
+    """What was left out, and what was kept though it is odd: counts by reason, and a remark."""
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    examples: dict[str, str] = dataclasses.field(default_factory=dict)
+    noted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
 
     def add(self, reason: str, count: int = 1, example: str | None = None) -> None:
         if count:
             self.counts[reason] += count
         if example:
-            self.examples.setdefault(reason, example)
+            self.remarks.setdefault(reason, f"The first: {example}")
 
-    def update(self, counts: dict[str, int], examples: dict[str, str]) -> None:
-        for reason, count in counts.items():
-            self.add(reason, count, examples.get(reason))
+    def note(self, reason: str, count: int, advice: str) -> None:
+        if count:
+            self.noted[reason] += count
+            self.remarks[reason] = advice
 
-    def report(self) -> dict[str, int]:
-        """Logs what was left out, and returns it in the form that a manifest keeps."""
-        for reason, count in sorted(self.counts.items()):
-            message = f"Skipped {reason.replace('_', ' ')}: {count:,}."
-            if example := self.examples.get(reason):
-                log.warning(f"{message} The first: {example}")
-            else:
-                log.info(message)
-        return dict(sorted(self.counts.items()))
+    def to_json(self) -> dict[str, Any]:
+        return {name: dict(values) for name, values in vars(self).items()}
 
-    def take(self) -> "Skipped":
-        """Returns what has been counted so far, and starts again from nothing."""
-        taken = Skipped(self.counts, self.examples)
-        self.counts, self.examples = collections.Counter(), {}
+    def update(self, other: dict[str, Any]) -> None:
+        """Adds what `to_json` gave."""
+        self.counts.update(other["counts"])
+        self.noted.update(other["noted"])
+        self.remarks = other["remarks"] | self.remarks
+
+    def take(self) -> dict[str, Any]:
+        """Returns what has been counted so far, as JSON, and starts again from nothing."""
+        taken = self.to_json()
+        for values in vars(self).values():
+            values.clear()
         return taken
+
+    def report(self) -> dict[str, Any]:
+        """Logs the counts, and returns them as a manifest's attributes."""
+        for verb, counts in [("Skipped", self.counts), ("Found", self.noted)]:
+            for reason, count in sorted(counts.items()):
+                message = f"{verb} {reason.replace('_', ' ')}: {count:,}."
+                if remark := self.remarks.get(reason):
+                    log.warning(f"{message} {remark}")
+                else:
+                    log.info(message)
+        return {
+            "skipped": dict(sorted(self.counts.items())),
+            "noted": dict(sorted(self.noted.items())),
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,6 +116,9 @@ class Source(Generic[Batch]):
         total_weight: The sum of the tasks' weights, if known.
         unit: What a weight counts.
         skipped: What was already left out when the tasks were planned.
+        label: What the progress bar says, if not the command's name.
+        num_rows: Exactly how many rows there are, if known. Shards can then be written early.
+        num_bytes: Their size as records, if known.
     """
 
     tasks: Iterable[Task]
@@ -87,3 +126,15 @@ class Source(Generic[Batch]):
     total_weight: int | None
     unit: str = "B"
     skipped: Skipped = dataclasses.field(default_factory=Skipped)
+    label: str = ""
+    num_rows: int | None = None
+    num_bytes: int | None = None
+
+    def mapped(self, convert: Callable[[Any], Other]) -> "Source[Other]":
+        """Returns the source with `convert` applied to each batch, in the workers."""
+        changed: Any = functools.partial(_read_mapped, self.read, convert)
+        return cast("Source[Other]", dataclasses.replace(self, read=changed))
+
+
+def _read_mapped(read: Callable[..., Any], convert: Callable[..., Any], *arguments: Any) -> Any:
+    return map(convert, read(*arguments))

@@ -25,7 +25,7 @@ class Prepared(NamedTuple):
     """Text that the driver has read, because no worker could."""
 
     batches: list[TextBatch]
-    skipped: Skipped
+    skipped: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class TextReader:
     def __call__(self, work: list[Span] | Prepared, skipped: Skipped) -> Iterator[Tokens]:
         batches: Iterable[TextBatch]
         if isinstance(work, Prepared):
-            skipped.update(work.skipped.counts, work.skipped.examples)
+            skipped.update(work.skipped)
             batches = work.batches
         else:
             batches = (batch for span in work for batch in self._read_span(span, skipped))

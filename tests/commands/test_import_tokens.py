@@ -1,0 +1,177 @@
+import gzip
+import itertools
+import random
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfshards
+from tests.support.text import EOT, documents_of
+from tfshards.sources import token_files, token_formats
+from tfshards.sources.files import InputFile
+from tfshards.sources.source import Skipped
+
+REAL = Path(__file__).parents[3] / "shared/data/megatron_text_document"
+_RNG = random.Random(0)
+DOCUMENTS = [[*_RNG.choices(range(50_000), k=_RNG.choice([0, 1, 5, 600])), EOT] for _ in range(70)]
+STREAM = np.concatenate(DOCUMENTS)
+ENDS = np.cumsum([len(ids) for ids in DOCUMENTS])
+
+
+def megatron(folder, dtype="i4", code=4):
+    sequences = [part for ids in DOCUMENTS for part in (ids[:3], ids[3:])]
+    lengths = np.array([len(part) for part in sequences])
+    bounds = np.array([0, *range(0, len(sequences) + 1, 2)])  # The first document is empty.
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, code, len(sequences), len(bounds))
+    offsets = (lengths.cumsum() - lengths) * np.dtype(dtype).itemsize
+    (folder / "m.idx").write_bytes(
+        header + lengths.astype("i4").tobytes() + offsets.tobytes() + bounds.tobytes()
+    )
+    STREAM.astype(dtype).tofile(folder / "m.bin")
+
+
+def datatrove(folder):
+    STREAM.astype("u4").tofile(folder / "a.ds")
+    ENDS.astype("u8").tofile(folder / "a.ds.index")
+    (folder / "a.ds.metadata").write_text(f"gpt2|4\r\n{len(STREAM)}\r\n1 kT")
+
+
+def dolma(folder):
+    STREAM.astype("u2").tofile(folder / "a.npy")
+    lines = (f'{a},{b},id,"s3, with a comma",1\r\n' for a, b in itertools.pairwise([0, *ENDS]))
+    (folder / "a.csv.gz").write_bytes(gzip.compress("".join(lines).encode()))
+
+
+def llmc(path, ids, magic=20240520, version=1, dtype="u2"):
+    path.write_bytes(
+        np.array([magic, version, len(ids)] + [0] * 253, "i4").tobytes()
+        + ids.astype(dtype).tobytes()
+    )
+
+
+def nanogpt(folder):
+    for name, part in zip("abc", np.split(STREAM, [ENDS[9], ENDS[-1] - 1]), strict=True):
+        part.astype("u2").tofile(folder / f"{name}.bin")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize(
+    ("make", "pattern", "options"),
+    [
+        (megatron, "m", {"store_as": "bytes"}),
+        (megatron, "m.idx", {}),
+        (lambda folder: megatron(folder, "u2", 8), "*", {}),
+        (datatrove, "", {"tokenizer": "gpt2"}),
+        (dolma, "", {"dtype": "uint16"}),
+        (nanogpt, "", {"dtype": "uint16", "eos_id": EOT}),
+        (lambda folder: np.save(folder / "a.npy", STREAM), "a.npy", {"eos_id": EOT}),
+    ],
+)
+def test_each_format_gives_its_documents(make, pattern, options, small_tasks, folder, out):
+    make(folder)
+    data = tfshards.import_tokens(
+        folder / pattern, out, shard_tokens=1000, record_tokens=99, **options
+    )
+    assert documents_of(data) == DOCUMENTS
+    assert data.schema["text"].stored_as == (
+        "raw:uint16" if "store_as" in options else "int64_list"
+    )
+    assert data.manifest["skipped"] == (
+        {"empty_documents": 1} if (folder / "m.idx").exists() else {}
+    )
+    if "tokenizer" in options:
+        assert tfshards.head(data, documents=True, max_length=999)[0].endswith("<|endoftext|>")
+
+
+def test_in_llmc_files_the_end_of_text_leads(small_tasks, folder, out):
+    stream = np.roll(STREAM, 1)
+    llmc(folder / "a.bin", stream[:1001])
+    llmc(folder / "b.bin", stream[1001:], 20240801, 7, "u4")
+    assert documents_of(tfshards.import_tokens(folder, out, eos_id=EOT)) == [
+        [EOT, *ids[:-1]] for ids in DOCUMENTS
+    ]
+    assert tfshards.import_tokens(folder, out, overwrite=True).num_documents == 2
+
+
+@pytest.mark.skipif(not REAL.with_suffix(".idx").exists(), reason="needs Megatron-LM's test files")
+def test_a_real_megatron_pair_goes_in_and_comes_back(tmp_path, out):
+    data = tfshards.import_tokens(REAL, out)
+    assert (
+        documents_of(data) == np.fromfile(REAL.with_suffix(".bin"), "i4").reshape(1000, 5).tolist()
+    )
+    tfshards.export(data, tmp_path / "back", to="memmap")
+    assert (tmp_path / "back/text.bin").read_bytes() == REAL.with_suffix(".bin").read_bytes()
+    assert np.fromfile(tmp_path / "back/document_starts.bin", "i8").tolist() == list(
+        range(0, 5000, 5)
+    )
+
+
+def cut(path, count):
+    path.write_bytes(path.read_bytes()[:-count])
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (nanogpt, {}, "a.bin does not record its dtype"),
+        (lambda f: (nanogpt(f), cut(f / "b.bin", 1)), {"dtype": "uint16"}, "b.bin.*do not divide"),
+        (
+            dolma,
+            {"dtype": "uint8"},
+            rf"a.csv.gz ends at token {len(STREAM):,}, but .*a.npy has {2 * len(STREAM):,}",
+        ),
+        (lambda f: (megatron(f), cut(f / "m.bin", 4)), {}, "m.bin is cut short"),
+        (lambda f: (megatron(f), cut(f / "m.idx", 8)), {}, "m.idx is cut short"),
+        (lambda f: (megatron(f), (f / "m.bin").unlink()), {}, "m.bin does not exist"),
+        (lambda f: megatron(f, "f4", 7), {}, "dtype code 7"),
+        (megatron, {"dtype": "uint16"}, "records that it holds int32"),
+        (lambda f: (megatron(f), (f / "m.idx").write_bytes(b"TNTIDX\0\0")), {}, "older TNTIDX"),
+        (lambda f: (datatrove(f), cut(f / "a.ds", 4)), {}, "a.ds.index ends at"),
+        (lambda f: (llmc(f / "a.bin", STREAM), cut(f / "a.bin", 2)), {}, "a.bin is cut short"),
+        (lambda f: llmc(f / "a.bin", STREAM, 20240522), {}, "evaluation file"),
+        (lambda f: np.save(f / "a.npy", [1, -5]), {}, "token 1 is -5"),
+        (
+            lambda f: np.save(f / "a.npy", [60_000]),
+            {"tokenizer": "gpt2"},
+            "ids run from 0 to 50,256",
+        ),
+    ],
+)
+def test_bad_token_files(make, options, message, folder, out):
+    make(folder)
+    with pytest.raises(tfshards.Error, match=message):
+        tfshards.import_tokens(folder, out, **options)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("make", "main", "mutated"),
+    [
+        (megatron, "m.bin", "m.idx"),
+        (datatrove, "a.ds", "a.ds.index"),
+        (dolma, "a.npy", "a.csv.gz"),
+        (lambda f: llmc(f / "a.bin", STREAM), "a.bin", "a.bin"),
+    ],
+)
+def test_mutated_headers_are_read_or_refused(make, main, mutated, folder):
+    make(folder)
+    good, rng, refused = (folder / mutated).read_bytes(), random.Random(0), 0
+    for _ in range(400):
+        content = bytearray(good)
+        content[rng.randrange(rng.choice([12, 40, len(good)]))] = rng.choice(
+            [0, 128, 255, rng.randrange(256)]
+        )
+        (folder / mutated).write_bytes(content)
+        file = InputFile(str(folder / main), (folder / main).stat().st_size)
+        try:
+            token_files.check_index(token_formats.open_token_file(file, np.dtype("u2")), Skipped())
+        except tfshards.Error:
+            refused += 1
+    assert 40 < refused < 400

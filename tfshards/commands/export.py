@@ -1,0 +1,111 @@
+"""`tfshards export`: a dataset back to arrays."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tfshards.build.progress import progress_bar
+from tfshards.errors import DatasetError, OptionError, check_choice
+from tfshards.exports import flat, hdf5
+from tfshards.exports.table import Table, as_table
+from tfshards.format import storage
+from tfshards.format.columns import Columns, count_rows
+from tfshards.format.stored import Stored
+
+_LISTING = "export.json"
+_MARK = "tfshards-export"
+_HDF5_FILE = "data.hdf5"
+
+
+class Exported(list[str]):
+    """The paths of the files that were written."""
+
+    def __str__(self) -> str:
+        return "\n".join(self)
+
+
+def export(
+    dataset: storage.PathLike, out_dir: storage.PathLike, *, to: str, overwrite: bool = False
+) -> Exported:
+    """Writes a dataset's values, with their dtypes, as arrays. `export.json` describes the files.
+
+    Args:
+        dataset: The dataset's folder.
+        out_dir: Where the files go.
+        to: `npy` for one `.npy` file per column, `memmap` for the same with no header, or `hdf5`.
+        overwrite: Replace an earlier export. No other file is ever replaced.
+
+    Returns:
+        The paths of the files.
+    """
+    check_choice("to", to, ("memmap", "npy", "hdf5"))
+    data, out_dir = Stored(dataset), storage.to_url(out_dir)
+    if to == "hdf5" and not storage.is_local(out_dir):
+        raise OptionError(f"HDF5 can be written only to a local folder; got {out_dir}.")
+    data.check_sizes()
+    table, files = as_table(data), []
+    described: dict[str, Any] = {_HDF5_FILE: {}}
+    if to != "hdf5":
+        # kNN-LM opens a datastore as headerless files called PREFIX_keys.npy and PREFIX_vals.npy.
+        is_store = {"keys", "vals"} <= set(table.columns) <= {"keys", "vals", "lang"}
+        pattern = "{}.npy" if to == "npy" else "dstore_{}.npy" if is_store else "{}.bin"
+        files = [
+            file
+            for each in table.columns.items()
+            for file in flat.flat_files(*each, pattern, to == "npy")
+        ]
+        described = {file.name: file.describe() for file in files}
+    with _claimed(out_dir, described, overwrite), contextlib.ExitStack() as stack:
+        opened = [
+            stack.enter_context(storage.create(storage.join(out_dir, name))) for name in described
+        ]
+        if to == "hdf5":
+            hdf5.write_hdf5(opened[0], table.columns, _with_progress(table))
+        else:
+            for file, raw in zip(files, opened, strict=True):
+                file.begin(raw, to == "npy")
+            for batch in _with_progress(table):
+                for file, raw in zip(files, opened, strict=True):
+                    file.append(raw, batch[file.column])
+    return Exported(storage.join(out_dir, name) for name in described)
+
+
+def _with_progress(table: Table) -> Iterator[Columns]:
+    with progress_bar("export", next(iter(table.columns.values())).rows, "row") as bar:
+        for batch in table.batches():
+            yield batch
+            bar.update(count_rows(batch))
+
+
+@contextlib.contextmanager
+def _claimed(out_dir: str, files: dict[str, Any], overwrite: bool) -> Iterator[None]:
+    """Lists the files as ours before they are written, and as finished after."""
+    url, present = storage.join(out_dir, _LISTING), storage.sizes(out_dir)
+    earlier: Any = None
+    with contextlib.suppress(ValueError):
+        earlier = json.loads(storage.read_if_present(url) or b"")
+    if not (isinstance(earlier, dict) and earlier.get("format") == _MARK):
+        earlier = {}
+    owned = {*earlier["files"], _LISTING} if earlier else set()
+    for name in (_LISTING, *files):
+        if name in present and name not in owned:
+            raise DatasetError(
+                f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it. "
+                "Choose another out_dir."
+            )
+    if earlier.get("finished") and not overwrite:
+        raise DatasetError(f"{out_dir} holds an earlier export. Pass --overwrite to replace it.")
+
+    def save(listed: dict[str, Any], finished: bool) -> None:
+        storage.write(
+            url,
+            json.dumps({"format": _MARK, "finished": finished, "files": listed}, indent=1).encode(),
+        )
+
+    storage.make_folder(out_dir)
+    save({**earlier.get("files", {}), **files}, False)
+    yield
+    for name in owned.intersection(present) - {*files, _LISTING}:
+        storage.remove(storage.join(out_dir, name))
+    save(files, True)

@@ -1,0 +1,185 @@
+"""`tfshards reshard`: datasets and TFRecord files to one new dataset."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfshards.build import local
+from tfshards.build.job import Job
+from tfshards.build.options import RowOptions
+from tfshards.build.progress import progress_bar
+from tfshards.build.recipe import make_recipe
+from tfshards.build.rows import write_rows
+from tfshards.build.steps import Step
+from tfshards.build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards.errors import InputError, OptionError
+from tfshards.format import foreign, layout, storage
+from tfshards.format.dataset import Dataset
+from tfshards.format.schema import Field, Schema
+from tfshards.format.stored import Stored
+from tfshards.sources import datasets
+from tfshards.sources.datasets import Input
+from tfshards.sources.files import InputFile, Inputs, as_list, find_folders
+from tfshards.sources.source import Skipped
+from tfshards.sources.text.tokenizer import check_same_tokenizer
+from tfshards.sources.tfrecords import RecordFile, find_record_files, is_dataset
+
+
+def reshard(
+    inputs: Inputs,
+    out_dir: storage.PathLike,
+    *,
+    shard_tokens: int | None = None,
+    record_tokens: int | None = None,
+    token_key: str | None = None,
+    **options: Any,
+) -> Dataset:
+    """Merges, splits, shuffles or re-encodes datasets, or anybody's TFRecord files.
+
+    With a seed, rows are shuffled, or a token dataset's whole documents.
+
+    Args:
+        inputs: Datasets, or files, folders or globs of TFRecord files, compressed or not.
+        out_dir: The new dataset's folder.
+        shard_tokens: For tokens, those in every shard but the last; by default 16,777,216.
+        record_tokens: For tokens, those in every record but a shard's last; by default 8,192.
+        token_key: The int64 feature in which files or rows are one stream of tokens. Their other
+            features are left out.
+        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
+    opened = [each for path in as_list(inputs) for each in _open(path, out_dir, skipped)]
+    stored = [each for each in opened if isinstance(each, Stored)]
+    files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
+    if token_key is None and not any(each.manifest.kind == "tokens" for each in stored):
+        if shard_tokens or record_tokens:
+            raise OptionError(
+                "These are rows. Use --num_shards, or name their tokens with --token_key."
+            )
+        schema = {
+            name: field.stored(write.store_as) for name, field in _row_schema(opened, write).items()
+        }
+        job = Job(out_dir, write, make_recipe("reshard", write.recipe(), files))
+        return write_rows(job, datasets.row_source(opened, schema, skipped), schema)
+
+    if write.num_shards:
+        raise OptionError("These are tokens. Use --shard_tokens instead of --num_shards.")
+    for each in opened:
+        _check_tokens(each, token_key, write.seed is not None)
+    sizes = TokenSizes(
+        SHARD_TOKENS if shard_tokens is None else shard_tokens,
+        RECORD_TOKENS if record_tokens is None else record_tokens,
+    )
+    check_same_tokenizer({each.path: each.manifest.tokenizer for each in stored})
+    about = (
+        stored[0].manifest.tokenizer
+        if len(stored) == len(opened) and all(each.manifest.tokenizer for each in stored)
+        else None
+    )
+    kept = {layout.TOKENIZER: storage.read(stored[0].url(about["file"]))} if about else {}
+    bounds = [each.manifest.vocab_size if isinstance(each, Stored) else None for each in opened]
+    recipe = make_recipe(
+        "reshard", {"token_key": token_key, **vars(sizes), **write.recipe()}, files
+    )
+    return write_tokens(
+        Job(out_dir, write, recipe, files=dict(kept)),
+        datasets.token_source(opened, token_key, write.seed is not None, skipped),
+        sizes,
+        max_id=max(filter(None, bounds)) - 1 if all(bounds) else None,
+        tokenizer=about,
+        seed=write.seed,
+    )
+
+
+def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
+    folders = [
+        each for each in find_folders(path) if each != out_dir or each == storage.to_url(path)
+    ]
+    if not folders or not all(map(is_dataset, folders)):
+        # A glob may name the shards of another dataset, and then those are wanted.
+        files = find_record_files(path, skipped)
+        return [each for each in files if not _is_output(each, out_dir)] or files
+    opened = [Stored(folder) for folder in folders]
+    for each in opened:
+        each.check_sizes()
+    return opened
+
+
+def _is_output(each: RecordFile, out_dir: str) -> bool:
+    url = each.file.url
+    return storage.parent(url) == out_dir and layout.is_data_file(storage.base_name(url))
+
+
+def _fingerprint(data: Stored) -> InputFile:
+    """A dataset's manifest has the checksum of all its data."""
+    return InputFile(data.path, data.size, hashlib.sha256(data.manifest.to_bytes()).hexdigest())
+
+
+def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
+    name = each.path if isinstance(each, Stored) else each.file.url
+    if not (isinstance(each, Stored) and each.manifest.kind == "tokens"):
+        if token_key is None:
+            raise OptionError(
+                f"{name} is no token dataset, unlike another input. Name its tokens with "
+                "--token_key."
+            )
+        if isinstance(each, Stored) and "int" not in getattr(
+            each.manifest.schema.get(token_key), "dtype", ""
+        ):
+            raise InputError(
+                f'{name} has no integer field "{token_key}" (found: '
+                f"{', '.join(each.manifest.schema)})."
+            )
+    totals = each.manifest.totals() if isinstance(each, Stored) else {}
+    if shuffling and not totals.get("num_documents") and totals.get("num_records") != 0:
+        raise OptionError(
+            f"{name} records no documents, so there are none to shuffle. Drop --seed."
+        )
+
+
+def _row_schema(opened: Sequence[Input], write: RowOptions) -> Schema:
+    schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
+    if files := [each for each in opened if isinstance(each, RecordFile)]:
+        schemas[files[0].file.url] = _survey(files, write)
+    (first_name, first), *others = schemas.items()
+    for other_name, other in others:
+        for name in {**first, **other}:
+            one, another = (str(schema.get(name, "missing")) for schema in (first, other))
+            if one != another:
+                raise InputError(
+                    f'Column "{name}" is {one} in {first_name}, but {another} in {other_name}.'
+                )
+    return {name: Field(field.dtype, field.shape) for name, field in first.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class _SurveyFile:
+    name: str
+    compression: str
+
+    def run(self, _: None) -> foreign.Survey:
+        survey = foreign.Survey()
+        for batch in foreign.in_batches(foreign.payloads(self.name, self.compression)):
+            survey.see(foreign.parse_all(batch, self.name), self.name)
+        return survey
+
+
+def _survey(files: Sequence[RecordFile], write: RowOptions) -> Schema:
+    """Reads every record, since a feature that a sample missed would be lost."""
+    survey = foreign.Survey()
+    with progress_bar("schema", len(files), "file") as bar:
+
+        def on_done(_: Step, found: foreign.Survey) -> list[Step]:
+            survey.merge(found)
+            bar.update()
+            return []
+
+        steps = [_SurveyFile(file.url, compression) for file, compression in files]
+        local.run_steps(steps, None, on_done, write.processes)
+    if not survey.features:
+        raise InputError(f"{files[0].file.url} holds no records with features. Check the path.")
+    return survey.schema()

@@ -1,0 +1,1 @@
+"""Writing a dataset back out, as arrays in other formats."""
