@@ -30,6 +30,8 @@ def test_the_main_job(run, tmp_path, out):
     [
         (b"{braces}\r\ntwo", [], ["{braces}\ntwo"]),
         (b'\xef\xbb\xbf{"text": "a"}\n{"text": "b"}', [], ["a", "b"]),
+        ('{"text": "é", "x": NaN}'.encode("utf-16"), ["--text_encoding=utf-16"], ["é"]),
+        (b'{"text": "a"\n{"text": "b"}', ["--bad_rows=skip"], ["b"]),
         (b'{"text": "a"}\n', ["--input_format=text"], ['{"text": "a"}\n']),
     ],
 )

@@ -38,6 +38,17 @@ def test_inputs_keep_their_order_and_expand_sorted(tree):
     assert names(tree, "in/.h*") == ["in/.hidden"]
 
 
+def test_globs_go_through_links_and_literal_brackets(tree):
+    (tree / "in/link").symlink_to(tree / "x[1]")
+    (tree / "in/sub/up").symlink_to(tree / "in")
+    assert names(tree, "in/*/?.txt") == ["in/link/e.txt", "in/sub/c.txt"]
+    assert names(tree, "in/**/[ce].txt") == ["in/link/e.txt", "in/sub/c.txt"]
+    assert names(tree, "x[1]/*.txt") == ["x[1]/e.txt"]
+    (tree / "alias").symlink_to(tree / "in")
+    files = find_files(tree / "alias/*/*.txt", Skipped(), out_dir=str(tree / "in/sub"))
+    assert [file.url for file in files] == [f"{tree}/alias/link/e.txt"]
+
+
 def test_links_are_followed_but_not_in_circles(tree):
     (tree / "in/sub/up").symlink_to(tree / "in")
     (tree / "in/z.txt").symlink_to(tree / "x[1]/e.txt")

@@ -94,6 +94,21 @@ def test_damaged_compressed_files(suffix, refused):
     )
 
 
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_damaged_later_stream_and_an_empty_file(suffix, refused):
+    first = COMPRESSORS[suffix](b"some text " * 50)
+    refused(f"a.txt.{suffix}", first + b"?" + first[1:], "is cut short or is not")
+    refused(f"a.txt.{suffix}", b"", "it is empty")
+    refused("no-ending", first, "is compressed")
+
+
+def test_padding_between_xz_streams(tokenize):
+    content = (lzma.compress(b"one\n") + bytes(4)) * 2
+    assert documents_of(tokenize("a.txt.xz", content, separator="\n")) == gpt2_documents(
+        ["one"] * 2
+    )
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "latin-1"])
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
 def test_other_encodings_need_the_flag(encoding, name, tokenize, refused):
@@ -186,6 +201,8 @@ def test_bad_parquet(tokenize, refused):
     refused("a.parquet", content, r'no "body" column \(found: n, text\)', text_key="body")
     refused("a.parquet", content, 'column "n" holds int64', text_key="n")
     refused("a.parquet", content[:-20], "not a whole Parquet file")
+    twice = pyarrow.Table.from_arrays([["a"], ["b"]], ["text", "text"])
+    refused("a.parquet", as_parquet(twice), "several columns")
     refused("a.parquet", b"", "not a whole Parquet file")
     assert tokenize("a.parquet", content, bad_rows="skip").manifest["skipped"] == {"bad_rows": 1}
 

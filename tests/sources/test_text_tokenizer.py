@@ -4,8 +4,10 @@ import json
 import random
 import shutil
 import sys
+from pathlib import Path
 
 import gigatoken
+import huggingface_hub.errors
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -84,6 +86,8 @@ def test_a_local_tokenizer_takes_its_eos_from_the_files_beside_it(files, eos, tm
         ({"tokenizer": "not a/valid/name"}, "Unknown tokenizer.*from the hub"),
         ({"tokenizer": __file__}, "is not a tokenizer.json"),
         ({"eos": "</s>"}, r'EOS token "</s>" is not in the vocabulary.*<\|endoftext\|>'),
+        ({"eos": "\udcff"}, "EOS token"),
+        ({"tokenizer": "a\0b"}, "Expected a path"),
         ({"bos": "<s>"}, 'BOS token "<s>"'),
         ({"engine": "gigatoken", "tokenizer": "google-t5/t5-small"}, "gigatoken does not support"),
     ],
@@ -92,6 +96,22 @@ def test_bad_tokenizer_options(options, message, out):
     with pytest.raises(tfshards.OptionError, match=message):
         tfshards.tokenize(iter(["a"]), out, **options)
     assert not out.exists()
+
+
+def test_a_config_that_cannot_be_fetched_is_not_taken_for_absent(monkeypatch, out):
+    def offline(*_):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("offline")
+
+    content = Path(hf_hub_download("gpt2", "tokenizer.json")).read_bytes()
+    monkeypatch.setattr(
+        "tfshards.sources.text.tokenizer._from_snapshot",
+        lambda _, name: {"tokenizer.json": content}.get(name),
+    )
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(
+        tfshards.OptionError, match=r"tokenizer_config\.json of x/y could not be fetched"
+    ):
+        tfshards.tokenize(iter(["a"]), out, tokenizer="x/y")
 
 
 def test_dropout_is_refused(built, tmp_path, out):

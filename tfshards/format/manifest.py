@@ -178,8 +178,9 @@ def load_manifest(folder: str) -> Manifest:
         raise DatasetError(
             f"{folder} is an unfinished dataset. Run the command that began it again to finish it."
         )
-    if storage.info(folder) is None:
-        raise DatasetError(f"{folder} does not exist. {_REMEDY}")
+    details = storage.info(folder)
+    if details is None or details["type"] != "directory":
+        raise DatasetError(f"{folder} {'is no folder' if details else 'does not exist'}. {_REMEDY}")
     raise DatasetError(f"{folder} is not a dataset: it has no {layout.MANIFEST}. {_REMEDY}")
 
 

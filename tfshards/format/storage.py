@@ -31,7 +31,7 @@ def to_url(path: PathLike) -> str:
     >>> to_url("s3://bucket/data/"), to_url("file:///data/./wiki/")
     ('s3://bucket/data', '/data/wiki')
     """
-    if not isinstance(path, str | os.PathLike) or not (name := os.fspath(path)):
+    if not isinstance(path, str | os.PathLike) or not (name := os.fspath(path)) or "\0" in name:
         raise OptionError(f"Expected a path or a URL; got {path!r}.")
     name = name.removeprefix("file://")
     if not is_local(name):

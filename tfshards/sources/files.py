@@ -1,5 +1,6 @@
 """From the files, folders and globs that a user names to a list of input files."""
 
+import fnmatch
 import glob
 import os
 from collections.abc import Iterable, Iterator
@@ -96,7 +97,13 @@ class _Search:
                 f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it",
             )
         elif glob.has_magic(self._url):
-            found, problem = self._glob(), "matches no file"
+            # What exists is meant literally, such as a current folder called `run[1]`.
+            folder = storage.parent(self._url)
+            while glob.has_magic(folder) and not storage.info(folder):
+                folder = storage.parent(folder)
+            pattern = self._url[len(folder) :].strip("/").split("/")
+            found = self._glob(folder, pattern, ()) if self._fs.isdir(folder) else iter(())
+            problem = "matches no file"
         else:
             raise InputError(f"{self._url} does not exist. Check the path.")
         # `**` matches a folder and also what is in it.
@@ -105,34 +112,47 @@ class _Search:
             raise InputError(f"{self._url} {problem}. Check the path.")
         return files
 
-    def _glob(self) -> Iterator[InputFile]:
-        # As in a shell, a wildcard does not stand for a leading dot.
-        pattern = self._url.split("/")
-        fixed = next(place for place, part in enumerate(pattern) if glob.has_magic(part))
-        wants_hidden = any(part.startswith(".") for part in pattern[fixed:])
-        # The files of an `out_dir` that the pattern names outright are wanted.
-        below_wildcard = self._out_dir and self._out_dir.count("/") >= fixed
-        inside_out_dir = (f"{self._out_dir}/",) if below_wildcard else ()
-        for details in self._fs.glob(self._url, detail=True).values():
-            url = self._full(details)
-            parts = url.split("/")
-            if layout.WORK in parts or self._is_written(url) or url.startswith(inside_out_dir):
+    def _glob(
+        self, folder: str, pattern: list[str], ancestors: tuple[str, ...]
+    ) -> Iterator[InputFile]:
+        """Matches one part of the path at a time. fsspec's own glob passes over linked folders."""
+        part, *rest = pattern
+        if (real := storage.real_url(folder)) in ancestors and part == "**":
+            return
+        if part == "**" and rest:
+            yield from self._glob(folder, rest, ancestors)
+            part, rest, ancestors = "*", pattern, (*ancestors, real)
+        for url, details in self._entries(folder):
+            name = storage.base_name(url)
+            if not fnmatch.fnmatchcase(name, part):
                 continue
-            if not wants_hidden and any(part.startswith(".") for part in parts[fixed:]):
-                self._skipped.add("hidden_files")
-            else:
+            # As in a shell, a wildcard does not stand for a leading dot.
+            if name.startswith(".") and not part.startswith("."):
+                self._skipped.add("hidden_files", int(not rest or rest is pattern))
+            elif not rest:
                 yield from self._visit(url, details, ())
+            elif self._is_folder(url, details) and storage.real_url(url) != self._out_dir:
+                yield from self._glob(url, rest, ancestors)
+
+    def _is_folder(self, url: str, details: dict[str, Any]) -> bool:
+        return self._fs.isdir(url) if details.get("islink") else details["type"] == "directory"
+
+    def _entries(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for details in self._fs.ls(folder, detail=True):
+            url = self._full(details)
+            if (
+                url != folder
+                and storage.base_name(url) != layout.WORK
+                and not self._is_written(url)
+            ):
+                yield url, details
 
     def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[InputFile]:
         real = storage.real_url(folder)
         if real in ancestors:  # A link back up the tree: its files are being listed already.
             return
-        for details in self._fs.ls(folder, detail=True):
-            url = self._full(details)
-            name = storage.base_name(url)
-            if url == folder or name == layout.WORK or self._is_written(url):
-                continue
-            if name.startswith("."):
+        for url, details in self._entries(folder):
+            if storage.base_name(url).startswith("."):
                 self._skipped.add("hidden_files")
             else:
                 yield from self._visit(url, details, (*ancestors, real))

@@ -16,7 +16,7 @@ from tfshards.sources.text.reading import (
     ENCODING_REMEDY,
     Span,
     byte_range,
-    refuse_wide_text,
+    check_start,
     text_chunks,
 )
 from tfshards.sources.text.rows import BadRowError, checked_text, missing_key, reject
@@ -71,7 +71,7 @@ def _read(
                 f"{MAX_STRETCH:,} bytes. Put each document on a line of its own, or split this one."
             )
         if at_start and not lines_read:
-            refuse_wide_text(
+            check_start(
                 b"\n".join(line[:1024] for line in lines[:64]), batcher.name, batcher.options
             )
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)

@@ -47,6 +47,8 @@ def _check_column(schema: Any, batcher: Batcher, pyarrow: Any) -> None:
     key, holds_text = batcher.options.text_key, {f.name: is_text(f.type) for f in schema}
     if key not in holds_text:
         raise InputError(f"{batcher.name}: {missing_key(key, 'column', holds_text)}")
+    if schema.names.count(key) > 1:
+        raise InputError(f'{batcher.name} has several columns called "{key}". Rename all but one.')
     if not holds_text[key]:
         raise InputError(
             f'{batcher.name}: the column "{key}" holds {schema.field(key).type}, not text. '

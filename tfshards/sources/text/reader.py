@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
-
-import orjson
 
 from tfshards import log
 from tfshards.sources.source import Skipped, Tokens
@@ -66,7 +65,7 @@ class TextReader:
         chunks = byte_chunks(raw, text_file, self.options.block_size)
         if kind == "auto":
             first = next(chunks, b"")
-            kind = "jsonl" if _begins_as_json_lines(first) else "text"
+            kind = "jsonl" if _begins_as_json_lines(first, self.options.text_encoding) else "text"
             log.info(f"Reading {batcher.name} as {kind}; --input_format can say otherwise.")
             chunks = itertools.chain([first], chunks)
         if kind == "jsonl":
@@ -107,12 +106,6 @@ def _gathered(batches: Iterable[TextBatch], block_size: int) -> Iterator[TextBat
         yield texts
 
 
-def _begins_as_json_lines(start: bytes) -> bool:
-    """A pipe has no name to tell its format by."""
-    line, newline, _ = start.lstrip(b"\xef\xbb\xbf \r\n").partition(b"\n")
-    if not newline:  # The first line may be longer than `start`.
-        return line.startswith(b'{"')
-    try:
-        return isinstance(orjson.loads(line), dict)
-    except ValueError:
-        return False
+def _begins_as_json_lines(start: bytes, encoding: str) -> bool:
+    """A pipe has no name to tell its format by. A broken first line must still be reported."""
+    return bool(re.match(r'[\s\ufeff]*\{\s*"', start[:4096].decode(encoding, "ignore")))

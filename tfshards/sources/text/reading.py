@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import contextlib
+import functools
 import gzip
 import io
 import lzma
@@ -29,11 +30,37 @@ def _open_zstd(file: BinaryIO) -> Any:
     return zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
 
 
+class _Streams(io.RawIOBase):
+    """Several compressed streams in one file, as pbzip2 and Wikipedia's dumps have.
+
+    `bz2.open` and `lzma.open` take a damaged later stream, or xz's padding, for the end.
+    """
+
+    def __init__(self, new_decompressor: Callable[[], Any], file: BinaryIO) -> None:
+        self._new, self._file = new_decompressor, file
+        self._stream = new_decompressor()
+
+    def read(self, size: int = -1) -> bytes:
+        while True:
+            data = b""
+            if self._stream.eof:
+                data = self._stream.unused_data.lstrip(b"\0")
+                while not data and (more := self._file.read(1 << 16)):
+                    data = more.lstrip(b"\0")
+                if not data:
+                    return b""
+                self._stream = self._new()
+            elif self._stream.needs_input and not (data := self._file.read(1 << 16)):
+                raise EOFError("it ends inside a stream")
+            if text := self._stream.decompress(data, size):
+                return text
+
+
 _DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
     "gz": gzip.open,
     "gzip": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
+    "bz2": functools.partial(_Streams, bz2.BZ2Decompressor),
+    "xz": functools.partial(_Streams, lzma.LZMADecompressor),
     "zst": _open_zstd,
     "zstd": _open_zstd,
 }
@@ -45,6 +72,7 @@ _FORMATS = {
     "pq": "parquet",
 }
 _ARCHIVES = ("tar", "tgz", "zip", "7z")
+_COMPRESSED_STARTS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY&SY")
 _BAD_DATA = (OSError, gzip.BadGzipFile)
 
 
@@ -86,6 +114,8 @@ class Span(NamedTuple):
 def open_raw(file: InputFile) -> Iterator[BinaryIO]:
     with storage.reporting(file.name):
         if file.url == STDIN:
+            if sys.stdin is None:
+                raise InputError("Standard input is closed. Name a file, or pipe text in.")
             yield sys.stdin.buffer
         else:
             # fsspec seeks in what it opens, which a pipe does not allow.
@@ -100,6 +130,8 @@ def byte_chunks(raw: BinaryIO, text_file: TextFile, size: int) -> Iterator[bytes
         yield from iter(lambda: raw.read(size), b"")
         return
     try:
+        if text_file.file.size == 0:
+            raise EOFError("it is empty")
         with _DECOMPRESSORS[text_file.compression](raw) as file:
             yield from iter(lambda: file.read(size), b"")
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
@@ -138,7 +170,7 @@ def text_chunks(
     try:
         for chunk in chunks:
             if offset == 0:
-                refuse_wide_text(chunk, name, options)
+                check_start(chunk, name, options)
             offset += len(chunk)
             if text := decoder.decode(chunk):
                 yield text.removeprefix("\ufeff") if at_start else text
@@ -152,8 +184,12 @@ def text_chunks(
         raise InputError(f"{name} is not {encoding} text{place}. {ENCODING_REMEDY}") from None
 
 
-def refuse_wide_text(start: bytes, name: str, options: TextOptions) -> None:
-    """UTF-16 with no BOM can be valid UTF-8, and would give garbage without an error."""
+def check_start(start: bytes, name: str, options: TextOptions) -> None:
+    """Refuses what is plainly not text. UTF-16 with no BOM can even be valid UTF-8."""
+    if start.startswith(_COMPRESSED_STARTS) and options.is_utf8:
+        raise InputError(
+            f"{name} is compressed. Give it its ending, such as .gz, or decompress it."
+        )
     if options.text_encoding != DEFAULT_ENCODING or start.startswith((b"\xff\xfe", b"\xfe\xff")):
         return
     start = start[:1024]

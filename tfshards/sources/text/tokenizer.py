@@ -89,7 +89,15 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
         # The cache also remembers that a repository lacks a file.
         path = try_to_load_from_cache(repository, file_name)
         path = path or hf_hub_download(repository, file_name)
-    except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError):
+    except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError) as error:
+        is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
+            error, errors.LocalEntryNotFoundError
+        )
+        if file_name != _MAIN_FILE and not is_absent:  # The EOS must not depend on the network.
+            raise OptionError(
+                f"{file_name} of {repository} could not be fetched, and it may name the EOS "
+                "token. Pass --eos=TOKEN, or try again online."
+            ) from None
         return None
     return storage.read(path) if isinstance(path, str) else None
 
@@ -144,7 +152,11 @@ def _named(
 ) -> int | None:
     if token is None or token == "none":
         return None
-    token_id = tokenizer.token_to_id(token) if isinstance(token, str) else None
+    token_id = (
+        tokenizer.token_to_id(token)
+        if isinstance(token, str) and token == token.encode(errors="replace").decode()
+        else None
+    )
     if token_id is None:
         raise OptionError(
             f'The {role.upper()} token "{token}" is not in the vocabulary of {file.name}. '
