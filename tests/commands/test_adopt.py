@@ -52,6 +52,40 @@ def test_a_damaged_foreign_file_is_named(compression, tmp_path):
         list(records)
 
 
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"idd": "int64"}, r'no feature "idd" \(found: id, ids'),
+        ({"ids": ("int32", [3])}, "holds 1099511627776"),
+        ({"ids": ("int64", [4])}, "has 3 values"),
+        ({"score": "int64"}, "float_list instead of int64_list"),
+    ],
+)
+def test_a_schema_is_tried_on_the_files(schema, message, tmp_path):
+    with pytest.raises(tfshards.OptionError, match=message):
+        tfshards.read(write_files(tmp_path, ROWS, [50]), schema=schema)
+
+
+@pytest.mark.parametrize("later", [300, [1, 2]])
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_later_record_that_does_not_fit_names_its_file(later, shape, tmp_path):
+    files = write_files(tmp_path, [{"x": 1}, {"x": later}], [1, 1])
+    with pytest.raises(tf.errors.OpError, match="part-001"):
+        list(tfshards.read(files, schema={"x": ("int8", shape)}))
+
+
+def test_what_read_would_lose_is_refused(tmp_path):
+    lists = {"feature_list": {"x": {"feature": [{"int64_list": {"value": [1]}}]}}}
+    with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
+        writer.write(tf.train.SequenceExample(feature_lists=lists).SerializeToString())
+    with pytest.raises(tfshards.InputError, match="SequenceExample"):
+        tfshards.read(tmp_path / "a.tfrecord")
+    data = token_dataset(tmp_path / "data", [1, 2], store_as="bytes")
+    assert read([data])[0]["text"] == [1, 2]
+    with pytest.raises(tfshards.OptionError, match="one at a time"):
+        tfshards.read([data, data])
+
+
 def test_a_short_last_record_is_seen_by_the_inference(tmp_path):
     rows = [{"text": [1, 2]}] * 2500 + [{"text": [3]}]
     assert read(write_files(tmp_path, rows, [2501]))[-2:] == rows[-2:]
@@ -59,7 +93,7 @@ def test_a_short_last_record_is_seen_by_the_inference(tmp_path):
 
 def test_adopted_rows_stay_untouched_and_move_with_their_manifest(run, tmp_path):
     folder = write_files(tmp_path / "old/files", ROWS, [20, 0, 30], name="tokens-{:05}.tfrecord")
-    (folder / "README.md").write_text("About these files.")
+    (folder / "README.md").write_text("x^2 begins as zlib does.")
     before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
     assert "50 records in 3 shards" in run("adopt", "old/files", "--out_dir=old/data").stdout
     for _ in range(2):
@@ -145,6 +179,7 @@ def test_records_that_pack_several_samples(tmp_path):
         (ROWS, [50], "", {"token_key": "ids"}, "which is no token id"),
         ([{"x": 1}, {"x": 1.5}], [1, 1], "", {}, '"x" is int64_list in .*000.*float_list in .*001'),
         ([], [0], "", {}, "no records"),
+        ([{"": 1}], [1], "", {}, "a feature called ''"),
     ],
 )
 def test_what_cannot_be_adopted(rows, counts, compression, options, message, tmp_path, out):

@@ -1,6 +1,7 @@
 """The last stage of both batch readers: static shapes, and the user's `collate`."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -25,10 +26,13 @@ class Collation:
     seed: int
 
     def __post_init__(self) -> None:
-        if self.function is not None and not callable(self.function):
+        try:
+            if self.function is not None:
+                inspect.signature(self.function).bind("batch", "seed")
+        except TypeError:
             raise OptionError(
                 f"collate must be a function of (batch, seed); got {self.function!r}."
-            )
+            ) from None
         if self.size is not None and len(self.slots) % check_int("collate_size", self.size, 1):
             raise OptionError(
                 f"collate_size is {self.size:,}, which does not divide this host's batch of "

@@ -1,5 +1,7 @@
 """Serialized records of TFRecord files that have no index."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfshards.data.graph import traced
@@ -12,7 +14,7 @@ _END = b"\xff"  # No tf.train.Example is this.
 
 
 def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.data.Dataset:
-    """With fewer files than readers, every reader reads them all and keeps its share."""
+    """Yields `(file, record)`. With fewer files than readers, each keeps its share of them all."""
     whole_files = len(files) >= host.stride
     mine = files[host.offset :: host.stride] if whole_files else files
     names = [each.file.url for each in mine], [each.compression for each in mine]
@@ -28,15 +30,17 @@ def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
     """
 
     @traced
-    def check(positions: tf.Tensor, numbered: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+    def check(positions: tf.Tensor, numbered: tuple[tf.Tensor, tf.Tensor]) -> Any:
         numbers, records = numbered
         data = [file, "has a corrupt record, or is cut short."]
         passed = tf.raw_ops.Assert(condition=tf.equal(positions[-1], numbers[-1]), data=data)
         with tf.control_dependencies([passed]):
-            return tf.boolean_mask(records, tf.not_equal(records, _END))
+            records = tf.boolean_mask(records, tf.not_equal(records, _END))
+            return tf.fill(tf.shape(records), file), records
 
     # A file that cannot be opened would be tried for ever below. This yields nothing.
     opened = tf.data.FixedLengthRecordDataset(file, 1, buffer_size=1).take(1).skip(1)
+    opened = opened.map(traced(lambda record: (file, record)))
     records = tf.data.TFRecordDataset(file, compression, _BUFFER_BYTES)
     ended = records.concatenate(tf.data.Dataset.from_tensors(_END))
     numbered = ended.enumerate().ignore_errors(True).enumerate()

@@ -13,9 +13,15 @@ _LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32}
 _SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # `decode_raw` lacks these two.
 
 
-def parse_records(records: tf.Tensor, schema: Schema) -> Batch:
-    """Returns `[records, *shape]` tensors. A field with a free axis is ragged."""
-    parsed = tf.io.parse_example(records, {name: _spec(field) for name, field in schema.items()})
+def parse_records(records: tf.Tensor, schema: Schema, files: tf.Tensor | None = None) -> Batch:
+    """Returns `[records, *shape]` tensors. A field with a free axis is ragged.
+
+    Records whose schema is only a guess come with their `files`, for an error to name.
+    """
+    specs = {name: _spec(field) for name, field in schema.items()}
+    parsed = tf.io.parse_example(records, specs, files)
+    if files is not None:
+        parsed = {name: _in_range(parsed[name], name, schema[name], files) for name in schema}
     return {name: _decode(parsed[name], field) for name, field in schema.items()}
 
 
@@ -46,6 +52,16 @@ def _spec(field: Field) -> Any:
     if field.is_ragged or not field.size:
         return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
     return tf.io.FixedLenFeature(field.shape, dtype)
+
+
+def _in_range(parsed: Any, name: str, field: Field, files: tf.Tensor) -> Any:
+    if field.stored_as != "int64_list" or field.dtype == "int64":
+        return parsed
+    values = parsed.values if _is_ragged(parsed) else parsed
+    fits = tf.reduce_all(tf.cast(tf.cast(values, field.dtype), tf.int64) == values)
+    data = [f'Feature "{name}" does not fit {field.dtype} in', tf.unique(files)[0]]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=data, summarize=8)]):
+        return tf.identity(parsed)
 
 
 def _decode(parsed: Any, field: Field) -> Any:

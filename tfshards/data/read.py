@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfshards import log
 from tfshards.data.files import CHECKED_RECORDS, file_records
 from tfshards.data.graph import PARALLEL, for_this_host, int64, traced
 from tfshards.data.host import Host
@@ -13,9 +14,9 @@ from tfshards.data.parse import parse_records, parse_rows
 from tfshards.data.shards import Shards, split_at_shards
 from tfshards.errors import OptionError, check_int
 from tfshards.format.schema import Schema, describe, parse_schema
-from tfshards.sources.files import Inputs
+from tfshards.sources.files import Inputs, as_list
 from tfshards.sources.source import Skipped
-from tfshards.sources.tfrecords import find_record_files, is_dataset, sampled_schema
+from tfshards.sources.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256
@@ -43,15 +44,26 @@ def read(
             the files has.
     """
     host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
-    if isinstance(source, str | os.PathLike) and is_dataset(source):
-        shards = Shards(source)
+    paths = as_list(source)
+    for path in filter(is_dataset, paths):
+        if len(paths) > 1:
+            raise OptionError(
+                f"{os.fspath(path)} is a dataset, and read takes one at a time. Concatenate the "
+                "results, or merge them with `tfshards reshard`."
+            )
+        shards = Shards(path)
         return _read_dataset(shards, host, cycle_length, _chosen_fields(shards, schema))
     skipped = Skipped()
-    files = find_record_files(source, skipped)
+    files = find_record_files(paths, skipped)
     skipped.report()
-    fields = sampled_schema(files) if schema is None else parse_schema(schema)
+    if schema is None:
+        fields = sampled_schema(files)
+        log.info(f"A sample of the records has {describe(fields)}.")
+    else:
+        fields = parse_schema(schema)
+        check_schema(files, fields)
     records = file_records(files, host, cycle_length).batch(CHECKED_RECORDS)
-    parsed = records.map(traced(lambda batch: parse_records(batch, fields)), **PARALLEL)
+    parsed = records.map(traced(lambda urls, batch: parse_records(batch, fields, urls)), **PARALLEL)
     return for_this_host(parsed.unbatch(), None)
 
 

@@ -12,6 +12,7 @@ from tfshards.format.schema import STRINGS, numpy_dtype
 
 _BLOCK_BYTES = 1 << 18
 _MAX_BLOCK_ROWS = 256
+_PACKED_RECORDS = 4  # In a block, at least: the record at each of its ends is read whole.
 
 
 class Rows:
@@ -26,7 +27,11 @@ class Rows:
         self.count = shards.num_records * self._per_record
         size = 1 << max(_row_bytes(shards) - 1, 0).bit_length()
         self.block_size = min(max(_BLOCK_BYTES // size, 1), _MAX_BLOCK_ROWS)
-        self.mixed_blocks = min(max(MIXED_BLOCKS * _BLOCK_BYTES // size, 1), MIXED_BLOCKS)
+        room = MIXED_BLOCKS * _BLOCK_BYTES
+        if self._per_record > 1:
+            self.block_size = max(self.block_size, _PACKED_RECORDS * self._per_record)
+            room *= _PACKED_RECORDS
+        self.mixed_blocks = min(max(room // (size * self.block_size), 1), MIXED_BLOCKS)
 
     def load(self, starts: tf.Tensor, counts: tf.Tensor) -> tf.data.Dataset:
         splits = self.shards.record_splits * self._per_record

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfshards import log
 from tfshards.data.graph import int64, traced
 from tfshards.format import index, storage
 from tfshards.format.stored import Stored
@@ -47,9 +48,20 @@ class Shards(Stored):
         super().__init__(path)
         self.check_sizes()
         manifest = self.manifest
+        if manifest.adopted:
+            self._mention_other_files()
         self.record_bytes = self.size // max(self.num_records, 1)
         self._files = self._urls([shard.name for shard in manifest.shards])
         self._indexes = self._urls([shard.index for shard in manifest.shards])
+
+    def _mention_other_files(self) -> None:
+        listed = {shard.name for shard in self.manifest.shards}
+        others = sorted(n for n in storage.sizes(self.path) if ".tfrec" in n and n not in listed)
+        if others:
+            log.warning(
+                f"{self.path} has {len(others):,} TFRecord files that were not adopted, such as "
+                f"{others[0]}. They are not read."
+            )
 
     def _urls(self, names: list[str]) -> tf.Tensor:
         return tf.constant(list(map(self.url, names)), tf.string)

@@ -20,15 +20,18 @@ Feature = tuple[str | None, list[memoryview]]
 def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
     """Splits one Example from the file `name` into its features, leaving the values encoded."""
     try:
-        return dict(
-            _parse_entry(entry)
-            for number, features in _fields(memoryview(payload))
-            if number == 1
-            for entry_number, entry in _fields(features)
-            if entry_number == 1
-        )
+        features: dict[str, Feature] = {}
+        for number, entries in _fields(memoryview(payload)):
+            if number == 1:
+                features.update(_parse_entry(entry) for n, entry in _fields(entries) if n == 1)
+            elif number == 2 and len(entries) > 1 and entries[0] == 0x0A:
+                raise ValueError("the lists of a SequenceExample would be lost")
     except (IndexError, ValueError):
-        raise DatasetError(f"{name}: a record is not a tf.train.Example.") from None
+        raise DatasetError(
+            f"{name}: a record is not a tf.train.Example. Other messages, SequenceExample among "
+            "them, cannot be read."
+        ) from None
+    return features
 
 
 def _parse_entry(entry: memoryview) -> tuple[str, Feature]:

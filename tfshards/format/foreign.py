@@ -30,8 +30,13 @@ def compression_of(url: str) -> str | None:
         return ""
     if start.startswith(b"\x1f\x8b"):
         return "GZIP"
-    is_zlib = len(start) > 1 and start[0] & 0x8F == 8 and int.from_bytes(start[:2], "big") % 31 == 0
-    return "ZLIB" if is_zlib else None
+    try:
+        # Text can begin with zlib's two magic bytes, so what they lead to must be a record.
+        header = zlib.decompressobj().decompress(storage.read(url, 0, 1024), framing.HEADER_BYTES)
+    except zlib.error:
+        return None
+    is_empty = not header and start.startswith(b"x") and len(start) == 8
+    return "ZLIB" if is_empty or framing.record_length(header) is not None else None
 
 
 class _Inflater(io.RawIOBase):
@@ -149,6 +154,8 @@ class Survey:
             self._add(name, *facts)
 
     def _add(self, name: str, kind: str, records: int, fewest: int, most: int, url: str) -> None:
+        if not name or not name.isprintable():
+            raise InputError(f"{url} has a feature called {name!r}. A name must be printable text.")
         known = self.features.setdefault(name, [kind, 0, fewest, most, url])
         if known[0] != kind:
             raise InputError(f'Feature "{name}" is {known[0]} in {known[4]}, but {kind} in {url}.')

@@ -4,8 +4,10 @@ import collections
 import itertools
 from typing import NamedTuple
 
-from tfshards.errors import InputError
+from tfshards import log
+from tfshards.errors import DatasetError, InputError, OptionError
 from tfshards.format import foreign, layout, storage
+from tfshards.format.decode import decode_records
 from tfshards.format.manifest import find_manifest, is_unfinished
 from tfshards.format.schema import Schema
 from tfshards.sources.files import InputFile, Inputs, find_files
@@ -47,6 +49,25 @@ def find_record_files(inputs: Inputs, skipped: Skipped) -> list[RecordFile]:
     if not found:
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
     return found
+
+
+def check_schema(files: list[RecordFile], schema: Schema) -> None:
+    """Tries a schema that the user gave on the first records."""
+    for (url, _, _), compression in files:
+        for batch in foreign.in_batches(foreign.payloads(url, compression)):
+            found = {name for record in foreign.parse_all(batch, url) for name in record}
+            for name in (name for name in schema if name not in found):
+                absent = (
+                    f'{url} begins with no feature "{name}" (found: {", ".join(sorted(found))}).'
+                )
+                if not schema[name].is_ragged:
+                    raise OptionError(f"{absent} Check the schema.")
+                log.warning(f"{absent} It is empty wherever it is absent.")
+            try:
+                decode_records(batch, schema, url)
+            except DatasetError as error:
+                raise OptionError(f"{error} Check the schema.") from None
+            return
 
 
 def sampled_schema(files: list[RecordFile]) -> Schema:
