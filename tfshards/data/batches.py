@@ -10,7 +10,7 @@ from tfshards import log
 from tfshards.data import mixture
 from tfshards.data.collate import Collate, Collation
 from tfshards.data.examples import Examples, Packed, packed_batches
-from tfshards.data.graph import PARALLEL, Batch, for_this_host, int64, traced
+from tfshards.data.graph import Batch, for_this_host, int64, parallel_for, traced
 from tfshards.data.host import Host
 from tfshards.data.order import ShuffledOrder, StoredOrder
 from tfshards.data.rows import Rows
@@ -93,7 +93,10 @@ def train_batches(
     else:
         examples, order, _ = ingredients[0]
         packed = packed_batches(examples, order, int64(start), int64(stop))
-        batches = packed.map(traced(lambda step, rows: (step, examples.unpack(rows))), **PARALLEL)
+        batches = packed.map(
+            traced(lambda step, rows: (step, examples.unpack(rows))),
+            **parallel_for(examples.unpacked_bytes * len(slots)),
+        )
     return for_this_host(collation.apply(batches), length).prefetch(_PREFETCHED_BATCHES)
 
 
@@ -136,7 +139,8 @@ def eval_batches(
             packed, step * order.batch_size + slots.start, len(slots)
         )
 
-    batches = packed_batches(examples, order, int64(0), int64(order.steps)).map(unpack, **PARALLEL)
+    batches = packed_batches(examples, order, int64(0), int64(order.steps))
+    batches = batches.map(unpack, **parallel_for(examples.unpacked_bytes * len(slots)))
     return for_this_host(collation.apply(batches), order.steps).prefetch(_PREFETCHED_BATCHES)
 
 

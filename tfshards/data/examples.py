@@ -20,6 +20,7 @@ class Examples(Protocol):
     Attributes:
         noun: What to call one in a message.
         count: How many there are.
+        unpacked_bytes: About the size of one, as users get it.
         block_size: How many neighbours are worth reading at once.
         mixed_blocks: How many blocks to shuffle together.
         spare_rows: The rows of a buffer that follow each range and are no example.
@@ -28,6 +29,7 @@ class Examples(Protocol):
     shards: Shards
     noun: str
     count: int
+    unpacked_bytes: int
     block_size: int
     mixed_blocks: int
     spare_rows: int

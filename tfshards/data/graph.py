@@ -10,7 +10,15 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Batch = dict[str, Any]
 
 # AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
-PARALLEL = {"num_parallel_calls": min(2 * (os.cpu_count() or 1), 8), "deterministic": True}
+_CALLS = min(2 * (os.cpu_count() or 1), 8)
+_BYTES_UNDER_WAY = 1 << 26
+PARALLEL = {"num_parallel_calls": _CALLS, "deterministic": True}
+
+
+def parallel_for(result_bytes: int) -> dict[str, Any]:
+    """Like `PARALLEL`, with fewer calls where their results are large."""
+    calls = min(max(_BYTES_UNDER_WAY // max(result_bytes, 1), 1), _CALLS)
+    return {**PARALLEL, "num_parallel_calls": calls}
 
 
 def traced(function: Function) -> Function:

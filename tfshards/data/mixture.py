@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfshards import log
 from tfshards.data.examples import Examples, Packed, packed_batches
-from tfshards.data.graph import PARALLEL, Batch, int64, traced
+from tfshards.data.graph import Batch, int64, parallel_for, traced
 from tfshards.data.order import ShuffledOrder
 from tfshards.data.shards import Shards
 from tfshards.data.shares import MAX_SOURCES, Share
@@ -88,7 +88,9 @@ def mixed_batches(ingredients: Sequence[Ingredient], start: int, stop: int) -> t
         }
 
     stretches = tf.data.Dataset.range(int64(start), int64(stop), int64(_STRETCH_STEPS))
-    return stretches.flat_map(stretch).map(merge, **PARALLEL)
+    examples, order, _ = ingredients[0]
+    parallel = parallel_for(examples.unpacked_bytes * len(order.slots))
+    return stretches.flat_map(stretch).map(merge, **parallel)
 
 
 def _stitch(parts: list[Any], rows: tf.Tensor) -> Any:

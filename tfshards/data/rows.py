@@ -26,6 +26,7 @@ class Rows:
         self._per_record = shards.manifest.samples_per_record
         self.count = shards.num_records * self._per_record
         size = 1 << max(_row_bytes(shards) - 1, 0).bit_length()
+        self.unpacked_bytes = size
         self.block_size = min(max(_BLOCK_BYTES // size, 1), _MAX_BLOCK_ROWS)
         room = MIXED_BLOCKS * _BLOCK_BYTES
         if self._per_record > 1:

@@ -42,6 +42,7 @@ class Windows:
         self._tokens = int(self._splits[-1])
         targets = max(self._tokens - 1, 0)
         self.count = -(-targets // seq_len) if partial else targets // seq_len
+        self.unpacked_bytes = seq_len * (16 if segments else 8)
         block_tokens = _BLOCK_TOKENS // (2 if batch_size > _LARGE_BATCH else 1)
         self.block_size = -(-block_tokens // seq_len)
         self.mixed_blocks = min(max(MIXED_BLOCKS * block_tokens // seq_len, 1), MIXED_BLOCKS)
