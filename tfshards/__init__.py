@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from tfshards.build.options import RowOptions, WriteOptions
     from tfshards.commands.adopt import adopt
+    from tfshards.commands.convert import convert
     from tfshards.commands.export import export
     from tfshards.commands.head import head
     from tfshards.commands.import_datastore import import_datastore
@@ -20,21 +21,26 @@ if TYPE_CHECKING:
     from tfshards.commands.import_memmap import import_memmap
     from tfshards.commands.import_tokens import import_tokens
     from tfshards.commands.inspect import inspect
+    from tfshards.commands.query import query
     from tfshards.commands.reshard import reshard
     from tfshards.commands.tokenize import tokenize
     from tfshards.commands.verify import verify
+    from tfshards.commands.write import write, write_tasks
     from tfshards.data.batches import eval_batches, train_batches
     from tfshards.data.read import read
     from tfshards.format.dataset import Dataset, open
     from tfshards.format.schema import Field
+    from tfshards.format.selection import Selection
 
 # Each name is imported on first use, so that only the readers ever load TensorFlow.
 _MODULES = {
     "Dataset": "format.dataset",
     "Field": "format.schema",
     "RowOptions": "build.options",
+    "Selection": "format.selection",
     "WriteOptions": "build.options",
     "adopt": "commands.adopt",
+    "convert": "commands.convert",
     "eval_batches": "data.batches",
     "export": "commands.export",
     "head": "commands.head",
@@ -44,11 +50,14 @@ _MODULES = {
     "import_tokens": "commands.import_tokens",
     "inspect": "commands.inspect",
     "open": "format.dataset",
+    "query": "commands.query",
     "read": "data.read",
     "reshard": "commands.reshard",
     "tokenize": "commands.tokenize",
     "train_batches": "data.batches",
     "verify": "commands.verify",
+    "write": "commands.write",
+    "write_tasks": "commands.write",
 }
 
 __all__ = [
@@ -59,8 +68,10 @@ __all__ = [
     "InputError",
     "OptionError",
     "RowOptions",
+    "Selection",
     "WriteOptions",
     "adopt",
+    "convert",
     "eval_batches",
     "export",
     "head",
@@ -70,11 +81,14 @@ __all__ = [
     "import_tokens",
     "inspect",
     "open",
+    "query",
     "read",
     "reshard",
     "tokenize",
     "train_batches",
     "verify",
+    "write",
+    "write_tasks",
 ]
 
 

@@ -32,7 +32,11 @@ class StorageError(Error):
 
 
 class WorkerError(Error):
-    """A worker process died, or the user's own code raised an exception."""
+    """A worker process died, or failed in a way that tfshards did not foresee."""
+
+
+class UserCodeError(Error):
+    """A plug-in or a user's function raised an exception. The message has its traceback."""
 
 
 class MissingExtraError(Error, ImportError):

@@ -11,13 +11,15 @@ from tfshards.build import commit, recipe
 from tfshards.build.lock import locked
 from tfshards.build.options import WriteOptions
 from tfshards.build.parts import usable_receipts
-from tfshards.build.workspace import STAGED, Receipt, Workspace
-from tfshards.errors import DatasetError, InputError
+from tfshards.build.workspace import RECEIPTS, STAGED, Receipt, Workspace
+from tfshards.errors import DatasetError, InputError, UserCodeError
 from tfshards.format import layout, storage
 from tfshards.format.dataset import Dataset
 from tfshards.format.manifest import Manifest, find_manifest
 from tfshards.format.shard import SummingFile
 from tfshards.format.verify import size_problems
+
+_FAILED = "failed"
 
 Content = bytes | Callable[[SummingFile], None]
 # Runs a job's steps, given the receipts of those that an earlier run finished.
@@ -79,6 +81,10 @@ class Job:
             # The same command would fail again and a corrected one cannot resume, so keep nothing.
             _discard(workspace)
             raise
+        except UserCodeError:
+            # The same command may resume, and mended code may start afresh without --overwrite.
+            storage.write(workspace.url(RECEIPTS, _FAILED), b"", sync=False)
+            raise
         manifest = dataclasses.replace(
             manifest,
             files={**manifest.files, **self._write_files(workspace)},
@@ -109,12 +115,15 @@ class Job:
         earlier = json.loads(content)
         workspace = Workspace(self.out_dir, earlier["replacing"])
         changes = recipe.describe_changes(earlier, {**self.recipe, "software": self._software()})
+        failed = workspace.url(RECEIPTS, _FAILED)
         if not changes:
+            storage.remove(failed)
             receipts = usable_receipts(workspace.finished_receipts(), workspace)
             log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
             workspace.make_folders()
             return workspace, receipts
-        if recipe.is_repeatable(earlier) and not self.options.overwrite:
+        is_mended = earlier["command"] == self.recipe["command"] and storage.info(failed)
+        if recipe.is_repeatable(earlier) and not (self.options.overwrite or is_mended):
             raise DatasetError(
                 f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the first "
                 "command again to finish it, or pass --overwrite to start afresh."

@@ -5,6 +5,7 @@
 """
 
 import collections
+import contextlib
 import dataclasses
 import multiprocessing
 import multiprocessing.connection
@@ -13,21 +14,31 @@ import pickle
 import signal
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
 from tfshards.build.steps import OnDone, Step
-from tfshards.errors import Error, WorkerError
+from tfshards.errors import Error, OptionError, WorkerError
+
+Result = TypeVar("Result")
+
+_WATCH_SECONDS = 0.5
 
 
-def run_steps(steps: Iterable[Step], context: Any, on_done: OnDone, processes: int) -> None:
-    """Runs `steps`, and ahead of them whatever `on_done` returns."""
+def run_steps(
+    steps: Iterable[Step], context: Any, on_done: OnDone, processes: int, *, isolated: bool = False
+) -> None:
+    """Runs `steps`, and ahead of them whatever `on_done` returns.
+
+    One process means this one, unless the steps must be `isolated` from it.
+    """
     # A daemon, such as a worker of somebody's pool, may not have children.
-    if processes == 1 or multiprocessing.current_process().daemon:
+    if (processes == 1 and not isolated) or multiprocessing.current_process().daemon:
         for step in steps:
             queue = collections.deque([step])
             while queue:
@@ -39,6 +50,24 @@ def run_steps(steps: Iterable[Step], context: Any, on_done: OnDone, processes: i
         pool.run(steps, on_done)
     finally:
         pool.stop()
+
+
+def call_in_worker(function: Callable[[], Result], name: str) -> Result:
+    results = []
+
+    def on_done(_: Step, result: Result) -> list[Step]:
+        results.append(result)
+        return []
+
+    run_steps([_Call(name)], function, on_done, 1, isolated=True)
+    return results[0]
+
+
+class _Call(NamedTuple):
+    name: str
+
+    def run(self, context: Any) -> Any:
+        return context()
 
 
 @dataclasses.dataclass
@@ -60,6 +89,7 @@ class _Pool:
         self._context = context
         self._processes = processes
         self._lanes: list[_Lane] = []
+        self._next_look = 0.0
         # Forked workers start at once, with the tokenizer loaded. They never touch TensorFlow, so
         # its threads in the parent do no harm. A start method that the user has set is respected.
         method = multiprocessing.get_start_method(allow_none=True)
@@ -81,12 +111,18 @@ class _Pool:
             busy = {lane.pipe: lane for lane in self._lanes if lane.step is not None}
             if not busy:
                 return
-            # A pipe stays open if a dead worker's own child has inherited it.
-            alive = {lane.process.sentinel: lane for lane in reversed(busy.values())}
-            for ready in multiprocessing.connection.wait([*busy, *alive]):
-                if not isinstance(ready, Connection):
-                    raise self._death(alive[ready])
-                follow_ups.extend(on_done(*self._receive(busy[ready])))
+            ready: list[Any] = multiprocessing.connection.wait(list(busy), _WATCH_SECONDS)
+            for pipe in ready:
+                follow_ups.extend(on_done(*self._receive(busy[pipe])))
+            self._look_for_deaths()
+
+    def _look_for_deaths(self) -> None:
+        """A dead worker's pipes, and its sentinel, stay open if a child of its own has them."""
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _WATCH_SECONDS
+            for lane in self._lanes:
+                if lane.step is not None and lane.process.exitcode is not None:
+                    raise self._death(lane)
 
     def stop(self) -> None:
         for lane in self._lanes:
@@ -114,7 +150,7 @@ class _Pool:
     def _send(self, lane: _Lane, step: Step) -> None:
         lane.step = step
         try:
-            lane.pipe.send_bytes(cloudpickle.dumps(step))
+            lane.pipe.send_bytes(pickled(step))
         except ConnectionError:
             raise self._death(lane) from None
 
@@ -129,7 +165,8 @@ class _Pool:
         return step, result
 
     def _death(self, lane: _Lane) -> WorkerError:
-        lane.process.join(5)
+        if lane.process.exitcode is None:
+            lane.process.join(5)
         code = lane.process.exitcode or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
         held = [
@@ -149,7 +186,17 @@ class _ByValue:
         self._content = content
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (cloudpickle.dumps(self._content),)
+        return pickle.loads, (pickled(self._content),)
+
+
+def pickled(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except (TypeError, pickle.PicklingError) as error:
+        raise OptionError(
+            f"The work cannot be sent to a worker: {error}. Open files and the like inside the "
+            "function that reads a task, and let a task be plain data."
+        ) from None
 
 
 def _work(context: Any, first: Connection, second: Connection) -> None:
@@ -180,4 +227,7 @@ def _serve(context: Any, pipe: Connection) -> None:
             reply = False, error
         except BaseException:  # A panic in a Rust library is no `Exception`.
             reply = False, WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
+        for stream in (sys.stdout, sys.stderr):  # A worker is ended with no time to do so.
+            with contextlib.suppress(Exception):
+                stream.flush()
         pipe.send(reply)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
-from tfshards.errors import check_choice, check_int
+from tfshards.errors import as_names, check_choice, check_int
 from tfshards.format.schema import STORE_AS
 
 MAX_SHARDS = 1_000_000
@@ -50,16 +51,22 @@ class RowOptions(WriteOptions):
         num_shards: How many shards, even to within one row. By default, enough for about 256 MB
             each.
         seed: Shuffles the rows across all inputs. Without it, they keep their order.
+        index_fields: Fields to index for `query`, such as `label,name`. Each must hold one number,
+            string or bytes value. By default, those of the plug-in or of the input datasets.
     """
 
     num_shards: int | None = None
     seed: int | None = None
+    index_fields: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, low, high in [("num_shards", 1, MAX_SHARDS), ("seed", 0, 2**63 - 1)]:
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, check_int(name, getattr(self, name), low, high))
+        if self.index_fields is not None:
+            object.__setattr__(self, "index_fields", as_names("index_fields", self.index_fields))
 
     def recipe(self) -> dict[str, object]:
-        return {**super().recipe(), "num_shards": self.num_shards, "seed": self.seed}
+        own = {"num_shards": self.num_shards, "seed": self.seed}
+        return {**super().recipe(), **own, "index_fields": self.index_fields or None}

@@ -11,6 +11,7 @@ Recipe = dict[str, Any]
 
 _LISTED_FILES = 1000  # Beyond these, a file shows only in the totals and the digest.
 _SHOWN_CHANGES = 3
+_DIGEST = "_sha256"
 
 
 def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile] | None) -> Recipe:
@@ -49,7 +50,11 @@ def _option_changes(old: Recipe, new: Recipe) -> Iterator[str]:
     for group in ("options", "software"):
         before, after = old.get(group, {}), new.get(group, {})
         for name in {**before, **after}:
-            if before.get(name) != after.get(name):
+            if before.get(name) == after.get(name):
+                continue
+            if name.endswith(_DIGEST):
+                yield f"{name.removesuffix(_DIGEST)} changed"
+            else:
                 yield f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tfshards.build import shuffle
+from tfshards.build import field_index, shuffle
 from tfshards.build.job import Job
 from tfshards.build.options import RowOptions
 from tfshards.build.parts import Context, Part, PartRange, read_into, usage
@@ -52,21 +52,29 @@ def write_rows(
     options = job.options
     assert isinstance(options, RowOptions)
     stored = {name: field.stored(options.store_as) for name, field in schema.items()}
+    indexed = list(options.index_fields or ())
+    field_index.check_index_fields(indexed, stored)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
         records = source.mapped(functools.partial(_encoded, stored))
         order = options.seed if places is None else places
         if order is not None:
             records = shuffle.shuffled(job, records, order, workspace, receipts)
-        plan = _RowPlan(options.num_shards, shard_rows)
+        plan = _RowPlan(options.num_shards, shard_rows, stored, indexed)
         if records.num_rows is not None:
             plan.expect(
                 records.num_rows, records.num_bytes or _known_bytes(stored, records.num_rows)
             )
-        _, shards = write_parts(
-            job, records, Context(workspace, records.read, _fill_part), receipts, plan
+        context = Context(workspace, records.read, _fill_part)
+        _, shards = write_parts(job, records, context, receipts, plan)
+        files = {}
+        if indexed:
+            counts = [shard.records for shard in shards]
+            step = field_index.BuildFieldIndex([stored[name] for name in indexed], counts)
+            files[step.name] = step.run(context)
+        return Manifest(
+            "rows", stored, shards, index_fields=indexed, files=files, **source.skipped.report()
         )
-        return Manifest("rows", stored, shards, **source.skipped.report())
 
     return job.run(writer, source.total_weight)
 
@@ -99,7 +107,14 @@ def _known_bytes(schema: Schema, rows: int) -> int | None:
 
 
 class _RowPlan:
-    def __init__(self, num_shards: int | None, sizes: Sequence[int] | None) -> None:
+    def __init__(
+        self,
+        num_shards: int | None,
+        sizes: Sequence[int] | None,
+        schema: Schema,
+        indexed: list[str],
+    ) -> None:
+        self._schema, self._indexed = schema, indexed
         self._num_shards, self._sizes = num_shards, sizes
 
     def expect(self, rows: int, size: int | None) -> None:
@@ -119,7 +134,8 @@ class _RowPlan:
             )
 
     def step(self, number: int, ranges: list[PartRange]) -> "WriteRowShard":
-        return WriteRowShard(number, layout.row_shard(number, len(self._sizes or ())), ranges)
+        name = layout.row_shard(number, len(self._sizes or ()))
+        return WriteRowShard(number, name, ranges, self._schema, self._indexed)
 
 
 def _fill_part(file: SummingFile, first: Records, rest: Iterator[Records]) -> tuple[int, ...]:
@@ -139,12 +155,18 @@ class WriteRowShard:
     number: int
     name: str
     ranges: list[PartRange]
+    schema: Schema
+    indexed: list[str]
 
     def run(self, context: Context) -> Shard:
         def fill(writer: ShardWriter) -> None:
-            for each in self.ranges:
-                for records in _records(context.workspace, each):
-                    writer.write(records)
+            with field_index.noting(
+                context.workspace, self.number, self.schema, self.indexed
+            ) as note:
+                for each in self.ranges:
+                    for records in _records(context.workspace, each):
+                        writer.write(records)
+                        note(records)
 
         return context.workspace.write_shard(self.number, self.name, 1, fill, usage(self.ranges))
 

@@ -39,7 +39,13 @@ def write_parts(
     label = source.label or job.recipe["command"]
     with progress_bar(label, source.total_weight, source.unit) as bar:
         schedule = _Schedule(source, stage, plan, receipts, bar)
-        local.run_steps(schedule.steps(), context, schedule.on_done, job.options.processes)
+        local.run_steps(
+            schedule.steps(),
+            context,
+            schedule.on_done,
+            job.options.processes,
+            isolated=source.runs_user_code,
+        )
     return schedule.parts, [shard for _, shard in sorted(schedule.shards.items())]
 
 

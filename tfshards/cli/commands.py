@@ -68,6 +68,13 @@ COMMANDS = {
             writes="WriteOptions",
         ),
         Command(
+            "convert",
+            "PLUGIN",
+            "The rows of a MindRecord plug-in to row shards",
+            "my_plugin --out_dir=data/rows -- --data_dir=raw",
+            writes="RowOptions",
+        ),
+        Command(
             "reshard",
             "DATASET...",
             "Merge, split, shuffle or re-encode datasets and TFRecord files",
@@ -82,6 +89,12 @@ COMMANDS = {
         ),
         Command("inspect", "DATASET", "What a dataset holds, and how it was made", "data/train"),
         Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),
+        Command(
+            "query",
+            "DATASET",
+            "Count and find rows by an indexed field",
+            "data/rows --field=label --value=3",
+        ),
         Command("verify", "DATASET", "Name every damaged file", "data/train"),
     ]
 }

@@ -49,17 +49,25 @@ def _run(command: Command, arguments: list[str]) -> None:
     known = flags.flags_of(function, skip=1)
     if command.writes:
         known += flags.flags_of(getattr(tfshards, command.writes))
+    passed_on = {}
+    if any(flag.name == "args" for flag in known):
+        known = [flag for flag in known if flag.name != "args"]
+        end = [*arguments, "--"].index("--")
+        arguments, passed_on = arguments[:end], {"args": arguments[end + 1 :]}
     with running.as_command():
         if _HELP.intersection(arguments):
             about = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
             running.show(
-                f"Usage: tfshards {command.name} {command.arguments} [FLAGS]\n\n{about}\n\n"
+                f"Usage: tfshards {command.name} {command.arguments} [FLAGS]"
+                f"{' [-- ARGS...]' if passed_on else ''}\n\n{about}\n\n"
                 f"Example:\n  tfshards {command.name} {command.example}\n\n"
                 f"Flags:\n{flags.describe(known)}"
             )
             return
         positional, given = flags.parse(known, arguments)
-        call = functools.partial(function, _first_argument(command, positional), **given)
+        call = functools.partial(
+            function, _first_argument(command, positional), **given, **passed_on
+        )
         if command.writes:
             running.write_and_summarize(call)
         else:

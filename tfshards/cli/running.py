@@ -68,7 +68,8 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
     if data.written_afresh:
         noun = "tokens" if manifest["kind"] == "tokens" else "records"
         rates = f"{manifest[f'num_{noun}'] / seconds:,.0f} {noun}/s"
-        if size := manifest["recipe"]["inputs"].get("size"):
+        recipe = manifest["recipe"]
+        if (size := recipe["inputs"].get("size")) and recipe["command"] != "convert":
             rates += f", {byte_size(size / seconds)}/s of input"
         lines.append(f"Took {seconds:.1f} s: {rates}.")
     show(printable("\n".join(lines)))

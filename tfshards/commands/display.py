@@ -1,9 +1,26 @@
 """Numbers and users' text, made fit to print."""
 
 import re
+import sys
+from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
+
+_SHOWN_VALUES = 16
 # Control characters but for newline and tab, bidirectional overrides, and halves of characters.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Shown(list[Any]):
+    """A list that prints as its command does."""
+
+    def __init__(self, items: Iterable[Any], lines: Iterable[str]) -> None:
+        super().__init__(items)
+        self._text = printable("\n".join(lines))
+
+    def __repr__(self) -> str:
+        return self._text
 
 
 def printable(text: str) -> str:
@@ -42,3 +59,17 @@ def table(rows: dict[str, str]) -> str:
     width = max(map(len, rows))
     lines = (f"{label:<{width}}  {value}" for label, value in rows.items() if value)
     return printable("\n".join(lines))
+
+
+def row_text(number: int, row: dict[str, Any], limit: int) -> str:
+    lines = [f"{name}: {short(value, limit)}" for name, value in row.items()]
+    return "\n".join([f"--- record {number} ---", *lines])
+
+
+def short(value: Any, limit: int) -> str:
+    if isinstance(value, str | bytes):
+        return repr(value[:limit]) + (f"... ({len(value):,} long)" if len(value) > limit else "")
+    if not isinstance(value, np.ndarray):
+        return str(value)
+    text = np.array2string(value.ravel(), sys.maxsize, threshold=_SHOWN_VALUES, edgeitems=6)
+    return f"{text[:limit]} {value.dtype.name}{list(value.shape)}"

@@ -1,27 +1,15 @@
 """`tfshards head`: a few records, with tokens as text."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tfshards.commands.display import counted, printable
+from tfshards.commands.display import Shown, counted, row_text
 from tfshards.errors import RangeError, check_int
 from tfshards.format import storage
 from tfshards.format.dataset import Dataset
 from tfshards.sources.text.library import LibraryTokenizer
-
-_SHOWN_VALUES = 16
-
-
-class Samples(list[Any]):
-    """Texts or rows as a list, which prints as the command does."""
-
-    text = ""
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 def head(
@@ -31,7 +19,7 @@ def head(
     start: int = 0,
     documents: bool = False,
     max_length: int = 500,
-) -> Samples:
+) -> Shown:
     """Shows a few records. Tokens are decoded with the tokenizer that the dataset keeps.
 
     Args:
@@ -50,20 +38,19 @@ def head(
     if start >= max(total, 1):
         raise RangeError(f"{data.path} has {counted(total, noun)}; --start is {start:,}.")
     numbers = range(start, min(start + check_int("count", count, 0), total))
-    key, samples, blocks = data.manifest.get("token_key"), Samples(), []
+    key, blocks = data.manifest.get("token_key"), []
+    samples: list[Any] = []
     decode = decoder(data) if key else str
     for number in numbers:
         if key is None:
             samples.append(data[number])
-            lines = [f"{name}: {_short(value, max_length)}" for name, value in samples[-1].items()]
-            blocks.append("\n".join([f"--- record {number} ---", *lines]))
+            blocks.append(row_text(number, samples[-1], max_length))
             continue
         ids, length = _first_ids(data, number, None if documents else key, max_length)
         samples.append(decode(ids))
         shown = f"the first {len(ids):,} of " if len(ids) < length else ""
         blocks.append(f"--- {noun} {number}: {shown}{counted(length, 'token')} ---\n{samples[-1]}")
-    samples.text = printable("\n".join(blocks))
-    return samples
+    return Shown(samples, blocks)
 
 
 def decoder(data: Dataset) -> Callable[[np.ndarray], str]:
@@ -83,12 +70,3 @@ def _first_ids(data: Dataset, number: int, key: str | None, limit: int) -> tuple
         return ids[:limit], len(ids)
     start, stop = data.document_range(number)
     return data.tokens(start, min(stop, start + limit)), stop - start
-
-
-def _short(value: Any, limit: int) -> str:
-    if isinstance(value, str | bytes):
-        return repr(value[:limit]) + (f"... ({len(value):,} long)" if len(value) > limit else "")
-    if not isinstance(value, np.ndarray):
-        return str(value)
-    text = np.array2string(value.ravel(), sys.maxsize, threshold=_SHOWN_VALUES, edgeitems=6)
-    return f"{text[:limit]} {value.dtype.name}{list(value.shape)}"

@@ -79,7 +79,9 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
     """The main facts of a report, in words."""
     recipe = report["recipe"]
     options = recipe.get("options", {})
-    shown = {k: v for k, v in options.items() if v is not None and not k.endswith("sha256")}
+    shown = {
+        k: v for k, v in options.items() if v is not None and not k.endswith(("sha256", "schema"))
+    }
     origin = {
         "Made by": recipe.get("command", ""),
         "Options": ", ".join(f"{key}={value!r}" for key, value in shown.items()),
@@ -101,6 +103,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Holds": contents(report),
         "Records": f"{report['num_records']:,}" if report["kind"] == "tokens" else "",
         "Schema": describe(parse_schema(report["schema"])),
+        "Indexed": ", ".join(report.get("index_fields", ())),
         "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
         "Skipped": skipped_counts(report) or "nothing",
         "Found": skipped_counts(report, "noted"),
@@ -110,7 +113,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
 
 def _inputs(inputs: dict[str, Any]) -> str:
     if not inputs.get("files"):
-        return "an iterable" if inputs else ""
+        return "an iterable" if inputs and not inputs["repeatable"] else ""
     first = inputs["files"][0]["url"]
     more = f" and {inputs['count'] - 1:,} more" if inputs["count"] > 1 else ""
     size = f" ({byte_size(inputs['size'])})" if inputs["repeatable"] else ""

@@ -63,9 +63,14 @@ def reshard(
         schema = {
             name: field.stored(write.store_as) for name, field in _row_schema(opened, write).items()
         }
+        if write.index_fields is None:
+            indexed = [name for each in stored for name in each.manifest.index_fields]
+            write = dataclasses.replace(write, index_fields=indexed)
         job = Job(out_dir, write, make_recipe("reshard", write.recipe(), files))
         return write_rows(job, datasets.row_source(opened, schema, skipped), schema)
 
+    if write.index_fields:
+        raise OptionError("These are tokens, which have no fields to index. Drop --index_fields.")
     if write.num_shards:
         raise OptionError("These are tokens. Use --shard_tokens instead of --num_shards.")
     for each in opened:

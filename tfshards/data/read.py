@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfshards import log
@@ -14,6 +15,7 @@ from tfshards.data.parse import parse_records, parse_rows
 from tfshards.data.shards import Shards, split_at_shards
 from tfshards.errors import OptionError, check_int
 from tfshards.format.schema import Schema, describe, parse_schema
+from tfshards.format.selection import Selection, as_ranges
 from tfshards.sources.files import Inputs, as_list
 from tfshards.sources.source import Skipped
 from tfshards.sources.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
@@ -23,7 +25,7 @@ _PARSE_RECORDS = 256
 
 
 def read(
-    source: Inputs,
+    source: Inputs | Selection,
     *,
     stride: int = 1,
     offset: int = 0,
@@ -36,7 +38,8 @@ def read(
     are equal to within one record. A glob with at least `stride` files is shared by whole files.
 
     Args:
-        source: A dataset, or a file, folder or glob of anybody's TFRecord files, compressed or not.
+        source: A dataset, what its `where` returned, or a file, folder or glob of anybody's
+            TFRecord files, compressed or not.
         stride: The number of readers.
         offset: This reader's number, from 0.
         cycle_length: How many files to take records from in turn. With 1, the order is the stored.
@@ -44,6 +47,10 @@ def read(
             the files has.
     """
     host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
+    if isinstance(source, Selection):
+        share = host.share(len(source))
+        ranges = as_ranges(source.row_numbers(share.start, share.stop))
+        return _read_ranges(Shards(source.path), *ranges, cycle_length, schema)
     paths = as_list(source)
     for path in filter(is_dataset, paths):
         if len(paths) > 1:
@@ -52,7 +59,8 @@ def read(
                 "results, or merge them with `tfshards reshard`."
             )
         shards = Shards(path)
-        return _read_dataset(shards, host, cycle_length, _chosen_fields(shards, schema))
+        share = host.share(shards.num_records)
+        return _read_ranges(shards, [share.start], [share.stop], cycle_length, schema)
     skipped = Skipped()
     files = find_record_files(paths, skipped)
     skipped.report()
@@ -67,9 +75,11 @@ def read(
     return for_this_host(parsed.unbatch(), None)
 
 
-def _read_dataset(shards: Shards, host: Host, cycle_length: int, fields: Schema) -> tf.data.Dataset:
-    share = host.share(shards.num_records)
-    runs = split_at_shards(shards.record_splits, int64([share.start]), int64([share.stop]))
+def _read_ranges(
+    shards: Shards, starts: Any, stops: Any, cycle_length: int, schema: Mapping[str, Any] | None
+) -> tf.data.Dataset:
+    fields, count = _chosen_fields(shards, schema), int(np.subtract(stops, starts).sum())
+    runs = split_at_shards(shards.record_splits, int64(starts), int64(stops))
     size = min(max(_PARSE_BYTES // max(shards.record_bytes, 1), 1), _PARSE_RECORDS)
 
     @traced
@@ -79,7 +89,7 @@ def _read_dataset(shards: Shards, host: Host, cycle_length: int, fields: Schema)
     records = tf.data.Dataset.from_tensor_slices(runs[:3]).interleave(read_run, cycle_length)
     parse = traced(lambda batch: parse_rows(batch, shards.manifest, fields))
     rows = records.batch(size).map(parse, **PARALLEL).unbatch()
-    return for_this_host(rows, len(share) * shards.manifest.samples_per_record)
+    return for_this_host(rows, count * shards.manifest.samples_per_record)
 
 
 def _chosen_fields(shards: Shards, schema: Mapping[str, Any] | None) -> Schema:

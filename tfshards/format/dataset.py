@@ -10,8 +10,10 @@ import numpy as np
 from tfshards.errors import OptionError, RangeError
 from tfshards.format import index, storage
 from tfshards.format.columns import flatten, rows_of, splits_of
+from tfshards.format.field_index import FieldIndex
 from tfshards.format.manifest import STARTS_KEY
 from tfshards.format.schema import Schema, describe
+from tfshards.format.selection import Selection
 from tfshards.format.stored import Stored
 
 
@@ -24,6 +26,7 @@ class Dataset:
     Attributes:
         path: The dataset's folder.
         schema: The `Field` of each feature, by name.
+        index_fields: The fields that `counts` and `where` can look in.
         written_afresh: Whether the call that returned this wrote it all, without resuming.
     """
 
@@ -33,6 +36,8 @@ class Dataset:
         self._stored = Stored(path)
         self.path, self._manifest = self._stored.path, self._stored.manifest
         self.schema: Schema = self._manifest.schema
+        self.index_fields = list(self._manifest.index_fields)
+        self._field_index = FieldIndex(self._stored)
         shards = self._manifest.shards
         self._token_splits = splits_of([shard.tokens for shard in shards])
         self._document_splits = splits_of([shard.documents for shard in shards])
@@ -69,6 +74,14 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self._rows(0, len(self))
+
+    def counts(self, field: str) -> dict[Any, int]:
+        """Returns how many rows have each value of an indexed field, in order of value."""
+        return self._field_index.counts(field)
+
+    def where(self, field: str, value: Any) -> Selection:
+        """Returns the rows that have a value in an indexed field, in stored order."""
+        return Selection(self._stored, self._field_index, self._field_index.find(field, value))
 
     @property
     def num_tokens(self) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfshards.errors import InputError
 from tfshards.format import framing, varint
-from tfshards.format.columns import Column, Columns, count_rows, flatten
+from tfshards.format.columns import Column, Columns, count_rows, flatten, splits_of
 from tfshards.format.schema import Field, Schema, numpy_dtype
 from tfshards.format.storage import Buffer
 
@@ -37,6 +37,36 @@ def encode_records(columns: Columns, schema: Schema) -> framing.Records:
         )
     heads = map(_field_head, lengths.tolist())
     return framing.frame(map(b"".join, zip(heads, *parts, strict=True)))
+
+
+def scalar_spans(
+    records: framing.Records, schema: Schema, names: Sequence[str]
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Finds where scalar fields' encoded values start and stop, in what `encode_records` made.
+
+    All records are walked at once, which is far faster than parsing each.
+    """
+    data = np.frombuffer(records.data, np.uint8)
+
+    def enter(tags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns where the content of each length-prefixed field starts and stops."""
+        lengths, starts, going = np.zeros_like(tags), tags + 1, np.ones(len(tags), bool)
+        for shift in range(0, 35, 7):
+            byte = data[starts].astype(np.int64) * going
+            lengths |= (byte & 127) << shift
+            starts, going = starts + going, byte > 127
+            if not going.any():
+                break
+        return starts, starts + lengths
+
+    spans, last = {}, max(names)
+    entries = enter(splits_of(records.sizes)[:-1] + framing.HEADER_BYTES)[0]
+    for name in sorted(name for name in schema if name <= last):
+        keys, entries = enter(entries)
+        if name in names:
+            lists = enter(enter(keys)[1])[0]
+            spans[name] = enter(enter(lists)[0])
+    return spans
 
 
 def _bodies(column: Column, field: Field) -> Sequence[Buffer]:

@@ -4,12 +4,13 @@ import re
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
+FIELD_INDEX = "tfshards-fields.sqlite"
 WORK = ".tfshards-work"  # Exists only while a dataset is being written.
 JOB = "job.json"  # In `WORK`.
 
 TOKEN_SHARD = re.compile(r"tokens-\d{5,}\.tfrecord")
 SHARD = re.compile(rf"{TOKEN_SHARD.pattern}|rows-\d{{5,}}-of-\d{{5,}}\.tfrecord")
-INDEX = re.compile(r"index-\d{5,}\.bin")
+INDEX = re.compile(rf"index-\d{{5,}}\.bin|{re.escape(FIELD_INDEX)}")
 _MIXING_PLAN = r"indices_\d+\.npy|lookup_table\.pkl|meta_data\.pkl"
 _DATA_FILE = re.compile(
     "|".join([SHARD.pattern, INDEX.pattern, re.escape(TOKENIZER), _MIXING_PLAN])

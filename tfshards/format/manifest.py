@@ -52,6 +52,7 @@ class Manifest:
     adopted: bool = False
     samples_per_record: int = 1
     shared_fields: list[str] = dataclasses.field(default_factory=list)
+    index_fields: list[str] = dataclasses.field(default_factory=list)
     files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -62,6 +63,8 @@ class Manifest:
         check_choice("kind", self.kind, ("tokens", "rows"))
         if self.kind == "tokens":
             check_choice("token_key", self.token_key, list(self.schema))
+        for name in self.index_fields:
+            check_choice("An indexed field", name, list(self.schema))
         for name in ("vocab_size", "record_tokens", "samples_per_record"):
             if getattr(self, name) is not None:
                 check_int(name, getattr(self, name), 1)
@@ -98,6 +101,8 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         unused = () if self.kind == "tokens" else ("tokens", "documents")
         left_out = ["kind", "schema", "shards"]
+        if not self.index_fields:
+            left_out.append("index_fields")
         if not self.adopted:
             left_out += ["adopted", "samples_per_record", "shared_fields"]
         rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}

@@ -119,6 +119,7 @@ class Source(Generic[Batch]):
         label: What the progress bar says, if not the command's name.
         num_rows: Exactly how many rows there are, if known. Shards can then be written early.
         num_bytes: Their size as records, if known.
+        runs_user_code: `read` may change or end its process, so that is never the caller's.
     """
 
     tasks: Iterable[Task]
@@ -129,6 +130,7 @@ class Source(Generic[Batch]):
     label: str = ""
     num_rows: int | None = None
     num_bytes: int | None = None
+    runs_user_code: bool = False
 
     def mapped(self, convert: Callable[[Any], Other]) -> "Source[Other]":
         """Returns the source with `convert` applied to each batch, in the workers."""
