@@ -4,6 +4,7 @@
 from absl import app, flags
 
 from tfshards import RowOptions
+from tfshards.build.job import may_replace
 from tfshards.cli.running import as_command, show, write_and_summarize
 from tfshards.commands.import_datastore import write_stores
 from tfshards.commands.merge_dstores import merge, open_subsets
@@ -27,7 +28,12 @@ def main(_: list[str]) -> None:
         show(merge(stores, PREFIX.value))
         if OUT_DIR.value:
             write_and_summarize(
-                lambda: write_stores(stores, OUT_DIR.value, RowOptions(overwrite=True), False)
+                lambda: write_stores(
+                    stores,
+                    OUT_DIR.value,
+                    RowOptions(overwrite=may_replace(OUT_DIR.value, "import-datastore")),
+                    False,
+                )
             )
 
 

@@ -100,7 +100,9 @@ def test_mutated_headers_are_read_or_refused(kind, tmp_path):
         file = InputFile(str(path), len(content))
         try:
             for array in (
-                [arrays.npy_array(file)] if kind == "npy" else arrays.npz_arrays(file).values()
+                [arrays.npy_array(file)]
+                if kind == "npy"
+                else [arrays.npz_array(file, name) for name in arrays.npz_names(file)]
             ):
                 assert sum(map(len, arrays.read_rows(array, 0, array.rows, 3))) == array.rows
         except tfshards.Error:
@@ -202,3 +204,43 @@ def test_merge_dstores(run, tmp_path, out):
     assert "tfshards did not write it" in run("merge_dstores.py", *flags, code=1).stderr
     assert (tmp_path / "d.subset_keys.npy").read_text() == "mine"
     assert (tmp_path / "d.subset_vals.npy").read_bytes() == vals.tobytes()
+
+
+def test_only_the_chosen_arrays_of_an_npz_matter(tmp_path, out):
+    np.savez(path := tmp_path / "z.npz", a=[1], b=[2], c=[3], meta=3)
+    assert len(tfshards.import_memmap([f"x={path}:a", f"x={path}:b"], out)) == 2
+    with pytest.raises(tfshards.DatasetError, match="arrays changed"):
+        tfshards.import_memmap([f"x={path}:a", f"x={path}:c"], out)
+
+
+def test_bfloat16_comes_back_from_npy(tmp_path, out):
+    data = tfshards.write([{"x": 1.5}], tmp_path / "a", schema={"x": "bfloat16"})
+    paths = tfshards.export(data, tmp_path / "b", to="npy")
+    assert list(tfshards.import_memmap({"x": paths}, out, dtype={"x": "bfloat16"})) == [{"x": 1.5}]
+
+
+def test_what_is_no_bare_array_is_not_read_as_one(tmp_path, out):
+    for name in ("a.bin", "README.md", "t.bin.gz"):
+        (tmp_path / name).write_bytes(bytes(8))
+    with pytest.raises(tfshards.InputError, match="endings differ"):
+        tfshards.import_memmap({"x": tmp_path}, out, dtype={"x": "int32"})
+    with pytest.raises(tfshards.InputError, match="not a bare array"):
+        tfshards.import_tokens(tmp_path / "t.bin.gz", out, dtype="uint16")
+    with pytest.raises(tfshards.OptionError, match=r"eos_id must be .* to 65,535"):
+        tfshards.import_tokens(tmp_path / "a.bin", out, dtype="uint16", eos_id=128_001)
+
+
+@pytest.mark.parametrize(
+    ("name", "vals", "preset", "message"),
+    [
+        ("dstore_gpt2_100_8", "i4", "fp16", "say knn-transformers"),
+        ("store", "i2", "fp32", "no token id"),
+        ("headed", "i2", "fp16", "has an npy header, but"),
+    ],
+)
+def test_a_preset_that_is_provably_wrong(name, vals, preset, message, tmp_path, out):
+    keys, path = np.ones((100, 8), "f2"), tmp_path / f"{name}_keys.npy"
+    np.save(path, keys) if name == "headed" else keys.tofile(path)
+    np.arange(100, dtype=vals).tofile(tmp_path / f"{name}_vals.npy")
+    with pytest.raises(tfshards.InputError, match=message):
+        tfshards.import_datastore(tmp_path / name, out, preset=preset)

@@ -216,3 +216,12 @@ def test_mix_hdf5_carries_out_the_original_plan(counts, shards, run, tmp_path, o
     assert pickle.loads((out / "meta_data.pkl").read_bytes()) == {"seq_len": 16, "pred_len": 4}
     assert "is whole" in tfshards.verify(out)
     assert collections.Counter(path.suffix for path in out.iterdir())[".tfrecord"] == shards
+
+
+def test_odd_names_and_unknown_filters(tmp_path, out):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["x"] = file[b"caf\xe9"] = [1, 2]
+        file.create_dataset("y", (2,), "i4", compression=32001, allow_unknown_filter=True)
+    with pytest.raises(tfshards.InputError, match="needs the filter 32001"):
+        tfshards.import_hdf5(path, out)
+    assert len(tfshards.import_hdf5(path, out, columns=["x"])) == 2

@@ -162,3 +162,17 @@ def test_export_replaces_only_its_own_files(run, tmp_path, out):
         tfshards.export(data, out, to="memmap", overwrite=True)
     tfshards.export(data, out, to="hdf5", overwrite=True)
     assert sorted(path.name for path in out.iterdir()) == ["data.hdf5", "export.json", "text.bin"]
+    (out / "data.hdf5").write_text("mine too")
+    tfshards.export(data, out, to="npy", overwrite=True)
+    assert (out / "data.hdf5").read_text() == "mine too"
+
+
+def test_a_glob_loses_neither_out_dir_nor_a_schema(tmp_path):
+    for name in "ab":
+        tfshards.write([{"x": np.float16([1, 2])}], tmp_path / name)
+    with pytest.raises(tfshards.OptionError, match="whose data would be lost"):
+        tfshards.reshard(tmp_path / "*", tmp_path / "a", overwrite=True)
+    with pytest.raises(tfshards.OptionError, match=r"is a dataset of x: float16\[2\]"):
+        tfshards.reshard(tmp_path / "a/*.tfrecord", tmp_path / "a", overwrite=True)
+    for _ in range(2):
+        assert len(tfshards.reshard(tmp_path / "*", tmp_path / "c", overwrite=True)) == 2

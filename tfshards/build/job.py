@@ -167,6 +167,16 @@ class Job:
         return {"tfshards": __version__, **self.software}
 
 
+def may_replace(out_dir: str, command: str) -> bool:
+    """For the scripts, which have no --overwrite: they replace their own results and no others."""
+    old = find_manifest(storage.to_url(out_dir))
+    if old and old.recipe.get("command") != command:
+        raise DatasetError(
+            f"{out_dir} holds a dataset made by {old.recipe.get('command')}. Choose another folder."
+        )
+    return True
+
+
 def _discard(workspace: Workspace) -> None:
     """Removes an unfinished job, and nothing but what it wrote."""
     for receipt in workspace.all_receipts().values():

@@ -12,6 +12,8 @@ from tfshards.exports.table import Table, as_table
 from tfshards.format import storage
 from tfshards.format.columns import Columns, count_rows
 from tfshards.format.stored import Stored
+from tfshards.sources.files import find_files
+from tfshards.sources.source import Skipped
 
 _LISTING = "export.json"
 _MARK = "tfshards-export"
@@ -80,32 +82,34 @@ def _with_progress(table: Table) -> Iterator[Columns]:
 
 @contextlib.contextmanager
 def _claimed(out_dir: str, files: dict[str, Any], overwrite: bool) -> Iterator[None]:
-    """Lists the files as ours before they are written, and as finished after."""
+    """Refuses to replace what is not ours, and lists the files once they are written."""
     url, present = storage.join(out_dir, _LISTING), storage.sizes(out_dir)
     earlier: Any = None
     with contextlib.suppress(ValueError):
         earlier = json.loads(storage.read_if_present(url) or b"")
     if not (isinstance(earlier, dict) and earlier.get("format") == _MARK):
         earlier = {}
-    owned = {*earlier["files"], _LISTING} if earlier else set()
-    for name in (_LISTING, *files):
+    owned = {
+        name
+        for name, about in earlier.get("files", {}).items()
+        if name in present and about.get("stamp") == _stamp(out_dir, name)
+    }
+    for name in files if earlier else (_LISTING, *files):
         if name in present and name not in owned:
             raise DatasetError(
-                f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it. "
-                "Choose another out_dir."
+                f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it, or "
+                "it has changed since. Choose another out_dir."
             )
-    if earlier.get("finished") and not overwrite:
+    if earlier and not overwrite:
         raise DatasetError(f"{out_dir} holds an earlier export. Pass --overwrite to replace it.")
-
-    def save(listed: dict[str, Any], finished: bool) -> None:
-        storage.write(
-            url,
-            json.dumps({"format": _MARK, "finished": finished, "files": listed}, indent=1).encode(),
-        )
-
     storage.make_folder(out_dir)
-    save({**earlier.get("files", {}), **files}, False)
     yield
-    for name in owned.intersection(present) - {*files, _LISTING}:
+    for name in owned.difference(files):
         storage.remove(storage.join(out_dir, name))
-    save(files, True)
+    listed = {name: {**about, "stamp": _stamp(out_dir, name)} for name, about in files.items()}
+    storage.write(url, json.dumps({"format": _MARK, "files": listed}, indent=1).encode())
+
+
+def _stamp(folder: str, name: str) -> str:
+    file = find_files(storage.join(folder, name), Skipped())[0]
+    return f"{file.size} {file.stamp}"

@@ -1,5 +1,6 @@
 """`tfshards import-memmap`: arrays in files to a row dataset."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from tfshards.format.dataset import Dataset
 from tfshards.format.schema import NUMBERS, Field, numpy_dtype, parse_schema
 from tfshards.sources import arrays, memmap
 from tfshards.sources.arrays import ArrayFile
-from tfshards.sources.files import InputFile, Inputs, as_list, find_files
+from tfshards.sources.files import InputFile, Inputs, as_list, find_files, find_folders
 from tfshards.sources.source import Skipped
 
 _MEMBER = re.compile(r"(.*\.npz):([^/]+)", re.IGNORECASE)
@@ -53,7 +54,10 @@ def import_memmap(
     files: list[InputFile] = []
     for name, path in _named_paths(inputs):
         member = _MEMBER.fullmatch(os.fspath(path))
-        for file in find_files(member[1] if member else path, skipped, out_dir=out_dir):
+        found = find_files(member[1] if member else path, skipped, out_dir=out_dir)
+        if name in dtypes and find_folders(path):
+            _check_one_kind(found)
+        for file in found:
             files.append(file)
             for column, array in _arrays(name, file, member and member[2], dtypes, shapes).items():
                 _check_declared(column, array, dtypes, shapes)
@@ -65,8 +69,22 @@ def import_memmap(
         name: [str(schema[name]), each[0].dtype.str, str(each[0]), len(each)]
         for name, each in columns.items()
     }
-    recipe = make_recipe("import-memmap", {"columns": described, **write.recipe()}, files)
+    digest = hashlib.sha256(ascii(columns).encode()).hexdigest()
+    recipe = make_recipe(
+        "import-memmap", {"columns": described, "arrays_sha256": digest, **write.recipe()}, files
+    )
     return write_rows(Job(out_dir, write, recipe), memmap.column_source(columns, skipped), schema)
+
+
+def _check_one_kind(files: list[InputFile]) -> None:
+    """With no header to go by, a folder's notes would pass for rows."""
+    by_ending = {os.path.splitext(file.url)[1].lower().rstrip("0123456789"): file for file in files}
+    if len(by_ending) > 1:
+        one, other, *_ = by_ending.values()
+        raise InputError(
+            f"{one.url} and {other.url} would be one column, though their endings differ. "
+            "Name the files with a glob."
+        )
 
 
 def _named_paths(
@@ -124,20 +142,20 @@ def _arrays(
     shapes: dict[str, Any],
 ) -> dict[str, ArrayFile]:
     if arrays.is_npz(file):
-        members = arrays.npz_arrays(file)
+        members = arrays.npz_names(file)
         if name is None and member is None:
-            return members
+            return {each: arrays.npz_array(file, each) for each in members}
         chosen = member or (next(iter(members)) if len(members) == 1 else str(name))
         if chosen not in members:
             raise InputError(
                 f'{file.url} has no array "{chosen}" (found: {", ".join(members)}). Write '
                 f"NAME={file.url}:ARRAY."
             )
-        return {name or chosen: members[chosen]}
+        return {name or chosen: arrays.npz_array(file, chosen)}
     if name is None:
         raise OptionError(f"Name the column that {file.url} holds, as in NAME={file.url}.")
     if arrays.has_header(file):
-        return {name: arrays.npy_array(file)}
+        return {name: arrays.npy_array(file, dtypes.get(name))}
     if name not in dtypes:
         raise OptionError(
             f'{file.url} has no header, so the dtype of column "{name}" cannot be known. '

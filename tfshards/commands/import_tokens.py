@@ -78,6 +78,8 @@ def import_tokens(
             made_by.describe() | {"bos_id": None, "eos_id": eos_id},
             {layout.TOKENIZER: made_by.content},
         )
+    if eos_id is not None and max_id is not None:
+        check_int("eos_id", eos_id, 0, max_id)
     settings = {
         "dtype": widest.name,
         "eos_id": eos_id,
@@ -90,6 +92,9 @@ def import_tokens(
     source = token_files.token_source(
         files, eos_id, MAX_TOKEN_ID if max_id is None else max_id, skipped
     )
-    return write_tokens(
+    data = write_tokens(
         Job(out_dir, write, recipe, files=dict(kept)), source, sizes, max_id=max_id, tokenizer=about
     )
+    if eos_id is not None and data.num_documents == 1:
+        log.warning(f"The id {eos_id} divides nothing: there is one document. Check --eos_id.")
+    return data

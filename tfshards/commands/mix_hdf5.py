@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfshards.build.job import Content, Job
+from tfshards.build.job import Content, Job, may_replace
 from tfshards.build.options import MAX_SHARDS, RowOptions
 from tfshards.build.recipe import make_recipe
 from tfshards.build.rows import write_rows
@@ -52,7 +52,7 @@ def mix_hdf5(
     settings = {"num_output_shards": num_shards, "random_seed": seed, "write_plan": write_plan}
     job = Job(
         storage.to_url(output_dir),
-        RowOptions(overwrite=True),
+        RowOptions(overwrite=may_replace(output_dir, "mix_hdf5")),
         make_recipe("mix_hdf5", settings, files),
         files=plan,
     )

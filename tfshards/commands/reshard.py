@@ -16,7 +16,8 @@ from tfshards.build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write
 from tfshards.errors import InputError, OptionError
 from tfshards.format import foreign, layout, storage
 from tfshards.format.dataset import Dataset
-from tfshards.format.schema import Field, Schema
+from tfshards.format.manifest import find_manifest
+from tfshards.format.schema import Field, Schema, describe
 from tfshards.format.stored import Stored
 from tfshards.sources import datasets
 from tfshards.sources.datasets import Input
@@ -101,9 +102,10 @@ def reshard(
 
 
 def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
-    folders = [
-        each for each in find_folders(path) if each != out_dir or each == storage.to_url(path)
-    ]
+    folders = find_folders(path)
+    if out_dir in folders and out_dir != storage.to_url(path):
+        folders.remove(out_dir)
+        _check_is_earlier_result(out_dir, path)
     if not folders or not all(map(is_dataset, folders)):
         # A glob may name the shards of another dataset, and then those are wanted.
         files = find_record_files(path, skipped)
@@ -112,6 +114,20 @@ def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[In
     for each in opened:
         each.check_sizes()
     return opened
+
+
+def _check_is_earlier_result(out_dir: str, pattern: storage.PathLike) -> None:
+    """A glob's match of `out_dir` is passed over only if it has no data of its own."""
+    if not (old := find_manifest(out_dir)):
+        return
+    sources = {file["url"] for file in old.recipe.get("inputs", {}).get("files", ())}
+    if old.recipe.get("command") != "reshard" or not sources <= {*find_folders(pattern)} - {
+        out_dir
+    }:
+        raise OptionError(
+            f"{pattern} matches out_dir, {out_dir}, whose data would be lost. Name the inputs "
+            "one by one, or choose another out_dir."
+        )
 
 
 def _is_output(each: RecordFile, out_dir: str) -> bool:
@@ -149,7 +165,8 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
 def _row_schema(opened: Sequence[Input], write: RowOptions) -> Schema:
     schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
     if files := [each for each in opened if isinstance(each, RecordFile)]:
-        schemas[files[0].file.url] = _survey(files, write)
+        schemas[files[0].file.url] = surveyed = _survey(files, write)
+        _check_no_manifest_knows_better(files, surveyed)
     (first_name, first), *others = schemas.items()
     for other_name, other in others:
         for name in {**first, **other}:
@@ -159,6 +176,19 @@ def _row_schema(opened: Sequence[Input], write: RowOptions) -> Schema:
                     f'Column "{name}" is {one} in {first_name}, but {another} in {other_name}.'
                 )
     return {name: Field(field.dtype, field.shape) for name, field in first.items()}
+
+
+def _check_no_manifest_knows_better(files: Sequence[RecordFile], surveyed: Schema) -> None:
+    shards = (
+        each.file.url for each in files if layout.SHARD.fullmatch(storage.base_name(each.file.url))
+    )
+    for folder in sorted(set(map(storage.parent, shards))):
+        known = find_manifest(folder)
+        if known and not known.adopted and known.schema != surveyed:
+            raise OptionError(
+                f"{folder} is a dataset of {describe(known.schema)}, and its shards alone read as "
+                f"{describe(surveyed)}. Name the folder."
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,8 +17,9 @@ from tfshards.format import storage
 from tfshards.format.schema import Field, numpy_dtype
 from tfshards.sources.files import InputFile
 
-_NPY_MAGIC = b"\x93NUMPY"
+NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK\x03\x04"
+_CONTAINERS = (".gz", ".zst", ".bz2", ".xz", ".zip", ".npz", ".h5", ".hdf5", ".pt", ".safetensors")
 _MAX_UNPACKED_BYTES = 1 << 29
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, struct.error)
 
@@ -53,7 +54,7 @@ class ArrayFile(NamedTuple):
 
 def has_header(file: InputFile) -> bool:
     """An `.npy` name proves nothing."""
-    return _start(file).startswith(_NPY_MAGIC)
+    return _start(file).startswith(NPY_MAGIC)
 
 
 def is_npz(file: InputFile) -> bool:
@@ -65,11 +66,13 @@ def _start(file: InputFile) -> bytes:
         raise InputError(
             f"{file.name} is not a regular file, and arrays cannot be read from a pipe."
         )
-    return storage.read(file.url, 0, len(_NPY_MAGIC))
+    return storage.read(file.url, 0, len(NPY_MAGIC))
 
 
 def raw_array(file: InputFile, dtype: np.dtype, row_shape: tuple[int, ...], what: str) -> ArrayFile:
     """Describes a file with no header. `what` names its content in a message."""
+    if file.url.lower().endswith(_CONTAINERS):
+        raise InputError(f"{file.url} is compressed or a container, not a bare array. Unpack it.")
     row_bytes = math.prod(row_shape) * dtype.itemsize
     rows, rest = divmod(file.size or 0, row_bytes)
     if rest:
@@ -82,30 +85,32 @@ def raw_array(file: InputFile, dtype: np.dtype, row_shape: tuple[int, ...], what
     return ArrayFile(file.url, dtype, (rows, *row_shape))
 
 
-def npy_array(file: InputFile) -> ArrayFile:
+def npy_array(file: InputFile, declared: np.dtype | None = None) -> ArrayFile:
+    """numpy saves bfloat16 as two bytes of no type, so only a `declared` dtype can tell."""
     with storage.reporting(file.url), storage.open_file(file.url) as raw:
-        return _parse_header(raw, file.url, file.url, file.size or 0)
+        return _parse_header(raw, file.url, file.url, file.size or 0, declared)
 
 
-def npz_arrays(file: InputFile) -> dict[str, ArrayFile]:
-    """Returns the arrays of an `.npz` by name. Those stored uncompressed are read in place."""
-    arrays = {}
+def npz_names(file: InputFile) -> list[str]:
+    with _open_zip(file.url) as (_, archive):
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
+def npz_array(file: InputFile, name: str) -> ArrayFile:
+    """An array that is stored uncompressed is read in place."""
     with _open_zip(file.url) as (raw, archive):
-        for entry in archive.infolist():
-            name = entry.filename.removesuffix(".npy")
-            with archive.open(entry) as member:
-                array = _parse_header(member, file.url, f"{file.url}:{name}", entry.file_size)
-            if entry.compress_type == zipfile.ZIP_STORED:
-                raw.seek(entry.header_offset + 26)  # The lengths of the name and the extra field.
-                start = entry.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4)))
-                arrays[name] = array._replace(offset=start + array.offset)
-            elif array.fortran and entry.file_size > _MAX_UNPACKED_BYTES:
-                raise InputError(
-                    f"{array} is compressed, in Fortran order and over 512 MB. Unzip the file."
-                )
-            else:
-                arrays[name] = array._replace(member=entry.filename)
-    return arrays
+        entry = next(e for e in archive.infolist() if e.filename.removesuffix(".npy") == name)
+        with archive.open(entry) as member:
+            array = _parse_header(member, file.url, f"{file.url}:{name}", entry.file_size)
+        if entry.compress_type == zipfile.ZIP_STORED:
+            raw.seek(entry.header_offset + 26)  # The lengths of the name and the extra field.
+            start = entry.header_offset + 30 + sum(struct.unpack("<HH", raw.read(4)))
+            return array._replace(offset=start + array.offset)
+    if array.fortran and entry.file_size > _MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{array} is compressed, in Fortran order and over 512 MB. Unzip the file."
+        )
+    return array._replace(member=entry.filename)
 
 
 @contextlib.contextmanager
@@ -118,7 +123,9 @@ def _open_zip(url: str) -> Iterator[tuple[BinaryIO, zipfile.ZipFile]]:
             raise InputError(f"{url} is cut short, or is no .npz file: {error}.") from None
 
 
-def _parse_header(file: Any, url: str, name: str, size: int) -> ArrayFile:
+def _parse_header(
+    file: Any, url: str, name: str, size: int, declared: np.dtype | None = None
+) -> ArrayFile:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # About old headers, and odd escapes in damaged ones.
@@ -132,6 +139,8 @@ def _parse_header(file: Any, url: str, name: str, size: int) -> ArrayFile:
             shape, fortran, dtype = read(file)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError, RecursionError) as error:
         raise InputError(f"{name} has a damaged .npy header: {error}") from None
+    if dtype == np.dtype("V2") and declared is not None and declared.name == "bfloat16":
+        dtype = declared
     array = ArrayFile(url, dtype, shape, file.tell(), fortran and len(shape) > 1, name=name)
     if dtype.hasobject:
         raise InputError(

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfshards import log
 from tfshards.errors import InputError, OptionError
 from tfshards.format import storage
 from tfshards.format.columns import Columns
+from tfshards.format.manifest import MAX_TOKEN_ID
 from tfshards.format.schema import Field, Schema
 from tfshards.sources import arrays, memmap
 from tfshards.sources.arrays import ArrayFile
@@ -17,6 +19,7 @@ from tfshards.sources.source import Skipped, Source, Task
 
 PRESETS = {"fp32": ("<f4", "<i8"), "fp16": ("<f2", "<i2"), "knn-transformers": ("<f2", "<i4")}
 _SIZED_NAME = re.compile(r"dstore_.+_(\d+)_(\d+)")
+_CHECKED_ROWS = 4096
 _WRAPPED = "Ids from 32,768 had wrapped in int16, and are now uint16. Any over 65,535 are lost."
 
 
@@ -45,6 +48,8 @@ def find_prefixes(prefix: str, langs: Sequence[str]) -> list[tuple[str, str | No
         )
     present = {lang for lang, _ in found}
     chosen: list[str | None] = [*langs] or ([None] if None in present else sorted(present))
+    if not langs and (others := sorted(present.difference(chosen))):
+        log.warning(f"The subsets in {', '.join(others)} are left out. --langs would take them.")
     count = 1 + max((number for lang, number in found if lang in chosen), default=0)
     return [(subset_prefix(prefix, lang, n), lang) for lang in chosen for n in range(count)]
 
@@ -56,7 +61,14 @@ def open_store(prefix: str, lang: str | None, preset: str | None, dimension: int
             raise InputError(f"{url} is missing. Every subset needs its keys and its values.")
         files += find_files(url, Skipped())
     keys_file, vals_file = files
-    if arrays.has_header(keys_file) and arrays.has_header(vals_file):
+    headers = list(map(arrays.has_header, files))
+    if headers[0] != headers[1]:
+        raise InputError(
+            f"{files[headers.index(True)].url} has an npy header, but "
+            f"{files[headers.index(False)].url} "
+            "has none. Use import-memmap, which takes each column by itself."
+        )
+    if headers[0]:
         keys, vals = arrays.npy_array(keys_file), arrays.npy_array(vals_file)
         if (
             len(keys.shape) != 2
@@ -69,8 +81,9 @@ def open_store(prefix: str, lang: str | None, preset: str | None, dimension: int
             )
         vals = vals._replace(shape=(vals.rows, 1), fortran=False)
     else:
-        key_dtype, val_dtype = map(np.dtype, PRESETS[preset or _preset_by_name(prefix, files)])
+        key_dtype, val_dtype = map(np.dtype, PRESETS[_preset(preset, prefix, files)])
         vals = arrays.raw_array(vals_file, val_dtype, (1,), 'column "vals"')
+        _check_ids(vals)
         width = dimension or _dimension(keys_file, key_dtype, vals)
         keys = arrays.raw_array(keys_file, key_dtype, (width,), 'column "keys"')
     if keys.rows != vals.rows:
@@ -81,11 +94,28 @@ def open_store(prefix: str, lang: str | None, preset: str | None, dimension: int
     return Store(keys, vals, lang, files)
 
 
-def _preset_by_name(prefix: str, files: list[InputFile]) -> str:
+def _check_ids(vals: ArrayFile) -> None:
+    """Narrow ids that are read as wide ones show at once."""
+    for ids in arrays.read_rows(vals, 0, min(vals.rows, _CHECKED_ROWS), _CHECKED_ROWS):
+        if (largest := int(ids.max())) > MAX_TOKEN_ID:
+            raise InputError(
+                f'Column "vals" holds {largest} as {vals.dtype} in {vals}, which is no token id. '
+                "--preset is wrong."
+            )
+
+
+def _preset(given: str | None, prefix: str, files: list[InputFile]) -> str:
     if match := _SIZED_NAME.fullmatch(storage.base_name(prefix)):
         rows, width = map(int, match.groups())
         if [file.size for file in files] == [rows * width * 2, rows * 4]:
+            if given not in (None, "knn-transformers"):
+                raise InputError(
+                    f"--preset is {given}, but the name and size of {files[0].url} say "
+                    "knn-transformers."
+                )
             return "knn-transformers"
+    if given:
+        return given
     raise OptionError(
         f"{files[0].url} does not record its dtype, and sizes cannot tell. Pass --preset=fp32 (the "
         "default of knnlm and knnmt), --preset=fp16 or --preset=knn-transformers."

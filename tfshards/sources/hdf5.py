@@ -53,8 +53,10 @@ def _datasets(
         raise InputError(
             f"HDF5 groups are nested more than {_MAX_DEPTH} deep at {group.name[:200]}."
         )
-    for name in sorted(group):
-        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+    for name in sorted(group, key=str):
+        if isinstance(name, bytes):
+            skipped.add("hdf5_names_not_in_utf8", example=f"{name!r}.")
+        elif not isinstance(group.get(name, getlink=True), h5py.HardLink):
             skipped.add("hdf5_links")
         elif isinstance(item := group[name], h5py.Dataset):
             yield item
@@ -116,6 +118,13 @@ def _field(dataset: h5py.Dataset, url: str) -> Field:
     try:
         if dataset.is_virtual or dataset.external:
             raise OptionError("its data lies in other files. Import those.")
+        plan = dataset.id.get_create_plist()
+        for code, _, _, name in map(plan.get_filter, range(plan.get_nfilters())):
+            if not h5py.h5z.filter_avail(code):
+                raise OptionError(
+                    f"it needs the filter {name.decode(errors='replace') or code}. In Python, "
+                    "import hdf5plugin first."
+                )
         if text := h5py.check_string_dtype(dtype):
             return Field("string" if text.encoding == "utf-8" else "bytes", shape)
         if (inner := h5py.check_vlen_dtype(dtype)) is None:
