@@ -1,6 +1,7 @@
 """Exact, fast and reproducible TFRecord shards for `tf.data`.
 
-The names in `__all__` are the public interface. The subpackages are not part of it.
+The names in `__all__`, here and in `tfshards.memory`, are the public interface. The other
+subpackages are not part of it.
 """
 
 import importlib
@@ -11,6 +12,7 @@ from tfshards.errors import DatasetError, Error, InputError, OptionError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from tfshards import memory
     from tfshards.build.options import RowOptions, WriteOptions
     from tfshards.commands.adopt import adopt
     from tfshards.commands.convert import convert
@@ -80,6 +82,7 @@ __all__ = [
     "import_memmap",
     "import_tokens",
     "inspect",
+    "memory",
     "open",
     "query",
     "read",
@@ -93,6 +96,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "memory":
+        return importlib.import_module("tfshards.memory")
     if name not in _MODULES:
         raise AttributeError(f"module 'tfshards' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tfshards.{_MODULES[name]}"), name)

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
@@ -71,6 +71,12 @@ def check_int(name: str, value: object, low: int, high: int | None = None) -> in
             return number
     bounds = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
     raise OptionError(f"{name} must be a whole number {bounds}; got {value!r}.")
+
+
+def check_fraction(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise OptionError(f"{name} must be a number from 0 to 1; got {value!r}.")
+    return float(value)
 
 
 def as_names(name: str, values: object) -> list[str]:

@@ -39,6 +39,12 @@ def encode_records(columns: Columns, schema: Schema) -> framing.Records:
     return framing.frame(map(b"".join, zip(heads, *parts, strict=True)))
 
 
+def raw_record_prefix(name: str, size: int) -> bytes:
+    """Returns what precedes `size` bytes in an Example that has them as its only feature."""
+    prefix = _prefix(name, "raw:uint8", size)
+    return _field_head(len(prefix) + size) + prefix
+
+
 def scalar_spans(
     records: framing.Records, schema: Schema, names: Sequence[str]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -54,6 +54,12 @@ def frame(payloads: Iterable[Buffer]) -> Records:
     return Records(b"".join(parts), np.array(lengths, np.int64) + FRAMING_BYTES)
 
 
+def frame_around(prefix: bytes, body: Buffer) -> tuple[bytes, bytes]:
+    """Returns what precedes and follows `body` in the record `prefix + body`."""
+    checksum = _mask(crc32c(body, crc32c(prefix)))
+    return _header(len(prefix) + len(body)) + prefix, _FOOTER.pack(checksum)
+
+
 def record_length(header: Buffer) -> int | None:
     """Returns the payload length that a header gives, or None if it is not a valid header."""
     if len(header) < HEADER_BYTES:
