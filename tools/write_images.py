@@ -4,6 +4,7 @@
 Usage: write_images.py IMAGE_DIR OUT_DIR
 """
 
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,15 @@ SCHEMA = {"image": "bytes", "label": "int32", "label_name": "string", "file": "s
 TASK_IMAGES = 256
 
 
+def is_labelled_image(path: Path) -> bool:
+    is_hidden = any(part.startswith(".") for part in path.parts)
+    return len(path.parts) > 1 and path.suffix.lower() in SUFFIXES and not is_hidden
+
+
 def write_images(folder: Path, out_dir: str) -> tfshards.Dataset:
-    files = sorted(path for path in folder.glob("*/**/*") if path.is_file())
-    images = [path for path in files if path.suffix.lower() in SUFFIXES and path.name[0] != "."]
+    walk = os.walk(folder, followlinks=True)
+    files = sorted(Path(above, name) for above, _, names in walk for name in names)
+    images = [path for path in files if is_labelled_image(path.relative_to(folder))]
     if not images:
         raise tfshards.InputError(f"{folder} has no subfolders with images in them.")
     print(

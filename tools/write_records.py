@@ -10,6 +10,7 @@ OWN = flags.FlagValues()  # Apart from absl's own, which would take a plug-in's 
 flags.DEFINE_string("mindrecord_script", "template", "The package of mr_api.py.", flag_values=OWN)
 flags.DEFINE_string("mindrecord_file", None, "The dataset's folder.", OWN, required=True)
 flags.DEFINE_integer("mindrecord_partitions", 1, "The number of shards.", flag_values=OWN)
+flags.DEFINE_enum("bad_rows", "fail", ["fail", "skip"], "For rows that do not fit.", OWN)
 flags.DEFINE_integer("mindrecord_workers", 8, "The number of processes.", flag_values=OWN)
 
 
@@ -29,7 +30,11 @@ def main(argv: list[str]) -> None:
     with as_command():
         write_and_summarize(
             lambda: tfshards.convert(
-                OWN.mindrecord_script, OWN.mindrecord_file, args=argv[1:], **options
+                OWN.mindrecord_script,
+                OWN.mindrecord_file,
+                args=argv[1:],
+                bad_rows=OWN.bad_rows,
+                **options,
             )
         )
 

@@ -112,6 +112,16 @@ def test_changed_lists_and_helpers_are_noticed(plugin, tmp_path):
         convert()
 
 
+def test_a_changed_helper_in_a_subfolder_is_noticed(tmp_path, out):
+    (tmp_path / "plugin/lib").mkdir(parents=True)
+    (tmp_path / "plugin/mr_api.py").write_text(f"import lib.util{SIMPLE}")
+    (tmp_path / "plugin/lib/util.py").write_text("A = 1")
+    tfshards.convert(tmp_path / "plugin", out)
+    (tmp_path / "plugin/lib/util.py").write_text("A = 2")
+    with pytest.raises(tfshards.DatasetError, match=r"util\.py was modified"):
+        tfshards.convert(tmp_path / "plugin", out)
+
+
 def test_no_tasks_means_one_and_the_index_can_be_chosen(tmp_path, out):
     text = SIMPLE.replace("return 2", "return 0") + "mindrecord_index_fields = []"
     (tmp_path / "a.b-c.py").write_text(text)
@@ -137,7 +147,7 @@ def test_an_exception_shows_the_plugins_traceback_and_a_mended_one_runs(run, tmp
         ("mindrecord_schema = {}", "does not define mindrecord_task_number or mindrecord_dict"),
         ("import no_such_thing", "(?s)Importing .* failed.*No module named 'no_such_thing'"),
         ("def broken(", "SyntaxError"),
-        ("raise SystemExit(2)", "SystemExit: 2"),
+        ("raise SystemExit(2)", r"Importing .* called sys\.exit\(2\)\.$"),
         ("import os; os._exit(3)", "exited with 3 while it worked on the import"),
         (SIMPLE.replace("int32", "int33"), 'Field "x" of the schema'),
         (SIMPLE.replace("return 2", "return '2'"), "task_number.. must be a whole number"),

@@ -103,3 +103,10 @@ def test_the_index_is_one_of_the_datasets_files(labelled, tmp_path):
             call()
     tfshards.reshard(labelled, moved, index_fields=[], overwrite=True)
     assert not index.exists()
+
+
+def test_bytes_are_asked_for_as_the_counts_show_them(out):
+    tfshards.write([{"x": b"\xff"}, {"x": b"a"}], out, index_fields=["x"])
+    assert r"b'\xff'" in str(tfshards.query(out, field="x"))
+    assert tfshards.query(out, field="x", value=r"b'\xff'") == [{"x": b"\xff"}]
+    assert tfshards.query(out, field="x", value="a") == [{"x": b"a"}]

@@ -50,6 +50,12 @@ def test_python_values_are_inferred_without_loss(out):
     assert (data[1]["b"], data[0]["d"], data[0]["e"].tolist()) == (0.1, "x\0", ["p\0"])
 
 
+def test_large_integers_are_inferred_as_integers(out):
+    rows = [{"a": 2**63 + 1, "b": [2**63 + 1, 1]}, {"a": 5, "b": [1, 2]}]
+    data = tfshards.write(rows, out)
+    assert [{name: value.tolist() for name, value in row.items()} for row in data] == rows
+
+
 def test_stock_tensorflow_parses_what_was_written(out):
     rows = [{"n": n, "x": np.float32([n, 0.5]), "s": "é" * n} for n in range(5)]
     spec = {
@@ -87,6 +93,7 @@ def test_a_generator_may_reuse_its_buffers(schema, out):
         (("int8", [3]), range(3), np.int8([0, 1, 2])),
         ("int8", np.bool_(True), np.int8(1)),
         ("bool", 1, np.bool_(True)),
+        (("float32", [3]), [1000, 1e20, 300.1], np.float32([1000, 1e20, 300.1])),
         ("float32", 0.1, np.float32(0.1)),
         ("float32", -np.inf, np.float32(-np.inf)),
         ("bfloat16", 3, ml_dtypes.bfloat16(3)),
@@ -118,6 +125,10 @@ def test_lossless_conversions(field, value, expected, out):
         ("float32", None, "holds None"),
         ("float16", 1e6, "holds 1000000.0"),
         ("float32", 2**24 + 1, "holds 16777217"),
+        (("float32", [2]), [2**24 + 1, 0.5], "holds 16777217"),
+        (("float64", [2]), [2**60 + 1, 0.5], "holds 1152921504606846977"),
+        ("int8", np.ma.array(5, mask=True), "masked"),
+        ("bytes", Path("a.png"), "read_bytes"),
         ("float32", 1j, "holds complex128"),
         ("bool", 2, "holds 2"),
         (("uint8", [2]), np.int8([1, -1]), "holds -1"),
@@ -209,6 +220,19 @@ print([int(row["x"]) for row in data], "tensorflow" in sys.modules)
         assert subprocess.check_output(command, timeout=120) == b"[0, 3, 6, 9] False\n"
 
 
+def test_workers_do_not_share_the_position_in_an_open_file(tmp_path, out):
+    (tmp_path / "a").write_bytes(bytes(range(8)))
+    with open(tmp_path / "a", "rb", buffering=0) as file:
+
+        def read_task(task):
+            file.seek(task)
+            time.sleep(0.05)
+            yield {"x": file.read(1)[0]}
+
+        data = tfshards.write_tasks(read_task, range(8), out, workers=3)
+    assert [row["x"] for row in data] == list(range(8))
+
+
 def test_a_changed_function_variable_or_file_is_noticed(tmp_path, out):
     path = tmp_path / "a.txt"
     path.write_text("a")
@@ -262,6 +286,10 @@ def test_the_image_example(run, tmp_path):
         (tmp_path / "images" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "images" / name).write_bytes(images[name])
     (tmp_path / "images/dog/notes.txt").write_text("No image.")
+    (tmp_path / "images/.thumbnails").mkdir()
+    (tmp_path / "images/.thumbnails/a.png").write_text("Hidden.")
+    (tmp_path / "images/cat/deep").rename(tmp_path / "elsewhere")
+    (tmp_path / "images/cat/deep").symlink_to(tmp_path / "elsewhere")
     assert run("write_images.py", "images", "out").stdout == "{'cat': 2, 'dog': 1}\n"
     data = tfshards.open(tmp_path / "out")
     assert {row["file"]: row["image"] for row in data} == images

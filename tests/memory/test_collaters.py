@@ -282,6 +282,21 @@ def test_a_batch_of_unknown_size():
     assert all(spec.shape.is_fully_defined() for spec in static.element_spec.values())
 
 
+def test_a_short_last_batch_has_its_retrievals_padded():
+    raw, _ = random_passages(random.Random(1), 3, 1)
+    raw["dense_mention_mask"][:] = 1
+    keys = [
+        hashed(int(start), identifier(raw["text_ids"][row]))
+        for row, start in np.argwhere(raw["dense_span_starts"])
+    ]
+    table = memory.MemoryTable(np.ones(len(keys)), keys)
+    batches = tf.data.Dataset.from_tensor_slices(raw).batch(2)
+    batches = batches.map(memory.mention_collater(max_mentions=2, max_mention_targets=2))
+    batches = batches.map(memory.retrieval_collater(table, max_retrieval_indices=4))
+    masks = [batch["retrieval_mention_mask"].numpy().tolist() for batch in batches]
+    assert masks == [[1, 1, 1, 1], [1, 1, 0, 0]]
+
+
 def test_mistakes():
     raw, _ = random_passages(random.Random(0), 3, 1)
     collate = memory.mention_collater(
@@ -292,6 +307,7 @@ def test_mistakes():
         (lambda: collate({"text_ids": raw["text_ids"]}), 'no "text_mask"'),
         (lambda: collate({k: v[:2] for k, v in raw.items()}), "collate_size=3"),
         (lambda: collate({k: v[0] for k, v in raw.items()}), r"\[batch, length\]"),
+        (lambda: collate(raw, [1, 2, 3]), "an integer or a pair"),
         (lambda: retrieve(raw), "Run mention_collater"),
         (lambda: retrieve(collate(raw)), "only 3 targets"),
         (lambda: memory.mention_collater(max_mentions=1, max_mention_targets=2), "from 0 to 1"),
@@ -299,6 +315,7 @@ def test_mistakes():
     ]:
         with pytest.raises(tfshards.OptionError, match=message):
             call()
+    assert run(collate, raw, 2**64 - 1) == run(collate, raw, -1)
     with pytest.raises(tf.errors.InvalidArgumentError, match="do not pair up"):
         collate({**raw, "dense_span_ends": 0 * raw["dense_span_ends"]})
 

@@ -165,7 +165,8 @@ def test_load_memory(reduction, share, kind, memory):
 def test_load_memory_explains_itself(memory, tmp_path):
     config, _ = memory
     save_sharded_array(np.arange(8), tmp_path / "short", 1, 1, 0, 1)
-    save_sharded_array(np.full(128, 2**31), tmp_path / "wide", 1, 1, 0, 1)
+    save_sharded_array(np.full(120, 2**31), tmp_path / "wide", 8, 1, 0, 8)
+    save_sharded_array(np.arange(120), tmp_path / "other", 1, 1, 0, 128)
 
     def load(encoder=(), **changes):
         nested = {"encoder_config": {**config["model_config"]["encoder_config"], **dict(encoder)}}
@@ -178,11 +179,12 @@ def test_load_memory_explains_itself(memory, tmp_path):
     assert (len(fewer), fewer["memory_keys"].dtype) == (3, np.float32)
     for changes, message in [
         ({"encoder": {"rows": 5}}, r"128 rows .* local_device_count \(2\) x .*rows \(5\)"),
-        ({"memory_prop": 0.3}, r"38 rows .*memory_prop 0.3 of 128"),
+        ({"memory_prop": 0.3}, r"38 rows .*memory_prop 0.3 of 128.*Choose a memory_prop"),
         ({"encoder": {"memory_key_dim": 8}}, r"float64\[4\], but .*memory_key_dim is 8"),
+        ({"memory_id_pattern": tmp_path / "other"}, "with the same arguments"),
         ({"memory_value_pattern": None}, "has no memory_value_pattern"),
         ({"memory_id_pattern": tmp_path / "short"}, "memory_id_pattern has 8"),
-        ({"memory_entity_id_pattern": tmp_path / "wide"}, "no int32 entity id"),
+        ({"memory_entity_id_pattern": tmp_path / "wide-*"}, "no int32 entity id"),
     ]:
         with pytest.raises(tfshards.Error, match=message):
             load(**changes)

@@ -38,6 +38,12 @@ def test_every_dtype_of_values(dtype):
     assert_same_value(MemoryTable(values, [5, 6, 7]).lookup(7)[0].numpy(), values[2])
 
 
+def test_lists_of_large_hashes_and_of_none():
+    table = MemoryTable([7, 8], [2**63 + 5, 3])
+    assert table.lookup([3, 2**63 + 5])[0].numpy().tolist() == [8, 7]
+    assert table.lookup([[]])[1].shape == (1, 0)
+
+
 def test_no_false_hits():
     table = MemoryTable([5, 0, 0], np.int32([7, 0, 0]))
     assert found(table, [7, 7 + 2**32, 2**31 - 1, 0]) == [5, None, None, None]

@@ -7,6 +7,8 @@
 import collections
 import contextlib
 import dataclasses
+import fcntl
+import glob
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -28,6 +30,7 @@ from tfshards.errors import Error, OptionError, WorkerError
 Result = TypeVar("Result")
 
 _WATCH_SECONDS = 0.5
+_SIGNALS = {each.value: each.name for each in signal.Signals}
 
 
 def run_steps(
@@ -168,7 +171,11 @@ class _Pool:
         if lane.process.exitcode is None:
             lane.process.join(5)
         code = lane.process.exitcode or 0
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        how = (
+            f"was killed by {_SIGNALS.get(-code, f'signal {-code}')}"
+            if code < 0
+            else f"exited with {code}"
+        )
         held = [
             each.step.name for each in self._lanes if each.process is lane.process and each.step
         ]
@@ -203,9 +210,23 @@ def _work(context: Any, first: Connection, second: Connection) -> None:
     # Ctrl-C reaches the whole process group, and the driver decides what happens then.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _reopen_files()
     threading.Thread(target=_end_with_driver, daemon=True).start()
     threading.Thread(target=_serve, args=(context, second), daemon=True).start()
     _serve(context, first)
+
+
+def _reopen_files() -> None:
+    """Forked processes share the position in each open file, and would read each other's bytes."""
+    for path in glob.glob("/proc/self/fd/*"):
+        with contextlib.suppress(OSError):
+            old = int(os.path.basename(path))
+            mode = fcntl.fcntl(old, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+            if old > 2 and mode in (os.O_RDONLY, os.O_RDWR) and os.path.isfile(path):
+                new = os.open(path, mode)
+                os.lseek(new, os.lseek(old, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(new, old, inheritable=os.get_inheritable(old))
+                os.close(new)
 
 
 def _end_with_driver() -> None:

@@ -1,5 +1,7 @@
 """`tfshards query`: counts per value, and pages of the rows that have one."""
 
+import ast
+import contextlib
 from typing import Any
 
 from tfshards.commands.display import Shown, counted, row_text
@@ -7,7 +9,6 @@ from tfshards.errors import OptionError, check_int
 from tfshards.format import storage
 from tfshards.format.dataset import Dataset
 from tfshards.format.field_index import FieldIndex
-from tfshards.format.schema import STRINGS
 from tfshards.format.stored import Stored
 
 _SHOWN_LENGTH = 200
@@ -46,14 +47,22 @@ def query(
         lines = [f"{count:>12,}  {key!r:.{_SHOWN_LENGTH}}" for key, count in counts[:size]]
         more = [f"There are more values: pass --page={page + 1}."] if len(counts) > size else []
         return Shown(counts[:size], [f"{'Rows':>12}  {field}", *lines, *more])
-    if isinstance(value, str) and field in data.schema and data.schema[field].dtype not in STRINGS:
-        value = _number(value, field)
+    if isinstance(value, str) and field in data.schema and data.schema[field].dtype != "string":
+        value = _bytes(value) if data.schema[field].dtype == "bytes" else _number(value, field)
     found = data.where(field, value)
     rows, numbers = found[start : start + size], found.row_numbers(start, start + size)
     lines = [row_text(n, row, _SHOWN_LENGTH) for n, row in zip(numbers, rows, strict=True)]
     last = max(len(found) - 1, 0) // size
     summary = f"{counted(len(found), 'row')} with {field} = {value!r}."
     return Shown(rows, [*lines, f"{summary} This is page {page:,} of pages 0 to {last:,}."])
+
+
+def _bytes(text: str) -> bytes | str:
+    """Takes a value as the counts show it, such as b'\\xff', or else as plain text."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        if text[:2] in ("b'", 'b"') and isinstance(found := ast.literal_eval(text), bytes):
+            return found
+    return text
 
 
 def _number(text: str, field: str) -> float:

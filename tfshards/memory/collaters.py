@@ -150,7 +150,9 @@ def retrieval_collater(
             )
         allowed = int32(tf.equal(batch["mention_target_is_masked"], 0) | bool(retrieve_masked))
         draws = passages.draws(passages.as_seed(seed), _RETRIEVALS, tf.shape(weights))
-        picks = tf.math.top_k((2 * int32(weights) + allowed) * DRAWS + draws, count).indices
+        # A short last batch may have fewer targets than are asked for. The rest get mask 0.
+        scores, picks = passages.best((2 * int32(weights) + allowed) * DRAWS + draws, count)
+        picks *= int32(scores >= 0)
         indices = tf.gather(batch["mention_target_indices"], picks)
         added = {
             f"retrieval_{name}": tf.gather(batch[name], indices)
@@ -165,7 +167,7 @@ def retrieval_collater(
         hashes = tf.cast(hashes, table.hash_dtype)
         values, found = table.lookup(hashes)
         mask = tf.gather(weights, picks) * tf.cast(
-            tf.gather(allowed, picks) * int32(found), weights.dtype
+            tf.gather(allowed, picks) * int32(found & (scores >= 0)), weights.dtype
         )
         if table.has_entity_ids:
             entities = tf.cast(tf.gather(batch["mention_target_ids"], picks), tf.int64)

@@ -11,7 +11,7 @@ from tfshards.format.columns import splits_of
 from tfshards.format.schema import NUMBERS, dtype_name, numpy_dtype
 from tfshards.memory.array_file import ArrayShard, read_shard
 from tfshards.memory.config import ENCODER, Config
-from tfshards.memory.sharded import open_shards
+from tfshards.memory.sharded import check_aligned, open_shards
 
 
 def load_memory(
@@ -36,7 +36,7 @@ def load_memory(
     plans, entries = {}, {}
     for name, key, dtype in _components(config):
         shards = open_shards(config.get(key), stride, offset)
-        total, row = sum(shard.padded_rows for shard in shards), shards[0].field.shape
+        total, row = _rows(shards), shards[0].field.shape
         rows = int(share * total)
         about = f"{key} gives process {offset} {rows:,} rows of {shards[0].field}"
         about += f" (memory_prop {share} of {total:,})" if share < 1 else ""
@@ -52,10 +52,16 @@ def load_memory(
     if len(set(entries.values())) > 1:
         counts = ", ".join(f"{key} has {rows:,}" for key, rows in entries.items())
         raise InputError(f"A memory's components must have the same rows, but {counts}.")
+    # Keys that were saved in blocks have other counts of rows.
+    check_aligned([shards for shards, *_ in plans.values() if _rows(shards) in entries.values()])
     return {
         name: _load(shards, rows, dtype, wraps=name == "memory_identifiers").reshape(shape)
         for name, (shards, rows, dtype, shape) in plans.items()
     }
+
+
+def _rows(shards: list[ArrayShard]) -> int:
+    return sum(shard.padded_rows for shard in shards)
 
 
 def _components(config: Config) -> Iterator[tuple[str, str, str]]:
@@ -83,10 +89,12 @@ def _key_shape(config: Config, devices: int, found: tuple[int, ...], about: str)
 def _check_divides(count: int, factors: dict[str, int], about: str) -> None:
     if count % (product := math.prod(factors.values())) or not count:
         named = " x ".join(f"{name} ({value:,})" for name, value in factors.items())
-        raise OptionError(
-            f"{about}, which do not divide among {named}. Save them with shard_size_divisible="
-            f"{product}, or change memory_prop."
+        remedy = (
+            f"Choose a memory_prop that leaves a multiple of {product:,}."
+            if "(memory_prop" in about
+            else f"Save them with shard_size_divisible={product}."
         )
+        raise OptionError(f"{about}, which do not divide among {named}. {remedy}")
 
 
 def _load(shards: list[ArrayShard], rows: int, dtype: str, *, wraps: bool) -> np.ndarray:

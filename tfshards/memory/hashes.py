@@ -6,16 +6,24 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards.errors import OptionError, check_choice
+from tfshards.sources.values import MisfitError, as_array
 
 _BASE = 100003
 
 
+def integers(values: Any) -> np.ndarray:
+    """numpy alone would make floats of an empty list, and of 2**63 beside a smaller number."""
+    try:
+        array = as_array(values)
+    except MisfitError as error:
+        raise OptionError(f"{values!r:.80} {error}.") from None
+    return array if array.size or hasattr(values, "dtype") else array.astype(np.int64)
+
+
 def as_int64(values: Any, name: str) -> tf.Tensor:
     """A uint64 keeps its bits."""
-    if not tf.is_tensor(values) and not isinstance(values, list | tuple):
-        values = np.asarray(values)
-    if isinstance(values, list | tuple) and not any(map(tf.is_tensor, values)):
-        values = np.asarray(values, None if len(values) else np.int64)
+    if not any(map(tf.is_tensor, values if isinstance(values, list | tuple) else [values])):
+        values = integers(values)
     values = tf.convert_to_tensor(values)
     if not values.dtype.is_integer:
         raise OptionError(f"{name} must be integers; got {values.dtype.name}.")

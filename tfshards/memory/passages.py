@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tfshards.data.graph import Batch
 from tfshards.errors import OptionError
+from tfshards.memory.hashes import as_int64
 
 FEATURES = (
     "text_ids",
@@ -36,7 +37,10 @@ def sizes(tensor: tf.Tensor) -> list[Any]:
 def as_seed(seed: Any) -> tf.Tensor:
     if seed is None:
         return tf.random.uniform([2], maxval=2**62, dtype=tf.int64)
-    return tf.broadcast_to(tf.cast(seed, tf.int64), [2])
+    seed = as_int64(seed, "seed")
+    if seed.shape.num_elements() not in (None, 1, 2):
+        raise OptionError(f"seed must be an integer or a pair of them; got the shape {seed.shape}.")
+    return tf.broadcast_to(tf.reshape(seed, [-1]), [2])
 
 
 def draws(seed: tf.Tensor, stream: int, shape: Any, limit: Any = DRAWS) -> tf.Tensor:

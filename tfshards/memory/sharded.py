@@ -134,6 +134,18 @@ def _check_complete(files: list[InputFile]) -> None:
             )
 
 
+def check_aligned(arrays: list[list[ArrayShard]]) -> None:
+    """Otherwise the rows of one array would pair with the wrong rows of another."""
+    is_exact = all(shard.rows is not None for shards in arrays for shard in shards)
+    sizes = [[s.rows if is_exact else s.padded_rows for s in shards] for shards in arrays]
+    for shards, each in zip(arrays, sizes, strict=True):
+        if each != sizes[0]:
+            raise InputError(
+                f"{arrays[0][0].url} and its like have {sizes[0]!r:.80} rows, but {shards[0].url} "
+                f"and its like have {each!r:.80}. Save them all with the same arguments."
+            )
+
+
 def load_shards(shards: list[ArrayShard], *, drop_padding: bool = False) -> np.ndarray:
     for shard in shards:
         if drop_padding and shard.rows is None:

@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards import log
-from tfshards.errors import InputError, OptionError, check_choice
+from tfshards.errors import OptionError, check_choice
 from tfshards.format import storage
 from tfshards.format.schema import NUMBERS, Field, describe
 from tfshards.format.stored import Stored
 from tfshards.memory import array_file
 from tfshards.memory.array_file import ArrayShard
-from tfshards.memory.hashes import as_int64
-from tfshards.memory.sharded import load_shards, open_shards, row_field
+from tfshards.memory.hashes import as_int64, integers
+from tfshards.memory.sharded import check_aligned, load_shards, open_shards, row_field
 
 _PIECE_BYTES = 1 << 22
 
@@ -87,11 +87,10 @@ class MemoryTable:
         on_collision: str = "miss",
     ) -> "MemoryTable":
         """Builds a table from patterns of sharded arrays, as `load_sharded_array` takes them."""
-        arrays = [
-            open_shards(each, stride, offset) for each in (values, hashes, entity_ids) if each
-        ]
+        patterns = [values, hashes, entity_ids] if entity_ids else [values, hashes]
+        arrays = [open_shards(each, stride, offset) for each in patterns]
         is_exact = all(shard.rows is not None for shards in arrays for shard in shards)
-        _check_aligned(arrays, is_exact)
+        check_aligned(arrays)
         count = sum(each.stored_rows if is_exact else each.padded_rows for each in arrays[0])
         rows = _Rows(arrays[0][0].field, count, _shard_pieces(arrays[0], is_exact))
         columns = [load_shards(shards, drop_padding=is_exact) for shards in arrays[1:]]
@@ -175,7 +174,7 @@ class MemoryTable:
 
 
 def _column(given: Any, name: str, count: int) -> np.ndarray:
-    array = np.asarray(given)
+    array = integers(given)
     if (array.dtype.kind not in "iu" and array.size) or array.shape not in ((count,), (count, 1)):
         raise OptionError(
             f"{name} must be one integer for each of the {count:,} rows of values; got "
@@ -199,17 +198,6 @@ def _dataset_rows(data: Stored, name: str) -> _Rows:
         )
     pieces = (np.asarray(columns[name]) for columns in data.rows(0, data.num_rows, {name: field}))
     return _Rows(field, data.num_rows, pieces)
-
-
-def _check_aligned(arrays: list[list[ArrayShard]], is_exact: bool) -> None:
-    """Otherwise values would part from their hashes."""
-    sizes = [[s.rows if is_exact else s.padded_rows for s in shards] for shards in arrays]
-    for shards, each in zip(arrays, sizes, strict=True):
-        if each != sizes[0]:
-            raise InputError(
-                f"{arrays[0][0].url} and its like have {sizes[0]!r:.80} rows, but {shards[0].url} "
-                f"and its like have {each!r:.80}. Save them all with the same arguments."
-            )
 
 
 def _shard_pieces(shards: list[ArrayShard], is_exact: bool) -> Iterator[np.ndarray]:

@@ -67,13 +67,14 @@ def infer_schema(sample: list[Any]) -> Schema:
 
 
 def _field(name: str, values: list[Any]) -> Field:
-    typed = []
+    typed, has_negatives = [], False
     for value in values:
         with contextlib.suppress(MisfitError):
             array = as_array(value)
             # An empty list has no dtype, though numpy gives it one.
             if (array.size or hasattr(value, "dtype")) and (dtype := _dtype(array)):
                 typed.append((dtype, array.shape))
+                has_negatives |= array.dtype.kind == "i" and bool((array < 0).any())
     if not typed:
         raise InputError(
             f'The type of field "{name}" cannot be told from {values[0]!r:.80}. A field holds '
@@ -82,6 +83,8 @@ def _field(name: str, values: list[Any]) -> Field:
     dtype, first = typed[0]
     if dtype in NUMBERS and len(dtypes := {each for each, _ in typed if each in NUMBERS}) > 1:
         dtype = np.result_type(*(each.replace("bfloat16", "float32") for each in dtypes)).name
+        if all("int" in each or each == "bool" for each in dtypes) and "int" not in dtype:
+            dtype = "int64" if has_negatives else "uint64"  # numpy's choice is a float.
     shapes = [shape for _, shape in typed if len(shape) == len(first)]
     if first and any(isinstance(value, list | tuple) and not value for value in values):
         shapes.append((0, *first[1:]))

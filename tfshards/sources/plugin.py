@@ -21,7 +21,7 @@ import numpy as np
 from tfshards.errors import InputError, OptionError, as_names, check_int
 from tfshards.format.schema import Schema, parse_schema
 from tfshards.sources.files import InputFile
-from tfshards.sources.fingerprint import fingerprint
+from tfshards.sources.fingerprint import fingerprint, is_library
 from tfshards.sources.user_tasks import seed_globally, user_code
 
 MAX_TASKS = 10_000_000
@@ -176,11 +176,14 @@ def _facts(module: types.ModuleType, before: set[str]) -> Facts:
 
 
 def _source_files(main: str, before: set[str]) -> list[InputFile]:
-    """The plug-in's file, and the modules beside it that it has imported."""
+    """The plug-in's file, and the modules that it has imported, but for other libraries'."""
     modules = (each for name, each in sys.modules.items() if name not in before)
     loaded = {getattr(each, "__dict__", {}).get("__file__") for each in modules}
-    beside = {file for file in loaded if file and os.path.dirname(file) == os.path.dirname(main)}
-    contents = {file: Path(file).read_bytes() for file in [main, *sorted(beside - {main})]}
+    installed = (f"{os.path.dirname(main)}/",) if is_library(main) else ()
+    own = {f for f in loaded if f and (f.startswith(installed) or not is_library(f))} - {main}
+    contents = {
+        file: Path(file).read_bytes() for file in [main, *sorted(filter(os.path.isfile, own))]
+    }
     return [
         InputFile(file, len(content), hashlib.sha256(content).hexdigest())
         for file, content in contents.items()

@@ -30,7 +30,9 @@ def user_code(what: str) -> Iterator[None]:
     """Reports an exception with the user's own part of the traceback."""
     try:
         yield
-    except (Exception, SystemExit) as error:
+    except SystemExit as error:  # As `argparse` raises, once it has printed its message.
+        raise UserCodeError(f"{what} called sys.exit({error.code!r}).") from None
+    except Exception as error:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [
             frame

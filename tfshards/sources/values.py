@@ -5,6 +5,7 @@ import os
 import reprlib
 import struct
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from tfshards.format.schema import STRINGS, Field, numpy_dtype
 
 _TEXTS = (str, bytes, bytearray, memoryview, os.PathLike)
+_EXACT_IN_ANY_FLOAT = 256
 
 
 class MisfitError(Exception):
@@ -55,9 +57,9 @@ def converter(field: Field, leniency: Leniency) -> Callable[[Any], Any]:
     # `struct` checks integers many times faster than numpy can, for one short list.
     def quick(value: Any) -> bytes:
         try:
-            if not shape:
+            if not shape and isinstance(value, int | np.integer):
                 return struct.pack(dtype.char, value)
-            if type(value) is list:
+            if shape and type(value) is list:
                 count = len(value) if field.is_ragged else shape[0]
                 return struct.pack(f"{count}{dtype.char}", *value)
         except (struct.error, TypeError):
@@ -79,6 +81,10 @@ def as_array(value: Any) -> np.ndarray:
         array = np.asarray(value)
         if array.dtype == object:
             array = np.asarray(array.tolist()).reshape(array.shape)
+        if _may_hide_integers(value, array) and array.max(initial=0) >= 2**63:
+            exact = np.array(value, object)
+            if all(isinstance(each, Integral) and int(each) >= 0 for each in exact.flat):
+                return exact.astype(np.uint64)
         return np.array(value, object) if array.dtype.kind in "SUT" else array
     except ValueError:
         raise MisfitError("has nested lists of different lengths") from None
@@ -86,15 +92,32 @@ def as_array(value: Any) -> np.ndarray:
         raise MisfitError(f"is a {type(value).__name__} that numpy cannot read ({error})") from None
 
 
+def _may_hide_integers(value: Any, array: np.ndarray) -> bool:
+    """numpy makes floats of a mixed list, and large integers in it then lose digits."""
+    return array.dtype.kind == "f" and isinstance(value, list | tuple)
+
+
 def _numbers(value: Any, dtype: np.dtype, rounds: bool) -> np.ndarray:
     array = as_array(value)
+    if not _may_hide_integers(value, array):
+        return _cast(value, array, dtype, rounds)
+    if dtype.kind in "biu":
+        return _cast(value, np.array(value, object), dtype, rounds)
+    converted = _cast(value, array, dtype, rounds)
+    if (doubtful := np.abs(array) > _EXACT_IN_ANY_FLOAT).any():
+        given = np.array(value, object)[doubtful]
+        for before, after in zip(given, converted[doubtful].tolist(), strict=True):
+            if isinstance(before, Integral) and int(before) != after:
+                raise MisfitError(f"holds {before}")
+    return converted
+
+
+def _cast(value: Any, array: np.ndarray, dtype: np.dtype, rounds: bool) -> np.ndarray:
     if array.dtype == dtype:
         return array
     if array.dtype.name == "bfloat16":
         array = array.astype(np.float32)
     to_whole = dtype.kind in "biu"
-    if to_whole and array.dtype.kind == "f" and isinstance(value, list | tuple):
-        array = np.array(value, object)  # As floats, large integers in the list lost digits.
     if array.dtype.kind not in "biufO" and (array.dtype.kind, dtype.kind) != ("c", "c"):
         raise MisfitError(f"holds {array.dtype} values")
     with np.errstate(all="ignore"):
@@ -135,14 +158,14 @@ def _bytes(value: Any) -> bytes:
         except UnicodeEncodeError:
             raise MisfitError(f"holds {reprlib.repr(value)}, which is no valid Unicode") from None
     if isinstance(value, os.PathLike):
-        return _bytes(os.fspath(value))
+        raise MisfitError(f"holds the path {value}. For its content, call read_bytes()")
     if (array := as_array(value)).shape == () and isinstance(array.item(), _TEXTS):
         return _bytes(array.item())
     raise MisfitError(f"holds {reprlib.repr(value)}")
 
 
 def _string(value: Any) -> bytes:
-    data = _bytes(value)
+    data = _bytes(os.fspath(value) if isinstance(value, os.PathLike) else value)
     if not isinstance(value, str):
         try:
             data.decode()
