@@ -37,7 +37,7 @@ def test_a_different_dataset_is_refused_and_the_difference_named(text, out):
     before = snapshot(out)
     for inputs, options, message in [
         (text, {"shard_tokens": 5}, "shard_tokens was 4 and is now 5"),
-        (text, {**SMALL, "tokenizer": "FacebookAI/roberta-base"}, "tokenizer_sha256 was"),
+        (text, {**SMALL, "tokenizer": "FacebookAI/roberta-base"}, "tokenizer changed"),
         ([text, __file__], SMALL, "test_job.py is a new input"),
         (iter(["a"]), SMALL, "cannot be compared"),
     ]:

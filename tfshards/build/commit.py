@@ -45,11 +45,14 @@ def _carry_out(workspace: Workspace, manifest: Manifest, retired: list[str]) -> 
         storage.remove(manifest_url)
         storage.sync_folder(out_dir)
         waiting = storage.sizes(workspace.url(STAGED))
-        for name in sorted(manifest.written_files()):
+
+        def unstage(name: str) -> None:
             if storage.base_name(staged := workspace.output_url(name)) in waiting:
                 storage.move(staged, storage.join(out_dir, name))
-        for name in filter(layout.is_data_file, retired):
-            storage.remove(storage.join(out_dir, name))
+
+        storage.for_each(unstage, sorted(manifest.written_files()), out_dir)
+        old = (storage.join(out_dir, name) for name in retired if layout.is_data_file(name))
+        storage.for_each(storage.remove, old, out_dir)
         storage.sync_folder(out_dir)
     storage.write(manifest_url, manifest.to_bytes(), scratch=workspace.url(STAGED))
     storage.sync_folder(out_dir)

@@ -16,7 +16,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfshards.build.parts import Context
 from tfshards.build.workspace import PARTS, Workspace
 from tfshards.errors import OptionError, StorageError
 from tfshards.format import framing, layout, storage
@@ -109,8 +108,7 @@ class BuildFieldIndex:
     shard_rows: list[int]
     name: str = layout.FIELD_INDEX
 
-    def run(self, context: Context) -> dict[str, Any]:
-        workspace = context.workspace
+    def run(self, workspace: Workspace) -> dict[str, Any]:
         folder = workspace.url(PARTS) if storage.is_local(workspace.out_dir) else None
         with storage.reporting(self.name), tempfile.NamedTemporaryFile(dir=folder) as database:
             try:
@@ -118,8 +116,7 @@ class BuildFieldIndex:
                     self._fill(connection, workspace)
             except sqlite3.OperationalError as error:
                 raise StorageError(
-                    f"{self.name}: {error}. It needs room in out_dir and in TMPDIR. "
-                    "Run the same command again; finished work is kept."
+                    f"{self.name}: {error}. It needs room in out_dir and in TMPDIR."
                 ) from None
             with workspace.create_output(self.name) as raw:
                 file = SummingFile(raw)

@@ -11,11 +11,12 @@ from tfshards.build import commit, recipe
 from tfshards.build.lock import locked
 from tfshards.build.options import WriteOptions
 from tfshards.build.parts import usable_receipts
+from tfshards.build.runner import Runner
 from tfshards.build.workspace import RECEIPTS, STAGED, Receipt, Workspace
-from tfshards.errors import DatasetError, InputError, UserCodeError
+from tfshards.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
 from tfshards.format import layout, storage
 from tfshards.format.dataset import Dataset
-from tfshards.format.manifest import Manifest, find_manifest
+from tfshards.format.manifest import Manifest, find_manifest, is_unfinished
 from tfshards.format.shard import SummingFile
 from tfshards.format.verify import size_problems
 
@@ -34,10 +35,11 @@ class Job:
         out_dir: Its folder, as a URL.
         options: The options that all writing commands share.
         recipe: What decides its bytes.
-        software: What else a resumed run must have in common with the first: versions, the engine.
+        software: The versions of the packages that do the work.
         files: Files to keep beside the shards: each one's bytes, or what writes them.
         replaces: Names that are replaced even if another program wrote them.
         writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
+        division: What decides the tasks and not the output. A resumed run must have the same.
     """
 
     out_dir: str
@@ -47,8 +49,19 @@ class Job:
     files: dict[str, Content] = dataclasses.field(default_factory=dict)
     replaces: re.Pattern[str] | None = None
     writes_shards: bool = True
+    division: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def runner(self) -> Runner:
+        return Runner(self.options, self.out_dir, list(self.software))
 
     def run(self, writer: Writer, total_weight: int | None) -> Dataset:
+        can_resume = recipe.is_repeatable(self.recipe)
+        if self.options.runner == "beam" and not can_resume:
+            raise OptionError(
+                "Beam's workers cannot read a pipe or an iterable. Give files, use write_tasks, "
+                "or drop --runner=beam."
+            )
         details = storage.info(self.out_dir)
         if details and details["type"] != "directory":
             raise DatasetError(f"{self.out_dir} is a file. Give a folder as out_dir.")
@@ -60,6 +73,11 @@ class Job:
             if details is None:
                 storage.remove_empty_folder(self.out_dir)
             raise
+        except StorageError as error:
+            kept = "; finished work is kept" if can_resume else ""
+            raise StorageError(
+                f"{error} Once that is put right, run the same command again{kept}."
+            ) from error.__cause__
         data = Dataset(self.out_dir)
         data.written_afresh = afresh
         return data
@@ -70,6 +88,9 @@ class Job:
         old = find_manifest(self.out_dir)
         if old and self._is_done(old, just_committed):
             log.info(f"{self.out_dir} is already finished, so there is nothing to do.")
+            leftovers = Workspace(self.out_dir)  # Of a kill at the very end, or of a late worker.
+            if storage.info(leftovers.url()) and not is_unfinished(self.out_dir):
+                leftovers.remove()
             return False
         old_files = old.written_files() if old else set()
         if self.replaces:
@@ -114,7 +135,7 @@ class Job:
             return None
         earlier = json.loads(content)
         workspace = Workspace(self.out_dir, earlier["replacing"])
-        changes = recipe.describe_changes(earlier, {**self.recipe, "software": self._software()})
+        changes = recipe.describe_changes(earlier, self._identity())
         failed = workspace.url(RECEIPTS, _FAILED)
         if not changes:
             storage.remove(failed)
@@ -136,8 +157,8 @@ class Job:
         workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
         workspace.remove()
         workspace.make_folders()
-        state = {"software": self._software(), "replacing": workspace.replacing}
-        content = json.dumps({**self.recipe, **state, "total_weight": weight}).encode()
+        state = {"replacing": workspace.replacing, "total_weight": weight}
+        content = json.dumps({**self._identity(), **state}).encode()
         storage.write(workspace.url(layout.JOB), content, scratch=workspace.url(STAGED))
         return workspace
 
@@ -163,6 +184,9 @@ class Job:
             entries[name] = {"size": file.size, "crc32c": file.checksum}
         return entries
 
+    def _identity(self) -> dict[str, Any]:
+        return {**self.recipe, "software": self._software(), "division": self.division}
+
     def _software(self) -> dict[str, str]:
         return {"tfshards": __version__, **self.software}
 
@@ -179,7 +203,7 @@ def may_replace(out_dir: str, command: str) -> bool:
 
 def _discard(workspace: Workspace) -> None:
     """Removes an unfinished job, and nothing but what it wrote."""
-    for receipt in workspace.all_receipts().values():
-        for name in filter(layout.is_data_file, receipt["outputs"]):
-            storage.remove(workspace.output_url(name))
+    names = (name for each in workspace.all_receipts().values() for name in each["outputs"])
+    urls = map(workspace.output_url, filter(layout.is_data_file, names))
+    storage.for_each(storage.remove, urls, workspace.out_dir)
     workspace.remove()

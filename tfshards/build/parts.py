@@ -95,7 +95,7 @@ def parts_of(receipt: Receipt) -> list[Part]:
 
 def read_into(file: BinaryIO, url: str, offset: int, out: np.ndarray) -> np.ndarray:
     if not storage.read_into(file, offset, out):
-        raise StorageError(f"{url} is cut short. Run the command again to write it anew.")
+        raise StorageError(f"{url} is cut short.")
     return out
 
 

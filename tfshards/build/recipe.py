@@ -47,7 +47,7 @@ def describe_changes(old: Recipe, new: Recipe) -> str:
 
 
 def _option_changes(old: Recipe, new: Recipe) -> Iterator[str]:
-    for group in ("options", "software"):
+    for group in ("options", "software", "division"):
         before, after = old.get(group, {}), new.get(group, {})
         for name in {**before, **after}:
             if before.get(name) == after.get(name):

@@ -19,7 +19,7 @@ from tfshards.format.columns import Columns, splits_of
 from tfshards.format.dataset import Dataset
 from tfshards.format.encode import encode_records
 from tfshards.format.framing import Records
-from tfshards.format.manifest import Manifest, Shard
+from tfshards.format.manifest import Manifest
 from tfshards.format.schema import STRINGS, Schema, numpy_dtype
 from tfshards.format.shard import ShardWriter, SummingFile
 from tfshards.sources.source import Source
@@ -71,7 +71,7 @@ def write_rows(
         if indexed:
             counts = [shard.records for shard in shards]
             step = field_index.BuildFieldIndex([stored[name] for name in indexed], counts)
-            files[step.name] = step.run(context)
+            files[step.name] = job.runner.run_one(step, workspace)
         return Manifest(
             "rows", stored, shards, index_fields=indexed, files=files, **source.skipped.report()
         )
@@ -158,7 +158,7 @@ class WriteRowShard:
     schema: Schema
     indexed: list[str]
 
-    def run(self, context: Context) -> Shard:
+    def run(self, context: Context) -> Receipt:
         def fill(writer: ShardWriter) -> None:
             with field_index.noting(
                 context.workspace, self.number, self.schema, self.indexed

@@ -4,7 +4,6 @@ import collections
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from tfshards.build import local
 from tfshards.build.job import Job
 from tfshards.build.parts import Context, Part, PartRange, RemoveParts, WriteParts, parts_of
 from tfshards.build.progress import progress_bar
@@ -24,7 +23,7 @@ class ShardPlan(Protocol):
         """Learns of all the parts, once every task is done."""
 
     def step(self, number: int, ranges: list[PartRange]) -> Step:
-        """Returns the step that writes a shard and returns its `Shard`."""
+        """Returns the step that writes a shard and returns its receipt."""
 
 
 def write_parts(
@@ -39,13 +38,7 @@ def write_parts(
     label = source.label or job.recipe["command"]
     with progress_bar(label, source.total_weight, source.unit) as bar:
         schedule = _Schedule(source, stage, plan, receipts, bar)
-        local.run_steps(
-            schedule.steps(),
-            context,
-            schedule.on_done,
-            job.options.processes,
-            isolated=source.runs_user_code,
-        )
+        job.runner.run(schedule.steps(), context, schedule.on_done, isolated=source.runs_user_code)
     return schedule.parts, [shard for _, shard in sorted(schedule.shards.items())]
 
 
@@ -92,7 +85,7 @@ class _Schedule:
             self._bar.update(step.task.weight)
             self._early[step.number] = result
             return self._line_up()
-        return self._shard_done(step.number, result) if isinstance(result, Shard) else []
+        return [] if isinstance(step, RemoveParts) else self._shard_done(step.number, result)
 
     def _line_up(self) -> list[Step]:
         while receipt := self._early.pop(self._next_task, None):
@@ -114,7 +107,7 @@ class _Schedule:
             number, self._next_shard = self._next_shard, self._next_shard + 1
             self._ranges[number] = self._take(size)
             if receipt := self._receipts.get(shard_key(number)):
-                steps += self._shard_done(number, Shard(**receipt["shard"]))
+                steps += self._shard_done(number, receipt)
             else:
                 steps.append(self._plan.step(number, self._ranges[number]))
         return steps
@@ -131,8 +124,8 @@ class _Schedule:
             size -= stop - start
         return ranges
 
-    def _shard_done(self, number: int, shard: Shard) -> list[Step]:
-        self.shards[number] = shard
+    def _shard_done(self, number: int, receipt: Receipt) -> list[Step]:
+        self.shards[number] = Shard(**receipt["shard"])
         used_up = []
         for part, start, stop in self._ranges.pop(number):
             self._unwritten[part.name] -= stop - start

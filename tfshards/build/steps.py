@@ -12,7 +12,7 @@ class Step(Protocol):
         """What to call it in a message."""
 
     def run(self, context: Any) -> Any:
-        """Does the work. `context` is what all steps of a job share. The result must be small."""
+        """Does the work. `context` is what all steps of a job share. The result is small JSON."""
 
 
 # Called in the driver with a finished step and its result. Returns the steps that can now start.

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfshards.build.parts import Context, PartRange, read_into, usage
+from tfshards.build.workspace import Receipt
 from tfshards.format import layout, storage
 from tfshards.format.columns import Ragged
 from tfshards.format.encode import encode_records
-from tfshards.format.manifest import STARTS_KEY, TOKEN_KEY, Shard
+from tfshards.format.manifest import STARTS_KEY, TOKEN_KEY
 from tfshards.format.schema import Schema
 from tfshards.format.shard import ShardWriter, SummingFile
 from tfshards.sources.source import Tokens
@@ -46,7 +47,7 @@ class WriteTokenShard:
     def name(self) -> str:
         return layout.token_shard(self.number)
 
-    def run(self, context: Context) -> Shard:
+    def run(self, context: Context) -> Receipt:
         def fill(writer: ShardWriter) -> None:
             for batch in self._batches(context):
                 self._write(writer, batch)

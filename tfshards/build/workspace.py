@@ -7,6 +7,7 @@ The work folder inside `out_dir` holds:
     receipts/      one small JSON file for each finished step
     parts/         data on its way from one step to another
     staged/        finished files, while an older dataset still has their names
+    beam/          the steps that a Beam pipeline runs, and their results
 """
 
 import contextlib
@@ -16,10 +17,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
 from tfshards.format import layout, storage
-from tfshards.format.manifest import Shard
 from tfshards.format.shard import ShardWriter
 
-RECEIPTS, PARTS, STAGED = FOLDERS = ("receipts", "parts", "staged")
+RECEIPTS, PARTS, STAGED, BEAM = FOLDERS = ("receipts", "parts", "staged", "beam")
 COMMIT = "commit.json"
 
 Receipt = dict[str, Any]
@@ -66,11 +66,14 @@ class Workspace:
 
     def all_receipts(self) -> dict[str, Receipt]:
         """Returns the readable receipts by key, whether or not their outputs came to exist."""
-        receipts = {}
-        for name in storage.sizes(self.url(RECEIPTS)):
-            if name.endswith(".json"):
-                with contextlib.suppress(ValueError):  # Cut short by a power cut.
-                    receipts[name[:-5]] = json.loads(storage.read(self.url(RECEIPTS, name)))
+        receipts, folder = {}, self.url(RECEIPTS)
+        names = [name for name in storage.sizes(folder) if name.endswith(".json")]
+        urls = (storage.join(folder, name) for name in names)
+        # A running job may remove one meanwhile, and a power cut may have cut one short.
+        contents = storage.for_each(storage.read_if_present, urls, folder)
+        for name, content in zip(names, contents, strict=True):
+            with contextlib.suppress(ValueError):
+                receipts[name.removesuffix(".json")] = json.loads(content or b"")
         return receipts
 
     def finished_receipts(self) -> dict[str, Receipt]:
@@ -92,8 +95,8 @@ class Workspace:
         index_width: int,
         fill: Callable[[ShardWriter], None],
         receipt: Receipt,
-    ) -> Shard:
-        """Writes a shard, its index and its receipt."""
+    ) -> Receipt:
+        """Writes a shard, its index and its receipt, which it returns."""
         index_name = layout.shard_index(number)
         with self.create_output(name) as file, self.create_output(index_name) as index_file:
             writer = ShardWriter(file, index_width)
@@ -102,23 +105,26 @@ class Workspace:
             shard, index = writer.finish(name, index_name)
             index_file.write(index)
             outputs = {name: shard.size, index_name: len(index)}
-            self.save_receipt(shard_key(number), {**receipt, "shard": vars(shard)}, outputs)
-        return shard
+            receipt = {**receipt, "shard": vars(shard)}
+            self.save_receipt(shard_key(number), receipt, outputs)
+        return receipt
 
     def make_folders(self) -> None:
         for folder in FOLDERS:
             storage.make_folder(self.url(folder))
 
     def remove_parts(self, names: Iterable[str]) -> None:
-        for name in names:
-            storage.remove(self.part_url(name))
+        storage.for_each(storage.remove, map(self.part_url, names), self.out_dir)
+
+    def remove_folder(self, folder: str) -> None:
+        urls = [self.url(folder, name) for name in storage.sizes(self.url(folder))]
+        storage.for_each(storage.remove, urls, self.out_dir)
+        storage.remove_empty_folder(self.url(folder))
 
     def remove(self) -> None:
         """Removes the work folder. The two files that tell a rerun what to do go last."""
         for folder in FOLDERS:
-            for name in storage.sizes(self.url(folder)):
-                storage.remove(self.url(folder, name))
-            storage.remove_empty_folder(self.url(folder))
+            self.remove_folder(folder)
         storage.remove(self.url(layout.JOB))
         storage.remove(self.url(COMMIT))
         storage.remove_empty_folder(self.url())

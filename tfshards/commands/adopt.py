@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from tfshards.build import local
 from tfshards.build.adoption import RESHARD, Context, IndexFile
 from tfshards.build.job import Job
 from tfshards.build.options import WriteOptions
@@ -56,7 +55,8 @@ def adopt(
                 f"{file.url} is {compression}-compressed, so it cannot be sought in. {RESHARD}"
             )
         files.append(file)
-    folder = _out_dir(out_dir, files)
+    recipe = make_recipe("adopt", {"token_key": token_key, "samples_per_example": samples}, files)
+    job = Job(_out_dir(out_dir, files), write, recipe, writes_shards=False)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
         steps = [IndexFile(number, url, size or 0) for number, (url, size, _) in enumerate(files)]
@@ -68,14 +68,13 @@ def adopt(
                 bar.update(step.weight)
                 return []
 
-            local.run_steps(todo, Context(workspace, token_key), on_done, write.processes)
+            job.runner.run(todo, Context(workspace, token_key), on_done)
         manifest = _manifest(
             [receipts[shard_key(step.number)] for step in steps], token_key, samples
         )
         return dataclasses.replace(manifest, **skipped.report())
 
-    recipe = make_recipe("adopt", {"token_key": token_key, "samples_per_example": samples}, files)
-    return Job(folder, write, recipe, writes_shards=False).run(writer, recipe["inputs"]["size"])
+    return job.run(writer, recipe["inputs"]["size"])
 
 
 def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:

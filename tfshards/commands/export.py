@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfshards.build.progress import progress_bar
-from tfshards.errors import DatasetError, OptionError, check_choice
+from tfshards.errors import DatasetError, check_choice
 from tfshards.exports import flat, hdf5
 from tfshards.exports.table import Table, as_table
 from tfshards.format import storage
@@ -43,8 +43,6 @@ def export(
     """
     check_choice("to", to, ("memmap", "npy", "hdf5"))
     data, out_dir = Stored(dataset), storage.to_url(out_dir)
-    if to == "hdf5" and not storage.is_local(out_dir):
-        raise OptionError(f"HDF5 can be written only to a local folder; got {out_dir}.")
     data.check_sizes()
     table, files = as_table(data), []
     described: dict[str, Any] = {_HDF5_FILE: {}}

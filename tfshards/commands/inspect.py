@@ -51,8 +51,10 @@ def _progress(path: str) -> dict[str, Any]:
     job = json_module.loads(storage.read(Workspace(path).url(layout.JOB)))
     receipts = Workspace(path, job.pop("replacing")).finished_receipts()
     shards = [receipt["shard"] for receipt in receipts.values() if "shard" in receipt]
-    weights = [receipt["weight"] for receipt in receipts.values() if "weight" in receipt]
-    total = job.pop("total_weight")
+    # The tasks that follow a shuffle's first pass read no more of the input.
+    first = {key: each for key, each in receipts.items() if key.startswith("scatter")} or receipts
+    weights = [receipt["weight"] for receipt in first.values() if "weight" in receipt]
+    total, _ = job.pop("total_weight"), job.pop("division")
     return {
         "tasks_done": len(weights),
         "share_read": sum(weights) / total if total else None,

@@ -5,12 +5,12 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
-from tfshards.build import local
 from tfshards.build.job import Job
 from tfshards.build.options import RowOptions
 from tfshards.build.progress import progress_bar
 from tfshards.build.recipe import make_recipe
 from tfshards.build.rows import write_rows
+from tfshards.build.runner import Runner
 from tfshards.build.steps import Step
 from tfshards.build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards.errors import InputError, OptionError
@@ -61,9 +61,8 @@ def reshard(
             raise OptionError(
                 "These are rows. Use --num_shards, or name their tokens with --token_key."
             )
-        schema = {
-            name: field.stored(write.store_as) for name, field in _row_schema(opened, write).items()
-        }
+        fields = _row_schema(opened, Runner(write, out_dir))
+        schema = {name: field.stored(write.store_as) for name, field in fields.items()}
         if write.index_fields is None:
             indexed = [name for each in stored for name in each.manifest.index_fields]
             write = dataclasses.replace(write, index_fields=indexed)
@@ -162,10 +161,10 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
         )
 
 
-def _row_schema(opened: Sequence[Input], write: RowOptions) -> Schema:
+def _row_schema(opened: Sequence[Input], runner: Runner) -> Schema:
     schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
     if files := [each for each in opened if isinstance(each, RecordFile)]:
-        schemas[files[0].file.url] = surveyed = _survey(files, write)
+        schemas[files[0].file.url] = surveyed = _survey(files, runner)
         _check_no_manifest_knows_better(files, surveyed)
     (first_name, first), *others = schemas.items()
     for other_name, other in others:
@@ -196,25 +195,25 @@ class _SurveyFile:
     name: str
     compression: str
 
-    def run(self, _: None) -> foreign.Survey:
+    def run(self, _: None) -> dict[str, Any]:
         survey = foreign.Survey()
         for batch in foreign.in_batches(foreign.payloads(self.name, self.compression)):
             survey.see(foreign.parse_all(batch, self.name), self.name)
-        return survey
+        return vars(survey)
 
 
-def _survey(files: Sequence[RecordFile], write: RowOptions) -> Schema:
+def _survey(files: Sequence[RecordFile], runner: Runner) -> Schema:
     """Reads every record, since a feature that a sample missed would be lost."""
     survey = foreign.Survey()
     with progress_bar("schema", len(files), "file") as bar:
 
-        def on_done(_: Step, found: foreign.Survey) -> list[Step]:
-            survey.merge(found)
+        def on_done(_: Step, found: dict[str, Any]) -> list[Step]:
+            survey.merge(foreign.Survey(**found))
             bar.update()
             return []
 
         steps = [_SurveyFile(file.url, compression) for file, compression in files]
-        local.run_steps(steps, None, on_done, write.processes)
+        runner.run(steps, None, on_done)
     if not survey.features:
         raise InputError(f"{files[0].file.url} holds no records with features. Check the path.")
     return survey.schema()

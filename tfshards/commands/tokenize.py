@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tfshards import log
-from tfshards.build.job import Job
+from tfshards.build.job import Content, Job
 from tfshards.build.options import WriteOptions
 from tfshards.build.recipe import make_recipe
 from tfshards.build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
@@ -21,6 +21,7 @@ from tfshards.sources.text.cuts import Cutter, Engine
 from tfshards.sources.text.encoder import Encoder, Joiner
 from tfshards.sources.text.options import DEFAULT_ENCODING, TextOptions
 from tfshards.sources.text.reader import TextReader
+from tfshards.sources.text.reading import TextFile
 from tfshards.sources.text.tokenizer import TokenizerFile, choose_bos, choose_eos
 
 
@@ -125,14 +126,16 @@ def tokenize(
             **vars(sizes),
             **write.recipe(),
         }
-        if whole_documents:
-            software["whole_documents"] = "true"  # It moves the boundaries between tasks.
+        division: dict[str, Any] = {"whole_documents": whole_documents}
+        if not all(reader.has_spans(TextFile.of(each, text)) for each in files or ()):
+            division["runner"] = write.runner
         recipe = make_recipe("tokenize", settings, files)
-        job = Job(out_dir, write, recipe, software, {layout.TOKENIZER: file.content}, replaces)
+        kept: dict[str, Content] = {layout.TOKENIZER: file.content}
+        job = Job(out_dir, write, recipe, software, kept, replaces, division=division)
         source: Source[Tokens] = (
             plan.string_source(strings, reader)
             if files is None
-            else plan.file_source(files, reader, skipped)
+            else plan.file_source(files, reader, skipped, driver_reads=write.runner == "local")
         )
         about = file.describe() | ends
         return write_tokens(

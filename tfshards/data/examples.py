@@ -4,7 +4,7 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfshards.data.graph import PARALLEL, Batch, traced
+from tfshards.data.graph import Batch, traced
 from tfshards.data.order import Order
 from tfshards.data.shards import Shards
 
@@ -76,7 +76,9 @@ def packed_batches(
     return rounds.flat_map(load).prefetch(1).flat_map(emit)
 
 
-def read_runs(runs: Any, read_run: Any) -> tf.data.Dataset:
+def read_runs(shards: Shards, runs: Any, read_run: Any) -> tf.data.Dataset:
     """Calls `read_run` on each run in parallel, and yields all the results as one, end to end."""
-    pieces = tf.data.Dataset.from_tensor_slices(runs).map(traced(read_run), **PARALLEL)
+    pieces = tf.data.Dataset.from_tensor_slices(runs).map(
+        traced(read_run), **shards.reader.parallel
+    )
     return pieces.rebatch(2**62)

@@ -1,11 +1,15 @@
 """Serialized records of TFRecord files that have no index."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfshards.data.graph import traced
 from tfshards.data.host import Host
+from tfshards.data.native import can_read
+from tfshards.format import foreign
 from tfshards.sources.tfrecords import RecordFile
 
 _BUFFER_BYTES = 1 << 18
@@ -18,8 +22,23 @@ def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.d
     whole_files = len(files) >= host.stride
     mine = files[host.offset :: host.stride] if whole_files else files
     names = [each.file.url for each in mine], [each.compression for each in mine]
-    records = tf.data.Dataset.from_tensor_slices(names).interleave(_checked_records, cycle_length)
+    read_file = _checked_records if can_read(names[0]) else _fetched_records
+    records = tf.data.Dataset.from_tensor_slices(names).interleave(read_file, cycle_length)
     return records if whole_files else records.shard(host.stride, host.offset)
+
+
+@traced
+def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
+    """For a store that TensorFlow has no file system for."""
+
+    def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
+        for batch in foreign.in_batches(foreign.payloads(url.decode(), kind.decode())):
+            yield np.array(list(map(bytes, batch)), object)
+
+    records = tf.data.Dataset.from_generator(
+        batches, args=(file, compression), output_signature=tf.TensorSpec([None], tf.string)
+    )
+    return records.unbatch().map(traced(lambda record: (file, record)))
 
 
 @traced

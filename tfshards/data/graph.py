@@ -12,7 +12,7 @@ Batch = dict[str, Any]
 # AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
 _CALLS = min(2 * (os.cpu_count() or 1), 8)
 _BYTES_UNDER_WAY = 1 << 26
-PARALLEL = {"num_parallel_calls": _CALLS, "deterministic": True}
+PARALLEL: dict[str, Any] = {"num_parallel_calls": _CALLS, "deterministic": True}
 
 
 def parallel_for(result_bytes: int) -> dict[str, Any]:

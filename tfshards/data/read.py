@@ -81,12 +81,7 @@ def _read_ranges(
     fields, count = _chosen_fields(shards, schema), int(np.subtract(stops, starts).sum())
     runs = split_at_shards(shards.record_splits, int64(starts), int64(stops))
     size = min(max(_PARSE_BYTES // max(shards.record_bytes, 1), 1), _PARSE_RECORDS)
-
-    @traced
-    def read_run(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        return shards.marked(shard, start, stop).batch(size).map(shards.checked).unbatch()
-
-    records = tf.data.Dataset.from_tensor_slices(runs[:3]).interleave(read_run, cycle_length)
+    records = shards.reader.stream(tf.data.Dataset.from_tensor_slices(runs[:3]), cycle_length, size)
     parse = traced(lambda batch: parse_rows(batch, shards.manifest, fields))
     rows = records.batch(size).map(parse, **PARALLEL).unbatch()
     return for_this_host(rows, count * shards.manifest.samples_per_record)

@@ -36,11 +36,12 @@ class Rows:
 
     def load(self, starts: tf.Tensor, counts: tf.Tensor) -> tf.data.Dataset:
         splits = self.shards.record_splits * self._per_record
-        return read_runs(split_at_shards(splits, starts, starts + counts)[:3], self._read_run)
+        runs = split_at_shards(splits, starts, starts + counts)[:3]
+        return read_runs(self.shards, runs, self._read_run)
 
     def _read_run(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> Packed:
         each = self._per_record
-        records = self.shards.read(shard, start // each, (stop - 1) // each + 1)
+        records = self.shards.reader.read(shard, start // each, (stop - 1) // each + 1)
         if each == 1:
             return (records,)
         rows = parse_rows(records, self.shards.manifest)

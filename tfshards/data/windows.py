@@ -66,7 +66,8 @@ class Windows:
         shard, start, stop, origin = split_at_shards(self._splits, firsts, stops)
         ends_range = tf.not_equal(origin, tf.concat([origin[1:], [-1]], 0))
         missing = tf.gather(firsts + (counts + 1) * self._seq_len - stops, origin)
-        flat = read_runs((shard, start, stop, tf.where(ends_range, missing, 0)), self._read_run)
+        runs = shard, start, stop, tf.where(ends_range, missing, 0)
+        flat = read_runs(self.shards, runs, self._read_run)
         shape = [-1, self._seq_len]
         return flat.map(traced(lambda *arrays: tuple(tf.reshape(each, shape) for each in arrays)))
 
@@ -74,7 +75,7 @@ class Windows:
         self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, padding: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
         first, before = self._find(shard, start)
-        records = self.shards.read(shard, first, self._find(shard, stop - 1)[0] + 1)
+        records = self.shards.reader.read(shard, first, self._find(shard, stop - 1)[0] + 1)
         schema, key = self._manifest.schema, str(self._manifest.token_key)
         wanted = [key, STARTS_KEY] if self._segments and STARTS_KEY in schema else [key]
         fields = {name: schema[name] for name in wanted}
@@ -109,13 +110,13 @@ class Windows:
 
         def halve(low: tf.Tensor, high: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             middle = (low + high + 1) // 2
-            reached = self.shards.page(shard, middle)[0, index.TOKENS] <= token
+            reached = self.shards.reader.page(shard, middle)[0, index.TOKENS] <= token
             return tf.where(reached, middle, low), tf.where(reached, high, middle - 1)
 
         records = self.shards.record_splits[1:] - self.shards.record_splits[:-1]
         last_page = tf.gather(int64(records), shard) // index.PAGE_ENTRIES
         page, _ = tf.while_loop(tf.less, halve, (int64(0), last_page))
-        befores = self.shards.page(shard, page)[:, index.TOKENS]
+        befores = self.shards.reader.page(shard, page)[:, index.TOKENS]
         entry = tf.searchsorted(befores, [token], "right", tf.int64)[0] - 1
         return page * index.PAGE_ENTRIES + entry, befores[entry]
 

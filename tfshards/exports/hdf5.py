@@ -1,6 +1,8 @@
 """Columns as the datasets of one HDF5 file, which `import-hdf5` turns back into the same rows."""
 
 import itertools
+import shutil
+import tempfile
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -15,6 +17,12 @@ from tfshards.sources.hdf5 import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 
 
 def write_hdf5(raw: BinaryIO, columns: dict[str, ColumnFacts], batches: Iterable[Columns]) -> None:
+    if not raw.seekable():  # An upload, and HDF5 is not written in order.
+        with tempfile.TemporaryFile() as local:
+            write_hdf5(local, columns, batches)
+            local.seek(0)
+            shutil.copyfileobj(local, raw)
+        return
     with h5py.File(raw, "w") as file:
         datasets = {name: _create(file, name, facts) for name, facts in columns.items()}
         written = dict.fromkeys(columns, 0)

@@ -5,16 +5,18 @@ objects, whose connections do not survive a fork. Only calls that take a name li
 fsspec's `rm`, `cat` and `copy` would read `[1]` in a user's folder name as a pattern.
 """
 
+import concurrent.futures
 import contextlib
 import errno
 import os
 import uuid
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from tfshards.errors import OptionError, StorageError, missing_extra
 
@@ -23,6 +25,13 @@ Buffer = bytes | bytearray | memoryview
 
 _LOCAL = LocalFileSystem()
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+# The stores' libraries raise errors of their own, which are no OSError.
+_LIBRARIES = {"aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "s3fs"}
+_READ_AHEAD_BYTES = 1 << 22
+_THREADS = 32
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def to_url(path: PathLike) -> str:
@@ -75,7 +84,9 @@ def filesystem(url: str) -> Any:
         return _LOCAL
     protocol = url.partition("://")[0]
     try:
-        return fsspec.core.url_to_fs(url)[0]
+        # Other processes write here too, so no listing may be remembered.
+        caches = fsspec.get_filesystem_class(protocol.split("::")[0]).async_impl
+        return fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if caches else {}))[0]
     except ImportError as error:
         if protocol in _EXTRAS:
             raise missing_extra(_EXTRAS[protocol], f"{protocol}://", error) from error
@@ -90,10 +101,20 @@ def reporting(url: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        reason = error.strerror or str(error).rstrip(".") or type(error).__name__
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            reason += ". Free some space and run the same command again; finished work is kept"
-        raise StorageError(f"{url}: {reason}.") from error
+        reason = error.strerror or str(error) or type(error).__name__
+        raise StorageError(f"{url}: {reason.rstrip('.')}.") from error
+    except Exception as error:
+        if is_local(url) or type(error).__module__.partition(".")[0] not in _LIBRARIES:
+            raise
+        raise StorageError(f"{url}: {str(error).rstrip('.') or type(error).__name__}.") from error
+
+
+def for_each(function: Callable[[Item], Result], items: Iterable[Item], near: str) -> list[Result]:
+    """Maps a function over files, many at once if `near` is in a store that makes it wait."""
+    if is_local(near):
+        return list(map(function, items))
+    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(function, items))
 
 
 def info(url: str) -> dict[str, Any] | None:
@@ -109,10 +130,14 @@ def sizes(folder: str) -> dict[str, int]:
     """Returns the size of each entry of a folder, by name. A missing folder is empty."""
     with reporting(folder):
         try:
-            entries = filesystem(folder).ls(folder, detail=True, refresh=True)
+            (fs := filesystem(folder)).invalidate_cache(folder)
+            entries = fs.ls(folder, detail=True)
         except FileNotFoundError:
             return {}
-    return {base_name(entry["name"].rstrip("/")): entry["size"] for entry in entries}
+    # A store may list the empty object that marks the folder itself.
+    own = fs._strip_protocol(folder).rstrip("/")
+    named = ((entry["name"].rstrip("/"), entry["size"]) for entry in entries)
+    return {base_name(name): size for name, size in named if name != own}
 
 
 def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
@@ -120,8 +145,14 @@ def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
 
     Without `buffered`, an object store is asked for no more than each read wants.
     """
-    options = {} if buffered or is_local(url) else {"cache_type": "none"}
-    return filesystem(url).open(url, "rb", **options)
+    if is_local(url):
+        return _LOCAL.open(url, "rb")
+    options = {"block_size": _READ_AHEAD_BYTES} if buffered else {"cache_type": "none"}
+    file = filesystem(url).open(url, "rb", **options)
+    if isinstance(file, AbstractBufferedFile) and hasattr(file, "cache"):
+        # A parser above must not take a store's failure for a damaged file.
+        file.cache.fetcher = reporting(url)(file.cache.fetcher)
+    return file
 
 
 def read_into(file: Any, offset: int, out: np.ndarray) -> bool:
@@ -136,8 +167,17 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     """Reads a file, or a byte range of it. A range past the end comes back short."""
     if start is not None and start == stop:
         return b""
-    with reporting(url):
-        return filesystem(url).cat_file(url, start, stop)
+    try:
+        with reporting(url):
+            data = filesystem(url).cat_file(url, start=start, end=stop)
+    except StorageError:
+        # A store refuses a range that lies wholly past the end.
+        if start is None or is_local(url) or not (found := info(url)) or found["size"] > start:
+            raise
+        return b""
+    if stop is not None and len(data) > stop - (start or 0):
+        raise StorageError(f"{url}: the server sends whole files instead of ranges of them.")
+    return data
 
 
 def read_if_present(url: str) -> bytes | None:
@@ -161,15 +201,14 @@ def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterat
     with reporting(url):
         if not is_local(url):
             # An object appears when its upload is completed, so no rename is needed.
-            upload = fs.open(url, "wb", autocommit=False)
+            upload = fs.open(url, "wb")
             try:
                 yield upload
                 upload.close()
-                upload.commit()
             except BaseException:
                 with contextlib.suppress(Exception):
+                    upload.closed = True  # Closing it would complete the upload.
                     upload.discard()
-                upload.closed = True
                 raise
             return
         partial = join(scratch or parent(url), f".tfshards-{uuid.uuid4().hex}.partial")
@@ -217,15 +256,15 @@ def remove(url: str) -> None:
 
 def make_folder(url: str) -> None:
     # An object store has no folders, and there `makedirs` would try to create the bucket.
-    if is_local(url):
+    if not (fs := filesystem(url)).async_impl:
         with reporting(url):
-            _LOCAL.makedirs(url, exist_ok=True)
+            fs.makedirs(url, exist_ok=True)
 
 
 def remove_empty_folder(url: str) -> None:
-    if is_local(url):
+    if not (fs := filesystem(url)).async_impl:
         with contextlib.suppress(OSError):
-            _LOCAL.rmdir(url)
+            fs.rmdir(url)
 
 
 def sync_folder(url: str) -> None:

@@ -13,6 +13,7 @@ from tfshards.format.schema import Schema
 from tfshards.format.verify import size_problems
 
 _READ_BYTES = 1 << 20
+_REMOTE_READ_BYTES = 1 << 23
 _INDEX_RECORDS = 1 << 16  # Entries in memory at once, when going through a shard.
 REMEDY = "Copy the dataset again, or rebuild it."
 
@@ -27,6 +28,7 @@ class Stored:
         self.num_records = int(self.record_splits[-1])
         self.num_rows = self.num_records * self.manifest.samples_per_record
         self.size = sum(shard.size for shard in self.manifest.shards)
+        self.record_bytes = self.size // max(self.num_records, 1)
 
     def url(self, name: str) -> str:
         return storage.resolve(self.path, name)
@@ -52,8 +54,9 @@ class Stored:
                 self.url(shard.name),
             )
             offsets = self.entries(shard, first, first + count)[:, index.OFFSET]
+            size = _READ_BYTES if storage.is_local(url) else _REMOTE_READ_BYTES
             while len(offsets) > 1:
-                after = max(int(np.searchsorted(offsets[:-1], offsets[0] + _READ_BYTES)), 1)
+                after = max(int(np.searchsorted(offsets[:-1], offsets[0] + size)), 1)
                 data = storage.read(url, int(offsets[0]), int(offsets[after]))
                 if len(data) < offsets[after] - offsets[0]:
                     raise DatasetError(

@@ -35,12 +35,10 @@ def is_dataset(path: storage.PathLike) -> bool:
 def find_record_files(inputs: Inputs, skipped: Skipped) -> list[RecordFile]:
     """Expands the inputs, and passes over the notes and indexes that lie beside TFRecord files."""
     found = []
-    for file in find_files(inputs, skipped):
-        name = storage.base_name(file.url)
-        if name == layout.MANIFEST or (layout.is_data_file(name) and ".tfrecord" not in name):
-            continue
-        compression = None if file.size is None else foreign.compression_of(file.url)
-        if name.endswith(_SIDE_FILES) and (compression is None or not file.size):
+    files = [file for file in find_files(inputs, skipped) if not _is_own_side_file(file.url)]
+    compressions = storage.for_each(_compression_of, files, files[0].url) if files else []
+    for file, compression in zip(files, compressions, strict=True):
+        if file.url.endswith(_SIDE_FILES) and (compression is None or not file.size):
             skipped.add("other_files")
         elif compression is None:
             raise InputError(f"{file.name} is not a TFRecord file, or its start is damaged.")
@@ -49,6 +47,15 @@ def find_record_files(inputs: Inputs, skipped: Skipped) -> list[RecordFile]:
     if not found:
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
     return found
+
+
+def _is_own_side_file(url: str) -> bool:
+    name = storage.base_name(url)
+    return name == layout.MANIFEST or (layout.is_data_file(name) and ".tfrecord" not in name)
+
+
+def _compression_of(file: InputFile) -> str | None:
+    return None if file.size is None else foreign.compression_of(file.url)
 
 
 def check_schema(files: list[RecordFile], schema: Schema) -> None:

@@ -20,7 +20,9 @@ _FILES_PER_TASK = 256
 _FEW_FILES = 16
 
 
-def file_source(files: list[InputFile], reader: TextReader, skipped: Skipped) -> Source[Tokens]:
+def file_source(
+    files: list[InputFile], reader: TextReader, skipped: Skipped, *, driver_reads: bool
+) -> Source[Tokens]:
     text_files = [TextFile.of(file, reader.options) for file in files]
     if any(text_file.format == "parquet" for text_file in text_files):
         parquet.require_pyarrow()
@@ -29,7 +31,7 @@ def file_source(files: list[InputFile], reader: TextReader, skipped: Skipped) ->
     large = {
         f for f in text_files if (f.file.size or 0) > task_size // 4 and not reader.has_spans(f)
     }
-    streamed = large if len(large) < _FEW_FILES else set()
+    streamed = large if driver_reads and len(large) < _FEW_FILES else set()
 
     def is_streamed(text_file: TextFile) -> bool:
         return text_file.file.size is None or text_file in streamed

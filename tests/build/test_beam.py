@@ -1,0 +1,117 @@
+"""The same jobs as Beam pipelines."""
+
+import concurrent.futures
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import tfshards
+from tests.support import jobs
+from tests.support.jobs import Running, complete, files_of, wait_until
+from tests.support.s3 import HOST, free_ports
+
+BEAM = "--runner=beam"
+IN_THREADS = {"runner": "beam", "beam_options": ["--direct_running_mode=in_memory"], "workers": 1}
+
+
+@pytest.mark.parametrize("kind", jobs.KINDS)
+def test_two_processes_give_the_bytes_of_a_local_run(kind, tmp_path, out):
+    arguments = jobs.job(kind, tmp_path)
+    complete(arguments, out, BEAM, "--beam_options=--runner=FnApiRunner --direct_num_workers=2")
+    assert files_of(out) == jobs.clean_run(arguments, tmp_path / "clean")[0]
+
+
+@pytest.fixture
+def dask(tmp_path):
+    """A scheduler's address and its two workers, which have no tokenizer and no way to the hub."""
+    address = f"tcp://{HOST}:{free_ports(1)[0]}"
+    quiet = ["--no-dashboard", f"--dashboard-address={HOST}:0"]
+    worker = ["worker", address, f"--host={HOST}", "--no-nanny", "--nthreads=1", *quiet]
+    environment = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no-cache")}
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for arguments in (["scheduler", f"--host={address}", *quiet], worker, worker):
+            command = [sys.executable, "-m", "dask", *arguments]
+            process = subprocess.Popen(command, env=environment, cwd=tmp_path)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        from distributed import Client
+
+        with Client(address, timeout=90) as client:
+            client.wait_for_workers(2, timeout=90)
+        yield address, processes[1:]
+
+
+@pytest.mark.parametrize("kind", ["tokenize", "import-hdf5"])
+def test_a_dask_worker_is_killed(kind, dask, tmp_path, out):
+    (address, workers), arguments = dask, jobs.job(kind, tmp_path)
+    options = f"--beam_options=--runner=DaskRunner --dask_client_address={address}"
+    with Running(arguments, out, BEAM, options) as running:
+        running.wait_for("receipts", 6)
+        assert running.process.poll() is None
+        workers[0].kill()
+        running.finish()
+    assert files_of(out) == jobs.clean_run(arguments, tmp_path / "clean")[0]
+
+
+def test_every_step_runs_twice_at_once_and_again_later(small_tasks, monkeypatch, tmp_path):
+    from tfshards.build import beam_worker
+
+    def write(name, **options):
+        def read_task(task):
+            return ({"n": task * 100 + n, "label": n % 3} for n in range(100))
+
+        rows = {"seed": 3, "num_shards": 4, "index_fields": "label"}
+        tfshards.write_tasks(read_task, range(5), tmp_path / name / "rows", **rows, **options)
+        tfshards.tokenize(__file__, tmp_path / name / "tokens", shard_tokens=300, **options)
+        return files_of(tmp_path / name)
+
+    load, earlier = beam_worker.Wave.load, []
+
+    class Repeated:
+        def __init__(self, step):
+            self._step = step
+
+        def run(self, context):
+            with concurrent.futures.ThreadPoolExecutor(2) as pool:
+                first, second = pool.map(self._step.run, [context] * 2)
+            assert first == second == self._step.run(context)
+            earlier.append(self._step)
+            return first
+
+    def load_repeated(wave, piece):
+        loaded = load(wave, piece)
+        return loaded if piece == wave.context else list(map(Repeated, loaded))
+
+    monkeypatch.setattr(beam_worker.Wave, "load", load_repeated)
+    assert write("beam", **IN_THREADS) == write("local")
+    assert len(earlier) > 15
+
+
+def test_a_stopped_pipeline_leaves_no_worker_and_a_local_run_finishes_it(tmp_path, out):
+    command, folder, *flags = jobs.job("import-hdf5", tmp_path)
+    arguments = [command, *[folder] * 4, *flags]
+    with Running(arguments, out, BEAM) as running:
+        running.wait_for("receipts", 3)
+        running.process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in running.finish(128 + signal.SIGTERM)
+        wait_until(lambda: not running.survivors(), 30)
+    assert "Resuming" in complete(arguments, out)
+    assert files_of(out) == jobs.clean_run(arguments, tmp_path / "clean")[0]
+
+
+def test_mistakes_are_reported_as_in_a_local_run(tmp_path, out):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"body": "b"}\n')
+    with pytest.raises(tfshards.InputError, match=r'a\.jsonl, line 2: no "text"'):
+        tfshards.tokenize(tmp_path / "a.jsonl", out, **IN_THREADS)
+    assert not out.exists()
+    with pytest.raises(tfshards.OptionError, match="pipe or an iterable"):
+        tfshards.tokenize(iter(["a"]), out, runner="beam")
+    with pytest.raises(tfshards.OptionError, match="Unexpected pipeline runner"):
+        tfshards.tokenize(__file__, out, runner="beam", beam_options="--runner=Mistyped")
+    with pytest.raises(tfshards.OptionError, match="without --runner=beam"):
+        tfshards.tokenize(__file__, out, beam_options="--runner=DaskRunner")

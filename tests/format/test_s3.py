@@ -1,0 +1,212 @@
+"""Every part of tfshards against a real S3 server."""
+
+import concurrent.futures
+import contextlib
+import gzip
+import shutil
+import subprocess
+import sys
+import uuid
+
+import fsspec
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfshards
+from tests.support import jobs, s3
+from tests.support.datasets import global_batches, listed, token_dataset, write_files
+from tests.support.jobs import Running, complete, files_of, wait_until
+from tfshards import memory
+
+pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
+
+
+def aim_at(port, monkeypatch):
+    for name, value in s3.environment(port).items():
+        monkeypatch.setenv(name, value)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+
+
+def works(url):
+    with contextlib.suppress(OSError):
+        fs = fsspec.filesystem("s3")
+        fs.makedirs(url, exist_ok=True)
+        fs.pipe_file(f"{url}/probe", b"x" * 9999)
+        return fs.cat_file(f"{url}/probe")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    server = s3.Server(tmp_path_factory.mktemp("s3"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def bucket(server, monkeypatch):
+    aim_at(server.port, monkeypatch)
+    wait_until(lambda: works("s3://data"))
+    return f"s3://data/{uuid.uuid4().hex}"
+
+
+def upload(files, folder):
+    fsspec.filesystem("s3").pipe({f"{folder}/{name}": data for name, data in files.items()})
+    return folder
+
+
+def data_of(folder):
+    return {name: data for name, data in files_of(folder).items() if name != "manifest.json"}
+
+
+@pytest.mark.parametrize("kind", ["tokenize", "import-hdf5"])
+def test_write_kill_resume_and_verify(kind, bucket, tmp_path):
+    command, inputs, *flags = jobs.job(kind, tmp_path)
+    remote = [command, upload(files_of(inputs), f"{bucket}/in"), *flags]
+    complete([command, inputs, *flags], tmp_path / "local")
+    clean, seconds = jobs.clean_run(remote, f"{bucket}/clean")
+    assert data_of(f"{bucket}/clean") == data_of(tmp_path / "local")
+    rng, out = np.random.default_rng(1), f"{bucket}/out"
+    assert jobs.kill_and_resume(remote, out, clean, seconds / 2, rng, overwrite=kind == "tokenize")
+    tfshards.verify(out)
+    name = min(name for name in clean if ".tfrecord" in name)
+    upload({name: clean[name][:-9] + bytes(9)}, out)
+    with pytest.raises(tfshards.DatasetError, match=name):
+        tfshards.verify(out)
+
+
+def test_the_server_goes_away_and_comes_back(server, bucket, tmp_path):
+    arguments, out = jobs.job("tokenize", tmp_path), f"{bucket}/out"
+    with Running(arguments, out) as running:
+        running.wait_for("receipts", 8)
+        server.kill()
+        try:
+            output = running.finish(1)
+        finally:
+            server.start()
+    assert f"Error: {out}" in output
+    assert "run the same command again" in output
+    assert "Traceback" not in output
+    wait_until(lambda: works("s3://data"))
+    assert "Resuming" in complete(arguments, out)
+    assert files_of(out) == jobs.clean_run(arguments, tmp_path / "clean")[0]
+
+
+def test_readers_give_what_they_give_locally(bucket, tmp_path):
+    ids = np.arange(9000) % 256  # Records that end in zero bytes are among these.
+    token_dataset(tmp_path / "tokens", ids, range(0, 9000, 77), 2000, 16, "bytes")
+    rows = [{"n": n, "label": n % 3, "data": bytes(n % 5)} for n in range(300)]
+    tfshards.write(rows, tmp_path / "rows", num_shards=4, index_fields="label")
+    uneven = ({"ids": np.arange(n, 2 * n + 1)} for n in range(200))
+    tfshards.adopt(write_files(tmp_path / "uneven", uneven, [150, 50]), token_key="ids")
+    upload(files_of(tmp_path), bucket)
+
+    def everything(root):
+        train, evaluate, size = (
+            tfshards.train_batches,
+            tfshards.eval_batches,
+            {"global_batch_size": 4},
+        )
+        both = {f"{root}/tokens": 1, f"{root}/uneven": 2}
+        return [
+            global_batches(train, both, 2, 9, seed=1, seq_len=50, start_step=70, **size),
+            global_batches(evaluate, f"{root}/tokens", seq_len=999, segments=True, **size),
+            global_batches(train, f"{root}/rows", seed=1, epochs=1, **size),
+            listed(tfshards.read(f"{root}/rows", stride=2, offset=1, cycle_length=2)),
+            listed(tfshards.read(tfshards.open(f"{root}/rows").where("label", 2))),
+            listed(tfshards.read(f"{root}/uneven/*.tfrecord", cycle_length=2)),
+            tfshards.open(f"{root}/tokens").document(30).tolist(),
+            tfshards.open(f"{root}/rows").counts("label"),
+        ]
+
+    assert everything(bucket) == everything(tmp_path)
+
+
+def test_a_reader_names_a_damaged_shard_and_a_script_can_end_midway(bucket, tmp_path):
+    token_dataset(tmp_path, np.arange(3_000_000) % 999, shard_tokens=2**20, record_tokens=1024)
+    files = files_of(tmp_path)
+    program = f"""
+import tfshards
+batches = iter(tfshards.train_batches({bucket!r}, global_batch_size=2, seq_len=64, seed=0))
+records = iter(tfshards.read({bucket!r}))
+others = iter(tfshards.read({bucket!r} + "/*.tfrecord"))
+next(batches), next(records), next(others)
+"""
+    upload(files, bucket)
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert done.returncode == 0, done.stderr.decode()
+    name = "tokens-00001.tfrecord"
+    upload({name: files[name][:5000] + b"wrong" + files[name][5005:]}, bucket)
+    with pytest.raises(tf.errors.OpError, match=name):
+        listed(tfshards.eval_batches(bucket, global_batch_size=500, seq_len=2048))
+
+
+def test_one_host_of_eight_fetches_an_eighth(server, bucket, tmp_path, monkeypatch):
+    ids = np.arange(2**24 + 1, dtype=np.int32) % 50_000
+    token_dataset(tmp_path, ids, shard_tokens=2**22, record_tokens=8192, store_as="bytes")
+    files = files_of(tmp_path)
+    upload(files, bucket)
+    with s3.relay(server.port) as (port, requests, sent):
+        aim_at(port, monkeypatch)
+        batches = tfshards.train_batches(
+            bucket, global_batch_size=16, seq_len=2048, seed=0, stride=8, offset=3, epochs=1
+        )
+        assert sum(1 for _ in batches) == 512
+    eighth, blocks = sum(map(len, files.values())) / 8, 2**24 // 2**17 // 8
+    assert eighth * 0.99 < sent.total() < eighth * 1.15
+    assert blocks <= requests[".tfrecord"] <= blocks * 1.5
+    assert requests.total() <= 2 * requests[".tfrecord"] + 8
+
+
+def test_listings_of_over_a_thousand_objects(bucket):
+    upload({f"{n:04}.txt": b"word %d" % n for n in range(1100)}, f"{bucket}/in")
+    data = tfshards.tokenize(f"{bucket}/in/*.txt", f"{bucket}/out", shard_tokens=7)
+    assert data.num_documents == 1100
+    assert len(fsspec.filesystem("s3").find(f"{bucket}/out")) > 1000
+    tfshards.verify(data.path, quick=True)
+    tfshards.tokenize(f"{bucket}/in", f"{bucket}/out", overwrite=True)
+    assert len(files_of(f"{bucket}/out")) == 4
+
+
+def test_importers_and_exports(bucket, tmp_path):
+    values = np.arange(4000, dtype=np.float32).reshape(1000, 4)
+    np.save(tmp_path / "x.npy", values)
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b'{"text": "Hello world"}\n'))
+    np.arange(99, dtype=np.uint16).tofile(tmp_path / "t.bin")
+    upload(files_of(tmp_path), bucket)
+    text = tfshards.tokenize(f"{bucket}/a.jsonl.gz", f"{bucket}/text")
+    assert text.document(0).tolist() == [15496, 995, 50256]
+    tokens = tfshards.import_tokens(f"{bucket}/t.bin", f"{bucket}/tokens", dtype="uint16")
+    assert tokens.tokens(0, 99).tolist() == list(range(99))
+    tfshards.import_memmap(f"x={bucket}/x.npy", f"{bucket}/rows")
+    tfshards.reshard(f"{bucket}/rows", f"{bucket}/three", num_shards=3)
+    tfshards.adopt(f"{bucket}/three/*.tfrecord", f"{bucket}/adopted")
+    tfshards.export(f"{bucket}/adopted", f"{bucket}/npy", to="npy")
+    with fsspec.open(f"{bucket}/npy/x.npy") as file:
+        assert np.load(file).tolist() == values.tolist()
+    tfshards.export(f"{bucket}/rows", f"{bucket}/hdf5", to="hdf5")
+    again = tfshards.import_hdf5(f"{bucket}/hdf5", f"{bucket}/again")
+    assert again[999]["x"].tolist() == values[999].tolist()
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "npy"])
+def test_sharded_arrays(format, bucket):
+    array = np.arange(600).reshape(200, 3)
+
+    def save(offset):
+        memory.save_sharded_array(array[offset::2], f"{bucket}/a", 4, 2, offset, 8, format=format)
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        list(pool.map(save, range(2)))
+    loaded = memory.load_sharded_array(f"{bucket}/a-*", 2, 1, drop_padding=True)
+    assert loaded.tolist() == array[1::2].tolist()
+
+
+def test_a_missing_bucket_and_a_wrong_key(bucket, server, monkeypatch):
+    with pytest.raises(tfshards.Error, match="s3://absent/data"):
+        tfshards.open("s3://absent/data")
+    aim_at(server.port, monkeypatch)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
+    with pytest.raises(tfshards.StorageError, match=bucket):
+        tfshards.write([{"n": 1}], bucket)

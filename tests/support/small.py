@@ -1,0 +1,12 @@
+"""The command line, with tasks so small that a few megabytes make a job of many steps."""
+
+from tfshards.build import shuffle
+from tfshards.cli.main import main
+from tfshards.sources import source
+from tfshards.sources.text import options
+
+if __name__ == "__main__":
+    options.BLOCK_SIZE, options.TASK_SIZE = 1 << 15, 1 << 17
+    source.BATCH_BYTES, source.TASK_BYTES = 1 << 15, 1 << 17
+    shuffle.SORTED_BYTES = 1 << 19
+    main()

@@ -1,0 +1,152 @@
+"""Runs steps as Apache Beam pipelines.
+
+A **wave** is all the steps that can run now, and is one pipeline. Its elements are only byte ranges
+of a file in the work folder, so a pipeline stays small however large the job or the tokenizer is.
+"""
+
+import concurrent.futures
+import contextlib
+import hashlib
+import json
+import threading
+import uuid
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from tfshards import errors
+from tfshards.build import beam_worker
+from tfshards.build.beam_worker import Piece, Wave
+from tfshards.build.local import pickled
+from tfshards.build.options import WriteOptions
+from tfshards.build.parts import RemoveParts
+from tfshards.build.steps import OnDone, Step
+from tfshards.build.workspace import BEAM, Workspace
+from tfshards.errors import OptionError, WorkerError
+from tfshards.format import storage
+
+MAX_BUNDLES = 10_000  # Dataflow limits the size of a pipeline's description.
+_POLL_SECONDS = 1.0
+_POLLED_BUNDLES = 500  # For each so many, the driver waits that much longer between listings.
+
+
+class Waves:
+    def __init__(self, options: WriteOptions, out_dir: str, packages: Sequence[str]) -> None:
+        self._options, self._workspace = options, Workspace(out_dir)
+        self._versions = beam_worker.versions(packages)
+
+    def run(self, steps: Iterable[Step], context: Any, on_done: OnDone, *, isolated: bool) -> None:
+        ready, content = list(steps), pickled(context)
+        while ready:
+            # Parts stay until the commit, since a step that runs twice needs them again.
+            following = self._run_wave(ready, content, on_done, isolated)
+            ready = [step for step in following if not isinstance(step, RemoveParts)]
+
+    def _run_wave(
+        self, steps: list[Step], context: bytes, on_done: OnDone, isolated: bool
+    ) -> list[Step]:
+        size = -(-len(steps) // MAX_BUNDLES)
+        bundles = [steps[start : start + size] for start in range(0, len(steps), size)]
+        url = self._workspace.url(BEAM, uuid.uuid4().hex)
+        storage.make_folder(storage.parent(url))
+        first, *pieces = _save(url, [context, *map(pickled, bundles)])
+        wave = Wave(url, first, self._versions, isolated)
+        waiting = {wave.result_url(each): bundles[n] for n, each in enumerate(pieces)}
+        following: list[Step] = []
+        pipeline = _Pipeline(self._options, wave, pieces)
+        try:
+            while waiting:
+                has_ended = pipeline.wait(_POLL_SECONDS * (1 + len(pieces) // _POLLED_BUNDLES))
+                for step, result in _collect(storage.parent(url), waiting):
+                    following += on_done(step, result)
+                if has_ended and waiting:
+                    raise pipeline.failure(sum(map(len, waiting.values())), url)
+            pipeline.wait(None)
+        except BaseException as error:
+            with contextlib.suppress(errors.Error):
+                storage.remove(url)  # Without it, the remaining bundles do nothing.
+            pipeline.cancel()
+            if isinstance(error, Exception):  # The caller may go on to remove what workers write.
+                pipeline.wait(None)
+            raise
+        finally:
+            with contextlib.suppress(errors.Error):
+                self._workspace.remove_folder(BEAM)
+                storage.remove_empty_folder(self._workspace.url())
+        return following
+
+
+def _save(url: str, contents: list[bytes]) -> list[Piece]:
+    pieces, start = [], 0
+    with storage.create(url, sync=False) as file:
+        for content in contents:
+            file.write(content)
+            digest = hashlib.sha256(content).hexdigest()
+            pieces.append(Piece(start, start := start + len(content), digest))
+    return pieces
+
+
+def _collect(folder: str, waiting: dict[str, list[Step]]) -> Iterable[tuple[Step, Any]]:
+    """Takes the finished bundles out of `waiting`, and yields each step with its result."""
+    present = (storage.join(folder, name) for name in storage.sizes(folder))
+    urls = sorted(url for url in present if url in waiting)
+    for url, content in zip(urls, storage.for_each(storage.read, urls, folder), strict=True):
+        report = json.loads(content)
+        if "error" in report:
+            kinds = {kind.__name__: kind for kind in errors.Error.__subclasses__()}
+            raise kinds.get(report["error"], WorkerError)(report["message"])
+        yield from zip(waiting.pop(url), report["results"], strict=True)
+
+
+class _Pipeline:
+    """A pipeline that runs in a thread, since some runners return only when they are done."""
+
+    def __init__(self, options: WriteOptions, wave: Wave, pieces: list[Piece]) -> None:
+        try:
+            pipeline = beam.Pipeline(argv=_flags(options))
+        except (ValueError, ImportError, SystemExit) as error:
+            raise OptionError(f"Beam refuses --beam_options: {error}") from None
+        pipeline | beam.Create(list(map(tuple, pieces))) | beam.Map(beam_worker.run_bundle, wave)
+        self._result: Any = None
+        self._outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+        threading.Thread(target=self._run, args=[pipeline], daemon=True).start()
+
+    def _run(self, pipeline: Any) -> None:
+        try:
+            self._result = pipeline.run()
+            self._result.wait_until_finish()
+            self._outcome.set_result(None)
+        except BaseException as error:
+            self._outcome.set_exception(error)
+        finally:
+            if client := getattr(self._result, "client", None):  # Dask's runner leaves it open.
+                client.close()
+
+    def wait(self, seconds: float | None) -> bool:
+        return bool(concurrent.futures.wait([self._outcome], seconds).done)
+
+    def cancel(self) -> None:
+        with contextlib.suppress(Exception):  # It may not have started, or may have ended.
+            self._result.cancel()
+
+    def failure(self, missing: int, url: str) -> WorkerError:
+        if error := self._outcome.exception():
+            return WorkerError(
+                f"The Beam pipeline failed: {str(error).strip() or repr(error)}\n"
+                "Run the command again to go on; finished work is kept."
+            )
+        return WorkerError(
+            f"The Beam pipeline ended with {missing:,} steps not done. If nobody cancelled it, "
+            f"its workers cannot see {url}: choose an out_dir that they share."
+        )
+
+
+def _flags(options: WriteOptions) -> list[str]:
+    """The user's own come last, and so prevail."""
+    given = list(options.beam_options)
+    if any("DaskRunner" in flag for flag in given):
+        return ["--dask_partition_size=1", *given]  # By default, one worker gets 128 bundles.
+    # Beam's default runner may download a program, and runs on one core.
+    local = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing"]
+    return [*local, f"--direct_num_workers={options.processes}", *given]
