@@ -7,7 +7,15 @@ subpackages are not part of it.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfshards.errors import DatasetError, Error, InputError, OptionError
+from tfshards.errors import (
+    DatasetError,
+    Error,
+    InputError,
+    OptionError,
+    StorageError,
+    UserCodeError,
+    WorkerError,
+)
 
 __version__ = "0.1.0"
 
@@ -71,6 +79,9 @@ __all__ = [
     "OptionError",
     "RowOptions",
     "Selection",
+    "StorageError",
+    "UserCodeError",
+    "WorkerError",
     "WriteOptions",
     "adopt",
     "convert",

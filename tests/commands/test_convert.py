@@ -3,6 +3,7 @@
 import concurrent.futures
 import multiprocessing
 import os
+import random
 
 import pytest
 
@@ -171,3 +172,14 @@ def test_a_broken_plugin(name, text, message, tmp_path, monkeypatch, out):
 def test_a_missing_plugin(name, message, plugin, out):
     with pytest.raises(tfshards.InputError, match=message):
         tfshards.convert(name, out)
+
+
+def test_random_is_seeded_with_the_task_even_in_the_task_that_imports(tmp_path, out):
+    (tmp_path / "mr_api.py").write_text(
+        "import random\n"
+        "mindrecord_schema = {'x': {'type': 'int32'}}\n"
+        "mindrecord_task_number = lambda: 4\n"
+        "mindrecord_dict_data = lambda task: [{'x': random.randrange(10**6)}]\n"
+    )
+    data = tfshards.convert(tmp_path / "mr_api.py", out, workers=2)
+    assert [row["x"] for row in data] == [random.Random(n).randrange(10**6) for n in range(4)]

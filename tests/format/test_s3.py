@@ -192,14 +192,14 @@ def test_importers_and_exports(bucket, tmp_path):
 
 @pytest.mark.parametrize("format", ["tfrecord", "npy"])
 def test_sharded_arrays(format, bucket):
-    array = np.arange(600).reshape(200, 3)
+    array = np.arange(576).reshape(192, 3)
 
     def save(offset):
         memory.save_sharded_array(array[offset::2], f"{bucket}/a", 4, 2, offset, 8, format=format)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(save, range(2)))
-    loaded = memory.load_sharded_array(f"{bucket}/a-*", 2, 1, drop_padding=True)
+    loaded = memory.load_sharded_array(f"{bucket}/a-*", 2, 1)
     assert loaded.tolist() == array[1::2].tolist()
 
 

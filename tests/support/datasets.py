@@ -52,7 +52,11 @@ def numbered_rows(path, counts, first=0):
 
 def listed(dataset):
     def plain(value):
-        return value.to_list() if isinstance(value, tf.RaggedTensor) else value.numpy().tolist()
+        return (
+            value.to_list()
+            if isinstance(value, tf.RaggedTensor)
+            else np.asarray(value.numpy(), object).tolist()
+        )
 
     return [{name: plain(value) for name, value in batch.items()} for batch in dataset]
 

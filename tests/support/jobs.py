@@ -25,8 +25,9 @@ mindrecord_schema = {"label": {"type": "int32"}, "data": {"type": "bytes"}}
 def mindrecord_task_number():
     return 30
 def mindrecord_dict_data(task_id):
+    rng = random.Random(task_id)
     for n in range(300):
-        yield {"label": (task_id + n) % 7, "data": random.randbytes(300)}
+        yield {"label": (task_id + n) % 7, "data": rng.randbytes(300)}
 """
 
 

@@ -8,6 +8,7 @@ import concurrent.futures
 import contextlib
 import hashlib
 import json
+import re
 import threading
 import uuid
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,8 @@ from tfshards.errors import OptionError, WorkerError
 from tfshards.format import storage
 
 MAX_BUNDLES = 10_000  # Dataflow limits the size of a pipeline's description.
+_DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam knows it by no shorter name.
+_STOP_SECONDS = 5.0  # For local workers to end in order, which otherwise print their tracebacks.
 _POLL_SECONDS = 1.0
 _POLLED_BUNDLES = 500  # For each so many, the driver waits that much longer between listings.
 
@@ -67,8 +70,8 @@ class Waves:
             with contextlib.suppress(errors.Error):
                 storage.remove(url)  # Without it, the remaining bundles do nothing.
             pipeline.cancel()
-            if isinstance(error, Exception):  # The caller may go on to remove what workers write.
-                pipeline.wait(None)
+            # After a failure, the caller may go on to remove what workers write.
+            pipeline.wait(None if isinstance(error, Exception) else _STOP_SECONDS)
             raise
         finally:
             with contextlib.suppress(errors.Error):
@@ -144,9 +147,11 @@ class _Pipeline:
 
 def _flags(options: WriteOptions) -> list[str]:
     """The user's own come last, and so prevail."""
-    given = list(options.beam_options)
-    if any("DaskRunner" in flag for flag in given):
-        return ["--dask_partition_size=1", *given]  # By default, one worker gets 128 bundles.
+    given = [re.sub("(?i)^(--runner=|)DaskRunner$", rf"\1{_DASK}", f) for f in options.beam_options]
+    if any(flag.endswith(_DASK) for flag in given):
+        is_divided = any(flag.startswith("--dask_npartitions") for flag in given)
+        # By default, one worker gets 128 bundles.
+        return given if is_divided else ["--dask_partition_size=1", *given]
     # Beam's default runner may download a program, and runs on one core.
     local = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing"]
     return [*local, f"--direct_num_workers={options.processes}", *given]

@@ -60,7 +60,9 @@ def run_bundle(element: tuple[int, int, str], wave: Wave) -> None:
             context = _context(wave)
             report["results"] = [step.run(context) for step in wave.load(bundle)]
     except StorageError:
-        raise
+        if storage.info(wave.url):
+            raise
+        return
     except Error as error:
         report = {"error": type(error).__name__, "message": str(error)}
     storage.write(wave.result_url(bundle), json.dumps(report).encode(), sync=False)

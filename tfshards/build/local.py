@@ -8,6 +8,7 @@ import collections
 import contextlib
 import dataclasses
 import fcntl
+import gc
 import glob
 import multiprocessing
 import multiprocessing.connection
@@ -18,7 +19,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, TypeVar
 
@@ -144,7 +145,8 @@ class _Pool:
         (first, far_first), (second, far_second) = (multiprocessing.Pipe() for _ in range(2))
         context = self._context if self._forks else _ByValue(self._context)
         process = self._multiprocessing.Process(target=_work, args=(context, far_first, far_second))
-        process.start()
+        with _collector_paused():
+            process.start()
         far_first.close()
         far_second.close()
         self._lanes += [_Lane(process, first, True), _Lane(process, second, False)]
@@ -206,7 +208,25 @@ def pickled(value: Any) -> bytes:
         ) from None
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A forked worker must never finalize the driver's objects.
+
+    An S3 client that it closed would take the driver's sockets out of the poll that both share, and
+    the driver would wait for answers that it cannot hear.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _work(context: Any, first: Connection, second: Connection) -> None:
+    gc.freeze()  # See `_collector_paused`.
+    gc.enable()
     # Ctrl-C reaches the whole process group, and the driver decides what happens then.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

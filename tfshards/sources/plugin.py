@@ -66,6 +66,7 @@ class Plugin:
                     f"{name} differs between two imports of {module.__file__}, so tasks could "
                     "repeat or miss rows. Sort it, or give its shuffle a seed."
                 )
+        seed_globally(task)  # Again, since a worker's first task imports the module.
         return module.mindrecord_dict_data(task)
 
     @functools.cached_property
