@@ -117,8 +117,7 @@ class Workspace:
         storage.for_each(storage.remove, map(self.part_url, names), self.out_dir)
 
     def remove_folder(self, folder: str) -> None:
-        urls = [self.url(folder, name) for name in storage.sizes(self.url(folder))]
-        storage.for_each(storage.remove, urls, self.out_dir)
+        storage.remove_files_in(self.url(folder))
         storage.remove_empty_folder(self.url(folder))
 
     def remove(self) -> None:

@@ -8,6 +8,7 @@ fsspec's `rm`, `cat` and `copy` would read `[1]` in a user's folder name as a pa
 import concurrent.futures
 import contextlib
 import errno
+import glob
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +30,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _LIBRARIES = {"aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "s3fs"}
 _READ_AHEAD_BYTES = 1 << 22
 _THREADS = 32
+_UNLINKED_AT_ONCE = 256
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -252,6 +254,34 @@ def remove(url: str) -> None:
     """Removes a file, if it is there."""
     with reporting(url), contextlib.suppress(FileNotFoundError):
         filesystem(url).rm_file(url)
+
+
+def remove_files_in(folder: str) -> None:
+    if is_local(folder):
+        with reporting(folder), contextlib.suppress(FileNotFoundError):
+            _unlink_all([each.path for each in sorted(os.scandir(folder), key=os.DirEntry.inode)])
+        return
+    urls = [join(folder, name) for name in sizes(folder)]
+    if urls and filesystem(folder).async_impl and not any(map(glob.has_magic, urls)):
+        # A store removes many objects in one request, though it may not say which ones it kept.
+        with reporting(folder), contextlib.suppress(FileNotFoundError):
+            filesystem(folder).rm(urls)
+        urls = [join(folder, name) for name in sizes(folder)]
+    for_each(remove, urls, folder)
+
+
+def _unlink_all(paths: list[str]) -> None:
+    """A large job leaves a million files, and each removal waits for the disk."""
+
+    def unlink_some(start: int) -> None:
+        for path in paths[start : start + _UNLINKED_AT_ONCE]:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
+
+    if len(paths) <= _UNLINKED_AT_ONCE:
+        return unlink_some(0)
+    with concurrent.futures.ThreadPoolExecutor(_THREADS // 4) as pool:
+        list(pool.map(unlink_some, range(0, len(paths), _UNLINKED_AT_ONCE)))
 
 
 def make_folder(url: str) -> None:

@@ -1,18 +1,24 @@
 #!/usr/bin/env python3
 """Times `tfshards tokenize` beside its baselines, on the corpus that make_corpus.py builds."""
 
-import argparse
 import shutil
-import tempfile
 from pathlib import Path
 
-from measure import BASELINES, TFSHARDS, Command, compare, report
+from measure import BASELINES, TFSHARDS, Command, compare, report, run_part
 
 BYTES, FAST = "--store_as=bytes", "--engine=gigatoken"
 
 
 def tokenize(out: Path, *arguments: str | Path) -> Command:
     return [*TFSHARDS, "tokenize", f"--out_dir={out}", *arguments]
+
+
+def repeated(text: Path, tenfold: Path) -> Path:
+    with open(tenfold, "wb") as target:
+        for _ in range(10):
+            with open(text, "rb") as source:
+                shutil.copyfileobj(source, target)
+    return tenfold
 
 
 def speed(corpus: Path, out: Path, rounds: int) -> None:
@@ -61,10 +67,7 @@ def old(corpus: Path, out: Path, rounds: int) -> None:
 def scale(corpus: Path, out: Path, rounds: int) -> None:
     """Memory on ten times the input, and the work that only the driver can do."""
     big, tenfold, small = corpus / "big.txt", out.with_name("tenfold.txt"), out.with_name("small")
-    with open(tenfold, "wb") as target:
-        for _ in range(10):
-            with open(big, "rb") as source:
-                shutil.copyfileobj(source, target)
+    repeated(big, tenfold)
     with open(big, encoding="utf-8") as text:
         for number in range(100_000):
             (small / f"{number // 1000:02}").mkdir(parents=True, exist_ok=True)
@@ -86,16 +89,5 @@ def scale(corpus: Path, out: Path, rounds: int) -> None:
     report("cores kept busy, 100,000 files", files.cpu / files.wall)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (speed, old, scale)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
-        parts[args.part](args.corpus, Path(scratch, "out"), args.rounds)
-
-
 if __name__ == "__main__":
-    main()
+    run_part(__doc__, speed, old, scale)

@@ -1,5 +1,6 @@
 """Timing whole processes, in turns, so that a noisy machine treats all cases alike."""
 
+import argparse
 import dataclasses
 import os
 import shutil
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
@@ -97,3 +98,15 @@ def report(
     if most is not None:
         verdict = f" (target: at most {most:g}; {'met' if value <= most else 'MISSED'})"
     print(f"{label}: {value:,.2f}{verdict}", flush=True)
+
+
+def run_part(about: str, *parts: Callable[[Path, Path, int], None]) -> None:
+    """The `main` of a script whose parts take the corpus, a folder to write and the rounds."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("part", choices=by_name)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
+        by_name[args.part](args.corpus, Path(scratch, "out"), args.rounds)
