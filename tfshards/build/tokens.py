@@ -13,7 +13,7 @@ from tfshards.build.parts import Context, Part, PartRange
 from tfshards.build.schedule import write_parts
 from tfshards.build.token_steps import WriteTokenShard, fill_part
 from tfshards.build.workspace import Receipt, Workspace
-from tfshards.errors import check_int
+from tfshards.errors import OptionError, check_int
 from tfshards.format.columns import splits_of
 from tfshards.format.dataset import Dataset
 from tfshards.format.framing import Records
@@ -29,10 +29,16 @@ MAX_RECORD_TOKENS = 200_000_000  # Up to 5 bytes for an id and 4 for a start, in
 class TokenSizes:
     shard_tokens: int
     record_tokens: int
+    drop_remainder: bool = False
 
     def __post_init__(self) -> None:
         shard = check_int("shard_tokens", self.shard_tokens, 1, 2**60)
         record = check_int("record_tokens", self.record_tokens, 1, MAX_RECORD_TOKENS)
+        if self.drop_remainder and not (shard := shard - shard % record):
+            raise OptionError(
+                f"With --drop_remainder a shard holds whole records, so --shard_tokens must be at "
+                f"least --record_tokens, {record:,}."
+            )
         object.__setattr__(self, "shard_tokens", shard)
         object.__setattr__(self, "record_tokens", record)
 
@@ -70,7 +76,8 @@ def write_tokens(
         context = Context(workspace, ordered.read, functools.partial(fill_part, plan.part_dtype))
         _, shards = write_parts(job, ordered, context, receipts, plan)
         if check:
-            check(sum(shard.tokens for shard in shards), source.skipped)
+            check(sum(shard.tokens for shard in shards) + plan.remainder, source.skipped)
+        source.skipped.add("remainder_tokens", plan.remainder)
         return Manifest(
             "tokens",
             token_schema(job.options.store_as, plan.max_id or 0),
@@ -98,7 +105,7 @@ def _as_tokens(dtype: np.dtype, documents: Records) -> Tokens:
 
 class _TokenPlan:
     def __init__(self, sizes: TokenSizes, store_as: str, max_id: int | None) -> None:
-        self.max_id = max_id
+        self.max_id, self.remainder = max_id, 0
         self.part_dtype = np.dtype("<u2" if max_id is not None and max_id < 2**16 else "<u4")
         self._sizes, self._store_as = sizes, store_as
         self._total: int | None = None
@@ -111,7 +118,9 @@ class _TokenPlan:
         return None if self.max_id is None and self._store_as == "bytes" else full
 
     def finish(self, parts: list[Part]) -> None:
-        self._total = sum(part.items for part in parts)
+        total = sum(part.items for part in parts)
+        self.remainder = total % self._sizes.record_tokens if self._sizes.drop_remainder else 0
+        self._total = total - self.remainder
         if self.max_id is None:
             self.max_id = max((part.largest for part in parts), default=0)
 

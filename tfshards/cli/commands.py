@@ -84,7 +84,7 @@ COMMANDS = {
         Command(
             "export",
             "DATASET",
-            "A dataset back to memmaps, .npy files or HDF5",
+            "A dataset back to memmaps, .npy files or HDF5, or indexes for DALI",
             "data/knn --to=npy --out_dir=arrays",
         ),
         Command("inspect", "DATASET", "What a dataset holds, and how it was made", "data/train"),

@@ -11,10 +11,10 @@ from typing import Any
 from tqdm import tqdm
 
 from tfshards import log
-from tfshards.commands.display import byte_size, printable
-from tfshards.commands.inspect import contents, skipped_counts
 from tfshards.errors import Error, OptionError
 from tfshards.format.dataset import Dataset
+from tfshards.view.display import byte_size, printable
+from tfshards.view.facts import contents, skipped_counts
 
 
 class _Terminated(BaseException):
@@ -53,7 +53,7 @@ def _log(message: Any) -> None:
 def show(text: str) -> None:
     """Prints a result, even where the terminal's encoding lacks some of its characters."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def write_and_summarize(write: Callable[[], Dataset]) -> None:
@@ -72,4 +72,4 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
         if (size := recipe["inputs"].get("size")) and recipe["command"] != "convert":
             rates += f", {byte_size(size / seconds)}/s of input"
         lines.append(f"Took {seconds:.1f} s: {rates}.")
-    show(printable("\n".join(lines)))
+    show("\n".join(lines))

@@ -1,13 +1,13 @@
-"""`tfshards export`: a dataset back to arrays."""
+"""`tfshards export`: a dataset back to arrays, or indexes of its shards."""
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfshards.build.progress import progress_bar
 from tfshards.errors import DatasetError, check_choice
-from tfshards.exports import flat, hdf5
+from tfshards.exports import dali, flat, hdf5
 from tfshards.exports.table import Table, as_table
 from tfshards.format import storage
 from tfshards.format.columns import Columns, count_rows
@@ -30,20 +30,49 @@ class Exported(list[str]):
 def export(
     dataset: storage.PathLike, out_dir: storage.PathLike, *, to: str, overwrite: bool = False
 ) -> Exported:
-    """Writes a dataset's values, with their dtypes, as arrays. `export.json` describes the files.
+    """Writes a dataset's values as arrays, or DALI's indexes of its shards.
+
+    Values keep their dtypes. `export.json` describes the files.
 
     Args:
         dataset: The dataset's folder.
         out_dir: Where the files go.
-        to: `npy` for one `.npy` file per column, `memmap` for the same with no header, or `hdf5`.
+        to: `npy` for one `.npy` file per column, `memmap` for the same with no header, `hdf5`, or
+            `dali` for one `.idx` file per shard.
         overwrite: Replace an earlier export. No other file is ever replaced.
 
     Returns:
-        The paths of the files.
+        The paths of the files. Those of `dali` are in the order of the dataset's `files`.
     """
-    check_choice("to", to, ("memmap", "npy", "hdf5"))
+    check_choice("to", to, ("memmap", "npy", "hdf5", "dali"))
     data, out_dir = Stored(dataset), storage.to_url(out_dir)
     data.check_sizes()
+    if to == "dali":
+        names = _export_indexes(data, out_dir, overwrite)
+    else:
+        names = _export_arrays(data, out_dir, to, overwrite)
+    return Exported(storage.join(out_dir, name) for name in names)
+
+
+def _export_indexes(data: Stored, out_dir: str, overwrite: bool) -> list[str]:
+    shards = dali.index_names(data)
+    described = {name: {"shard": data.url(shard.name)} for name, shard in shards.items()}
+
+    def is_written(name: str) -> bool:  # By an export that was cut short.
+        url = storage.join(out_dir, name)
+        return name in shards and storage.read(url) == dali.index_text(data, shards[name])
+
+    with (
+        _claimed(out_dir, described, overwrite, is_written),
+        progress_bar("export", len(shards), "file") as bar,
+    ):
+        for name, shard in shards.items():
+            storage.write(storage.join(out_dir, name), dali.index_text(data, shard))
+            bar.update()
+    return list(shards)
+
+
+def _export_arrays(data: Stored, out_dir: str, to: str, overwrite: bool) -> list[str]:
     table, files = as_table(data), []
     described: dict[str, Any] = {_HDF5_FILE: {}}
     if to != "hdf5":
@@ -68,7 +97,7 @@ def export(
             for batch in _with_progress(table):
                 for file, raw in zip(files, opened, strict=True):
                     file.append(raw, batch[file.column])
-    return Exported(storage.join(out_dir, name) for name in described)
+    return list(described)
 
 
 def _with_progress(table: Table) -> Iterator[Columns]:
@@ -79,7 +108,12 @@ def _with_progress(table: Table) -> Iterator[Columns]:
 
 
 @contextlib.contextmanager
-def _claimed(out_dir: str, files: dict[str, Any], overwrite: bool) -> Iterator[None]:
+def _claimed(
+    out_dir: str,
+    files: dict[str, Any],
+    overwrite: bool,
+    is_written: Callable[[str], bool] = lambda _: False,
+) -> Iterator[None]:
     """Refuses to replace what is not ours, and lists the files once they are written."""
     url, present = storage.join(out_dir, _LISTING), storage.sizes(out_dir)
     earlier: Any = None
@@ -93,7 +127,7 @@ def _claimed(out_dir: str, files: dict[str, Any], overwrite: bool) -> Iterator[N
         if name in present and about.get("stamp") == _stamp(out_dir, name)
     }
     for name in files if earlier else (_LISTING, *files):
-        if name in present and name not in owned:
+        if name in present and name not in owned and not is_written(name):
             raise DatasetError(
                 f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it, or "
                 "it has changed since. Choose another out_dir."

@@ -1,15 +1,12 @@
 """`tfshards head`: a few records, with tokens as text."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from tfshards.commands.display import Shown, counted, row_text
 from tfshards.errors import RangeError, check_int
 from tfshards.format import storage
 from tfshards.format.dataset import Dataset
-from tfshards.sources.text.library import LibraryTokenizer
+from tfshards.view.display import Shown, counted, row_text
+from tfshards.view.samples import decoder, opening
 
 
 def head(
@@ -46,27 +43,7 @@ def head(
             samples.append(data[number])
             blocks.append(row_text(number, samples[-1], max_length))
             continue
-        ids, length = _first_ids(data, number, None if documents else key, max_length)
-        samples.append(decode(ids))
-        shown = f"the first {len(ids):,} of " if len(ids) < length else ""
-        blocks.append(f"--- {noun} {number}: {shown}{counted(length, 'token')} ---\n{samples[-1]}")
+        label, text = opening(data, number, documents, max_length, decode)
+        samples.append(text)
+        blocks.append(f"--- {label} ---\n{text}")
     return Shown(samples, blocks)
-
-
-def decoder(data: Dataset) -> Callable[[np.ndarray], str]:
-    """Returns what turns ids into text. With no tokenizer, it lists the numbers."""
-    about = data.manifest.get("tokenizer")
-    if not about:
-        return lambda ids: " ".join(map(str, ids.tolist()))
-    url = storage.join(data.path, about["file"])
-    tokenizer = LibraryTokenizer(storage.read(url), url)
-    return lambda ids: tokenizer.decode(ids.tolist())
-
-
-def _first_ids(data: Dataset, number: int, key: str | None, limit: int) -> tuple[np.ndarray, int]:
-    """Returns the start and the length of a record's feature `key`, or else of a document."""
-    if key is not None:
-        ids = data[number][key]
-        return ids[:limit], len(ids)
-    start, stop = data.document_range(number)
-    return data.tokens(start, min(stop, start + limit)), stop - start

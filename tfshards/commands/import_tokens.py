@@ -33,6 +33,7 @@ def import_tokens(
     tokenizer: storage.PathLike | None = None,
     shard_tokens: int = SHARD_TOKENS,
     record_tokens: int = RECORD_TOKENS,
+    drop_remainder: bool = False,
     **options: Any,
 ) -> Dataset:
     """Imports the token files of nanoGPT, llm.c, Megatron, datatrove or Dolma.
@@ -47,13 +48,15 @@ def import_tokens(
         tokenizer: The tokenizer that made the ids. It is kept, for decoding and for mixtures.
         shard_tokens: The tokens in every shard but the last.
         record_tokens: The tokens in every record but a shard's last.
+        drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
+            the tokens after the last whole one. They are counted as skipped.
         **options: What every writer takes; see `tfshards.WriteOptions`.
 
     Returns:
         The dataset, opened.
     """
     out_dir, write, skipped = storage.to_url(out_dir), WriteOptions(**options), Skipped()
-    sizes = TokenSizes(shard_tokens, record_tokens)
+    sizes = TokenSizes(shard_tokens, record_tokens, drop_remainder)
     eos_id = None if eos_id is None else check_int("eos_id", eos_id, 0, MAX_TOKEN_ID)
     if dtype is not None:
         check_choice("dtype", dtype := dtype_name(dtype), _DTYPES)

@@ -3,31 +3,40 @@
 import json as json_module
 from typing import Any
 
+from tfshards import log
 from tfshards.build.workspace import Workspace
-from tfshards.commands.display import byte_size, counted, table
+from tfshards.errors import OptionError
 from tfshards.format import layout, storage
 from tfshards.format.manifest import find_manifest, is_unfinished, load_manifest
-from tfshards.format.schema import describe, parse_schema
+from tfshards.view import page
+from tfshards.view.display import table
+from tfshards.view.facts import facts
 
 
 class Report(dict[str, Any]):
-    """A dataset's facts as a dict, which prints as the command does."""
+    """A dataset's facts as a dict. It prints as the command does, and is a page in a notebook."""
 
-    as_json = False
+    _as_json = False
 
     def __str__(self) -> str:
-        return json_module.dumps(self, indent=1) if self.as_json else table(facts(self))
+        return json_module.dumps(self, indent=1) if self._as_json else table(facts(self))
 
     def __repr__(self) -> str:
         return str(self)
 
+    def _repr_html_(self) -> str | None:
+        return None if self._as_json else page.fragment(self)
 
-def inspect(dataset: storage.PathLike, *, json: bool = False) -> Report:
+
+def inspect(
+    dataset: storage.PathLike, *, json: bool = False, html: storage.PathLike | None = None
+) -> Report:
     """Describes a dataset, or says how far an unfinished one has got.
 
     Args:
         dataset: The dataset's folder.
         json: Print every fact, as JSON.
+        html: Also write this file: one self-contained page, with charts and decoded samples.
 
     Returns:
         The manifest as a dict, with `path`, `finished`, `num_shards` and `size` added.
@@ -43,8 +52,19 @@ def inspect(dataset: storage.PathLike, *, json: bool = False) -> Report:
     report = Report(
         path=path, finished=bool(manifest), num_shards=len(shards), size=size, **content
     )
-    report.as_json = json
+    report._as_json = json
+    if html is not None:
+        _write_page(report, storage.to_url(html))
     return report
+
+
+def _write_page(report: Report, url: str) -> None:
+    if storage.info(url) and not storage.read(url, 0, 200).startswith(page.START.encode()):
+        raise OptionError(f"{url} exists, and is no page of tfshards. Choose another name.")
+    content = page.document(report).encode()
+    storage.make_folder(storage.parent(url))
+    storage.write(url, content)
+    log.info(f"Wrote {url}.")
 
 
 def _progress(path: str) -> dict[str, Any]:
@@ -62,61 +82,3 @@ def _progress(path: str) -> dict[str, Any]:
         "recipe": job,
         "shards": sorted(shards, key=lambda shard: shard["name"]),
     }
-
-
-def contents(manifest: dict[str, Any]) -> str:
-    """One line on what a dataset holds."""
-    nouns = ("document", "token") if manifest["kind"] == "tokens" else ("record",)
-    counts = ", ".join(counted(manifest[f"num_{noun}s"], noun) for noun in nouns)
-    size = byte_size(sum(shard["size"] for shard in manifest["shards"]))
-    return f"{counts} in {counted(len(manifest['shards']), 'shard')} ({size})"
-
-
-def skipped_counts(manifest: dict[str, Any], key: str = "skipped") -> str:
-    skipped = manifest.get(key, {})
-    return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in skipped.items())
-
-
-def facts(report: dict[str, Any]) -> dict[str, str]:
-    """The main facts of a report, in words."""
-    recipe = report["recipe"]
-    options = recipe.get("options", {})
-    shown = {
-        k: v for k, v in options.items() if v is not None and not k.endswith(("sha256", "schema"))
-    }
-    origin = {
-        "Made by": recipe.get("command", ""),
-        "Options": ", ".join(f"{key}={value!r}" for key, value in shown.items()),
-        "Inputs": _inputs(recipe.get("inputs", {})),
-        "Software": ", ".join(f"{name} {version}" for name, version in report["software"].items()),
-    }
-    if not report["finished"]:
-        share = (
-            "" if report["share_read"] is None else f" ({report['share_read']:.0%} of the input)"
-        )
-        state = (
-            f"unfinished: {counted(report['tasks_done'], 'task')} read{share}, "
-            f"{counted(report['num_shards'], 'shard')} written. Run its command again to finish."
-        )
-        return {"Dataset": report["path"], "State": state, **origin}
-    tokenizer = report.get("tokenizer")
-    return {
-        "Dataset": report["path"],
-        "Holds": contents(report),
-        "Records": f"{report['num_records']:,}" if report["kind"] == "tokens" else "",
-        "Schema": describe(parse_schema(report["schema"])),
-        "Indexed": ", ".join(report.get("index_fields", ())),
-        "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
-        "Skipped": skipped_counts(report) or "nothing",
-        "Found": skipped_counts(report, "noted"),
-        **origin,
-    }
-
-
-def _inputs(inputs: dict[str, Any]) -> str:
-    if not inputs.get("files"):
-        return "an iterable" if inputs and not inputs["repeatable"] else ""
-    first = inputs["files"][0]["url"]
-    more = f" and {inputs['count'] - 1:,} more" if inputs["count"] > 1 else ""
-    size = f" ({byte_size(inputs['size'])})" if inputs["repeatable"] else ""
-    return f"{'standard input' if first == '-' else first}{more}{size}"

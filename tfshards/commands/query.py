@@ -4,12 +4,12 @@ import ast
 import contextlib
 from typing import Any
 
-from tfshards.commands.display import Shown, counted, row_text
 from tfshards.errors import OptionError, check_int
 from tfshards.format import storage
 from tfshards.format.dataset import Dataset
 from tfshards.format.field_index import FieldIndex
 from tfshards.format.stored import Stored
+from tfshards.view.display import Shown, counted, row_text
 
 _SHOWN_LENGTH = 200
 _MAX_PAGE = 2**31

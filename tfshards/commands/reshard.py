@@ -33,6 +33,7 @@ def reshard(
     *,
     shard_tokens: int | None = None,
     record_tokens: int | None = None,
+    drop_remainder: bool = False,
     token_key: str | None = None,
     **options: Any,
 ) -> Dataset:
@@ -45,6 +46,8 @@ def reshard(
         out_dir: The new dataset's folder.
         shard_tokens: For tokens, those in every shard but the last; by default 16,777,216.
         record_tokens: For tokens, those in every record but a shard's last; by default 8,192.
+        drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
+            the tokens after the last whole one. They are counted as skipped.
         token_key: The int64 feature in which files or rows are one stream of tokens. Their other
             features are left out.
         **options: What every writer of rows takes; see `tfshards.RowOptions`.
@@ -57,7 +60,7 @@ def reshard(
     stored = [each for each in opened if isinstance(each, Stored)]
     files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
     if token_key is None and not any(each.manifest.kind == "tokens" for each in stored):
-        if shard_tokens or record_tokens:
+        if shard_tokens or record_tokens or drop_remainder:
             raise OptionError(
                 "These are rows. Use --num_shards, or name their tokens with --token_key."
             )
@@ -78,6 +81,7 @@ def reshard(
     sizes = TokenSizes(
         SHARD_TOKENS if shard_tokens is None else shard_tokens,
         RECORD_TOKENS if record_tokens is None else record_tokens,
+        drop_remainder,
     )
     check_same_tokenizer({each.path: each.manifest.tokenizer for each in stored})
     about = (

@@ -32,6 +32,7 @@ def tokenize(
     tokenizer: storage.PathLike = "gpt2",
     shard_tokens: int = SHARD_TOKENS,
     record_tokens: int = RECORD_TOKENS,
+    drop_remainder: bool = False,
     bos: str | None = "auto",
     eos: str | None = "auto",
     input_format: str = "auto",
@@ -57,6 +58,8 @@ def tokenize(
         tokenizer: A name on the Hugging Face hub, a folder, or a `tokenizer.json`.
         shard_tokens: The tokens in every shard but the last.
         record_tokens: The tokens in every record but a shard's last.
+        drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
+            the tokens after the last whole one. They are counted as skipped.
         bos: The token before each document, `none`, or `auto` for what the tokenizer puts there.
         eos: The token after each document, `none`, or `auto` for the tokenizer's own.
         input_format: `text`, `jsonl`, `parquet`, or `auto` to go by each file's name.
@@ -77,7 +80,10 @@ def tokenize(
     Returns:
         The dataset, opened.
     """
-    out_dir, sizes = storage.to_url(out_dir), TokenSizes(shard_tokens, record_tokens)
+    out_dir, sizes = (
+        storage.to_url(out_dir),
+        TokenSizes(shard_tokens, record_tokens, drop_remainder),
+    )
     replaces: re.Pattern[str] | None = options.pop("_replaces", None)
     write = WriteOptions(**options)
     text = TextOptions(

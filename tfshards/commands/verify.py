@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from tfshards.build.options import WriteOptions
 from tfshards.build.progress import progress_bar
-from tfshards.commands.display import counted
-from tfshards.commands.inspect import contents
 from tfshards.errors import DatasetError
 from tfshards.format import storage
 from tfshards.format.manifest import Manifest, load_manifest
 from tfshards.format.stored import REMEDY
 from tfshards.format.verify import checksum_problem, index_problem, size_problems
+from tfshards.view.display import counted
+from tfshards.view.facts import contents
 
 
 def verify(dataset: storage.PathLike, *, quick: bool = False) -> str:

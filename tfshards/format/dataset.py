@@ -49,6 +49,11 @@ class Dataset:
     def __repr__(self) -> str:
         return f"<tfshards.Dataset {self.path}: {len(self):,} records of {describe(self.schema)}>"
 
+    def _repr_html_(self) -> str | None:
+        from tfshards import inspect  # The one import that points up: a notebook asks the object.
+
+        return inspect(self)._repr_html_()
+
     @functools.cached_property
     def manifest(self) -> dict[str, Any]:
         """The content of `manifest.json`."""

@@ -1,0 +1,1 @@
+"""Showing a dataset to people, in a terminal or as a page."""
