@@ -1,0 +1,16 @@
+"""The Python in which the notebooks and the manual's examples run.
+
+`.ci/run` names one that is set up as Colab is, and gets tfshards from a wheel.
+"""
+
+import os
+import sys
+
+PYTHON = os.environ.get("TFSHARDS_USER_PYTHON", sys.executable)
+WHEEL = os.environ.get("TFSHARDS_WHEEL")
+
+
+def environment(python=PYTHON):
+    """That of a user who has activated `python`'s environment."""
+    path = os.pathsep.join([os.path.dirname(python), os.environ["PATH"]])
+    return {**os.environ, "PATH": path, "TF_CPP_MIN_LOG_LEVEL": "2"}
