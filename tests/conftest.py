@@ -1,10 +1,13 @@
 import json
+import shutil
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
 
+from tests.support import s3
 from tests.support.text import built_tokenizers
 
 
@@ -58,3 +61,20 @@ def small_tasks(monkeypatch):
     monkeypatch.setattr("tfshards.sources.token_formats._CHUNK", 32)
     monkeypatch.setattr("tfshards.format.stored._READ_BYTES", 300)
     monkeypatch.setattr("tfshards.build.shuffle.SORTED_BYTES", 40_000)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS")
+    server = s3.Server(tmp_path_factory.mktemp("s3"))
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def bucket(server, monkeypatch):
+    s3.aim_at(server.port, monkeypatch)
+    s3.wait_for_bucket("s3://data")
+    return f"s3://data/{uuid.uuid4().hex}"

@@ -115,3 +115,15 @@ def test_mistakes_are_reported_as_in_a_local_run(tmp_path, out):
         tfshards.tokenize(__file__, out, runner="beam", beam_options="--runner=Mistyped")
     with pytest.raises(tfshards.OptionError, match="without --runner=beam"):
         tfshards.tokenize(__file__, out, beam_options="--runner=DaskRunner")
+    with pytest.raises(tfshards.OptionError, match="Beam refuses"):
+        tfshards.tokenize(__file__, out, runner="beam", beam_options="--direct_num_workers=x")
+
+
+def test_a_local_worker_that_dies_ends_the_job(tmp_path, out):
+    command, folder, *flags = jobs.job("convert", tmp_path)
+    plugin = folder / "mr_api.py"
+    dying = "    if task_id == 4: import os; os.kill(os.getpid(), 9)\n    rng ="
+    plugin.write_text(plugin.read_text().replace("    rng =", dying))
+    with Running([command, folder, *flags], out, BEAM) as running:
+        assert "Worker subprocess exited" in running.finish(1).rpartition("Error: ")[2]
+        wait_until(lambda: not running.survivors(), 60)

@@ -54,10 +54,7 @@ def test_a_kill_at_each_change_to_the_folder(overwrite, small_tasks, tmp_path, o
         shutil.rmtree(out, ignore_errors=True)
         if overwrite:
             shutil.copytree(tmp_path / "3", out)
-        child = multiprocessing.get_context("fork").Process(target=_killed_at, args=(number, write))
-        child.start()
-        child.join()
-        if child.exitcode != -signal.SIGKILL:
+        if not _is_killed(number, write):
             break
         states.append(jobs.state_of(out, new=new, old=old))
         write()
@@ -65,6 +62,75 @@ def test_a_kill_at_each_change_to_the_folder(overwrite, small_tasks, tmp_path, o
         assert not (out / WORK).exists()
     order = [state for state, _ in itertools.groupby(states)]
     assert order == ["old", "unfinished", "new"][not overwrite :]
+
+
+def _is_killed(number, write):
+    child = multiprocessing.get_context("fork").Process(target=_killed_at, args=(number, write))
+    child.start()
+    child.join()
+    return child.exitcode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("pattern", ["", "/*.tfrecord"])
+def test_a_reshard_in_place_survives_a_kill_at_each_change(pattern, tmp_path, out):
+    old = tfshards.write(({"n": n} for n in range(50)), tmp_path / "old", num_shards=3, workers=1)
+    options = {"num_shards": 2, "seed": 1, "overwrite": True, "workers": 1}
+    expected = list(tfshards.reshard(old.path + pattern, tmp_path / "new", **options))
+    write = functools.partial(tfshards.reshard, f"{out}{pattern}", out, **options)
+    for number in itertools.count():
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.copytree(old, out)
+        assert _is_killed(number, write)
+        is_over = len(list(out.glob("*-of-00002.*"))) and not (out / WORK / "commit.json").exists()
+        assert list(tfshards.open(out) if is_over else write()) == expected
+        if is_over:
+            break
+
+
+@pytest.fixture
+def half_written(tmp_path, out):
+    """Kills a job when `out` has its first shard, and returns the job."""
+    np.save(tmp_path / "x.npy", np.arange(300))
+    write = functools.partial(
+        tfshards.import_memmap, f"x={tmp_path}/x.npy", out, num_shards=3, workers=1
+    )
+    for number in itertools.count():
+        shutil.rmtree(out, ignore_errors=True)
+        assert _is_killed(number, write)
+        if list(out.glob("*.tfrecord")):
+            return write
+
+
+def test_the_shards_of_an_unfinished_dataset_are_no_input(half_written, tmp_path, out):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/a.tfrecord").symlink_to(next(out.glob("*.tfrecord")))
+    shards = f"{out}/*.tfrecord"
+    for use in (
+        lambda: tfshards.adopt(out, overwrite=True),
+        lambda: tfshards.adopt(out, tmp_path / "other"),
+        lambda: tfshards.adopt(tmp_path / "links", out, overwrite=True),
+        lambda: tfshards.reshard(shards, out, overwrite=True),
+        lambda: tfshards.reshard(shards, tmp_path / "other"),
+    ):
+        with pytest.raises(tfshards.DatasetError, match="unfinished"):
+            use()
+    half_written()
+    with pytest.raises(tfshards.OptionError, match="is a dataset already"):
+        tfshards.adopt(tmp_path / "links", out, overwrite=True)
+    tfshards.verify(out)
+
+
+def test_a_resumed_job_spares_a_file_that_came_meanwhile(half_written, out):
+    (mine := out / "rows-00002-of-00003.tfrecord").write_text("mine")
+    with pytest.raises(tfshards.DatasetError, match="is in the way"):
+        half_written()
+    assert mine.read_text() == "mine"
+
+
+def test_a_job_resumes_after_a_power_cut_has_emptied_its_receipts(half_written, out):
+    for receipt in (out / WORK / "receipts").iterdir():
+        receipt.write_text("")
+    assert [row["x"] for row in half_written()] == list(range(300))
 
 
 @pytest.fixture

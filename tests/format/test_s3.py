@@ -1,12 +1,10 @@
 """Every part of tfshards against a real S3 server."""
 
 import concurrent.futures
-import contextlib
 import gzip
 import shutil
 import subprocess
 import sys
-import uuid
 
 import fsspec
 import numpy as np
@@ -16,39 +14,10 @@ import tensorflow as tf
 import tfshards
 from tests.support import jobs, s3
 from tests.support.datasets import global_batches, listed, token_dataset, write_files
-from tests.support.jobs import Running, complete, files_of, wait_until
+from tests.support.jobs import Running, complete, files_of
 from tfshards import memory
 
 pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
-
-
-def aim_at(port, monkeypatch):
-    for name, value in s3.environment(port).items():
-        monkeypatch.setenv(name, value)
-    fsspec.get_filesystem_class("s3").clear_instance_cache()
-
-
-def works(url):
-    with contextlib.suppress(OSError):
-        fs = fsspec.filesystem("s3")
-        fs.makedirs(url, exist_ok=True)
-        fs.pipe_file(f"{url}/probe", b"x" * 9999)
-        return fs.cat_file(f"{url}/probe")
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    server = s3.Server(tmp_path_factory.mktemp("s3"))
-    server.start()
-    yield server
-    server.kill()
-
-
-@pytest.fixture
-def bucket(server, monkeypatch):
-    aim_at(server.port, monkeypatch)
-    wait_until(lambda: works("s3://data"))
-    return f"s3://data/{uuid.uuid4().hex}"
 
 
 def upload(files, folder):
@@ -88,7 +57,7 @@ def test_the_server_goes_away_and_comes_back(server, bucket, tmp_path):
     assert f"Error: {out}" in output
     assert "run the same command again" in output
     assert "Traceback" not in output
-    wait_until(lambda: works("s3://data"))
+    s3.wait_for_bucket("s3://data")
     assert "Resuming" in complete(arguments, out)
     assert files_of(out) == jobs.clean_run(arguments, tmp_path / "clean")[0]
 
@@ -148,7 +117,7 @@ def test_one_host_of_eight_fetches_an_eighth(server, bucket, tmp_path, monkeypat
     files = files_of(tmp_path)
     upload(files, bucket)
     with s3.relay(server.port) as (port, requests, sent):
-        aim_at(port, monkeypatch)
+        s3.aim_at(port, monkeypatch)
         batches = tfshards.train_batches(
             bucket, global_batch_size=16, seq_len=2048, seed=0, stride=8, offset=3, epochs=1
         )
@@ -206,7 +175,7 @@ def test_sharded_arrays(format, bucket):
 def test_a_missing_bucket_and_a_wrong_key(bucket, server, monkeypatch):
     with pytest.raises(tfshards.Error, match="s3://absent/data"):
         tfshards.open("s3://absent/data")
-    aim_at(server.port, monkeypatch)
+    s3.aim_at(server.port, monkeypatch)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     with pytest.raises(tfshards.StorageError, match=bucket):
         tfshards.write([{"n": 1}], bucket)

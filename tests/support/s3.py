@@ -12,6 +12,8 @@ import socket
 import subprocess
 import threading
 
+import fsspec
+
 from tests.support.jobs import wait_until
 
 HOST, KEY, SECRET = "127.0.0.1", "dummy-key", "dummy-secret"
@@ -39,6 +41,23 @@ def environment(port):
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "NO_GCE_CHECK": "true",
     }
+
+
+def aim_at(port, monkeypatch):
+    for name, value in environment(port).items():
+        monkeypatch.setenv(name, value)
+    fsspec.get_filesystem_class("s3").clear_instance_cache()
+
+
+def wait_for_bucket(url):
+    def works():
+        with contextlib.suppress(OSError):
+            fs = fsspec.filesystem("s3")
+            fs.makedirs(url, exist_ok=True)
+            fs.pipe_file(f"{url}/probe", b"x" * 9999)
+            return fs.cat_file(f"{url}/probe")
+
+    wait_until(works)
 
 
 class Server:

@@ -11,7 +11,7 @@ import json
 import re
 import threading
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -33,6 +33,8 @@ _STOP_SECONDS = 5.0  # For local workers to end in order, which otherwise print 
 _POLL_SECONDS = 1.0
 _POLLED_BUNDLES = 500  # For each so many, the driver waits that much longer between listings.
 
+Outcome = concurrent.futures.Future[BaseException | None]  # Why a pipeline failed, if it did.
+
 
 class Waves:
     def __init__(self, options: WriteOptions, out_dir: str, packages: Sequence[str]) -> None:
@@ -43,11 +45,12 @@ class Waves:
         ready, content = list(steps), pickled(context)
         while ready:
             # Parts stay until the commit, since a step that runs twice needs them again.
-            following = self._run_wave(ready, content, on_done, isolated)
+            with _noticing_dead_workers() as outcome:
+                following = self._run_wave(ready, content, on_done, isolated, outcome)
             ready = [step for step in following if not isinstance(step, RemoveParts)]
 
     def _run_wave(
-        self, steps: list[Step], context: bytes, on_done: OnDone, isolated: bool
+        self, steps: list[Step], context: bytes, on_done: OnDone, isolated: bool, outcome: Outcome
     ) -> list[Step]:
         size = -(-len(steps) // MAX_BUNDLES)
         bundles = [steps[start : start + size] for start in range(0, len(steps), size)]
@@ -57,7 +60,7 @@ class Waves:
         wave = Wave(url, first, self._versions, isolated)
         waiting = {wave.result_url(each): bundles[n] for n, each in enumerate(pieces)}
         following: list[Step] = []
-        pipeline = _Pipeline(self._options, wave, pieces)
+        pipeline = _Pipeline(self._options, wave, pieces, outcome)
         try:
             while waiting:
                 has_ended = pipeline.wait(_POLL_SECONDS * (1 + len(pieces) // _POLLED_BUNDLES))
@@ -78,6 +81,29 @@ class Waves:
                 self._workspace.remove_folder(BEAM)
                 storage.remove_empty_folder(self._workspace.url())
         return following
+
+
+@contextlib.contextmanager
+def _noticing_dead_workers() -> Iterator[Outcome]:
+    """When a local worker dies, Beam raises an error in a thread of its own, and waits forever."""
+    outcome, previous = Outcome(), threading.excepthook
+
+    def notice(failure: threading.ExceptHookArgs) -> None:
+        if failure.thread and failure.thread.name == "run_worker":
+            _settle(outcome, failure.exc_value)
+        else:
+            previous(failure)
+
+    threading.excepthook = notice
+    try:
+        yield outcome
+    finally:
+        threading.excepthook = previous
+
+
+def _settle(outcome: Outcome, error: BaseException | None) -> None:
+    with contextlib.suppress(concurrent.futures.InvalidStateError):  # The first cause stands.
+        outcome.set_result(error)
 
 
 def _save(url: str, contents: list[bytes]) -> list[Piece]:
@@ -105,23 +131,28 @@ def _collect(folder: str, waiting: dict[str, list[Step]]) -> Iterable[tuple[Step
 class _Pipeline:
     """A pipeline that runs in a thread, since some runners return only when they are done."""
 
-    def __init__(self, options: WriteOptions, wave: Wave, pieces: list[Piece]) -> None:
+    def __init__(
+        self, options: WriteOptions, wave: Wave, pieces: list[Piece], outcome: Outcome
+    ) -> None:
         try:
             pipeline = beam.Pipeline(argv=_flags(options))
-        except (ValueError, ImportError, SystemExit) as error:
+            pipeline.options.get_all_options()  # Beam parses them only when asked.
+        except SystemExit:
+            raise OptionError("Beam refuses --beam_options, as it says above.") from None
+        except (ValueError, ImportError) as error:
             raise OptionError(f"Beam refuses --beam_options: {error}") from None
         pipeline | beam.Create(list(map(tuple, pieces))) | beam.Map(beam_worker.run_bundle, wave)
         self._result: Any = None
-        self._outcome: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._outcome = outcome
         threading.Thread(target=self._run, args=[pipeline], daemon=True).start()
 
     def _run(self, pipeline: Any) -> None:
         try:
             self._result = pipeline.run()
             self._result.wait_until_finish()
-            self._outcome.set_result(None)
+            _settle(self._outcome, None)
         except BaseException as error:
-            self._outcome.set_exception(error)
+            _settle(self._outcome, error)
         finally:
             if client := getattr(self._result, "client", None):  # Dask's runner leaves it open.
                 client.close()
@@ -134,7 +165,7 @@ class _Pipeline:
             self._result.cancel()
 
     def failure(self, missing: int, url: str) -> WorkerError:
-        if error := self._outcome.exception():
+        if error := self._outcome.result():
             return WorkerError(
                 f"The Beam pipeline failed: {str(error).strip() or repr(error)}\n"
                 "Run the command again to go on; finished work is kept."

@@ -25,12 +25,15 @@ def commit(workspace: Workspace, manifest: Manifest, old_files: set[str]) -> Non
     _carry_out(workspace, manifest, plan["retired"])
 
 
+def interrupted_commit(out_dir: str) -> dict[str, Any]:
+    """Returns the plan of a commit that has not ended, or an empty one."""
+    return json.loads(storage.read_if_present(Workspace(out_dir).url(COMMIT)) or b"{}")
+
+
 def complete_commit(out_dir: str) -> bool:
     """Completes an interrupted commit, and returns whether there was one."""
-    content = storage.read_if_present(Workspace(out_dir).url(COMMIT))
-    if content is None:
+    if not (plan := interrupted_commit(out_dir)):
         return False
-    plan: dict[str, Any] = json.loads(content)
     workspace = Workspace(out_dir, plan["replacing"])
     workspace.make_folders()
     _carry_out(workspace, Manifest.from_json(plan["manifest"]), plan["retired"])

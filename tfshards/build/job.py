@@ -95,7 +95,10 @@ class Job:
         old_files = old.written_files() if old else set()
         if self.replaces:
             old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
-        workspace, receipts = self._resume() or (self._start(old, old_files, total_weight), {})
+        workspace, receipts = self._resume(old_files) or (
+            self._start(old, old_files, total_weight),
+            {},
+        )
         try:
             manifest = writer(workspace, receipts)
         except InputError:
@@ -128,7 +131,7 @@ class Job:
             raise DatasetError(f"{problem} Pass --overwrite to write the dataset again.")
         return True
 
-    def _resume(self) -> tuple[Workspace, dict[str, Receipt]] | None:
+    def _resume(self, old_files: set[str]) -> tuple[Workspace, dict[str, Receipt]] | None:
         """Takes up an earlier run of this job. That of another job is refused or discarded."""
         content = storage.read_if_present(Workspace(self.out_dir).url(layout.JOB))
         if content is None:
@@ -138,6 +141,9 @@ class Job:
         changes = recipe.describe_changes(earlier, self._identity())
         failed = workspace.url(RECEIPTS, _FAILED)
         if not changes:
+            # A power cut may empty a receipt, and then nothing says which files are this job's.
+            if (written := workspace.written_files()) is not None:
+                self._refuse_foreign_files(old_files | written)
             storage.remove(failed)
             receipts = usable_receipts(workspace.finished_receipts(), workspace)
             log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
@@ -149,6 +155,7 @@ class Job:
                 f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the first "
                 "command again to finish it, or pass --overwrite to start afresh."
             )
+        log.info(f"Starting {self.out_dir} afresh: {changes}.")
         _discard(workspace)
         return None
 

@@ -76,6 +76,15 @@ class Workspace:
                 receipts[name.removesuffix(".json")] = json.loads(content or b"")
         return receipts
 
+    def written_files(self) -> set[str] | None:
+        """Returns the names of this job's outputs, or None if a receipt cannot be read."""
+        receipts = self.all_receipts()
+        if len(receipts) < sum(
+            name.endswith(".json") for name in storage.sizes(self.url(RECEIPTS))
+        ):
+            return None
+        return {name for receipt in receipts.values() for name in receipt["outputs"]}
+
     def finished_receipts(self) -> dict[str, Receipt]:
         receipts = self.all_receipts()
         sizes = storage.sizes(storage.parent(self.output_url("any"))) if receipts else {}

@@ -36,7 +36,7 @@ COMMANDS = {
             "adopt",
             "INPUT...",
             "Index existing TFRecord files where they lie",
-            "'pile/*.tfrecords' --token_key=text --out_dir=data/pile",
+            "'neo/*.tfrecords' --token_key=text --out_dir=data/neo",
             writes="WriteOptions",
         ),
         Command(
@@ -50,7 +50,7 @@ COMMANDS = {
             "import-memmap",
             "NAME=PATH...",
             ".npy, .npz and headerless arrays to row shards",
-            "x=x.npy y=y.bin --dtype=y:int32 --out_dir=data/xy",
+            "'x=arrays/x*.npy' y=arrays/y.bin --dtype=y:int32 --out_dir=data/xy",
             writes="RowOptions",
         ),
         Command(
@@ -64,14 +64,14 @@ COMMANDS = {
             "import-tokens",
             "INPUT...",
             "nanoGPT, llm.c, Megatron, datatrove or Dolma files to token shards",
-            "train.bin --dtype=uint16 --eos_id=50256 --out_dir=data/train",
+            "train.bin --dtype=uint16 --eos_id=50256 --out_dir=data/nano",
             writes="WriteOptions",
         ),
         Command(
             "convert",
             "PLUGIN",
             "The rows of a MindRecord plug-in to row shards",
-            "my_plugin --out_dir=data/rows -- --data_dir=raw",
+            "my_plugin --index_fields=label --out_dir=data/rows -- --data_dir=raw",
             writes="RowOptions",
         ),
         Command(
@@ -85,7 +85,7 @@ COMMANDS = {
             "export",
             "DATASET",
             "A dataset back to memmaps, .npy files or HDF5, or indexes for DALI",
-            "data/knn --to=npy --out_dir=arrays",
+            "data/knn --to=npy --out_dir=knn-back",
         ),
         Command("inspect", "DATASET", "What a dataset holds, and how it was made", "data/train"),
         Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),

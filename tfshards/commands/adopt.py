@@ -18,7 +18,7 @@ from tfshards.format.manifest import STARTS_KEY, TOKEN_KEY, Manifest, Shard, fin
 from tfshards.format.schema import Field, Schema, describe
 from tfshards.sources.files import InputFile, Inputs
 from tfshards.sources.source import Skipped
-from tfshards.sources.tfrecords import find_record_files
+from tfshards.sources.tfrecords import check_finished, find_record_files
 
 
 def adopt(
@@ -84,9 +84,10 @@ def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:
             "The files lie in several folders. Say where the manifest goes, with --out_dir."
         )
     folder = storage.to_url(out_dir or min(folders))
-    old = find_manifest(folder)
+    old, targets = find_manifest(folder), [storage.real_url(file.url) for file in files]
+    check_finished(targets)
     # Replacing that dataset would remove the very files to adopt.
-    if old and not old.adopted and storage.real_url(folder) in map(storage.real_url, folders):
+    if old and not old.adopted and storage.real_url(folder) in map(storage.parent, targets):
         raise OptionError(
             f"{folder} is a dataset already. Use it as it is, or give another out_dir."
         )

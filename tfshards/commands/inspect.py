@@ -4,6 +4,7 @@ import json as json_module
 from typing import Any
 
 from tfshards import log
+from tfshards.build.commit import interrupted_commit
 from tfshards.build.workspace import Workspace
 from tfshards.errors import OptionError
 from tfshards.format import layout, storage
@@ -71,6 +72,8 @@ def _progress(path: str) -> dict[str, Any]:
     job = json_module.loads(storage.read(Workspace(path).url(layout.JOB)))
     receipts = Workspace(path, job.pop("replacing")).finished_receipts()
     shards = [receipt["shard"] for receipt in receipts.values() if "shard" in receipt]
+    if plan := interrupted_commit(path):
+        shards = plan["manifest"]["shards"]
     # The tasks that follow a shuffle's first pass read no more of the input.
     first = {key: each for key, each in receipts.items() if key.startswith("scatter")} or receipts
     weights = [receipt["weight"] for receipt in first.values() if "weight" in receipt]

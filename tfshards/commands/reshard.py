@@ -5,10 +5,12 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+from tfshards.build import commit
 from tfshards.build.job import Job
+from tfshards.build.lock import locked
 from tfshards.build.options import RowOptions
 from tfshards.build.progress import progress_bar
-from tfshards.build.recipe import make_recipe
+from tfshards.build.recipe import Recipe, make_recipe
 from tfshards.build.rows import write_rows
 from tfshards.build.runner import Runner
 from tfshards.build.steps import Step
@@ -24,7 +26,7 @@ from tfshards.sources.datasets import Input
 from tfshards.sources.files import InputFile, Inputs, as_list, find_folders
 from tfshards.sources.source import Skipped
 from tfshards.sources.text.tokenizer import check_same_tokenizer
-from tfshards.sources.tfrecords import RecordFile, find_record_files, is_dataset
+from tfshards.sources.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
 
 
 def reshard(
@@ -56,6 +58,7 @@ def reshard(
         The dataset, opened.
     """
     out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
+    completed = _complete_in_place(out_dir)
     opened = [each for path in as_list(inputs) for each in _open(path, out_dir, skipped)]
     stored = [each for each in opened if isinstance(each, Stored)]
     files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
@@ -70,6 +73,8 @@ def reshard(
             indexed = [name for each in stored for name in each.manifest.index_fields]
             write = dataclasses.replace(write, index_fields=indexed)
         job = Job(out_dir, write, make_recipe("reshard", write.recipe(), files))
+        if completed == _call(job.recipe, out_dir):
+            return Dataset(out_dir)
         return write_rows(job, datasets.row_source(opened, schema, skipped), schema)
 
     if write.index_fields:
@@ -94,6 +99,8 @@ def reshard(
     recipe = make_recipe(
         "reshard", {"token_key": token_key, **vars(sizes), **write.recipe()}, files
     )
+    if completed == _call(recipe, out_dir):
+        return Dataset(out_dir)
     return write_tokens(
         Job(out_dir, write, recipe, files=dict(kept)),
         datasets.token_source(opened, token_key, write.seed is not None, skipped),
@@ -104,6 +111,32 @@ def reshard(
     )
 
 
+def _complete_in_place(out_dir: str) -> Any:
+    """Completes the interrupted commit of a job that read `out_dir`, and returns its `_call`.
+
+    Until then that input does not open, and afterwards it is the job's result.
+    """
+    plan = commit.interrupted_commit(out_dir)
+    recipe = plan["manifest"]["recipe"] if plan else {}
+    if recipe.get("command") != "reshard":
+        return None
+    if not any(_is_in(file["url"], out_dir) for file in recipe["inputs"]["files"]):
+        return None
+    with locked(out_dir):
+        commit.complete_commit(out_dir)
+    return _call(recipe, out_dir)
+
+
+def _call(recipe: Recipe, out_dir: str) -> Any:
+    """What is the same in a recipe before and after the job has replaced its own input."""
+    files = recipe["inputs"]["files"]
+    return recipe["options"], [file for file in files if not _is_in(file["url"], out_dir)]
+
+
+def _is_in(url: str, folder: str) -> bool:
+    return storage.real_url(folder) in map(storage.real_url, (url, storage.parent(url)))
+
+
 def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
     folders = find_folders(path)
     if out_dir in folders and out_dir != storage.to_url(path):
@@ -111,8 +144,10 @@ def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[In
         _check_is_earlier_result(out_dir, path)
     if not folders or not all(map(is_dataset, folders)):
         # A glob may name the shards of another dataset, and then those are wanted.
-        files = find_record_files(path, skipped)
-        return [each for each in files if not _is_output(each, out_dir)] or files
+        files = find_record_files(path, skipped, out_dir)
+        files = [each for each in files if not _is_output(each, out_dir)] or files
+        check_finished([each.file.url for each in files])
+        return files
     opened = [Stored(folder) for folder in folders]
     for each in opened:
         each.check_sizes()

@@ -21,7 +21,6 @@ from tfshards.sources.text.cuts import Cutter, Engine
 from tfshards.sources.text.encoder import Encoder, Joiner
 from tfshards.sources.text.options import DEFAULT_ENCODING, TextOptions
 from tfshards.sources.text.reader import TextReader
-from tfshards.sources.text.reading import TextFile
 from tfshards.sources.text.tokenizer import TokenizerFile, choose_bos, choose_eos
 
 
@@ -133,7 +132,7 @@ def tokenize(
             **write.recipe(),
         }
         division: dict[str, Any] = {"whole_documents": whole_documents}
-        if not all(reader.has_spans(TextFile.of(each, text)) for each in files or ()):
+        if plan.few_large_streams(files or [], reader):
             division["runner"] = write.runner
         recipe = make_recipe("tokenize", settings, files)
         kept: dict[str, Content] = {layout.TOKENIZER: file.content}

@@ -2,13 +2,14 @@
 
 import collections
 import itertools
+import json
 from typing import NamedTuple
 
 from tfshards import log
 from tfshards.errors import DatasetError, InputError, OptionError
 from tfshards.format import foreign, layout, storage
 from tfshards.format.decode import decode_records
-from tfshards.format.manifest import find_manifest, is_unfinished
+from tfshards.format.manifest import find_manifest, is_unfinished, load_manifest
 from tfshards.format.schema import Schema
 from tfshards.sources.files import InputFile, Inputs, find_files
 from tfshards.sources.source import Skipped
@@ -32,7 +33,7 @@ def is_dataset(path: storage.PathLike) -> bool:
     return is_folder and bool(is_unfinished(url) or find_manifest(url))
 
 
-def find_record_files(inputs: Inputs, skipped: Skipped) -> list[RecordFile]:
+def find_record_files(inputs: Inputs, skipped: Skipped, out_dir: str = "") -> list[RecordFile]:
     """Expands the inputs, and passes over the notes and indexes that lie beside TFRecord files."""
     found = []
     files = [file for file in find_files(inputs, skipped) if not _is_own_side_file(file.url)]
@@ -46,7 +47,17 @@ def find_record_files(inputs: Inputs, skipped: Skipped) -> list[RecordFile]:
             found.append(RecordFile(file, compression))
     if not found:
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
+    check_finished([each.file.url for each in found if storage.parent(each.file.url) != out_dir])
     return found
+
+
+def check_finished(urls: list[str]) -> None:
+    """Refuses the shards of an unfinished dataset, which would pass for the whole."""
+    shards = (url for url in urls if layout.SHARD.fullmatch(storage.base_name(url)))
+    for folder in sorted(set(map(storage.parent, shards))):
+        job = storage.read_if_present(storage.join(folder, layout.WORK, layout.JOB))
+        if job and json.loads(job)["command"] != "adopt":
+            load_manifest(folder)  # There is one while a replacement is written.
 
 
 def _is_own_side_file(url: str) -> bool:

@@ -26,12 +26,8 @@ def file_source(
     text_files = [TextFile.of(file, reader.options) for file in files]
     if any(text_file.format == "parquet" for text_file in text_files):
         parquet.require_pyarrow()
-    total, smallest = sum(file.size or 0 for file in files), reader.options.task_size
-    task_size = min(max(total // _TARGET_TASKS, smallest), smallest * _MAX_GROWTH)
-    large = {
-        f for f in text_files if (f.file.size or 0) > task_size // 4 and not reader.has_spans(f)
-    }
-    streamed = large if driver_reads and len(large) < _FEW_FILES else set()
+    task_size = _task_size(files, reader)
+    streamed = few_large_streams(files, reader) if driver_reads else set()
 
     def is_streamed(text_file: TextFile) -> bool:
         return text_file.file.size is None or text_file in streamed
@@ -44,8 +40,22 @@ def file_source(
             for text_file in group:
                 yield from _stream_tasks(text_file, reader)
 
+    total = sum(file.size or 0 for file in files)
     is_sized = all(file.size is not None for file in files)
     return Source(tasks(), reader, total if is_sized else None, skipped=skipped)
+
+
+def few_large_streams(files: list[InputFile], reader: TextReader) -> set[TextFile]:
+    """Returns the files that the driver reads, where it may."""
+    least = _task_size(files, reader) // 4
+    large = (TextFile.of(file, reader.options) for file in files if (file.size or 0) > least)
+    streams = {each for each in large if not reader.has_spans(each)}
+    return streams if len(streams) < _FEW_FILES else set()
+
+
+def _task_size(files: list[InputFile], reader: TextReader) -> int:
+    total, smallest = sum(file.size or 0 for file in files), reader.options.task_size
+    return min(max(total // _TARGET_TASKS, smallest), smallest * _MAX_GROWTH)
 
 
 def string_source(strings: Iterable[Any], reader: TextReader) -> Source[Tokens]:

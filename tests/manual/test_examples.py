@@ -1,0 +1,128 @@
+"""The `sh` and `python` blocks of each page of the manual, in order, in a folder of inputs."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import tfshards
+from tests.support import s3, user
+from tests.support.datasets import write_files
+from tfshards.cli.commands import COMMANDS
+from tfshards.sources.text.reading import zstd
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
+OWN_EXTRAS = ("scaling", "storage")  # The user's environment has neither Beam nor s3fs.
+PLUGIN = """
+mindrecord_schema = {"label": {"type": "int32"}}
+def mindrecord_task_number():
+    return 2
+def mindrecord_dict_data(task_id):
+    yield from ({"label": n} for n in range(5))
+"""
+
+
+def write_text(folder):
+    text = "\n".join(path.read_text() for path in PAGES.values())
+    (folder / "corpus/book.txt").write_text(text)
+    lines = "".join(json.dumps({"text": each}) + "\n" for each in text.split("\n\n"))
+    (folder / "corpus/a.jsonl.zst").write_bytes(zstd.compress(lines.encode()))
+    for name in ("train", "code"):
+        tfshards.tokenize(folder / "corpus", folder / "data" / name, workers=1)
+
+
+def write_arrays(folder):
+    ones = np.ones((40, 128), np.int32)
+    with h5py.File(folder / "hdf5/a.hdf5", "w") as file:
+        file.update(dict.fromkeys(["input_ids", "input_mask", "segment_ids"], ones))
+        file.update(dict.fromkeys(["masked_lm_positions", "masked_lm_ids"], ones[:, :20]))
+        file["next_sentence_labels"] = ones[:, 0]
+    np.save(folder / "arrays/x0.npy", ones)
+    ones[:, 0].tofile(folder / "arrays/y.bin")
+    np.array([1, 2, 50256] * 9, np.uint16).tofile(folder / "train.bin")
+    for subset in range(2):
+        np.ones((9, 8), np.float32).tofile(folder / f"knn/dstore.subset.{subset}_keys.npy")
+        np.arange(9).tofile(folder / f"knn/dstore.subset.{subset}_vals.npy")
+
+
+def write_rows(folder):
+    write_files(folder / "bert", [{"input_ids": np.arange(128)}] * 9, [9])
+    write_files(folder / "neo", [{"text": np.arange(99)}] * 9, [9], name="{}.tfrecords")
+    (folder / "my_plugin/mr_api.py").write_text(PLUGIN)
+    mention = np.eye(16, dtype=int)[3]
+    names = ("span_starts", "span_ends", "mention_mask", "mention_ids")
+    same = {"text_mask": np.ones(16, int), **{f"dense_{name}": mention for name in names}}
+    rows = ({"text_ids": np.arange(16) + 1000 + n, **same} for n in range(32))
+    tfshards.write(rows, folder / "data/passages", workers=1)
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    for name in ("corpus", "hdf5", "arrays", "knn", "my_plugin", "raw"):
+        (folder / name).mkdir()
+    for write in (write_text, write_arrays, write_rows):
+        write(folder)
+    return folder
+
+
+@pytest.fixture
+def folder(inputs, tmp_path):
+    shutil.copytree(ROOT / "tools", tmp_path / "tools")
+    return shutil.copytree(inputs, tmp_path, dirs_exist_ok=True)
+
+
+def run_blocks(blocks, folder, python):
+    """In one Python process, so that a block sees the names of those before it."""
+    script = ["import subprocess, tfshards"]
+    for language, code in blocks:
+        shell = f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
+        script.append(code if language == "python" else shell)
+    script.append("if 'batches' in dir(): next(iter(batches))")
+    (folder / "page.py").write_text("\n".join(script))
+    options = {"cwd": folder, "env": user.environment(python), "capture_output": True, "text": True}
+    done = subprocess.run([python, "page.py"], timeout=600, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", [n for n, path in PAGES.items() if BLOCK.search(path.read_text())])
+def test_the_examples_of_a_page_run(page, folder, request):
+    blocks = BLOCK.findall(PAGES[page].read_text())
+    if page in ("README", "tokenize"):
+        shutil.rmtree(folder / "data/train")
+    if page == "hand-offs" and not user.WHEEL:
+        pytest.skip("needs the trainers that tools/user_env.sh installs")
+    if page == "storage":
+        request.getfixturevalue("bucket")
+        s3.wait_for_bucket("s3://bucket")
+    run_blocks(blocks, folder, sys.executable if page in OWN_EXTRAS else user.PYTHON)
+
+
+def test_the_example_in_each_commands_help_runs(folder):
+    for name in ("wiki", "books"):
+        shutil.copytree(folder / "data/code", folder / "data" / name)
+    shutil.rmtree(folder / "data/train")
+    lines = (f"tfshards {each.name} {each.example}" for each in COMMANDS.values())
+    run_blocks([("sh", "\n".join(lines))], folder, user.PYTHON)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+        return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    text = re.sub(r"(?s)```.*?```", "", PAGES[page].read_text())
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / name if name else PAGES[page]
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+    assert page == "README" or f"docs/{page}.md" in PAGES["README"].read_text()
