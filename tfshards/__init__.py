@@ -1,17 +1,18 @@
 """Exact, fast and reproducible TFRecord shards for `tf.data`.
 
-The names in `__all__`, here and in `tfshards.memory`, are the public interface. The other
-subpackages are not part of it.
+The names in `__all__`, here and in `tfshards.memory`, are the public interface.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tfshards.errors import (
+from tfshards._base.errors import (
     DatasetError,
     Error,
     InputError,
+    MissingExtraError,
     OptionError,
+    RangeError,
     StorageError,
     UserCodeError,
     WorkerError,
@@ -21,53 +22,53 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tfshards import memory
-    from tfshards.build.options import RowOptions, WriteOptions
-    from tfshards.commands.adopt import adopt
-    from tfshards.commands.convert import convert
-    from tfshards.commands.export import export
-    from tfshards.commands.head import head
-    from tfshards.commands.import_datastore import import_datastore
-    from tfshards.commands.import_hdf5 import import_hdf5
-    from tfshards.commands.import_memmap import import_memmap
-    from tfshards.commands.import_tokens import import_tokens
-    from tfshards.commands.inspect import inspect
-    from tfshards.commands.query import query
-    from tfshards.commands.reshard import reshard
-    from tfshards.commands.tokenize import tokenize
-    from tfshards.commands.verify import verify
-    from tfshards.commands.write import write, write_tasks
-    from tfshards.data.batches import eval_batches, train_batches
-    from tfshards.data.read import read
-    from tfshards.format.dataset import Dataset, open
-    from tfshards.format.schema import Field
-    from tfshards.format.selection import Selection
+    from tfshards._build.options import RowOptions, WriteOptions
+    from tfshards._commands.adopt import adopt
+    from tfshards._commands.convert import convert
+    from tfshards._commands.export import export
+    from tfshards._commands.head import head
+    from tfshards._commands.import_datastore import import_datastore
+    from tfshards._commands.import_hdf5 import import_hdf5
+    from tfshards._commands.import_memmap import import_memmap
+    from tfshards._commands.import_tokens import import_tokens
+    from tfshards._commands.inspect import inspect
+    from tfshards._commands.query import query
+    from tfshards._commands.reshard import reshard
+    from tfshards._commands.tokenize import tokenize
+    from tfshards._commands.verify import verify
+    from tfshards._commands.write import write, write_tasks
+    from tfshards._data.batches import eval_batches, train_batches
+    from tfshards._data.read import read
+    from tfshards._format.dataset import Dataset, open
+    from tfshards._format.schema import Field
+    from tfshards._format.selection import Selection
 
 # Each name is imported on first use, so that only the readers ever load TensorFlow.
 _MODULES = {
-    "Dataset": "format.dataset",
-    "Field": "format.schema",
-    "RowOptions": "build.options",
-    "Selection": "format.selection",
-    "WriteOptions": "build.options",
-    "adopt": "commands.adopt",
-    "convert": "commands.convert",
-    "eval_batches": "data.batches",
-    "export": "commands.export",
-    "head": "commands.head",
-    "import_datastore": "commands.import_datastore",
-    "import_hdf5": "commands.import_hdf5",
-    "import_memmap": "commands.import_memmap",
-    "import_tokens": "commands.import_tokens",
-    "inspect": "commands.inspect",
-    "open": "format.dataset",
-    "query": "commands.query",
-    "read": "data.read",
-    "reshard": "commands.reshard",
-    "tokenize": "commands.tokenize",
-    "train_batches": "data.batches",
-    "verify": "commands.verify",
-    "write": "commands.write",
-    "write_tasks": "commands.write",
+    "Dataset": "_format.dataset",
+    "Field": "_format.schema",
+    "RowOptions": "_build.options",
+    "Selection": "_format.selection",
+    "WriteOptions": "_build.options",
+    "adopt": "_commands.adopt",
+    "convert": "_commands.convert",
+    "eval_batches": "_data.batches",
+    "export": "_commands.export",
+    "head": "_commands.head",
+    "import_datastore": "_commands.import_datastore",
+    "import_hdf5": "_commands.import_hdf5",
+    "import_memmap": "_commands.import_memmap",
+    "import_tokens": "_commands.import_tokens",
+    "inspect": "_commands.inspect",
+    "open": "_format.dataset",
+    "query": "_commands.query",
+    "read": "_data.read",
+    "reshard": "_commands.reshard",
+    "tokenize": "_commands.tokenize",
+    "train_batches": "_data.batches",
+    "verify": "_commands.verify",
+    "write": "_commands.write",
+    "write_tasks": "_commands.write",
 }
 
 __all__ = [
@@ -76,7 +77,9 @@ __all__ = [
     "Error",
     "Field",
     "InputError",
+    "MissingExtraError",
     "OptionError",
+    "RangeError",
     "RowOptions",
     "Selection",
     "StorageError",

@@ -1,4 +1,4 @@
-from tfshards.cli.main import main
+from tfshards._cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -4,10 +4,10 @@
 from absl import app, flags
 
 from tfshards import RowOptions
-from tfshards.build.job import may_replace
-from tfshards.cli.running import as_command, show, write_and_summarize
-from tfshards.commands.import_datastore import write_stores
-from tfshards.commands.merge_dstores import merge, open_subsets
+from tfshards._build.job import may_replace
+from tfshards._cli.running import as_command, show, write_and_summarize
+from tfshards._commands.import_datastore import write_stores
+from tfshards._commands.merge_dstores import merge, open_subsets
 
 PREFIX = flags.DEFINE_string("dstore_mmap", None, "The prefix of the subsets.", required=True)
 COUNT = flags.DEFINE_integer("num_datasets", None, "The subsets of each language.", required=True)

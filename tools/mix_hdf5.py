@@ -3,8 +3,8 @@
 
 from absl import app, flags
 
-from tfshards.cli.running import as_command, write_and_summarize
-from tfshards.commands.mix_hdf5 import mix_hdf5
+from tfshards._cli.running import as_command, write_and_summarize
+from tfshards._commands.mix_hdf5 import mix_hdf5
 
 INPUTS = flags.DEFINE_list("input_files", None, "Files, or folders of .hdf5 files.", required=True)
 SHARDS = flags.DEFINE_integer("num_output_shards", None, "How many to write.", required=True)

@@ -4,7 +4,7 @@
 from absl import app, flags
 
 import tfshards
-from tfshards.cli.running import as_command, write_and_summarize
+from tfshards._cli.running import as_command, write_and_summarize
 
 OWN = flags.FlagValues()  # Apart from absl's own, which would take a plug-in's --v or --log_dir.
 flags.DEFINE_string("mindrecord_script", "template", "The package of mr_api.py.", flag_values=OWN)

@@ -59,7 +59,7 @@ def test_a_dask_worker_is_killed(kind, dask, tmp_path, out):
 
 
 def test_every_step_runs_twice_at_once_and_again_later(small_tasks, monkeypatch, tmp_path):
-    from tfshards.build import beam_worker
+    from tfshards._build import beam_worker
 
     def write(name, **options):
         def read_task(task):

@@ -27,9 +27,9 @@ def text(tmp_path):
 def test_a_finished_job_does_nothing(text, out):
     tfshards.tokenize(text, out, **SMALL)
     times = {path: path.stat().st_mtime_ns for path in out.iterdir()}
-    assert not tfshards.tokenize(text, out, shard_tokens=4, workers=2).written_afresh
+    assert not tfshards.tokenize(text, out, shard_tokens=4, workers=2)._written_afresh
     assert times == {path: path.stat().st_mtime_ns for path in out.iterdir()}
-    assert tfshards.tokenize(text, out, overwrite=True, **SMALL).written_afresh
+    assert tfshards.tokenize(text, out, overwrite=True, **SMALL)._written_afresh
 
 
 def test_a_different_dataset_is_refused_and_the_difference_named(text, out):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tfshards
-from tfshards.build import rows, shuffle
+from tfshards._build import rows, shuffle
 
 
 @pytest.fixture

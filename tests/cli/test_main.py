@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.text import documents_of, gpt2_documents, one_shot
-from tfshards.cli.commands import COMMANDS
+from tfshards._cli.commands import COMMANDS
 
 
 def test_the_main_job(run, tmp_path, out):

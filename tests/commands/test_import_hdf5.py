@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.rows import assert_same_rows
-from tfshards.format import storage
+from tfshards._format import storage
 
 BERT_SPEC = {
     **{

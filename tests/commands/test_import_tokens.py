@@ -9,9 +9,9 @@ import pytest
 
 import tfshards
 from tests.support.text import EOT, documents_of
-from tfshards.sources import token_files, token_formats
-from tfshards.sources.files import InputFile
-from tfshards.sources.source import Skipped
+from tfshards._sources import token_files, token_formats
+from tfshards._sources.files import InputFile
+from tfshards._sources.source import Skipped
 
 REAL = Path(__file__).parents[3] / "shared/data/megatron_text_document"
 _RNG = random.Random(0)

@@ -9,10 +9,10 @@ import tfshards
 from tests.support.datasets import numbered_rows, token_dataset, write_files
 from tests.support.rows import DTYPES, as_columns, assert_same_rows, assert_same_value, random_rows
 from tests.support.text import documents_of
-from tfshards.build.job import Job
-from tfshards.build.recipe import make_recipe
-from tfshards.build.rows import write_rows
-from tfshards.sources.source import Source, Task
+from tfshards._build.job import Job
+from tfshards._build.recipe import make_recipe
+from tfshards._build.rows import write_rows
+from tfshards._sources.source import Source, Task
 
 SHAPES = [(), (2, 3), (-1,), (2, -1)]
 

@@ -15,7 +15,7 @@ import tfshards
 from tests.support.datasets import global_batches, listed, numbered_rows, token_dataset, write_files
 from tests.support.order import epoch_order
 from tfshards import eval_batches, train_batches
-from tfshards.data import mixture, rows, windows
+from tfshards._data import mixture, rows, windows
 
 
 @pytest.fixture

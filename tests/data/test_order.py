@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 from tests.support.order import epoch_order
-from tfshards.data.hashing import permute
-from tfshards.data.order import ShuffledOrder
-from tfshards.data.shares import divide
+from tfshards._data.hashing import permute
+from tfshards._data.order import ShuffledOrder
+from tfshards._data.shares import divide
 
 
 def examples_of(order, epoch):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.datasets import listed, numbered_rows, token_dataset
-from tfshards.data import mixture
+from tfshards._data import mixture
 
 OPTIONS = {"global_batch_size": 8, "seq_len": 4, "seed": 0}
 

@@ -16,12 +16,12 @@ from tests.support.rows import (
     assert_same_value,
     random_rows,
 )
-from tfshards.data.parse import parse_records
-from tfshards.format import framing, varint
-from tfshards.format.columns import rows_of
-from tfshards.format.decode import decode_records
-from tfshards.format.encode import encode_records
-from tfshards.format.schema import Field
+from tfshards._data.parse import parse_records
+from tfshards._format import framing, varint
+from tfshards._format.columns import rows_of
+from tfshards._format.decode import decode_records
+from tfshards._format.encode import encode_records
+from tfshards._format.schema import Field
 
 
 def protobuf_example(row, schema):

@@ -14,8 +14,8 @@ import pytest
 import tfshards
 from tests.support import s3, user
 from tests.support.datasets import write_files
-from tfshards.cli.commands import COMMANDS
-from tfshards.sources.text.reading import zstd
+from tfshards._cli.commands import COMMANDS
+from tfshards._sources.text.reading import zstd
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -15,13 +15,13 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.rows import assert_same_value, random_values
-from tfshards.format.schema import NUMBERS
+from tfshards._format.schema import NUMBERS
 from tfshards.memory import load_memory, load_sharded_array, save_sharded_array
 
 
 @pytest.fixture(autouse=True)
 def small_records(monkeypatch):
-    monkeypatch.setattr("tfshards.memory.array_file._RECORD_BYTES", 50)
+    monkeypatch.setattr("tfshards._memory.array_file._RECORD_BYTES", 50)
 
 
 def padded_shards(array, count, multiple):

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.rows import assert_same_value, random_values
-from tfshards.format.schema import NUMBERS
+from tfshards._format.schema import NUMBERS
 from tfshards.memory import MemoryTable, save_sharded_array
 
 
@@ -16,7 +16,7 @@ def found(table, hashes):
 @pytest.mark.parametrize("on_collision", ["miss", "first"])
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
 def test_lookups_against_a_loop(dtype, on_collision, monkeypatch):
-    monkeypatch.setattr("tfshards.memory.table._PIECE_BYTES", 100)
+    monkeypatch.setattr("tfshards._memory.table._PIECE_BYTES", 100)
     rng = np.random.default_rng(0)
     hashes, values = random_values(rng, dtype, 200), rng.random((200, 2))
     table = MemoryTable(values, hashes, on_collision=on_collision)

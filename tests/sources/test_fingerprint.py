@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tfshards.sources.fingerprint import fingerprint
+from tfshards._sources.fingerprint import fingerprint
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_shared_and_circular_references_end():
 def test_own_modules_are_followed_and_processes_agree(tmp_path):
     program = """
 import logging, threading, util, numpy as np
-from tfshards.sources.fingerprint import fingerprint
+from tfshards._sources.fingerprint import fingerprint
 log, lock, rng, names = logging.getLogger(), threading.Lock(), np.random.default_rng(0), {*"abc"}
 print(fingerprint(lambda: (util.Reader().scale(), log, lock, rng, names)))
 """

@@ -8,9 +8,9 @@ import pytest
 
 import tfshards
 from tests.support.text import EOT, HUB, awkward_text, documents_of, gpt2_documents, one_shot
-from tfshards.sources.text import cuts, documents, reach
-from tfshards.sources.text.library import LibraryTokenizer
-from tfshards.sources.text.tokenizer import TokenizerFile
+from tfshards._sources.text import cuts, documents, reach
+from tfshards._sources.text.library import LibraryTokenizer
+from tfshards._sources.text.tokenizer import TokenizerFile
 
 BUILT = [
     "prefix-on-everything",
@@ -39,7 +39,7 @@ def pieces(monkeypatch):
         lengths.append(sum(map(len, piece.parts)))
         return cuts.encode_piece(piece, engine)
 
-    monkeypatch.setattr("tfshards.sources.text.encoder.encode_piece", spy)
+    monkeypatch.setattr("tfshards._sources.text.encoder.encode_piece", spy)
     return lengths
 
 

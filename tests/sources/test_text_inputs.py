@@ -15,8 +15,8 @@ import pytest
 
 import tfshards
 from tests.support.text import awkward_text, documents_of, gpt2_documents
-from tfshards.sources.text import jsonl
-from tfshards.sources.text.reading import zstd
+from tfshards._sources.text import jsonl
+from tfshards._sources.text.reading import zstd
 
 TEXTS = ["first line\nof the first", "Straße, 中文", "tab\there \u2028 too", "last"]
 COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}

@@ -4,10 +4,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfshards
-from tfshards.build.job import Job
-from tfshards.build.recipe import make_recipe
-from tfshards.build.tokens import TokenSizes, write_tokens
-from tfshards.sources.source import Source, Task, Tokens
+from tfshards._build.job import Job
+from tfshards._build.recipe import make_recipe
+from tfshards._build.tokens import TokenSizes, write_tokens
+from tfshards._sources.source import Source, Task, Tokens
 
 
 def token_dataset(path, ids, starts=(0,), shard_tokens=1000, record_tokens=64, store_as="list"):

@@ -3,8 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from tfshards.format.columns import Ragged, splits_of
-from tfshards.format.schema import NUMBERS, STRINGS
+from tfshards._format.columns import Ragged, splits_of
+from tfshards._format.schema import NUMBERS, STRINGS
 
 DTYPES = (*NUMBERS, *STRINGS)
 SHAPES = [(), (1,), (5,), (2, 3), (0,), (-1,), (-1, 2), (2, -1, 3)]

@@ -1,9 +1,9 @@
 """The command line, with tasks so small that a few megabytes make a job of many steps."""
 
-from tfshards.build import shuffle
-from tfshards.cli.main import main
-from tfshards.sources import source
-from tfshards.sources.text import options
+from tfshards._build import shuffle
+from tfshards._cli.main import main
+from tfshards._sources import source
+from tfshards._sources.text import options
 
 if __name__ == "__main__":
     options.BLOCK_SIZE, options.TASK_SIZE = 1 << 15, 1 << 17

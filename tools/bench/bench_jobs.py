@@ -15,7 +15,7 @@ from bench_tokenize import repeated, tokenize
 from measure import Command, compare, report, run, run_part
 
 import tfshards
-from tfshards.sources.source import Skipped
+from tfshards._sources.source import Skipped
 
 TASK_BYTES, PARTS_PER_TASK, PART_TOKENS = 1 << 27, 4, 1 << 23
 
@@ -82,7 +82,7 @@ def _pretend_shard(step, context):
 
 def _driver_seconds(count: int, out: Path) -> tuple[float, float]:
     """Tokenizes sparse files on Beam with steps that only pretend, and times all but those."""
-    from tfshards.build import beam, beam_worker, commit, parts, token_steps
+    from tfshards._build import beam, beam_worker, commit, parts, token_steps
 
     (inputs := out.with_name(f"inputs-{count}")).mkdir(exist_ok=True)
     for number in range(count // 10):

@@ -18,7 +18,7 @@ import tensorflow as tf
 from measure import report
 
 import tfshards
-from tfshards.format.manifest import load_manifest
+from tfshards._format.manifest import load_manifest
 
 BATCH, SEQ_LEN, BERT_ROWS = 64, 2048, 400_000
 BERT_SHAPES = {

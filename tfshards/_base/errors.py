@@ -1,0 +1,104 @@
+"""The errors that a user's mistake raises."""
+
+import importlib
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+
+class Error(Exception):
+    """Something the user can put right. The message gives the place, the value and the remedy."""
+
+
+class OptionError(Error, ValueError):
+    """An argument or flag has a value that cannot work."""
+
+
+class InputError(Error, ValueError):
+    """An input is missing, or does not hold what it should."""
+
+
+class DatasetError(Error):
+    """A dataset is missing, unfinished, damaged or in the way."""
+
+
+class RangeError(Error, IndexError):
+    """A record, token or document number lies outside the dataset."""
+
+
+class StorageError(Error):
+    """The disk or the object store failed, or refused."""
+
+
+class WorkerError(Error):
+    """A worker process died, or failed in a way that tfshards did not foresee."""
+
+
+class UserCodeError(Error):
+    """A plug-in or a user's function raised an exception. The message has its traceback."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+for _kind in (Error, *Error.__subclasses__()):
+    _kind.__module__ = "tfshards"  # A traceback then gives the name to catch.
+
+
+def import_extra(module: str, extra: str, feature: str) -> ModuleType:
+    """Imports an optional dependency, or names the extra that provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, feature, error) from error
+
+
+def missing_extra(extra: str, feature: str, cause: ImportError) -> MissingExtraError:
+    return MissingExtraError(
+        f'{feature} needs the "{extra}" extra, tfshards[{extra}] ({cause}). '
+        f'In a checkout, run: pip install ".[{extra}]"'
+    )
+
+
+def check_int(name: str, value: object, low: int, high: int | None = None) -> int:
+    """Returns `value` as an int, if it is a whole number from `low` to `high`.
+
+    >>> check_int("workers", 0, 1)
+    Traceback (most recent call last):
+    tfshards.OptionError: workers must be a whole number of at least 1; got 0.
+    """
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if low <= number and (high is None or number <= high):
+            return number
+    bounds = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+    raise OptionError(f"{name} must be a whole number {bounds}; got {value!r}.")
+
+
+def check_fraction(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise OptionError(f"{name} must be a number from 0 to 1; got {value!r}.")
+    return float(value)
+
+
+def as_names(name: str, values: object) -> list[str]:
+    """Reads a list of names, given one by one or with commas between.
+
+    >>> as_names("columns", "a, b"), as_names("columns", ["a", "b,c", "a"])
+    (['a', 'b'], ['a', 'b', 'c'])
+    """
+    given = () if values is None else values
+    listed: list[Any] = (
+        [given] if isinstance(given, str) or not isinstance(given, Iterable) else [*given]
+    )
+    if not all(isinstance(each, str) for each in listed):
+        raise OptionError(f"{name} must be a list of names; got {values!r}.")
+    parts = (part.strip() for each in listed for part in each.split(","))
+    return list(dict.fromkeys(filter(None, parts)))
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise OptionError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")

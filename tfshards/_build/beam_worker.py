@@ -1,0 +1,81 @@
+"""What a Beam worker does with an element: it runs a bundle of steps, and saves their results."""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import pickle
+import threading
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from tfshards import __version__
+from tfshards._base.errors import Error, StorageError, WorkerError
+from tfshards._format import storage
+
+# User code gets `random` and `np.random` to itself. A tokenizer is not shared between threads.
+_USER_CODE = threading.Lock()
+_loaded = threading.local()
+
+
+class Piece(NamedTuple):
+    """A pickle within a wave's file. Its digest comes with the pipeline, not from the store."""
+
+    start: int
+    stop: int
+    sha256: str
+
+
+class Wave(NamedTuple):
+    url: str
+    context: Piece
+    versions: dict[str, str]
+    runs_user_code: bool
+
+    def result_url(self, bundle: Piece) -> str:
+        return f"{self.url}-{bundle.start:016d}.json"
+
+    def load(self, piece: Piece) -> Any:
+        content = storage.read(self.url, piece.start, piece.stop)
+        if hashlib.sha256(content).hexdigest() != piece.sha256:
+            raise StorageError(f"{self.url} is not what the driver wrote.")
+        return pickle.loads(content)
+
+
+def versions(packages: Iterable[str]) -> dict[str, str]:
+    found = {"tfshards": __version__}
+    for name in {*packages} - {*found}:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def run_bundle(element: tuple[int, int, str], wave: Wave) -> None:
+    """A failure of the store is left to the runner, which may try again. A mistake is reported."""
+    bundle, report = Piece(*element), dict[str, Any]()
+    if not storage.info(wave.url):  # The driver has given the wave up, or has finished it.
+        return
+    try:
+        with _USER_CODE if wave.runs_user_code else contextlib.nullcontext():
+            context = _context(wave)
+            report["results"] = [step.run(context) for step in wave.load(bundle)]
+    except StorageError:
+        if storage.info(wave.url):
+            raise
+        return
+    except Error as error:
+        report = {"error": type(error).__name__, "message": str(error)}
+    storage.write(wave.result_url(bundle), json.dumps(report).encode(), sync=False)
+
+
+def _context(wave: Wave) -> Any:
+    if getattr(_loaded, "url", None) != wave.url:
+        here = versions(wave.versions)
+        for name, version in wave.versions.items():
+            if here.get(name) != version:
+                raise WorkerError(
+                    f"A Beam worker has {name} {here.get(name, 'missing')}, and the driver has "
+                    f"{version}. Install the same on both, so that the output is the same."
+                )
+        _loaded.context, _loaded.url = wave.load(wave.context), wave.url
+    return _loaded.context

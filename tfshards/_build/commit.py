@@ -1,0 +1,62 @@
+"""The last step of a job: the switch from the old dataset, or from none, to the new one.
+
+The commit is first written down, and every step of it can be repeated. So a rerun completes a
+commit that was interrupted, and no atomic rename is needed.
+"""
+
+import json
+from typing import Any
+
+from tfshards._build.workspace import COMMIT, STAGED, Workspace
+from tfshards._format import layout, storage
+from tfshards._format.manifest import Manifest
+
+
+def commit(workspace: Workspace, manifest: Manifest, old_files: set[str]) -> None:
+    plan: dict[str, Any] = {
+        "manifest": manifest.to_json(),
+        "replacing": workspace.replacing,
+        "retired": sorted(old_files - manifest.written_files()),
+    }
+    storage.sync_folder(workspace.url(STAGED))
+    storage.sync_folder(workspace.out_dir)
+    storage.write(workspace.url(COMMIT), json.dumps(plan).encode(), scratch=workspace.url(STAGED))
+    storage.sync_folder(workspace.url())
+    _carry_out(workspace, manifest, plan["retired"])
+
+
+def interrupted_commit(out_dir: str) -> dict[str, Any]:
+    """Returns the plan of a commit that has not ended, or an empty one."""
+    return json.loads(storage.read_if_present(Workspace(out_dir).url(COMMIT)) or b"{}")
+
+
+def complete_commit(out_dir: str) -> bool:
+    """Completes an interrupted commit, and returns whether there was one."""
+    if not (plan := interrupted_commit(out_dir)):
+        return False
+    workspace = Workspace(out_dir, plan["replacing"])
+    workspace.make_folders()
+    _carry_out(workspace, Manifest.from_json(plan["manifest"]), plan["retired"])
+    return True
+
+
+def _carry_out(workspace: Workspace, manifest: Manifest, retired: list[str]) -> None:
+    out_dir = workspace.out_dir
+    manifest_url = storage.join(out_dir, layout.MANIFEST)
+    if workspace.replacing:
+        # The old manifest goes first, so that it never describes a mix of old and new shards.
+        storage.remove(manifest_url)
+        storage.sync_folder(out_dir)
+        waiting = storage.sizes(workspace.url(STAGED))
+
+        def unstage(name: str) -> None:
+            if storage.base_name(staged := workspace.output_url(name)) in waiting:
+                storage.move(staged, storage.join(out_dir, name))
+
+        storage.for_each(unstage, sorted(manifest.written_files()), out_dir)
+        old = (storage.join(out_dir, name) for name in retired if layout.is_data_file(name))
+        storage.for_each(storage.remove, old, out_dir)
+        storage.sync_folder(out_dir)
+    storage.write(manifest_url, manifest.to_bytes(), scratch=workspace.url(STAGED))
+    storage.sync_folder(out_dir)
+    workspace.remove()

@@ -1,0 +1,175 @@
+"""Building the index of fields.
+
+The step that writes a shard also notes which of its rows have which value, in a part. One last step
+merges those parts, with SQLite's own sort, which needs little memory.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tfshards._build.workspace import PARTS, Workspace
+from tfshards._base.errors import OptionError, StorageError
+from tfshards._format import framing, layout, storage
+from tfshards._format.columns import splits_of
+from tfshards._format.decode import decode_values
+from tfshards._format.encode import scalar_spans
+from tfshards._format.field_index import CHUNK_ROWS, TABLES, to_key
+from tfshards._format.framing import Records
+from tfshards._format.schema import STRINGS, Field, Schema
+from tfshards._format.shard import SummingFile
+
+_NOTED_BYTES = 1 << 25  # What is held in memory before it goes to the part.
+_ROW_OVERHEAD = 128
+
+
+def check_index_fields(names: Sequence[str], schema: Schema) -> None:
+    for name in names:
+        if name not in schema:
+            raise OptionError(f'There is no field "{name}" to index (found: {", ".join(schema)}).')
+        if schema[name].shape or "complex" in schema[name].dtype:
+            raise OptionError(
+                f'Field "{name}" is {schema[name]}. Only a single real number, string or bytes '
+                "value can be indexed."
+            )
+
+
+@contextlib.contextmanager
+def noting(
+    workspace: Workspace, shard: int, schema: Schema, names: Sequence[str]
+) -> Iterator[Callable[[Records], None]]:
+    """Gives a function that must see all of a shard's records, in order."""
+    if not names:
+        yield lambda _: None
+        return
+    # Synced, since the shard's receipt vouches for it.
+    with storage.create(_notes_url(workspace, shard)) as file:
+        notes = _Notes(file, schema, names)
+        yield notes.add
+        notes.flush()
+
+
+def _notes_url(workspace: Workspace, shard: int) -> str:
+    return workspace.part_url(f"values-{shard}")
+
+
+class _Notes:
+    """Groups a shard's rows by value.
+
+    The part is a series of notes, one for each field in turn. A note is four framed records: the
+    encoded values, their sizes, how many rows each has, and those rows' numbers in the shard.
+    """
+
+    def __init__(self, file: BinaryIO, schema: Schema, names: Sequence[str]) -> None:
+        self._file, self._schema = file, schema
+        self._groups: dict[str, dict[bytes, list[int]]] = {
+            name: collections.defaultdict(list) for name in names
+        }
+        self._rows = self._held = 0
+
+    def add(self, records: Records) -> None:
+        data = memoryview(records.data)
+        for name, (starts, stops) in scalar_spans(
+            records, self._schema, list(self._groups)
+        ).items():
+            groups = self._groups[name]
+            for row, start, stop in zip(
+                itertools.count(self._rows), starts.tolist(), stops.tolist()
+            ):
+                groups[data[start:stop].tobytes()].append(row)
+            self._held += int((stops - starts).sum()) + len(starts) * _ROW_OVERHEAD
+        self._rows += len(records.sizes)
+        if self._held > _NOTED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        for groups in self._groups.values():
+            rows = groups.values()
+            tables = map(len, groups), map(len, rows), itertools.chain.from_iterable(rows)
+            note = [b"".join(groups), *(np.fromiter(each, "<i8").tobytes() for each in tables)]
+            self._file.write(framing.frame(note).data)
+            groups.clear()
+        self._held = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class BuildFieldIndex:
+    """Returns the file's entry in the manifest."""
+
+    fields: list[Field]
+    shard_rows: list[int]
+    name: str = layout.FIELD_INDEX
+
+    def run(self, workspace: Workspace) -> dict[str, Any]:
+        folder = workspace.url(PARTS) if storage.is_local(workspace.out_dir) else None
+        with storage.reporting(self.name), tempfile.NamedTemporaryFile(dir=folder) as database:
+            try:
+                with contextlib.closing(sqlite3.connect(database.name)) as connection:
+                    self._fill(connection, workspace)
+            except sqlite3.OperationalError as error:
+                raise StorageError(
+                    f"{self.name}: {error}. It needs room in out_dir and in TMPDIR."
+                ) from None
+            with workspace.create_output(self.name) as raw:
+                file = SummingFile(raw)
+                shutil.copyfileobj(database, file)
+                workspace.save_receipt(self.name, {}, {self.name: file.size})
+        return {"size": file.size, "crc32c": file.checksum}
+
+    def _fill(self, connection: sqlite3.Connection, workspace: Workspace) -> None:
+        connection.executescript(
+            "PRAGMA page_size = 4096; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; "
+            f"{TABLES}"
+            "CREATE TEMP TABLE notes (field, value, rows);"
+        )
+        connection.executemany("INSERT INTO notes VALUES (?, ?, ?)", self._notes(workspace))
+        notes = connection.execute("SELECT * FROM notes ORDER BY field, value, rowid")
+        connection.executemany("INSERT INTO counts VALUES (?, ?, ?, ?)", _merged(notes, connection))
+        connection.commit()
+
+    def _notes(self, workspace: Workspace) -> Iterator[tuple[int, Any, bytes]]:
+        for shard, first in enumerate(splits_of(self.shard_rows)[:-1].tolist()):
+            url = _notes_url(workspace, shard)
+            with storage.reporting(url), storage.open_file(url) as file:
+                notes = zip(*[framing.scan(file, url)] * 4, strict=True)
+                for (number, field), note in zip(itertools.cycle(enumerate(self.fields)), notes):
+                    sizes, counts, rows = (np.frombuffer(each, "<i8") for each in note[1:])
+                    keys = _keys(_pieces(note[0].tobytes(), sizes), field)
+                    lists = _pieces((rows + first).tobytes(), counts * 8)
+                    yield from zip(itertools.repeat(number), keys, lists)
+
+
+def _pieces(data: bytes, sizes: np.ndarray) -> list[Any]:
+    return [data[start:stop] for start, stop in itertools.pairwise(splits_of(sizes).tolist())]
+
+
+def _keys(encoded: list[Any], field: Field) -> list[Any]:
+    if field.dtype in STRINGS:
+        return encoded
+    values = decode_values([(None, [each]) for each in encoded], field).values
+    return list(map(to_key, (values.astype(float) if "float" in field.dtype else values).tolist()))
+
+
+def _merged(notes: Any, connection: sqlite3.Connection) -> Iterator[tuple[int, Any, int, int]]:
+    """Yields the rows of `counts`, and meanwhile fills `chunks`."""
+    waiting, size, total, done = bytearray(), 8 * CHUNK_ROWS, 0, 0
+    insert = "INSERT INTO chunks VALUES (?, ?)"
+    for (field, value), group in itertools.groupby(notes, lambda note: note[:2]):
+        first = total
+        for _, _, rows in group:
+            waiting += rows
+            total += len(rows) // 8
+            while len(waiting) >= size:
+                connection.execute(insert, (done, waiting[:size]))
+                del waiting[:size]
+                done += 1
+        yield field, value, total - first, first
+    connection.execute(insert, (done, waiting))

@@ -1,0 +1,217 @@
+"""A job from start to end: what may happen in `out_dir`, then the writing, then the commit."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tfshards import __version__
+from tfshards._base import log
+from tfshards._build import commit, recipe
+from tfshards._build.lock import locked
+from tfshards._build.options import WriteOptions
+from tfshards._build.parts import usable_receipts
+from tfshards._build.runner import Runner
+from tfshards._build.workspace import RECEIPTS, STAGED, Receipt, Workspace
+from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
+from tfshards._format import layout, storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
+from tfshards._format.shard import SummingFile
+from tfshards._format.verify import size_problems
+
+_FAILED = "failed"
+
+Content = bytes | Callable[[SummingFile], None]
+# Runs a job's steps, given the receipts of those that an earlier run finished.
+Writer = Callable[[Workspace, dict[str, Receipt]], Manifest]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A dataset to write.
+
+    Attributes:
+        out_dir: Its folder, as a URL.
+        options: The options that all writing commands share.
+        recipe: What decides its bytes.
+        software: The versions of the packages that do the work.
+        files: Files to keep beside the shards: each one's bytes, or what writes them.
+        replaces: Names that are replaced even if another program wrote them.
+        writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
+        division: What decides the tasks and not the output. A resumed run must have the same.
+    """
+
+    out_dir: str
+    options: WriteOptions
+    recipe: recipe.Recipe
+    software: dict[str, str] = dataclasses.field(default_factory=dict)
+    files: dict[str, Content] = dataclasses.field(default_factory=dict)
+    replaces: re.Pattern[str] | None = None
+    writes_shards: bool = True
+    division: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def runner(self) -> Runner:
+        return Runner(self.options, self.out_dir, list(self.software))
+
+    def run(self, writer: Writer, total_weight: int | None) -> Dataset:
+        can_resume = recipe.is_repeatable(self.recipe)
+        if self.options.runner == "beam" and not can_resume:
+            raise OptionError(
+                "Beam's workers cannot read a pipe or an iterable. Give files, use write_tasks, "
+                "or drop --runner=beam."
+            )
+        details = storage.info(self.out_dir)
+        if details and details["type"] != "directory":
+            raise DatasetError(f"{self.out_dir} is a file. Give a folder as out_dir.")
+        storage.make_folder(self.out_dir)
+        try:
+            with locked(self.out_dir):
+                afresh = self._run_locked(writer, total_weight)
+        except InputError:
+            if details is None:
+                storage.remove_empty_folder(self.out_dir)
+            raise
+        except StorageError as error:
+            kept = "; finished work is kept" if can_resume else ""
+            raise StorageError(
+                f"{error} Once that is put right, run the same command again{kept}."
+            ) from error.__cause__
+        data = Dataset(self.out_dir)
+        data._written_afresh = afresh
+        return data
+
+    def _run_locked(self, writer: Writer, total_weight: int | None) -> bool:
+        """Returns whether all the work was done in this run."""
+        just_committed = commit.complete_commit(self.out_dir)
+        old = find_manifest(self.out_dir)
+        if old and self._is_done(old, just_committed):
+            log.info(f"{self.out_dir} is already finished, so there is nothing to do.")
+            leftovers = Workspace(self.out_dir)  # Of a kill at the very end, or of a late worker.
+            if storage.info(leftovers.url()) and not is_unfinished(self.out_dir):
+                leftovers.remove()
+            return False
+        old_files = old.written_files() if old else set()
+        if self.replaces:
+            old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
+        workspace, receipts = self._resume(old_files) or (
+            self._start(old, old_files, total_weight),
+            {},
+        )
+        try:
+            manifest = writer(workspace, receipts)
+        except InputError:
+            # The same command would fail again and a corrected one cannot resume, so keep nothing.
+            _discard(workspace)
+            raise
+        except UserCodeError:
+            # The same command may resume, and mended code may start afresh without --overwrite.
+            storage.write(workspace.url(RECEIPTS, _FAILED), b"", sync=False)
+            raise
+        manifest = dataclasses.replace(
+            manifest,
+            files={**manifest.files, **self._write_files(workspace)},
+            recipe=self.recipe,
+            software=self._software(),
+        )
+        commit.commit(workspace, manifest, old_files)
+        return not receipts
+
+    def _is_done(self, old: Manifest, just_committed: bool) -> bool:
+        changes = recipe.describe_changes(old.recipe, self.recipe)
+        if self.options.overwrite:
+            return just_committed and not changes
+        if changes:
+            raise DatasetError(
+                f"{self.out_dir} holds a different dataset: {changes}. "
+                "Pass --overwrite to replace it, or choose another out_dir."
+            )
+        for problem in size_problems(self.out_dir, old).values():
+            raise DatasetError(f"{problem} Pass --overwrite to write the dataset again.")
+        return True
+
+    def _resume(self, old_files: set[str]) -> tuple[Workspace, dict[str, Receipt]] | None:
+        """Takes up an earlier run of this job. That of another job is refused or discarded."""
+        content = storage.read_if_present(Workspace(self.out_dir).url(layout.JOB))
+        if content is None:
+            return None
+        earlier = json.loads(content)
+        workspace = Workspace(self.out_dir, earlier["replacing"])
+        changes = recipe.describe_changes(earlier, self._identity())
+        failed = workspace.url(RECEIPTS, _FAILED)
+        if not changes:
+            # A power cut may empty a receipt, and then nothing says which files are this job's.
+            if (written := workspace.written_files()) is not None:
+                self._refuse_foreign_files(old_files | written)
+            storage.remove(failed)
+            receipts = usable_receipts(workspace.finished_receipts(), workspace)
+            log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
+            workspace.make_folders()
+            return workspace, receipts
+        is_mended = earlier["command"] == self.recipe["command"] and storage.info(failed)
+        if recipe.is_repeatable(earlier) and not (self.options.overwrite or is_mended):
+            raise DatasetError(
+                f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the first "
+                "command again to finish it, or pass --overwrite to start afresh."
+            )
+        log.info(f"Starting {self.out_dir} afresh: {changes}.")
+        _discard(workspace)
+        return None
+
+    def _start(self, old: Manifest | None, old_files: set[str], weight: int | None) -> Workspace:
+        self._refuse_foreign_files(old_files)
+        workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
+        workspace.remove()
+        workspace.make_folders()
+        state = {"replacing": workspace.replacing, "total_weight": weight}
+        content = json.dumps({**self._identity(), **state}).encode()
+        storage.write(workspace.url(layout.JOB), content, scratch=workspace.url(STAGED))
+        return workspace
+
+    def _refuse_foreign_files(self, old_files: set[str]) -> None:
+        for name in sorted(storage.sizes(self.out_dir)):
+            is_shard = self.writes_shards and layout.SHARD.fullmatch(name)
+            if (
+                is_shard or layout.INDEX.fullmatch(name) or name in self.files
+            ) and name not in old_files:
+                raise DatasetError(
+                    f"{storage.join(self.out_dir, name)} is in the way, and no manifest says that "
+                    "tfshards wrote it, so it is not removed, even with --overwrite. "
+                    "Move it, or choose another out_dir."
+                )
+
+    def _write_files(self, workspace: Workspace) -> dict[str, dict[str, Any]]:
+        entries = {}
+        for name, content in self.files.items():
+            with workspace.create_output(name) as raw:
+                file = SummingFile(raw)
+                content(file) if callable(content) else file.write(content)
+                workspace.save_receipt(name, {}, {name: file.size})
+            entries[name] = {"size": file.size, "crc32c": file.checksum}
+        return entries
+
+    def _identity(self) -> dict[str, Any]:
+        return {**self.recipe, "software": self._software(), "division": self.division}
+
+    def _software(self) -> dict[str, str]:
+        return {"tfshards": __version__, **self.software}
+
+
+def may_replace(out_dir: str, command: str) -> bool:
+    """For the scripts, which have no --overwrite: they replace their own results and no others."""
+    old = find_manifest(storage.to_url(out_dir))
+    if old and old.recipe.get("command") != command:
+        raise DatasetError(
+            f"{out_dir} holds a dataset made by {old.recipe.get('command')}. Choose another folder."
+        )
+    return True
+
+
+def _discard(workspace: Workspace) -> None:
+    """Removes an unfinished job, and nothing but what it wrote."""
+    names = (name for each in workspace.all_receipts().values() for name in each["outputs"])
+    urls = map(workspace.output_url, filter(layout.is_data_file, names))
+    storage.for_each(storage.remove, urls, workspace.out_dir)
+    workspace.remove()

@@ -1,0 +1,274 @@
+"""Runs steps on this machine's cores.
+
+`concurrent.futures` cannot stop a busy worker or say which step a dead one held, and
+`multiprocessing.Pool` hangs when one dies. So the driver talks to each worker over its own pipes.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import fcntl
+import gc
+import glob
+import multiprocessing
+import multiprocessing.connection
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, TypeVar
+
+import cloudpickle
+
+from tfshards._build.steps import OnDone, Step
+from tfshards._base.errors import Error, OptionError, WorkerError
+
+Result = TypeVar("Result")
+
+_WATCH_SECONDS = 0.5
+_SIGNALS = {each.value: each.name for each in signal.Signals}
+
+
+def run_steps(
+    steps: Iterable[Step], context: Any, on_done: OnDone, processes: int, *, isolated: bool = False
+) -> None:
+    """Runs `steps`, and ahead of them whatever `on_done` returns.
+
+    One process means this one, unless the steps must be `isolated` from it.
+    """
+    # A daemon, such as a worker of somebody's pool, may not have children.
+    if (processes == 1 and not isolated) or multiprocessing.current_process().daemon:
+        for step in steps:
+            queue = collections.deque([step])
+            while queue:
+                step = queue.popleft()
+                queue.extend(on_done(step, step.run(context)))
+        return
+    pool = _Pool(context, processes)
+    try:
+        pool.run(steps, on_done)
+    finally:
+        pool.stop()
+
+
+def call_in_worker(function: Callable[[], Result], name: str) -> Result:
+    results = []
+
+    def on_done(_: Step, result: Result) -> list[Step]:
+        results.append(result)
+        return []
+
+    run_steps([_Call(name)], function, on_done, 1, isolated=True)
+    return results[0]
+
+
+class _Call(NamedTuple):
+    name: str
+
+    def run(self, context: Any) -> Any:
+        return context()
+
+
+@dataclasses.dataclass
+class _Lane:
+    """A thread of a worker, which holds at most one step.
+
+    Each worker has a second lane for follow-up steps. Those write shards and wait for the disk or
+    the network, and meanwhile the first lane keeps the core busy.
+    """
+
+    process: Any
+    pipe: Connection
+    is_first: bool
+    step: Step | None = None
+
+
+class _Pool:
+    def __init__(self, context: Any, processes: int) -> None:
+        self._context = context
+        self._processes = processes
+        self._lanes: list[_Lane] = []
+        self._next_look = 0.0
+        # Forked workers start at once, with the tokenizer loaded. They never touch TensorFlow, so
+        # its threads in the parent do no harm. A start method that the user has set is respected.
+        method = multiprocessing.get_start_method(allow_none=True)
+        method = method or ("fork" if sys.platform == "linux" else "spawn")
+        self._multiprocessing: Any = multiprocessing.get_context(method)
+        self._forks = method == "fork"
+
+    def run(self, steps: Iterable[Step], on_done: OnDone) -> None:
+        remaining = iter(steps)
+        follow_ups: collections.deque[Step] = collections.deque()
+        while True:
+            while follow_ups and (lane := self._free_lane(first=False)):
+                self._send(lane, follow_ups.popleft())
+            while self._free_lane(first=True) or len(self._lanes) < 2 * self._processes:
+                step = follow_ups.popleft() if follow_ups else next(remaining, None)
+                if step is None:
+                    break
+                self._send(self._free_lane(first=True) or self._start_worker(), step)
+            busy = {lane.pipe: lane for lane in self._lanes if lane.step is not None}
+            if not busy:
+                return
+            ready: list[Any] = multiprocessing.connection.wait(list(busy), _WATCH_SECONDS)
+            for pipe in ready:
+                follow_ups.extend(on_done(*self._receive(busy[pipe])))
+            self._look_for_deaths()
+
+    def _look_for_deaths(self) -> None:
+        """A dead worker's pipes, and its sentinel, stay open if a child of its own has them."""
+        if time.monotonic() > self._next_look:
+            self._next_look = time.monotonic() + _WATCH_SECONDS
+            for lane in self._lanes:
+                if lane.step is not None and lane.process.exitcode is not None:
+                    raise self._death(lane)
+
+    def stop(self) -> None:
+        for lane in self._lanes:
+            lane.process.kill()
+        for lane in self._lanes:
+            lane.process.join()
+            lane.pipe.close()
+
+    def _free_lane(self, *, first: bool) -> _Lane | None:
+        """Prefers the lane of a worker that has nothing else to do."""
+        busy = {lane.process for lane in self._lanes if lane.step is not None}
+        free = (lane for lane in self._lanes if lane.step is None and lane.is_first == first)
+        return min(free, key=lambda lane: lane.process in busy, default=None)
+
+    def _start_worker(self) -> _Lane:
+        (first, far_first), (second, far_second) = (multiprocessing.Pipe() for _ in range(2))
+        context = self._context if self._forks else _ByValue(self._context)
+        process = self._multiprocessing.Process(target=_work, args=(context, far_first, far_second))
+        with _collector_paused():
+            process.start()
+        far_first.close()
+        far_second.close()
+        self._lanes += [_Lane(process, first, True), _Lane(process, second, False)]
+        return self._lanes[-2]
+
+    def _send(self, lane: _Lane, step: Step) -> None:
+        lane.step = step
+        try:
+            lane.pipe.send_bytes(pickled(step))
+        except ConnectionError:
+            raise self._death(lane) from None
+
+    def _receive(self, lane: _Lane) -> tuple[Step | None, Any]:
+        try:
+            succeeded, result = lane.pipe.recv()
+        except (EOFError, ConnectionError):
+            raise self._death(lane) from None
+        if not succeeded:
+            raise result
+        step, lane.step = lane.step, None
+        return step, result
+
+    def _death(self, lane: _Lane) -> WorkerError:
+        if lane.process.exitcode is None:
+            lane.process.join(5)
+        code = lane.process.exitcode or 0
+        how = (
+            f"was killed by {_SIGNALS.get(-code, f'signal {-code}')}"
+            if code < 0
+            else f"exited with {code}"
+        )
+        held = [
+            each.step.name for each in self._lanes if each.process is lane.process and each.step
+        ]
+        hint = " If memory ran out, pass fewer --workers." if code == -signal.SIGKILL else ""
+        return WorkerError(
+            f"A worker process {how} while it worked on {' and '.join(held)}.{hint} "
+            "Run the command again to go on; finished work is kept."
+        )
+
+
+class _ByValue:
+    """Unpickles as its content, which may hold lambdas and functions from a notebook cell."""
+
+    def __init__(self, content: Any) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickled(self._content),)
+
+
+def pickled(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except (TypeError, pickle.PicklingError) as error:
+        raise OptionError(
+            f"The work cannot be sent to a worker: {error}. Open files and the like inside the "
+            "function that reads a task, and let a task be plain data."
+        ) from None
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A forked worker must never finalize the driver's objects.
+
+    An S3 client that it closed would take the driver's sockets out of the poll that both share, and
+    the driver would wait for answers that it cannot hear.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _work(context: Any, first: Connection, second: Connection) -> None:
+    gc.freeze()  # See `_collector_paused`.
+    gc.enable()
+    # Ctrl-C reaches the whole process group, and the driver decides what happens then.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _reopen_files()
+    threading.Thread(target=_end_with_driver, daemon=True).start()
+    threading.Thread(target=_serve, args=(context, second), daemon=True).start()
+    _serve(context, first)
+
+
+def _reopen_files() -> None:
+    """Forked processes share the position in each open file, and would read each other's bytes."""
+    for path in glob.glob("/proc/self/fd/*"):
+        with contextlib.suppress(OSError):
+            old = int(os.path.basename(path))
+            mode = fcntl.fcntl(old, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
+            if old > 2 and mode in (os.O_RDONLY, os.O_RDWR) and os.path.isfile(path):
+                new = os.open(path, mode)
+                os.lseek(new, os.lseek(old, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(new, old, inheritable=os.get_inheritable(old))
+                os.close(new)
+
+
+def _end_with_driver() -> None:
+    driver = multiprocessing.parent_process()
+    if driver is not None:
+        driver.join()
+        os._exit(1)
+
+
+def _serve(context: Any, pipe: Connection) -> None:
+    while True:
+        try:
+            message = pipe.recv_bytes()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            reply = True, pickle.loads(message).run(context)
+        except Error as error:
+            reply = False, error
+        except BaseException:  # A panic in a Rust library is no `Exception`.
+            reply = False, WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
+        for stream in (sys.stdout, sys.stderr):  # A worker is ended with no time to do so.
+            with contextlib.suppress(Exception):
+                stream.flush()
+        pipe.send(reply)

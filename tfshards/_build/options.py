@@ -1,0 +1,96 @@
+"""The options that every writing command shares."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+
+from tfshards._base.errors import OptionError, as_names, check_choice, check_int, import_extra
+from tfshards._format.schema import STORE_AS
+
+MAX_SHARDS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WriteOptions:
+    """How a dataset is written.
+
+    Attributes:
+        store_as: `list` stores numbers as Int64List and FloatList, which any TFRecord reader
+            expects. `bytes` stores arrays as raw bytes, which is faster to write and to read.
+        workers: The number of processes. By default, the CPUs that this process may use.
+        overwrite: Replace the dataset in `out_dir`. Only files that tfshards wrote are removed.
+        runner: `local` runs on this machine's cores, and `beam` as Apache Beam pipelines.
+        beam_options: Beam's own flags, such as `--runner=DataflowRunner`. Repeatable.
+    """
+
+    store_as: str = "list"
+    workers: int | None = None
+    overwrite: bool = False
+    runner: str = "local"
+    beam_options: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("store_as", self.store_as, STORE_AS)
+        if self.workers is not None:
+            check_int("workers", self.workers, 1)
+        check_choice("runner", self.runner, ("local", "beam"))
+        object.__setattr__(self, "beam_options", _beam_flags(self.beam_options))
+        if self.runner == "beam":
+            import_extra("apache_beam", "beam", "--runner=beam")
+        elif self.beam_options:
+            raise OptionError("--beam_options has no effect without --runner=beam.")
+
+    def _recipe(self) -> dict[str, object]:
+        """The options that decide the dataset's bytes."""
+        return {"store_as": self.store_as}
+
+    @property
+    def _processes(self) -> int:
+        if self.workers is not None:
+            return int(self.workers)
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+
+
+def _beam_flags(given: Sequence[str]) -> tuple[str, ...]:
+    """Takes flags one by one, or several in a string.
+
+    >>> _beam_flags(["--project=p --region r", '--labels={"a": "b c"}'])
+    ('--project=p', '--region', 'r', '--labels={"a": "b c"}')
+    """
+    listed = [given] if isinstance(given, str) else given
+    if not (isinstance(listed, Sequence) and all(isinstance(each, str) for each in listed)):
+        raise OptionError(f"beam_options must be a list of flags; got {given!r}.")
+    flags = (flag for each in listed for flag in re.split(r"\s+(?=--)", each.strip()))
+    return tuple(part for flag in flags for part in ([flag] if "=" in flag else flag.split()))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RowOptions(WriteOptions):
+    """How a row dataset is written: as `WriteOptions`, and with these.
+
+    Attributes:
+        num_shards: How many shards, even to within one row. By default, enough for about 256 MB
+            each.
+        seed: Shuffles the rows across all inputs. Without it, they keep their order.
+        index_fields: Fields to index for `query`, such as `label,name`. Each must hold one number,
+            string or bytes value. By default, those of the plug-in or of the input datasets.
+    """
+
+    num_shards: int | None = None
+    seed: int | None = None
+    index_fields: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, low, high in [("num_shards", 1, MAX_SHARDS), ("seed", 0, 2**63 - 1)]:
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, check_int(name, getattr(self, name), low, high))
+        if self.index_fields is not None:
+            object.__setattr__(self, "index_fields", as_names("index_fields", self.index_fields))
+
+    def _recipe(self) -> dict[str, object]:
+        own = {"num_shards": self.num_shards, "seed": self.seed}
+        return {**super()._recipe(), **own, "index_fields": self.index_fields or None}

@@ -1,0 +1,123 @@
+"""Parts: what a task makes, on its way to the shards.
+
+Where a shard starts depends on the counts of all earlier tasks. Parts let every task run before
+that is known, and keep the data away from the driver.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tfshards._build.workspace import PARTS, Receipt, Workspace
+from tfshards._base.errors import StorageError
+from tfshards._format import storage
+from tfshards._format.shard import SummingFile
+from tfshards._format.verify import checksum_problem
+from tfshards._sources.source import Skipped, Task
+
+
+class Part(NamedTuple):
+    """A file of data, followed by a table of int64 numbers.
+
+    Attributes:
+        items: Its tokens or rows.
+        data_bytes: Where the table starts.
+        largest: Of token ids, the largest.
+    """
+
+    name: str
+    size: int
+    crc32c: str
+    items: int
+    data_bytes: int
+    largest: int = 0
+
+
+class PartRange(NamedTuple):
+    part: Part
+    start: int
+    stop: int
+
+
+# Writes some batches to a file, starting with the one given. Returns a `Part`'s last attributes.
+Fill = Callable[[SummingFile, Any, Iterator[Any]], tuple[int, ...]]
+
+
+class Context(NamedTuple):
+    workspace: Workspace
+    read: Callable[[Any, Skipped], Iterator[Any]]
+    fill: Fill
+
+
+@dataclasses.dataclass(frozen=True)
+class WriteParts:
+    stage: str
+    number: int
+    task: Task
+
+    @property
+    def name(self) -> str:
+        return self.task.name
+
+    @property
+    def key(self) -> str:
+        return f"{self.stage}-{self.number}"
+
+    def run(self, context: Context) -> Receipt:
+        skipped = Skipped()
+        batches = context.read(self.task.work, skipped)
+        parts: list[Part] = []
+        for first in batches:
+            name = f"{self.key}-{len(parts)}"
+            with context.workspace.create_part(name) as raw:
+                file = SummingFile(raw)
+                facts = context.fill(file, first, batches)
+            parts.append(Part(name, file.size, file.checksum, *facts))
+        receipt = {"parts": parts, "weight": self.task.weight, "skipped": skipped.to_json()}
+        context.workspace.save_receipt(self.key, receipt)
+        return receipt
+
+
+@dataclasses.dataclass(frozen=True)
+class RemoveParts:
+    names: list[str]
+    name: str = "temporary files"
+
+    def run(self, context: Context) -> None:
+        context.workspace.remove_parts(self.names)
+
+
+def parts_of(receipt: Receipt) -> list[Part]:
+    return [Part(*part) for part in receipt.get("parts", ())]
+
+
+def read_into(file: BinaryIO, url: str, offset: int, out: np.ndarray) -> np.ndarray:
+    if not storage.read_into(file, offset, out):
+        raise StorageError(f"{url} is cut short.")
+    return out
+
+
+def usable_receipts(receipts: dict[str, Receipt], workspace: Workspace) -> dict[str, Receipt]:
+    """Drops the receipt of each task that has lost a part which some shard still needs."""
+    used: dict[str, int] = {}
+    for receipt in receipts.values():
+        for name, count in receipt.get("used", {}).items():
+            used[name] = used.get(name, 0) + count
+    present = storage.sizes(workspace.url(PARTS)) if receipts else {}
+
+    def is_usable(part: Part) -> bool:
+        if used.get(part.name) == part.items:
+            return True
+        url = workspace.part_url(part.name)
+        # Local parts are not synced, so a power cut can leave their names without their content.
+        is_there = present.get(part.name) == part.size
+        return is_there and not (storage.is_local(url) and checksum_problem(url, part.crc32c))
+
+    return {key: each for key, each in receipts.items() if all(map(is_usable, parts_of(each)))}
+
+
+def usage(ranges: list[PartRange]) -> Receipt:
+    """What a shard's receipt says of the parts that went into it."""
+    return {"used": {part.name: stop - start for part, start, stop in ranges}}

@@ -1,0 +1,76 @@
+"""A dataset's recipe: the command, options and inputs that decide its bytes."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tfshards._sources.files import InputFile
+
+Recipe = dict[str, Any]
+
+_LISTED_FILES = 1000  # Beyond these, a file shows only in the totals and the digest.
+_SHOWN_CHANGES = 3
+_DIGEST = "_sha256"
+
+
+def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile] | None) -> Recipe:
+    """`files` is None for an input that exists only in the caller's process."""
+    inputs: dict[str, Any] = {"repeatable": False}
+    if files is not None:
+        inputs = {
+            "repeatable": all(file.size is not None for file in files),
+            "count": len(files),
+            "size": sum(file.size or 0 for file in files),
+            "sha256": hashlib.sha256(json.dumps(files).encode()).hexdigest(),
+            "files": [file._asdict() for file in files[:_LISTED_FILES]],
+        }
+    # As it will be read back, so that a tuple equals the list that it becomes.
+    return json.loads(json.dumps({"command": command, "options": options, "inputs": inputs}))
+
+
+def is_repeatable(recipe: Recipe) -> bool:
+    return bool(recipe.get("inputs", {}).get("repeatable"))
+
+
+def describe_changes(old: Recipe, new: Recipe) -> str:
+    """Says how two recipes differ. The empty string means that they give the same dataset.
+
+    >>> describe_changes(make_recipe("x", {"seed": 1}, []), make_recipe("x", {"seed": 2}, []))
+    'seed was 1 and is now 2'
+    """
+    if old.get("command") != new["command"]:
+        return f"it was made by {old.get('command')}"
+    changes = [*_option_changes(old, new), *_input_changes(old.get("inputs", {}), new["inputs"])]
+    more = len(changes) - _SHOWN_CHANGES
+    return "; ".join(changes[:_SHOWN_CHANGES]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def _option_changes(old: Recipe, new: Recipe) -> Iterator[str]:
+    for group in ("options", "software", "division"):
+        before, after = old.get(group, {}), new.get(group, {})
+        for name in {**before, **after}:
+            if before.get(name) == after.get(name):
+                continue
+            if name.endswith(_DIGEST):
+                yield f"{name.removesuffix(_DIGEST)} changed"
+            else:
+                yield f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"
+
+
+def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    if not (old.get("repeatable") and new["repeatable"]):
+        return ["a pipe or an iterable cannot be compared with an earlier input"]
+    if old.get("sha256") == new.get("sha256"):
+        return []
+    before, after = ({file["url"]: file for file in side["files"]} for side in (old, new))
+    changes = [
+        f"{url} was modified" for url in before if after.get(url, before[url]) != before[url]
+    ]
+    if max(old["count"], new["count"]) <= _LISTED_FILES:
+        changes += [f"{url} is no longer an input" for url in before if url not in after]
+        changes += [f"{url} is a new input" for url in after if url not in before]
+    return changes or [
+        f"the inputs or their order changed ({old['count']:,} files of {old['size']:,} bytes then, "
+        f"{new['count']:,} of {new['size']:,} now)"
+    ]

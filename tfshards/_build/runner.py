@@ -1,0 +1,39 @@
+"""Where a job's steps run."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tfshards._build import local
+from tfshards._build.options import WriteOptions
+from tfshards._build.steps import OnDone, Step
+
+
+class Runner(NamedTuple):
+    """`packages` are those whose version decides the output, and must be the same everywhere."""
+
+    options: WriteOptions
+    out_dir: str
+    packages: Sequence[str] = ()
+
+    def run(
+        self, steps: Iterable[Step], context: Any, on_done: OnDone, *, isolated: bool = False
+    ) -> None:
+        """Runs `steps`, and those that `on_done` returns. User code must be `isolated`."""
+        if self.options.runner == "beam":
+            from tfshards._build import beam
+
+            beam.Waves(*self).run(steps, context, on_done, isolated=isolated)
+        elif self.out_dir.startswith("memory://"):  # No other process sees that.
+            local.run_steps(steps, context, on_done, 1)
+        else:
+            local.run_steps(steps, context, on_done, self.options._processes, isolated=isolated)
+
+    def run_one(self, step: Step, context: Any) -> Any:
+        results = []
+
+        def on_done(_: Step, result: Any) -> list[Step]:
+            results.append(result)
+            return []
+
+        self.run([step], context, on_done)
+        return results[0]

@@ -1,0 +1,134 @@
+"""Which step can run when."""
+
+import collections
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from tfshards._build.job import Job
+from tfshards._build.parts import Context, Part, PartRange, RemoveParts, WriteParts, parts_of
+from tfshards._build.progress import progress_bar
+from tfshards._build.steps import Step
+from tfshards._build.workspace import Receipt, shard_key
+from tfshards._format.manifest import Shard
+from tfshards._sources.source import Source
+
+
+class ShardPlan(Protocol):
+    """How the items, tokens or rows, are divided among shards."""
+
+    def size(self, number: int) -> int | None:
+        """Returns a shard's items, or None if there is no such shard or that is not yet known."""
+
+    def finish(self, parts: list[Part]) -> None:
+        """Learns of all the parts, once every task is done."""
+
+    def step(self, number: int, ranges: list[PartRange]) -> Step:
+        """Returns the step that writes a shard and returns its receipt."""
+
+
+def write_parts(
+    job: Job,
+    source: Source[Any],
+    context: Context,
+    receipts: dict[str, Receipt],
+    plan: ShardPlan | None,
+    stage: str = "task",
+) -> tuple[list[Part], list[Shard]]:
+    """Runs a source's tasks and, with a `plan`, cuts their parts into shards as they come."""
+    label = source.label or job.recipe["command"]
+    with progress_bar(label, source.total_weight, source.unit) as bar:
+        schedule = _Schedule(source, stage, plan, receipts, bar)
+        job.runner.run(schedule.steps(), context, schedule.on_done, isolated=source.runs_user_code)
+    return schedule.parts, [shard for _, shard in sorted(schedule.shards.items())]
+
+
+class _Schedule:
+    """Lines up the parts in task order, and releases each shard as soon as its parts exist.
+
+    A part is removed when its last item is in a shard, so with a known plan few exist at a time.
+    """
+
+    def __init__(
+        self,
+        source: Source[Any],
+        stage: str,
+        plan: ShardPlan | None,
+        receipts: dict[str, Receipt],
+        bar: Any,
+    ) -> None:
+        self.parts: list[Part] = []
+        self.shards: dict[int, Shard] = {}
+        self._source, self._stage, self._plan = source, stage, plan
+        self._receipts, self._bar = receipts, bar
+        self._early: dict[int, Receipt] = {}  # Tasks that finished before an earlier one.
+        self._next_task = self._next_shard = 0
+        self._task_count: int | None = None
+        self._waiting: collections.deque[PartRange] = collections.deque()  # For a shard.
+        self._waiting_items = 0
+        self._ranges: dict[int, list[PartRange]] = {}  # Of the shards that are being written.
+        self._unwritten: dict[str, int] = {}  # Each part's items that are in no shard yet.
+
+    def steps(self) -> Iterator[Step]:
+        count = 0
+        for count, task in enumerate(self._source.tasks, 1):
+            step = WriteParts(self._stage, count - 1, task)
+            if receipt := self._receipts.get(step.key):
+                self._bar.initial += task.weight  # Leaves the rate to the work of this run.
+                yield from self.on_done(step, receipt)
+            else:
+                yield step
+        self._task_count = count
+        yield from self._line_up()
+
+    def on_done(self, step: Any, result: Any) -> list[Step]:
+        if isinstance(step, WriteParts):
+            self._bar.update(step.task.weight)
+            self._early[step.number] = result
+            return self._line_up()
+        return [] if isinstance(step, RemoveParts) else self._shard_done(step.number, result)
+
+    def _line_up(self) -> list[Step]:
+        while receipt := self._early.pop(self._next_task, None):
+            self._next_task += 1
+            self._source.skipped.update(receipt["skipped"])
+            for part in parts_of(receipt):
+                self.parts.append(part)
+                self._waiting.append(PartRange(part, 0, part.items))
+                self._waiting_items += part.items
+                self._unwritten[part.name] = part.items
+        if self._plan is None:
+            return []
+        if self._next_task == self._task_count:
+            self._plan.finish(self.parts)
+        steps: list[Step] = []
+        while (
+            size := self._plan.size(self._next_shard)
+        ) is not None and size <= self._waiting_items:
+            number, self._next_shard = self._next_shard, self._next_shard + 1
+            self._ranges[number] = self._take(size)
+            if receipt := self._receipts.get(shard_key(number)):
+                steps += self._shard_done(number, receipt)
+            else:
+                steps.append(self._plan.step(number, self._ranges[number]))
+        return steps
+
+    def _take(self, size: int) -> list[PartRange]:
+        self._waiting_items -= size
+        ranges = []
+        while size:
+            part, start, stop = self._waiting.popleft()
+            if stop - start > size:
+                self._waiting.appendleft(PartRange(part, start + size, stop))
+                stop = start + size
+            ranges.append(PartRange(part, start, stop))
+            size -= stop - start
+        return ranges
+
+    def _shard_done(self, number: int, receipt: Receipt) -> list[Step]:
+        self.shards[number] = Shard(**receipt["shard"])
+        used_up = []
+        for part, start, stop in self._ranges.pop(number):
+            self._unwritten[part.name] -= stop - start
+            if not self._unwritten[part.name]:
+                used_up.append(part.name)
+        return [RemoveParts(used_up)] if used_up else []

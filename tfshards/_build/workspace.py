@@ -1,0 +1,142 @@
+"""Where the steps of a job put what they make, and how a rerun finds it.
+
+The work folder inside `out_dir` holds:
+
+    job.json       what is being written
+    commit.json    the new manifest and the files that it retires, once the commit has begun
+    receipts/      one small JSON file for each finished step
+    parts/         data on its way from one step to another
+    staged/        finished files, while an older dataset still has their names
+    beam/          the steps that a Beam pipeline runs, and their results
+"""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterable
+from typing import Any, BinaryIO
+
+from tfshards._format import layout, storage
+from tfshards._format.shard import ShardWriter
+
+RECEIPTS, PARTS, STAGED, BEAM = FOLDERS = ("receipts", "parts", "staged", "beam")
+COMMIT = "commit.json"
+
+Receipt = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace:
+    """A job's files. With `replacing`, finished files wait in `staged/` for the commit."""
+
+    out_dir: str
+    replacing: bool = False
+
+    def url(self, *names: str) -> str:
+        return storage.join(self.out_dir, layout.WORK, *names)
+
+    def part_url(self, name: str) -> str:
+        return self.url(PARTS, name)
+
+    def output_url(self, name: str) -> str:
+        """Where one of the dataset's files lies until the commit."""
+        if self.replacing:
+            # Users' globs must not find a staged shard.
+            return self.url(STAGED, name.replace(".tfrecord", ".shard"))
+        return storage.join(self.out_dir, name)
+
+    def create_part(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        # Most parts are gone again before they would reach the disk. A rerun checks the rest.
+        return storage.create(self.part_url(name), sync=False)
+
+    def create_output(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
+        """The caller must save a receipt that lists `name` before the block ends."""
+        return storage.create(self.output_url(name), scratch=self.url(STAGED))
+
+    def save_receipt(
+        self, key: str, receipt: Receipt, outputs: dict[str, int] | None = None
+    ) -> None:
+        """Records that a step is done, once `outputs` exist with these sizes.
+
+        A receipt is saved before its outputs get their names, so every file that a job has put in
+        `out_dir` is known to be tfshards' own.
+        """
+        content = json.dumps({**receipt, "outputs": outputs or {}}).encode()
+        storage.write(self.url(RECEIPTS, f"{key}.json"), content, sync=False)
+
+    def all_receipts(self) -> dict[str, Receipt]:
+        """Returns the readable receipts by key, whether or not their outputs came to exist."""
+        receipts, folder = {}, self.url(RECEIPTS)
+        names = [name for name in storage.sizes(folder) if name.endswith(".json")]
+        urls = (storage.join(folder, name) for name in names)
+        # A running job may remove one meanwhile, and a power cut may have cut one short.
+        contents = storage.for_each(storage.read_if_present, urls, folder)
+        for name, content in zip(names, contents, strict=True):
+            with contextlib.suppress(ValueError):
+                receipts[name.removesuffix(".json")] = json.loads(content or b"")
+        return receipts
+
+    def written_files(self) -> set[str] | None:
+        """Returns the names of this job's outputs, or None if a receipt cannot be read."""
+        receipts = self.all_receipts()
+        if len(receipts) < sum(
+            name.endswith(".json") for name in storage.sizes(self.url(RECEIPTS))
+        ):
+            return None
+        return {name for receipt in receipts.values() for name in receipt["outputs"]}
+
+    def finished_receipts(self) -> dict[str, Receipt]:
+        receipts = self.all_receipts()
+        sizes = storage.sizes(storage.parent(self.output_url("any"))) if receipts else {}
+        return {
+            key: receipt
+            for key, receipt in receipts.items()
+            if all(
+                sizes.get(storage.base_name(self.output_url(name))) == size
+                for name, size in receipt["outputs"].items()
+            )
+        }
+
+    def write_shard(
+        self,
+        number: int,
+        name: str,
+        index_width: int,
+        fill: Callable[[ShardWriter], None],
+        receipt: Receipt,
+    ) -> Receipt:
+        """Writes a shard, its index and its receipt, which it returns."""
+        index_name = layout.shard_index(number)
+        with self.create_output(name) as file, self.create_output(index_name) as index_file:
+            writer = ShardWriter(file, index_width)
+            with storage.reporting(self.output_url(name)):
+                fill(writer)
+            shard, index = writer.finish(name, index_name)
+            index_file.write(index)
+            outputs = {name: shard.size, index_name: len(index)}
+            receipt = {**receipt, "shard": vars(shard)}
+            self.save_receipt(shard_key(number), receipt, outputs)
+        return receipt
+
+    def make_folders(self) -> None:
+        for folder in FOLDERS:
+            storage.make_folder(self.url(folder))
+
+    def remove_parts(self, names: Iterable[str]) -> None:
+        storage.for_each(storage.remove, map(self.part_url, names), self.out_dir)
+
+    def remove_folder(self, folder: str) -> None:
+        storage.remove_files_in(self.url(folder))
+        storage.remove_empty_folder(self.url(folder))
+
+    def remove(self) -> None:
+        """Removes the work folder. The two files that tell a rerun what to do go last."""
+        for folder in FOLDERS:
+            self.remove_folder(folder)
+        storage.remove(self.url(layout.JOB))
+        storage.remove(self.url(COMMIT))
+        storage.remove_empty_folder(self.url())
+
+
+def shard_key(number: int) -> str:
+    return f"shard-{number}"

@@ -1,0 +1,84 @@
+"""`tfshards COMMAND ...`"""
+
+import difflib
+import functools
+import inspect
+import os
+import sys
+
+import tfshards
+from tfshards._cli.commands import COMMANDS, Command
+
+_HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
+
+
+def main(argv: list[str] | None = None) -> None:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name == "help" and arguments:
+        name, arguments = arguments[0], ["--help"]
+    if name in (*_HELP, "help"):
+        print(_overview())
+    elif name == "--version":
+        print(f"tfshards {tfshards.__version__}")
+    elif command := COMMANDS.get(name.replace("_", "-")):
+        _run(command, arguments)
+    else:
+        close = difflib.get_close_matches(name.lower(), COMMANDS, 1)
+        hint = f"Did you mean {close[0]}?" if close else "See tfshards --help."
+        print(f"Error: Unknown command {name!r}. {hint}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _overview() -> str:
+    lines = [f"  {command.name:<18}{command.summary}" for command in COMMANDS.values()]
+    return "\n".join(
+        [
+            "Usage: tfshards COMMAND ARGUMENTS [FLAGS]\n\nCommands:",
+            *lines,
+            "\n`tfshards COMMAND --help` shows a command's flags.",
+        ]
+    )
+
+
+def _run(command: Command, arguments: list[str]) -> None:
+    # Nothing here multiplies matrices, and the idle threads of numpy's BLAS would spin at start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from tfshards._cli import flags, running  # Late, so that the overview answers at once.
+
+    function = getattr(tfshards, command.name.replace("-", "_"))
+    known = flags.flags_of(function, skip=1)
+    if command.writes:
+        known += flags.flags_of(getattr(tfshards, command.writes))
+    passed_on = {}
+    if any(flag.name == "args" for flag in known):
+        known = [flag for flag in known if flag.name != "args"]
+        end = [*arguments, "--"].index("--")
+        arguments, passed_on = arguments[:end], {"args": arguments[end + 1 :]}
+    with running.as_command():
+        if _HELP.intersection(arguments):
+            about = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
+            running.show(
+                f"Usage: tfshards {command.name} {command.arguments} [FLAGS]"
+                f"{' [-- ARGS...]' if passed_on else ''}\n\n{about}\n\n"
+                f"Example:\n  tfshards {command.name} {command.example}\n\n"
+                f"Flags:\n{flags.describe(known)}"
+            )
+            return
+        positional, given = flags.parse(known, arguments)
+        call = functools.partial(
+            function, _first_argument(command, positional), **given, **passed_on
+        )
+        if command.writes:
+            running.write_and_summarize(call)
+        else:
+            running.show(str(call()))
+
+
+def _first_argument(command: Command, positional: list[str]) -> str | list[str]:
+    takes_many = command.arguments.endswith("...")
+    if not positional or (len(positional) > 1 and not takes_many):
+        raise tfshards.OptionError(
+            f"{command.name} takes {command.arguments}; got {' '.join(positional) or 'none'}. "
+            f"For example: tfshards {command.name} {command.example}"
+        )
+    return positional[0] if len(positional) == 1 else positional

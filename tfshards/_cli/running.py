@@ -1,0 +1,75 @@
+"""What the command and the scripts in `tools/` share: logs, errors, signals and the summary."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from tfshards._base import log
+from tfshards._base.errors import Error, OptionError
+from tfshards._format.dataset import Dataset
+from tfshards._view.display import byte_size, printable
+from tfshards._view.facts import contents, skipped_counts
+
+
+class _Terminated(BaseException):
+    pass
+
+
+@contextlib.contextmanager
+def as_command() -> Iterator[None]:
+    """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
+    log.use_only(_log)
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+        sys.stdout.flush()
+    except Error as error:
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(2 if isinstance(error, OptionError) else 1)
+    except (KeyboardInterrupt, _Terminated) as stop:
+        print("Stopped. Run the same command again to go on.", file=sys.stderr)
+        sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _terminate(*_: Any) -> None:
+    raise _Terminated
+
+
+def _log(message: Any) -> None:
+    record = message.record
+    label = "" if record["level"].name == "INFO" else f"{record['level'].name.capitalize()}: "
+    tqdm.write(printable(label + record["message"]), file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """Prints a result, even where the terminal's encoding lacks some of its characters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def write_and_summarize(write: Callable[[], Dataset]) -> None:
+    start = time.perf_counter()
+    data = write()
+    seconds, manifest = time.perf_counter() - start, data.manifest
+    lines = [f"{data.path}: {contents(manifest)}."]
+    for verb, key in [("Skipped", "skipped"), ("Found", "noted")]:
+        if counts := skipped_counts(manifest, key):
+            lines.append(f"{verb} {counts}.")
+    # A rate would flatter a run that found some or all of its work done.
+    if data._written_afresh:
+        noun = "tokens" if manifest["kind"] == "tokens" else "records"
+        rates = f"{manifest[f'num_{noun}'] / seconds:,.0f} {noun}/s"
+        recipe = manifest["recipe"]
+        if (size := recipe["inputs"].get("size")) and recipe["command"] != "convert":
+            rates += f", {byte_size(size / seconds)}/s of input"
+        lines.append(f"Took {seconds:.1f} s: {rates}.")
+    show("\n".join(lines))

@@ -1,0 +1,148 @@
+"""`tfshards adopt`: a dataset made of TFRecord files that stay where they are."""
+
+import dataclasses
+from typing import Any
+
+from tfshards._base.errors import InputError, OptionError, check_int
+from tfshards._build.adoption import RESHARD, Context, IndexFile
+from tfshards._build.job import Job
+from tfshards._build.options import WriteOptions
+from tfshards._build.progress import progress_bar
+from tfshards._build.recipe import make_recipe
+from tfshards._build.steps import Step
+from tfshards._build.workspace import Receipt, Workspace, shard_key
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.foreign import Survey
+from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY, Manifest, Shard, find_manifest
+from tfshards._format.schema import Field, Schema, describe
+from tfshards._sources.files import InputFile, Inputs
+from tfshards._sources.source import Skipped
+from tfshards._sources.tfrecords import check_finished, find_record_files
+
+
+def adopt(
+    inputs: Inputs,
+    out_dir: storage.PathLike | None = None,
+    *,
+    token_key: str | None = None,
+    samples_per_example: int = 1,
+    **options: Any,
+) -> Dataset:
+    """Writes a manifest and an index for existing TFRecord files, and leaves those untouched.
+
+    Every record is read once, to check it and to find the schema.
+
+    Args:
+        inputs: A file, folder or glob of uncompressed TFRecord files, or a list of them.
+        out_dir: Where the manifest and the index go. By default, the folder that holds the files.
+        token_key: The int64 feature in which the files are one stream of tokens. Without it, each
+            record is a row.
+        samples_per_example: How many rows each record packs end to end.
+        **options: What every writer takes; see `tfshards.WriteOptions`.
+
+    Returns:
+        The dataset, opened.
+    """
+    write, skipped = WriteOptions(**options), Skipped()
+    samples = check_int("samples_per_example", samples_per_example, 1)
+    if token_key and samples > 1:
+        raise OptionError("A token stream has no samples. Drop token_key or samples_per_example.")
+    files = []
+    for file, compression in find_record_files(inputs, skipped):
+        if compression:
+            raise InputError(
+                f"{file.url} is {compression}-compressed, so it cannot be sought in. {RESHARD}"
+            )
+        files.append(file)
+    recipe = make_recipe("adopt", {"token_key": token_key, "samples_per_example": samples}, files)
+    job = Job(_out_dir(out_dir, files), write, recipe, writes_shards=False)
+
+    def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
+        steps = [IndexFile(number, url, size or 0) for number, (url, size, _) in enumerate(files)]
+        todo = [step for step in steps if shard_key(step.number) not in receipts]
+        with progress_bar("adopt", sum(step.weight for step in todo), "B") as bar:
+
+            def on_done(step: IndexFile, receipt: Receipt) -> list[Step]:
+                receipts[shard_key(step.number)] = receipt
+                bar.update(step.weight)
+                return []
+
+            job.runner.run(todo, Context(workspace, token_key), on_done)
+        manifest = _manifest(
+            [receipts[shard_key(step.number)] for step in steps], token_key, samples
+        )
+        return dataclasses.replace(manifest, **skipped.report())
+
+    return job.run(writer, recipe["inputs"]["size"])
+
+
+def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:
+    folders = {storage.parent(file.url) for file in files}
+    if out_dir is None and len(folders) > 1:
+        raise OptionError(
+            "The files lie in several folders. Say where the manifest goes, with --out_dir."
+        )
+    folder = storage.to_url(out_dir or min(folders))
+    old, targets = find_manifest(folder), [storage.real_url(file.url) for file in files]
+    check_finished(targets)
+    # Replacing that dataset would remove the very files to adopt.
+    if old and not old.adopted and storage.real_url(folder) in map(storage.parent, targets):
+        raise OptionError(
+            f"{folder} is a dataset already. Use it as it is, or give another out_dir."
+        )
+    return folder
+
+
+def _manifest(receipts: list[Receipt], token_key: str | None, samples: int) -> Manifest:
+    survey = Survey()
+    for receipt in receipts:
+        survey.merge(Survey(**receipt["survey"]))
+    schema, shards = survey.schema(), [Shard(**receipt["shard"]) for receipt in receipts]
+    if not schema:
+        raise InputError("The files hold no records with features. Check the path.")
+    is_stream = token_key or (
+        set(schema) <= {TOKEN_KEY, STARTS_KEY} and all(f.shape for f in schema.values())
+    )
+    if is_stream and all(shard.records <= 1 for shard in shards):
+        raise InputError(f"Each file is one long record, so it cannot be sought in. {RESHARD}")
+    if not token_key:
+        return (
+            _packed(schema, shards, samples)
+            if samples > 1
+            else Manifest("rows", schema, shards, adopted=True)
+        )
+    schema |= {name: Field("int32", (-1,)) for name in (token_key, STARTS_KEY) if name in schema}
+    full = {length for receipt in receipts for length in receipt["full"]}
+    longest = max([*full, *(length for receipt in receipts for length in receipt["last"])])
+    return Manifest(
+        "tokens",
+        schema,
+        shards,
+        token_key,
+        vocab_size=max(receipt["max_id"] for receipt in receipts) + 1,
+        record_tokens=longest if longest and full <= {longest} else None,
+        adopted=True,
+    )
+
+
+def _packed(schema: Schema, shards: list[Shard], samples: int) -> Manifest:
+    """A feature with one value for a whole record, such as an id, goes to each of its rows."""
+    shared = [name for name, field in schema.items() if not field.shape]
+    for name, field in schema.items():
+        if field.is_ragged or (field.shape and field.size % samples):
+            raise InputError(
+                f'Feature "{name}" is {field}, which does not divide into {samples} samples. '
+                "Check --samples_per_example."
+            )
+    if len(shared) == len(schema):
+        raise InputError(
+            f"The records hold only {describe(schema)}, so they pack no {samples} samples."
+        )
+    rows = {
+        name: Field(field.dtype, (field.size // samples,) if field.size > samples else ())
+        for name, field in schema.items()
+    }
+    return Manifest(
+        "rows", rows, shards, adopted=True, samples_per_record=samples, shared_fields=shared
+    )

@@ -1,0 +1,58 @@
+"""`tfshards convert`: a MindRecord plug-in's rows to a dataset."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tfshards._base.errors import OptionError
+from tfshards._build import local
+from tfshards._build.job import Job
+from tfshards._build.options import RowOptions
+from tfshards._build.recipe import make_recipe
+from tfshards._build.rows import write_rows
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._sources.fingerprint import fingerprint
+from tfshards._sources.plugin import Plugin
+from tfshards._sources.rows import RowRules
+from tfshards._sources.user_tasks import task_source
+
+
+def convert(
+    plugin: storage.PathLike,
+    out_dir: storage.PathLike,
+    *,
+    args: Sequence[str] = (),
+    bad_rows: str = "fail",
+    **options: Any,
+) -> Dataset:
+    """Runs the tasks of a MindRecord plug-in, an `mr_api.py`, in worker processes.
+
+    Args:
+        plugin: Its file, its folder, or the name of its module or package.
+        out_dir: The dataset's folder.
+        args: The plug-in's own arguments. At the command line they follow `--`.
+        bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
+        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write = storage.to_url(out_dir), RowOptions(**options)
+    if isinstance(args, str):
+        raise OptionError(f"args must be a list of strings; got {args!r}.")
+    name, arguments = os.fspath(plugin), list(map(str, args))
+    facts = local.call_in_worker(Plugin(name, arguments).facts, f"the import of {name}")
+    if write.index_fields is None:
+        write = dataclasses.replace(write, index_fields=facts.index_fields)
+    rules = RowRules(facts.schema, bad_rows, flattens=True)
+    settings = {
+        "args": arguments,
+        "num_tasks": facts.num_tasks,
+        "files_in_args_sha256": fingerprint([each.partition("=")[2] or each for each in arguments]),
+        **{f"{key}_sha256": digest for key, digest in facts.lists.items()},
+    }
+    recipe = make_recipe("convert", {**settings, **rules.recipe(), **write._recipe()}, facts.files)
+    source = task_source(Plugin(name, arguments, facts), range(facts.num_tasks), rules)
+    return write_rows(Job(out_dir, write, recipe), source, facts.schema)

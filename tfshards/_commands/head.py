@@ -1,0 +1,49 @@
+"""`tfshards head`: a few records, with tokens as text."""
+
+from typing import Any
+
+from tfshards._base.errors import RangeError, check_int
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._view.display import Shown, counted, row_text
+from tfshards._view.samples import decoder, opening
+
+
+def head(
+    dataset: storage.PathLike,
+    *,
+    count: int = 3,
+    start: int = 0,
+    documents: bool = False,
+    max_length: int = 500,
+) -> Shown:
+    """Shows a few records. Tokens are decoded with the tokenizer that the dataset keeps.
+
+    Args:
+        dataset: The dataset's folder.
+        count: How many to show.
+        start: The number of the first one, from 0.
+        documents: Show a token dataset's documents instead of its records.
+        max_length: The tokens, or the characters of a value, to show of each.
+
+    Returns:
+        A list of texts for a token dataset, and of dicts for a row dataset.
+    """
+    data = Dataset(dataset)
+    noun, total = ("document", data.num_documents) if documents else ("record", len(data))
+    start, max_length = check_int("start", start, 0), check_int("max_length", max_length, 1)
+    if start >= max(total, 1):
+        raise RangeError(f"{data.path} has {counted(total, noun)}; --start is {start:,}.")
+    numbers = range(start, min(start + check_int("count", count, 0), total))
+    key, blocks = data.manifest.get("token_key"), []
+    samples: list[Any] = []
+    decode = decoder(data) if key else str
+    for number in numbers:
+        if key is None:
+            samples.append(data[number])
+            blocks.append(row_text(number, samples[-1], max_length))
+            continue
+        label, text = opening(data, number, documents, max_length, decode)
+        samples.append(text)
+        blocks.append(f"--- {label} ---\n{text}")
+    return Shown(samples, blocks)

@@ -1,0 +1,177 @@
+"""`tfshards import-memmap`: arrays in files to a row dataset."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._build.job import Job
+from tfshards._build.options import RowOptions
+from tfshards._build.recipe import make_recipe
+from tfshards._build.rows import write_rows
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.schema import NUMBERS, Field, numpy_dtype, parse_schema
+from tfshards._sources import arrays, memmap
+from tfshards._sources.arrays import ArrayFile
+from tfshards._sources.files import InputFile, Inputs, as_list, find_files, find_folders
+from tfshards._sources.source import Skipped
+
+_MEMBER = re.compile(r"(.*\.npz):([^/]+)", re.IGNORECASE)
+
+
+def import_memmap(
+    inputs: Inputs | Mapping[str, Inputs],
+    out_dir: storage.PathLike,
+    *,
+    dtype: Sequence[str] | Mapping[str, Any] = (),
+    shape: Sequence[str] | Mapping[str, Any] = (),
+    **options: Any,
+) -> Dataset:
+    """Imports named columns from `.npy` files, `.npz` files and files with no header.
+
+    Args:
+        inputs: `NAME=PATH` for each column, or a dict of those. A path may be a glob or a folder,
+            and a name may come again, for more files. From an `.npz`, the array of that name is
+            taken, or the only one, or the one in `PATH:ARRAY`; a bare path gives all its arrays.
+        out_dir: The dataset's folder.
+        dtype: `NAME:float32`, for each column whose files have no header. In Python, also a dict.
+        shape: `NAME:1024` or `NAME:3,32,32`, the shape of one row of such a column. By default, a
+            row is one value.
+        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
+    dtypes = {name: _dtype(value) for name, value in _by_name("dtype", dtype).items()}
+    shapes = {name: _shape(name, value) for name, value in _by_name("shape", shape).items()}
+    columns: dict[str, list[ArrayFile]] = {}
+    files: list[InputFile] = []
+    for name, path in _named_paths(inputs):
+        member = _MEMBER.fullmatch(os.fspath(path))
+        found = find_files(member[1] if member else path, skipped, out_dir=out_dir)
+        if name in dtypes and find_folders(path):
+            _check_one_kind(found)
+        for file in found:
+            files.append(file)
+            for column, array in _arrays(name, file, member and member[2], dtypes, shapes).items():
+                _check_declared(column, array, dtypes, shapes)
+                columns.setdefault(column, []).append(array)
+    for name in (*dtypes, *shapes):
+        check_choice("The column of a --dtype or --shape", name, list(columns))
+    schema = parse_schema(memmap.checked_schema(columns))
+    described = {
+        name: [str(schema[name]), each[0].dtype.str, str(each[0]), len(each)]
+        for name, each in columns.items()
+    }
+    digest = hashlib.sha256(ascii(columns).encode()).hexdigest()
+    recipe = make_recipe(
+        "import-memmap", {"columns": described, "arrays_sha256": digest, **write._recipe()}, files
+    )
+    return write_rows(Job(out_dir, write, recipe), memmap.column_source(columns, skipped), schema)
+
+
+def _check_one_kind(files: list[InputFile]) -> None:
+    """With no header to go by, a folder's notes would pass for rows."""
+    by_ending = {os.path.splitext(file.url)[1].lower().rstrip("0123456789"): file for file in files}
+    if len(by_ending) > 1:
+        one, other, *_ = by_ending.values()
+        raise InputError(
+            f"{one.url} and {other.url} would be one column, though their endings differ. "
+            "Name the files with a glob."
+        )
+
+
+def _named_paths(
+    inputs: Inputs | Mapping[str, Inputs],
+) -> Iterator[tuple[str | None, storage.PathLike]]:
+    if isinstance(inputs, Mapping):
+        as_list(list(inputs))
+        yield from ((name, path) for name, paths in inputs.items() for path in as_list(paths))
+        return
+    for each in as_list(inputs):
+        name, equals, path = os.fspath(each).partition("=")
+        yield (name, path) if equals and isinstance(each, str) else (None, each)
+
+
+def _by_name(flag: str, values: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(values, Mapping):
+        return dict(values)
+    named = {}
+    for value in [values] if isinstance(values, str) else values:
+        name, colon, rest = value.rpartition(":")
+        if not colon:
+            raise OptionError(f"--{flag} needs a column's name, as in --{flag}=NAME:{value}.")
+        named[name] = rest
+    return named
+
+
+def _dtype(value: Any) -> np.dtype:
+    """A file's bytes are little-endian, unless the dtype is written like `>f4`."""
+    name = Field(value).dtype
+    check_choice("dtype", name, NUMBERS)
+    return (
+        numpy_dtype(name)
+        if name == "bfloat16"
+        else np.dtype(getattr(value, "as_numpy_dtype", value))
+    )
+
+
+def _shape(name: str, value: Any) -> tuple[int, ...]:
+    text = str(value) if not isinstance(value, list | tuple) else ",".join(map(str, value))
+    sizes = [size for size in re.split(r"[,x ]+", text.strip("[]()")) if size]
+    if not all(
+        size.isascii() and size.isdigit() and len(size) < 12 and int(size) for size in sizes
+    ):
+        raise OptionError(
+            f'The shape of "{name}" must be sizes such as 1024 or 3,32,32; got {value!r}.'
+        )
+    return tuple(map(int, sizes))
+
+
+def _arrays(
+    name: str | None,
+    file: InputFile,
+    member: str | None,
+    dtypes: dict[str, np.dtype],
+    shapes: dict[str, Any],
+) -> dict[str, ArrayFile]:
+    if arrays.is_npz(file):
+        members = arrays.npz_names(file)
+        if name is None and member is None:
+            return {each: arrays.npz_array(file, each) for each in members}
+        chosen = member or (next(iter(members)) if len(members) == 1 else str(name))
+        if chosen not in members:
+            raise InputError(
+                f'{file.url} has no array "{chosen}" (found: {", ".join(members)}). Write '
+                f"NAME={file.url}:ARRAY."
+            )
+        return {name or chosen: arrays.npz_array(file, chosen)}
+    if name is None:
+        raise OptionError(f"Name the column that {file.url} holds, as in NAME={file.url}.")
+    if arrays.has_header(file):
+        return {name: arrays.npy_array(file, dtypes.get(name))}
+    if name not in dtypes:
+        raise OptionError(
+            f'{file.url} has no header, so the dtype of column "{name}" cannot be known. '
+            f"Pass it, as in --dtype={name}:float32, and a row's shape, as in --shape={name}:1024."
+        )
+    return {name: arrays.raw_array(file, dtypes[name], shapes.get(name, ()), f'column "{name}"')}
+
+
+def _check_declared(
+    name: str, array: ArrayFile, dtypes: dict[str, np.dtype], shapes: dict[str, Any]
+) -> None:
+    found = array.field
+    declared = Field(
+        dtypes[name].name if name in dtypes else found.dtype, shapes.get(name, found.shape)
+    )
+    if declared != found:
+        raise InputError(
+            f'Column "{name}" was declared {declared}, but the header of {array} says {found}.'
+        )

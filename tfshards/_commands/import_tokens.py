@@ -1,0 +1,103 @@
+"""`tfshards import-tokens`: other projects' token files to a token dataset."""
+
+from typing import Any
+
+import numpy as np
+
+from tfshards._base import log
+from tfshards._base.errors import InputError, check_choice, check_int
+from tfshards._build.job import Job
+from tfshards._build.options import WriteOptions
+from tfshards._build.recipe import make_recipe
+from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards._format import layout, storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.manifest import MAX_TOKEN_ID
+from tfshards._format.schema import dtype_name
+from tfshards._sources import token_files
+from tfshards._sources.files import Inputs
+from tfshards._sources.source import Skipped
+from tfshards._sources.text.library import LibraryTokenizer
+from tfshards._sources.text.tokenizer import TokenizerFile
+from tfshards._sources.token_formats import open_token_file
+
+_DTYPES = ("uint16", "uint32", "uint8", "int16", "int32", "int64", "uint64")
+
+
+def import_tokens(
+    inputs: Inputs,
+    out_dir: storage.PathLike,
+    *,
+    dtype: str | None = None,
+    eos_id: int | None = None,
+    tokenizer: storage.PathLike | None = None,
+    shard_tokens: int = SHARD_TOKENS,
+    record_tokens: int = RECORD_TOKENS,
+    drop_remainder: bool = False,
+    **options: Any,
+) -> Dataset:
+    """Imports the token files of nanoGPT, llm.c, Megatron, datatrove or Dolma.
+
+    Documents come from a file's index if it has one, else from `eos_id`, else each file is one.
+
+    Args:
+        inputs: A file, folder or glob, or a list of them. Indexes are found beside the files.
+        out_dir: The dataset's folder.
+        dtype: `uint16` or `uint32`, for files that do not record it.
+        eos_id: The id that ends each document, or in llm.c files begins it.
+        tokenizer: The tokenizer that made the ids. It is kept, for decoding and for mixtures.
+        shard_tokens: The tokens in every shard but the last.
+        record_tokens: The tokens in every record but a shard's last.
+        drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
+            the tokens after the last whole one. They are counted as skipped.
+        **options: What every writer takes; see `tfshards.WriteOptions`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write, skipped = storage.to_url(out_dir), WriteOptions(**options), Skipped()
+    sizes = TokenSizes(shard_tokens, record_tokens, drop_remainder)
+    eos_id = None if eos_id is None else check_int("eos_id", eos_id, 0, MAX_TOKEN_ID)
+    if dtype is not None:
+        check_choice("dtype", dtype := dtype_name(dtype), _DTYPES)
+    found = token_files.find_token_files(inputs, out_dir, skipped)
+    files = [open_token_file(file, np.dtype(dtype) if dtype else None) for file in found]
+    for file in files:
+        if dtype and file.ids.dtype.name != dtype and len(files) == 1:
+            raise InputError(
+                f"--dtype is {dtype}, but {file.ids} records that it holds {file.ids.dtype}."
+            )
+        token_files.check_index(file, skipped)
+    if eos_id is None and any(file.starts is None for file in files):
+        log.warning(
+            "A file with no index is taken as one document. Pass --eos_id to find the real ones."
+        )
+    widest = max((file.ids.dtype for file in files), key=lambda each: np.iinfo(each).max)
+    max_id, about, kept = np.iinfo(widest).max if widest.itemsize <= 2 else None, None, {}
+    if tokenizer is not None:
+        made_by = TokenizerFile.find(tokenizer)
+        max_id = LibraryTokenizer(made_by.content, made_by.name).max_id
+        about, kept = (
+            made_by.describe() | {"bos_id": None, "eos_id": eos_id},
+            {layout.TOKENIZER: made_by.content},
+        )
+    if eos_id is not None and max_id is not None:
+        check_int("eos_id", eos_id, 0, max_id)
+    settings = {
+        "dtype": widest.name,
+        "eos_id": eos_id,
+        "tokenizer_sha256": about and about["sha256"],
+    }
+    all_files = [
+        each for file, opened in zip(found, files, strict=True) for each in (file, *opened.sides)
+    ]
+    recipe = make_recipe("import-tokens", {**settings, **vars(sizes), **write._recipe()}, all_files)
+    source = token_files.token_source(
+        files, eos_id, MAX_TOKEN_ID if max_id is None else max_id, skipped
+    )
+    data = write_tokens(
+        Job(out_dir, write, recipe, files=dict(kept)), source, sizes, max_id=max_id, tokenizer=about
+    )
+    if eos_id is not None and data.num_documents == 1:
+        log.warning(f"The id {eos_id} divides nothing: there is one document. Check --eos_id.")
+    return data

@@ -1,0 +1,87 @@
+"""`tfshards inspect`: what a dataset holds and how it was made."""
+
+import json as json_module
+from typing import Any
+
+from tfshards._base import log
+from tfshards._base.errors import OptionError
+from tfshards._build.commit import interrupted_commit
+from tfshards._build.workspace import Workspace
+from tfshards._format import layout, storage
+from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
+from tfshards._view import page
+from tfshards._view.display import table
+from tfshards._view.facts import facts
+
+
+class Report(dict[str, Any]):
+    """A dataset's facts as a dict. It prints as the command does, and is a page in a notebook."""
+
+    _as_json = False
+
+    def __str__(self) -> str:
+        return json_module.dumps(self, indent=1) if self._as_json else table(facts(self))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._as_json else page.fragment(self)
+
+
+def inspect(
+    dataset: storage.PathLike, *, json: bool = False, html: storage.PathLike | None = None
+) -> Report:
+    """Describes a dataset, or says how far an unfinished one has got.
+
+    Args:
+        dataset: The dataset's folder.
+        json: Print every fact, as JSON.
+        html: Also write this file: one self-contained page, with charts and decoded samples.
+
+    Returns:
+        The manifest as a dict, with `path`, `finished`, `num_shards` and `size` added.
+    """
+    path = storage.to_url(dataset)
+    manifest = find_manifest(path)
+    if manifest is None and is_unfinished(path):
+        content = _progress(path)
+    else:
+        content = (manifest or load_manifest(path)).to_json()
+    shards = content["shards"]
+    size = sum(shard["size"] for shard in shards)
+    report = Report(
+        path=path, finished=bool(manifest), num_shards=len(shards), size=size, **content
+    )
+    report._as_json = json
+    if html is not None:
+        _write_page(report, storage.to_url(html))
+    return report
+
+
+def _write_page(report: Report, url: str) -> None:
+    if storage.info(url) and not storage.read(url, 0, 200).startswith(page.START.encode()):
+        raise OptionError(f"{url} exists, and is no page of tfshards. Choose another name.")
+    content = page.document(report).encode()
+    storage.make_folder(storage.parent(url))
+    storage.write(url, content)
+    log.info(f"Wrote {url}.")
+
+
+def _progress(path: str) -> dict[str, Any]:
+    job = json_module.loads(storage.read(Workspace(path).url(layout.JOB)))
+    receipts = Workspace(path, job.pop("replacing")).finished_receipts()
+    shards = [receipt["shard"] for receipt in receipts.values() if "shard" in receipt]
+    if plan := interrupted_commit(path):
+        shards = plan["manifest"]["shards"]
+    # The tasks that follow a shuffle's first pass read no more of the input.
+    first = {key: each for key, each in receipts.items() if key.startswith("scatter")} or receipts
+    weights = [receipt["weight"] for receipt in first.values() if "weight" in receipt]
+    total, _ = job.pop("total_weight"), job.pop("division")
+    return {
+        "tasks_done": len(weights),
+        "share_read": sum(weights) / total if total else None,
+        "software": job.pop("software"),
+        "recipe": job,
+        "shards": sorted(shards, key=lambda shard: shard["name"]),
+    }

@@ -1,0 +1,81 @@
+"""Datastore subsets joined into two memmaps, as `tools/merge_dstores.py` writes them."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from tfshards._base import log
+from tfshards._base.errors import DatasetError, InputError, OptionError, check_int
+from tfshards._format import storage
+from tfshards._format.shard import SummingFile
+from tfshards._format.verify import file_checksum
+from tfshards._sources import arrays, datastore
+from tfshards._sources.arrays import ArrayFile
+from tfshards._sources.datastore import Store
+from tfshards._sources.source import batch_rows
+
+
+def open_subsets(
+    prefix: str,
+    numbers: range,
+    langs: Sequence[str],
+    num_langs: int,
+    size: int | None,
+    dimension: int,
+) -> list[Store]:
+    if num_langs != max(len(langs), 1):
+        raise OptionError(
+            f"--num_langs is {num_langs}, but --langs names {len(langs)}: "
+            f"{', '.join(langs) or 'none'}."
+        )
+    if not numbers or numbers.start < 0:
+        raise OptionError(
+            f"No subset lies from --dataset_start={numbers.start} up to "
+            f"--num_datasets={numbers.stop}."
+        )
+    url, dimension = storage.to_url(prefix), check_int("dimension", dimension, 1)
+    chosen: Sequence[str | None] = langs or [None]
+    stores = [
+        datastore.open_store(datastore.subset_prefix(url, lang, number), lang, "fp32", dimension)
+        for lang in chosen
+        for number in numbers
+    ]
+    for store in stores:
+        if size is not None and store.keys.rows != size:
+            raise InputError(
+                f"{store.keys} has {store.keys.rows:,} rows, but --size is {size:,}. Correct it, "
+                "or drop it."
+            )
+    datastore.checked_schema(stores)
+    return stores
+
+
+def merge(stores: Sequence[Store], prefix: str) -> str:
+    """Writes `PREFIX.subset_keys.npy` and `PREFIX.subset_vals.npy`, and returns a summary."""
+    stem = f"{storage.to_url(prefix)}.subset"
+    keys_url, vals_url = f"{stem}_keys.npy", f"{stem}_vals.npy"
+    # Neither file gets its name unless both can.
+    with storage.create(keys_url) as keys, storage.create(vals_url) as vals:
+        unfilled = _concatenate([store.keys for store in stores], keys, keys_url)
+        _concatenate([store.vals for store in stores], vals, vals_url)
+    if unfilled:
+        log.warning(f"Unfilled rows, whose keys are all zero: {unfilled:,}. They are kept.")
+    return (
+        f"{stem}_keys.npy and {stem}_vals.npy: {sum(store.keys.rows for store in stores):,} rows."
+    )
+
+
+def _concatenate(parts: Sequence[ArrayFile], raw: BinaryIO, url: str) -> int:
+    """Writes the parts to what will be `url`, and returns how many of their rows are all zeros."""
+    file, zeros = SummingFile(raw), 0
+    for array in parts:
+        for rows in arrays.read_rows(array, 0, array.rows, batch_rows(array.row_bytes)):
+            file.write(rows.reshape(-1).view("u1").data)
+            zeros += len(datastore.unfilled_rows(rows))
+    # A file in the way may be replaced if it is the same, or a note beside it says it is ours.
+    note = storage.join(storage.parent(url), f".{storage.base_name(url)}.tfshards")
+    noted = (storage.read_if_present(note) or b"").decode(errors="replace").split()
+    present = file_checksum(url) if storage.info(url) else file.checksum
+    if present not in (file.checksum, *noted):
+        raise DatasetError(f"{url} is in the way, and tfshards did not write it. Move it first.")
+    storage.write(note, f"{file.checksum} {present}".encode())
+    return zeros

@@ -1,0 +1,74 @@
+"""`tfshards query`: counts per value, and pages of the rows that have one."""
+
+import ast
+import contextlib
+from typing import Any
+
+from tfshards._base.errors import OptionError, check_int
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.field_index import FieldIndex
+from tfshards._format.stored import Stored
+from tfshards._view.display import Shown, counted, row_text
+
+_SHOWN_LENGTH = 200
+_MAX_PAGE = 2**31
+
+
+def query(
+    dataset: storage.PathLike,
+    *,
+    field: str | None = None,
+    value: Any = None,
+    page: int = 0,
+    page_size: int = 20,
+) -> Shown:
+    """Looks in the index that `index_fields` made. No shard is scanned.
+
+    Args:
+        dataset: The dataset's folder.
+        field: Count the rows of each value of this field. Without it, list the indexed fields.
+        value: Show the rows that have this value in the field.
+        page: Which page of the counts or the rows, from 0.
+        page_size: How many are on a page.
+
+    Returns:
+        A list: of field names, of `(value, count)` pairs, or of rows.
+    """
+    data, size = Dataset(dataset), check_int("page_size", page_size, 1, _MAX_PAGE)
+    start = check_int("page", page, 0, _MAX_PAGE) * size
+    if field is None:
+        if value is not None:
+            raise OptionError("--value needs a --field to look in.")
+        lines = [f"{name}: {data.schema[name]}" for name in data.index_fields]
+        return Shown(data.index_fields, lines or ["No field is indexed."])
+    if value is None:
+        counts = list(FieldIndex(Stored(data)).counts(field, start, size + 1).items())
+        lines = [f"{count:>12,}  {key!r:.{_SHOWN_LENGTH}}" for key, count in counts[:size]]
+        more = [f"There are more values: pass --page={page + 1}."] if len(counts) > size else []
+        return Shown(counts[:size], [f"{'Rows':>12}  {field}", *lines, *more])
+    if isinstance(value, str) and field in data.schema and data.schema[field].dtype != "string":
+        value = _bytes(value) if data.schema[field].dtype == "bytes" else _number(value, field)
+    found = data.where(field, value)
+    rows, numbers = found[start : start + size], found.row_numbers(start, start + size)
+    lines = [row_text(n, row, _SHOWN_LENGTH) for n, row in zip(numbers, rows, strict=True)]
+    last = max(len(found) - 1, 0) // size
+    summary = f"{counted(len(found), 'row')} with {field} = {value!r}."
+    return Shown(rows, [*lines, f"{summary} This is page {page:,} of pages 0 to {last:,}."])
+
+
+def _bytes(text: str) -> bytes | str:
+    """Takes a value as the counts show it, such as b'\\xff', or else as plain text."""
+    with contextlib.suppress(SyntaxError, ValueError):
+        if text[:2] in ("b'", 'b"') and isinstance(found := ast.literal_eval(text), bytes):
+            return found
+    return text
+
+
+def _number(text: str, field: str) -> float:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text) if text.strip().lstrip("+-").isdigit() else float(text)
+    except ValueError:
+        raise OptionError(f'Field "{field}" holds numbers; got --value={text!r}.') from None

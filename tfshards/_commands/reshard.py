@@ -1,0 +1,258 @@
+"""`tfshards reshard`: datasets and TFRecord files to one new dataset."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfshards._base.errors import InputError, OptionError
+from tfshards._build import commit
+from tfshards._build.job import Job
+from tfshards._build.lock import locked
+from tfshards._build.options import RowOptions
+from tfshards._build.progress import progress_bar
+from tfshards._build.recipe import Recipe, make_recipe
+from tfshards._build.rows import write_rows
+from tfshards._build.runner import Runner
+from tfshards._build.steps import Step
+from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards._format import foreign, layout, storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.manifest import find_manifest
+from tfshards._format.schema import Field, Schema, describe
+from tfshards._format.stored import Stored
+from tfshards._sources import datasets
+from tfshards._sources.datasets import Input
+from tfshards._sources.files import InputFile, Inputs, as_list, find_folders
+from tfshards._sources.source import Skipped
+from tfshards._sources.text.tokenizer import check_same_tokenizer
+from tfshards._sources.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
+
+
+def reshard(
+    inputs: Inputs,
+    out_dir: storage.PathLike,
+    *,
+    shard_tokens: int | None = None,
+    record_tokens: int | None = None,
+    drop_remainder: bool = False,
+    token_key: str | None = None,
+    **options: Any,
+) -> Dataset:
+    """Merges, splits, shuffles or re-encodes datasets, or anybody's TFRecord files.
+
+    With a seed, rows are shuffled, or a token dataset's whole documents.
+
+    Args:
+        inputs: Datasets, or files, folders or globs of TFRecord files, compressed or not.
+        out_dir: The new dataset's folder.
+        shard_tokens: For tokens, those in every shard but the last; by default 16,777,216.
+        record_tokens: For tokens, those in every record but a shard's last; by default 8,192.
+        drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
+            the tokens after the last whole one. They are counted as skipped.
+        token_key: The int64 feature in which files or rows are one stream of tokens. Their other
+            features are left out.
+        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
+    completed = _complete_in_place(out_dir)
+    opened = [each for path in as_list(inputs) for each in _open(path, out_dir, skipped)]
+    stored = [each for each in opened if isinstance(each, Stored)]
+    files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
+    if token_key is None and not any(each.manifest.kind == "tokens" for each in stored):
+        if shard_tokens or record_tokens or drop_remainder:
+            raise OptionError(
+                "These are rows. Use --num_shards, or name their tokens with --token_key."
+            )
+        fields = _row_schema(opened, Runner(write, out_dir))
+        schema = {name: field.stored(write.store_as) for name, field in fields.items()}
+        if write.index_fields is None:
+            indexed = [name for each in stored for name in each.manifest.index_fields]
+            write = dataclasses.replace(write, index_fields=indexed)
+        job = Job(out_dir, write, make_recipe("reshard", write._recipe(), files))
+        if completed == _call(job.recipe, out_dir):
+            return Dataset(out_dir)
+        return write_rows(job, datasets.row_source(opened, schema, skipped), schema)
+
+    if write.index_fields:
+        raise OptionError("These are tokens, which have no fields to index. Drop --index_fields.")
+    if write.num_shards:
+        raise OptionError("These are tokens. Use --shard_tokens instead of --num_shards.")
+    for each in opened:
+        _check_tokens(each, token_key, write.seed is not None)
+    sizes = TokenSizes(
+        SHARD_TOKENS if shard_tokens is None else shard_tokens,
+        RECORD_TOKENS if record_tokens is None else record_tokens,
+        drop_remainder,
+    )
+    check_same_tokenizer({each.path: each.manifest.tokenizer for each in stored})
+    about = (
+        stored[0].manifest.tokenizer
+        if len(stored) == len(opened) and all(each.manifest.tokenizer for each in stored)
+        else None
+    )
+    kept = {layout.TOKENIZER: storage.read(stored[0].url(about["file"]))} if about else {}
+    bounds = [each.manifest.vocab_size if isinstance(each, Stored) else None for each in opened]
+    recipe = make_recipe(
+        "reshard", {"token_key": token_key, **vars(sizes), **write._recipe()}, files
+    )
+    if completed == _call(recipe, out_dir):
+        return Dataset(out_dir)
+    return write_tokens(
+        Job(out_dir, write, recipe, files=dict(kept)),
+        datasets.token_source(opened, token_key, write.seed is not None, skipped),
+        sizes,
+        max_id=max(filter(None, bounds)) - 1 if all(bounds) else None,
+        tokenizer=about,
+        seed=write.seed,
+    )
+
+
+def _complete_in_place(out_dir: str) -> Any:
+    """Completes the interrupted commit of a job that read `out_dir`, and returns its `_call`.
+
+    Until then that input does not open, and afterwards it is the job's result.
+    """
+    plan = commit.interrupted_commit(out_dir)
+    recipe = plan["manifest"]["recipe"] if plan else {}
+    if recipe.get("command") != "reshard":
+        return None
+    if not any(_is_in(file["url"], out_dir) for file in recipe["inputs"]["files"]):
+        return None
+    with locked(out_dir):
+        commit.complete_commit(out_dir)
+    return _call(recipe, out_dir)
+
+
+def _call(recipe: Recipe, out_dir: str) -> Any:
+    """What is the same in a recipe before and after the job has replaced its own input."""
+    files = recipe["inputs"]["files"]
+    return recipe["options"], [file for file in files if not _is_in(file["url"], out_dir)]
+
+
+def _is_in(url: str, folder: str) -> bool:
+    return storage.real_url(folder) in map(storage.real_url, (url, storage.parent(url)))
+
+
+def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
+    folders = find_folders(path)
+    if out_dir in folders and out_dir != storage.to_url(path):
+        folders.remove(out_dir)
+        _check_is_earlier_result(out_dir, path)
+    if not folders or not all(map(is_dataset, folders)):
+        # A glob may name the shards of another dataset, and then those are wanted.
+        files = find_record_files(path, skipped, out_dir)
+        files = [each for each in files if not _is_output(each, out_dir)] or files
+        check_finished([each.file.url for each in files])
+        return files
+    opened = [Stored(folder) for folder in folders]
+    for each in opened:
+        each.check_sizes()
+    return opened
+
+
+def _check_is_earlier_result(out_dir: str, pattern: storage.PathLike) -> None:
+    """A glob's match of `out_dir` is passed over only if it has no data of its own."""
+    if not (old := find_manifest(out_dir)):
+        return
+    sources = {file["url"] for file in old.recipe.get("inputs", {}).get("files", ())}
+    if old.recipe.get("command") != "reshard" or not sources <= {*find_folders(pattern)} - {
+        out_dir
+    }:
+        raise OptionError(
+            f"{pattern} matches out_dir, {out_dir}, whose data would be lost. Name the inputs "
+            "one by one, or choose another out_dir."
+        )
+
+
+def _is_output(each: RecordFile, out_dir: str) -> bool:
+    url = each.file.url
+    return storage.parent(url) == out_dir and layout.is_data_file(storage.base_name(url))
+
+
+def _fingerprint(data: Stored) -> InputFile:
+    """A dataset's manifest has the checksum of all its data."""
+    return InputFile(data.path, data.size, hashlib.sha256(data.manifest.to_bytes()).hexdigest())
+
+
+def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
+    name = each.path if isinstance(each, Stored) else each.file.url
+    if not (isinstance(each, Stored) and each.manifest.kind == "tokens"):
+        if token_key is None:
+            raise OptionError(
+                f"{name} is no token dataset, unlike another input. Name its tokens with "
+                "--token_key."
+            )
+        if isinstance(each, Stored) and "int" not in getattr(
+            each.manifest.schema.get(token_key), "dtype", ""
+        ):
+            raise InputError(
+                f'{name} has no integer field "{token_key}" (found: '
+                f"{', '.join(each.manifest.schema)})."
+            )
+    totals = each.manifest.totals() if isinstance(each, Stored) else {}
+    if shuffling and not totals.get("num_documents") and totals.get("num_records") != 0:
+        raise OptionError(
+            f"{name} records no documents, so there are none to shuffle. Drop --seed."
+        )
+
+
+def _row_schema(opened: Sequence[Input], runner: Runner) -> Schema:
+    schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
+    if files := [each for each in opened if isinstance(each, RecordFile)]:
+        schemas[files[0].file.url] = surveyed = _survey(files, runner)
+        _check_no_manifest_knows_better(files, surveyed)
+    (first_name, first), *others = schemas.items()
+    for other_name, other in others:
+        for name in {**first, **other}:
+            one, another = (str(schema.get(name, "missing")) for schema in (first, other))
+            if one != another:
+                raise InputError(
+                    f'Column "{name}" is {one} in {first_name}, but {another} in {other_name}.'
+                )
+    return {name: Field(field.dtype, field.shape) for name, field in first.items()}
+
+
+def _check_no_manifest_knows_better(files: Sequence[RecordFile], surveyed: Schema) -> None:
+    shards = (
+        each.file.url for each in files if layout.SHARD.fullmatch(storage.base_name(each.file.url))
+    )
+    for folder in sorted(set(map(storage.parent, shards))):
+        known = find_manifest(folder)
+        if known and not known.adopted and known.schema != surveyed:
+            raise OptionError(
+                f"{folder} is a dataset of {describe(known.schema)}, and its shards alone read as "
+                f"{describe(surveyed)}. Name the folder."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class _SurveyFile:
+    name: str
+    compression: str
+
+    def run(self, _: None) -> dict[str, Any]:
+        survey = foreign.Survey()
+        for batch in foreign.in_batches(foreign.payloads(self.name, self.compression)):
+            survey.see(foreign.parse_all(batch, self.name), self.name)
+        return vars(survey)
+
+
+def _survey(files: Sequence[RecordFile], runner: Runner) -> Schema:
+    """Reads every record, since a feature that a sample missed would be lost."""
+    survey = foreign.Survey()
+    with progress_bar("schema", len(files), "file") as bar:
+
+        def on_done(_: Step, found: dict[str, Any]) -> list[Step]:
+            survey.merge(foreign.Survey(**found))
+            bar.update()
+            return []
+
+        steps = [_SurveyFile(file.url, compression) for file, compression in files]
+        runner.run(steps, None, on_done)
+    if not survey.features:
+        raise InputError(f"{files[0].file.url} holds no records with features. Check the path.")
+    return survey.schema()

@@ -1,0 +1,66 @@
+"""Serialized records of TFRecord files that have no index."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfshards._data.graph import traced
+from tfshards._data.host import Host
+from tfshards._data.native import can_read
+from tfshards._format import foreign
+from tfshards._sources.tfrecords import RecordFile
+
+_BUFFER_BYTES = 1 << 18
+CHECKED_RECORDS = 32
+_END = b"\xff"  # No tf.train.Example is this.
+
+
+def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.data.Dataset:
+    """Yields `(file, record)`. With fewer files than readers, each keeps its share of them all."""
+    whole_files = len(files) >= host.stride
+    mine = files[host.offset :: host.stride] if whole_files else files
+    names = [each.file.url for each in mine], [each.compression for each in mine]
+    read_file = _checked_records if can_read(names[0]) else _fetched_records
+    records = tf.data.Dataset.from_tensor_slices(names).interleave(read_file, cycle_length)
+    return records if whole_files else records.shard(host.stride, host.offset)
+
+
+@traced
+def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
+    """For a store that TensorFlow has no file system for."""
+
+    def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
+        for batch in foreign.in_batches(foreign.payloads(url.decode(), kind.decode())):
+            yield np.array(list(map(bytes, batch)), object)
+
+    records = tf.data.Dataset.from_generator(
+        batches, args=(file, compression), output_signature=tf.TensorSpec([None], tf.string)
+    )
+    return records.unbatch().map(traced(lambda record: (file, record)))
+
+
+@traced
+def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
+    """TensorFlow's error for a damaged record does not name the file, so this raises its own.
+
+    An error is logged and ends the file, and it uses up a number that no record gets.
+    """
+
+    @traced
+    def check(positions: tf.Tensor, numbered: tuple[tf.Tensor, tf.Tensor]) -> Any:
+        numbers, records = numbered
+        data = [file, "has a corrupt record, or is cut short."]
+        passed = tf.raw_ops.Assert(condition=tf.equal(positions[-1], numbers[-1]), data=data)
+        with tf.control_dependencies([passed]):
+            records = tf.boolean_mask(records, tf.not_equal(records, _END))
+            return tf.fill(tf.shape(records), file), records
+
+    # A file that cannot be opened would be tried for ever below. This yields nothing.
+    opened = tf.data.FixedLengthRecordDataset(file, 1, buffer_size=1).take(1).skip(1)
+    opened = opened.map(traced(lambda record: (file, record)))
+    records = tf.data.TFRecordDataset(file, compression, _BUFFER_BYTES)
+    ended = records.concatenate(tf.data.Dataset.from_tensors(_END))
+    numbered = ended.enumerate().ignore_errors(True).enumerate()
+    return opened.concatenate(numbered.batch(CHECKED_RECORDS).map(check).unbatch())

@@ -1,0 +1,118 @@
+"""A batch of serialized records to tensors of the schema's dtypes and shapes."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tfshards._data.graph import Batch
+from tfshards._format.manifest import Manifest
+from tfshards._format.schema import STRINGS, Field, Schema
+
+_LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32}
+_SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # `decode_raw` lacks these two.
+
+
+def parse_records(records: tf.Tensor, schema: Schema, files: tf.Tensor | None = None) -> Batch:
+    """Returns `[records, *shape]` tensors. A field with a free axis is ragged.
+
+    Records whose schema is only a guess come with their `files`, for an error to name.
+    """
+    specs = {name: _spec(field) for name, field in schema.items()}
+    parsed = tf.io.parse_example(records, specs, files)
+    if files is not None:
+        parsed = {name: _in_range(parsed[name], name, schema[name], files) for name in schema}
+    return {name: _decode(parsed[name], field) for name, field in schema.items()}
+
+
+def parse_rows(records: tf.Tensor, manifest: Manifest, schema: Schema | None = None) -> Batch:
+    """Like `parse_records`, but gives each of the rows that a record packs its own place."""
+    schema, each = schema or manifest.schema, manifest.samples_per_record
+    parsed = parse_records(records, manifest.record_schema(schema))
+    if each == 1:
+        return parsed
+    return {
+        name: tf.repeat(values, each, 0)
+        if name in manifest.shared_fields
+        else tf.reshape(values, [-1, *schema[name].shape])
+        for name, values in parsed.items()
+    }
+
+
+def parse_flat(records: tf.Tensor, schema: Schema) -> dict[str, tuple[tf.Tensor, tf.Tensor]]:
+    """Returns each field's values end to end, in their stored dtype, and each record's count."""
+    parsed = tf.io.parse_example(records, {name: _spec(field) for name, field in schema.items()})
+    return {name: _flat(parsed[name], field) for name, field in schema.items()}
+
+
+def _spec(field: Field) -> Any:
+    if field.raw_dtype:
+        return tf.io.FixedLenFeature([], tf.string)
+    dtype = _LIST_DTYPES.get(field.stored_as, tf.string)
+    if field.is_ragged or not field.size:
+        return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
+    return tf.io.FixedLenFeature(field.shape, dtype)
+
+
+def _in_range(parsed: Any, name: str, field: Field, files: tf.Tensor) -> Any:
+    if field.stored_as != "int64_list" or field.dtype == "int64":
+        return parsed
+    values = parsed.values if _is_ragged(parsed) else parsed
+    fits = tf.reduce_all(tf.cast(tf.cast(values, field.dtype), tf.int64) == values)
+    data = [f'Feature "{name}" does not fit {field.dtype} in', tf.unique(files)[0]]
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=data, summarize=8)]):
+        return tf.identity(parsed)
+
+
+def _decode(parsed: Any, field: Field) -> Any:
+    dtype = tf.string if field.dtype in STRINGS else tf.as_dtype(field.dtype)
+    if field.is_ragged:
+        values, counts = _flat(parsed, field)
+        return _ragged(_cast(values, dtype), counts, field.shape)
+    rows = parsed.nrows() if _is_ragged(parsed) else tf.shape(parsed)[0]
+    if not field.size:
+        return tf.zeros([rows, *field.shape], dtype)
+    if field.raw_dtype:
+        parsed = tf.reshape(_decode_raw(parsed, field), [rows, *field.shape])
+    return _cast(parsed, dtype)
+
+
+def _is_ragged(tensor: Any) -> bool:
+    return isinstance(tensor, tf.RaggedTensor)
+
+
+def _cast(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return values if values.dtype == dtype else tf.cast(values, dtype)
+
+
+def _flat(parsed: Any, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
+    if _is_ragged(parsed):
+        return parsed.values, parsed.row_lengths()
+    if not field.raw_dtype:
+        counts = tf.fill(tf.shape(parsed)[:1], tf.constant(field.size, tf.int64))
+        return tf.reshape(parsed, [-1]), counts
+    values = _decode_raw(tf.strings.reduce_join(parsed), field)
+    return values, tf.cast(tf.strings.length(parsed), tf.int64) // values.dtype.size
+
+
+def _decode_raw(data: tf.Tensor, field: Field) -> tf.Tensor:
+    dtype = tf.as_dtype(field.raw_dtype)
+    values = tf.io.decode_raw(data, _SIGNED.get(dtype, dtype))
+    return tf.bitcast(values, dtype) if dtype in _SIGNED else values
+
+
+def _ragged(values: tf.Tensor, counts: tf.Tensor, shape: tuple[int, ...]) -> tf.RaggedTensor:
+    """Gives flat values their shape. `counts` are the values in each record."""
+    free = shape.index(-1)
+    outer, inner = shape[:free], shape[free + 1 :]
+    lengths = counts // math.prod((*outer, *inner))
+    if outer:
+        lengths = tf.repeat(lengths, math.prod(outer))
+    ragged = tf.RaggedTensor.from_row_lengths(
+        tf.reshape(values, [-1, *inner]), lengths, validate=False
+    )
+    for size in reversed(outer):
+        ragged = tf.RaggedTensor.from_uniform_row_length(
+            ragged, tf.constant(size, tf.int64), validate=False
+        )
+    return ragged

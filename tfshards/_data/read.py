@@ -1,0 +1,101 @@
+"""`tfshards.read`: parsed records, in stored order or interleaved."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfshards._base import log
+from tfshards._base.errors import OptionError, check_int
+from tfshards._data.files import CHECKED_RECORDS, file_records
+from tfshards._data.graph import PARALLEL, for_this_host, int64, traced
+from tfshards._data.host import Host
+from tfshards._data.parse import parse_records, parse_rows
+from tfshards._data.shards import Shards, split_at_shards
+from tfshards._format.schema import Schema, describe, parse_schema
+from tfshards._format.selection import Selection, as_ranges
+from tfshards._sources.files import Inputs, as_list
+from tfshards._sources.source import Skipped
+from tfshards._sources.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
+
+_PARSE_BYTES = 1 << 20
+_PARSE_RECORDS = 256
+
+
+def read(
+    source: Inputs | Selection,
+    *,
+    stride: int = 1,
+    offset: int = 0,
+    cycle_length: int = 1,
+    schema: Mapping[str, Any] | None = None,
+) -> tf.data.Dataset:
+    """Reads parsed records, one dict of tensors each.
+
+    The offsets of one stride get disjoint records that together are all there are, in shares that
+    are equal to within one record. A glob with at least `stride` files is shared by whole files.
+
+    Args:
+        source: A dataset, what its `where` returned, or a file, folder or glob of anybody's
+            TFRecord files, compressed or not.
+        stride: The number of readers.
+        offset: This reader's number, from 0.
+        cycle_length: How many files to take records from in turn. With 1, the order is the stored.
+        schema: The fields to parse. By default, all those of a dataset, or those that a sample of
+            the files has.
+    """
+    host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
+    if isinstance(source, Selection):
+        share = host.share(len(source))
+        ranges = as_ranges(source.row_numbers(share.start, share.stop))
+        return _read_ranges(Shards(source.path), *ranges, cycle_length, schema)
+    paths = as_list(source)
+    for path in filter(is_dataset, paths):
+        if len(paths) > 1:
+            raise OptionError(
+                f"{os.fspath(path)} is a dataset, and read takes one at a time. Concatenate the "
+                "results, or merge them with `tfshards reshard`."
+            )
+        shards = Shards(path)
+        share = host.share(shards.num_records)
+        return _read_ranges(shards, [share.start], [share.stop], cycle_length, schema)
+    skipped = Skipped()
+    files = find_record_files(paths, skipped)
+    skipped.report()
+    if schema is None:
+        fields = sampled_schema(files)
+        log.info(f"A sample of the records has {describe(fields)}.")
+    else:
+        fields = parse_schema(schema)
+        check_schema(files, fields)
+    records = file_records(files, host, cycle_length).batch(CHECKED_RECORDS)
+    parsed = records.map(traced(lambda urls, batch: parse_records(batch, fields, urls)), **PARALLEL)
+    return for_this_host(parsed.unbatch(), None)
+
+
+def _read_ranges(
+    shards: Shards, starts: Any, stops: Any, cycle_length: int, schema: Mapping[str, Any] | None
+) -> tf.data.Dataset:
+    fields, count = _chosen_fields(shards, schema), int(np.subtract(stops, starts).sum())
+    runs = split_at_shards(shards.record_splits, int64(starts), int64(stops))
+    size = min(max(_PARSE_BYTES // max(shards.record_bytes, 1), 1), _PARSE_RECORDS)
+    records = shards.reader.stream(tf.data.Dataset.from_tensor_slices(runs[:3]), cycle_length, size)
+    parse = traced(lambda batch: parse_rows(batch, shards.manifest, fields))
+    rows = records.batch(size).map(parse, **PARALLEL).unbatch()
+    return for_this_host(rows, count * shards.manifest.samples_per_record)
+
+
+def _chosen_fields(shards: Shards, schema: Mapping[str, Any] | None) -> Schema:
+    """A dataset knows its own schema, so one that is given can only choose among the fields."""
+    stored = shards.manifest.schema
+    if schema is None:
+        return stored
+    wanted = parse_schema(schema)
+    for name, field in wanted.items():
+        if name not in stored or str(stored[name]) != str(field):
+            raise OptionError(
+                f'{shards.path} has no field "{name}" of {field}. It has {describe(stored)}.'
+            )
+    return {name: stored[name] for name in wanted}

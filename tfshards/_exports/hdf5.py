@@ -1,0 +1,74 @@
+"""Columns as the datasets of one HDF5 file, which `import-hdf5` turns back into the same rows."""
+
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import h5py
+import numpy as np
+
+from tfshards._base.errors import DatasetError
+from tfshards._exports.table import ColumnFacts
+from tfshards._format.columns import Column, Columns, Ragged
+from tfshards._format.schema import STRINGS, numpy_dtype
+from tfshards._sources.hdf5 import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
+
+
+def write_hdf5(raw: BinaryIO, columns: dict[str, ColumnFacts], batches: Iterable[Columns]) -> None:
+    if not raw.seekable():  # An upload, and HDF5 is not written in order.
+        with tempfile.TemporaryFile() as local:
+            write_hdf5(local, columns, batches)
+            local.seek(0)
+            shutil.copyfileobj(local, raw)
+        return
+    with h5py.File(raw, "w") as file:
+        datasets = {name: _create(file, name, facts) for name, facts in columns.items()}
+        written = dict.fromkeys(columns, 0)
+        for batch in batches:
+            for name, column in batch.items():
+                values = _values(column, datasets[name].dtype)
+                if values.size:
+                    # Plain assignment would take rows of equal length for one more axis.
+                    datasets[name].write_direct(
+                        values, dest_sel=np.s_[written[name] : written[name] + len(values)]
+                    )
+                written[name] += len(values)
+
+
+def _create(file: h5py.File, name: str, facts: ColumnFacts) -> h5py.Dataset:
+    field, marks = facts.field, {}
+    if field.dtype == "bfloat16" or facts.has_nul:
+        marks[DTYPE_ATTRIBUTE] = field.dtype
+    if field.dtype in STRINGS:
+        text = h5py.string_dtype("utf-8" if field.dtype == "string" else "ascii")
+        dtype = h5py.vlen_dtype(np.uint8) if facts.has_nul else text
+    else:
+        dtype = np.dtype(np.uint16) if field.dtype == "bfloat16" else numpy_dtype(field.dtype)
+    try:
+        if field.is_ragged:
+            dataset = file.create_dataset(name, (facts.rows,), h5py.vlen_dtype(dtype))
+            dataset.attrs[SHAPE_ATTRIBUTE] = field.shape
+        else:
+            dataset = file.create_dataset(name, (facts.rows, *field.shape), dtype)
+    except (ValueError, TypeError) as error:
+        raise DatasetError(
+            f'HDF5 cannot have a dataset called "{name}" here: {error}. Use --to=npy.'
+        ) from None
+    dataset.attrs.update(marks)
+    return dataset
+
+
+def _values(column: Column, dtype: np.dtype) -> np.ndarray:
+    inner = h5py.check_vlen_dtype(dtype)
+    if isinstance(column, Ragged):
+        flat = column.values.view(inner)
+        rows = [flat[start:stop] for start, stop in itertools.pairwise(column.splits.tolist())]
+        return np.fromiter(rows, object, len(rows)).astype(dtype)
+    if inner is None:
+        return np.ascontiguousarray(column).view(dtype)
+    if h5py.check_string_dtype(dtype):
+        return column.astype(dtype)
+    strings = (np.frombuffer(value, np.uint8) for value in column.flat)
+    return np.fromiter(strings, object, column.size).reshape(column.shape).astype(dtype)

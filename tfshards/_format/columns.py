@@ -1,0 +1,98 @@
+"""Batches of records as columns of numpy arrays, the form in which all data moves."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._format.schema import Field, Schema
+
+
+class Ragged(NamedTuple):
+    """A column with a free axis: row `i` is `values[splits[i] : splits[i + 1]]`, flattened."""
+
+    values: np.ndarray
+    splits: np.ndarray
+
+
+# A column of fixed shape is an array of `[rows, *shape]`. Strings are `bytes` objects in it.
+Column = np.ndarray | Ragged
+Columns = dict[str, Column]
+
+
+def splits_of(lengths: Any) -> np.ndarray:
+    """Returns where each run starts, and then where the last one ends.
+
+    >>> splits_of([2, 0, 3]).tolist()
+    [0, 2, 2, 5]
+    """
+    splits = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=splits[1:])
+    return splits
+
+
+def count_rows(columns: Columns) -> int:
+    return _length(next(iter(columns.values())))
+
+
+def _length(column: Column) -> int:
+    return len(column.splits) - 1 if isinstance(column, Ragged) else len(column)
+
+
+def flatten(column: Column) -> Ragged:
+    if isinstance(column, Ragged):
+        return column
+    size = column.size // len(column) if len(column) else 0
+    return Ragged(column.reshape(-1), np.arange(len(column) + 1) * size)
+
+
+def slice_rows(column: Column, start: int, stop: int) -> Column:
+    if not isinstance(column, Ragged):
+        return column[start:stop]
+    splits = column.splits[start : stop + 1]
+    return Ragged(column.values[splits[0] : splits[-1]], splits - splits[0])
+
+
+class Cursor:
+    """Hands out a column's rows in any portions, whatever blocks they are read in."""
+
+    def __init__(self, blocks: Iterator[Column]) -> None:
+        self._blocks = blocks
+        self._block: Column = np.empty(0)
+        self._position = 0
+
+    def take(self, count: int) -> Column:
+        parts: list[Any] = []
+        while count:
+            if not (left := _length(self._block) - self._position):
+                self._block, self._position = next(self._blocks), 0
+                continue
+            stop = self._position + min(count, left)
+            parts.append(slice_rows(self._block, self._position, stop))
+            count, self._position = count - (stop - self._position), stop
+        if len(parts) == 1:
+            return parts[0]
+        if not isinstance(parts[0], Ragged):
+            return np.concatenate(parts)
+        lengths = np.concatenate([np.diff(part.splits) for part in parts])
+        return Ragged(np.concatenate([part.values for part in parts]), splits_of(lengths))
+
+
+def rows_of(columns: Columns, schema: Schema) -> Iterator[dict[str, Any]]:
+    """Yields each row as users see it: numpy values, with `str` for strings."""
+    for row in range(count_rows(columns)):
+        yield {name: _value(columns[name], field, row) for name, field in schema.items()}
+
+
+def _value(column: Column, field: Field, row: int) -> Any:
+    if isinstance(column, Ragged):
+        value = column.values[column.splits[row] : column.splits[row + 1]].reshape(field.shape)
+    else:
+        value = column[row]
+    if field.dtype != "string":
+        return value
+    return np.frompyfunc(_to_str, 1, 1)(value) if field.shape else _to_str(value)
+
+
+def _to_str(text: Any) -> str:
+    return text.decode("utf-8", "surrogateescape")

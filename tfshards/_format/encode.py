@@ -1,0 +1,110 @@
+"""Columns to serialized `tf.train.Example` records, without TensorFlow or protobuf.
+
+An Example is nested length-prefixed messages. Everything before a feature's values depends only on
+its name, kind and length, so those prefixes are cached and a record is one `join`.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format import framing, varint
+from tfshards._format.columns import Column, Columns, count_rows, flatten, splits_of
+from tfshards._format.schema import Field, Schema, numpy_dtype
+from tfshards._format.storage import Buffer
+
+_KIND_TAGS = {"float_list": b"\x12", "int64_list": b"\x1a"}
+
+
+def encode_records(columns: Columns, schema: Schema) -> framing.Records:
+    """Returns one framed record per row. The columns must already fit the schema."""
+    parts: list[Sequence[Buffer]] = []
+    lengths = np.zeros(count_rows(columns), np.int64)
+    for name in sorted(schema):  # The order of protobuf's own deterministic serialization.
+        bodies = _bodies(columns[name], schema[name])
+        sizes = list(map(len, bodies))
+        by_size = {size: _prefix(name, schema[name].stored_as, size) for size in set(sizes)}
+        prefixes = list(map(by_size.__getitem__, sizes))
+        parts += [prefixes, bodies]
+        lengths += np.array(sizes, np.int64) + np.fromiter(map(len, prefixes), np.int64)
+    if np.max(lengths, initial=0) > framing.MAX_RECORD_BYTES - 8:
+        raise InputError(
+            f"A row takes {int(np.max(lengths)):,} bytes, and a tf.train.Example must stay under "
+            "2 GiB. Split it into several rows."
+        )
+    heads = map(_field_head, lengths.tolist())
+    return framing.frame(map(b"".join, zip(heads, *parts, strict=True)))
+
+
+def raw_record_prefix(name: str, size: int) -> bytes:
+    """Returns what precedes `size` bytes in an Example that has them as its only feature."""
+    prefix = _prefix(name, "raw:uint8", size)
+    return _field_head(len(prefix) + size) + prefix
+
+
+def scalar_spans(
+    records: framing.Records, schema: Schema, names: Sequence[str]
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Finds where scalar fields' encoded values start and stop, in what `encode_records` made.
+
+    All records are walked at once, which is far faster than parsing each.
+    """
+    data = np.frombuffer(records.data, np.uint8)
+
+    def enter(tags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns where the content of each length-prefixed field starts and stops."""
+        lengths, starts, going = np.zeros_like(tags), tags + 1, np.ones(len(tags), bool)
+        for shift in range(0, 35, 7):
+            byte = data[starts].astype(np.int64) * going
+            lengths |= (byte & 127) << shift
+            starts, going = starts + going, byte > 127
+            if not going.any():
+                break
+        return starts, starts + lengths
+
+    spans, last = {}, max(names)
+    entries = enter(splits_of(records.sizes)[:-1] + framing.HEADER_BYTES)[0]
+    for name in sorted(name for name in schema if name <= last):
+        keys, entries = enter(entries)
+        if name in names:
+            lists = enter(enter(keys)[1])[0]
+            spans[name] = enter(enter(lists)[0])
+    return spans
+
+
+def _bodies(column: Column, field: Field) -> Sequence[Buffer]:
+    """Returns each row's encoded values."""
+    values, splits = flatten(column)
+    if field.stored_as == "bytes_list":
+        items = [_field_head(len(value)) + value for value in values]
+        if not field.shape:
+            return items
+        return [b"".join(items[start:stop]) for start, stop in itertools.pairwise(splits.tolist())]
+    if field.stored_as == "int64_list":
+        data, splits = varint.encode(values, splits)
+    else:
+        values = np.ascontiguousarray(values, numpy_dtype(field.raw_dtype or "float32"))
+        data, splits = values.view(np.uint8).data, splits * values.itemsize
+    return [data[start:stop] for start, stop in itertools.pairwise(splits.tolist())]
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _field_head(length: int) -> bytes:
+    """The tag and length of field number 1."""
+    return b"\x0a" + varint.encode_one(length)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _prefix(name: str, stored_as: str, size: int) -> bytes:
+    """Returns what precedes `size` bytes of values: map entry, key, Feature and list headers."""
+    # A bytes list brings its own heads, and an empty packed list is left out.
+    bare = stored_as == "bytes_list" or (stored_as in _KIND_TAGS and not size)
+    head = b"" if bare else _field_head(size)
+    for tag in (_KIND_TAGS.get(stored_as, b"\x0a"), b"\x12"):
+        head = tag + varint.encode_one(len(head) + size) + head
+    key = name.encode()
+    head = _field_head(len(key)) + key + head
+    return _field_head(len(head) + size) + head

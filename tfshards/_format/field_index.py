@@ -1,0 +1,129 @@
+"""The SQLite file that lists, for each value of an indexed field, the rows that have it.
+
+All row numbers form one long list, ordered by field, value and row. `counts` says where each
+value's stretch of that list lies, so any page of any value is found without a scan.
+"""
+
+import contextlib
+import functools
+import math
+import numbers
+import shutil
+import sqlite3
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import DatasetError, OptionError
+from tfshards._format import layout, storage
+from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.stored import REMEDY, Stored
+
+CHUNK_ROWS = 500  # Fills one of SQLite's pages.
+TABLES = """
+CREATE TABLE counts (
+    field INTEGER, value, count INTEGER, first INTEGER, PRIMARY KEY (field, value)
+) WITHOUT ROWID;
+CREATE TABLE chunks (number INTEGER PRIMARY KEY, rows BLOB);
+"""
+_NAN = "nan"
+
+
+def to_key(value: Any) -> Any:
+    """SQLite has no place for NaN or for the upper half of uint64."""
+    if isinstance(value, int) and value >= 2**63:
+        return value.to_bytes(8, "big")
+    return value if value == value else _NAN
+
+
+def _from_key(key: Any, field: Field) -> Any:
+    if field.dtype in STRINGS:
+        return key.decode("utf-8", "surrogateescape") if field.dtype == "string" else key
+    if isinstance(key, bytes):
+        return int.from_bytes(key, "big")
+    return bool(key) if field.dtype == "bool" else math.nan if key == _NAN else key
+
+
+def _sought(value: Any, name: str, field: Field) -> Any:
+    """Returns the key that a row with this value would have. None is no row's."""
+    if hasattr(value, "__array__") and np.ndim(value) == 0:
+        value = np.asarray(value).item()
+    if field.dtype in STRINGS and isinstance(value, str | bytes):
+        with contextlib.suppress(UnicodeEncodeError):
+            return value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
+        return None
+    if field.dtype in STRINGS or not isinstance(value, numbers.Real):
+        raise OptionError(f'Field "{name}" is {field}; got the {type(value).__name__} {value!r}.')
+    if "float" in field.dtype:
+        with np.errstate(over="ignore"), contextlib.suppress(OverflowError):
+            rounded = float(np.array(float(value)).astype(numpy_dtype(field.dtype)))
+            return to_key(rounded) if math.isinf(rounded) == math.isinf(value) else None
+        return None
+    whole: Any = value
+    return to_key(int(whole)) if -(2**63) <= whole < 2**64 and int(whole) == whole else None
+
+
+class FieldIndex:
+    """Queries of one dataset. It holds no connection between them."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        self._url = stored.url(layout.FIELD_INDEX)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FieldIndex, (self._stored,)
+
+    def counts(self, name: str, start: int = 0, count: int = -1) -> dict[Any, int]:
+        """Returns the rows of each value, for `count` values from number `start` in order."""
+        number, field = self._field(name)
+        query = "SELECT value, count FROM counts WHERE field = ? ORDER BY value LIMIT ? OFFSET ?"
+        return {_from_key(key, field): rows for key, rows in self._ask(query, number, count, start)}
+
+    def find(self, name: str, value: Any) -> range:
+        """Returns a value's stretch of the list of rows."""
+        number, field = self._field(name)
+        query = "SELECT first, first + count FROM counts WHERE field = ? AND value = ?"
+        found = self._ask(query, number, _sought(value, name, field))
+        return range(*found[0]) if found else range(0)
+
+    def rows(self, stretch: range) -> np.ndarray:
+        if not stretch:
+            return np.zeros(0, np.int64)
+        low, high = sorted((stretch[0], stretch[-1]))
+        query = "SELECT rows FROM chunks WHERE number BETWEEN ? AND ? ORDER BY number"
+        chunks = self._ask(query, low // CHUNK_ROWS, high // CHUNK_ROWS)
+        rows = np.frombuffer(b"".join(chunk for (chunk,) in chunks), "<i8")
+        return rows[
+            np.arange(stretch.start, stretch.stop, stretch.step) - low // CHUNK_ROWS * CHUNK_ROWS
+        ]
+
+    def _field(self, name: str) -> tuple[int, Field]:
+        manifest = self._stored.manifest
+        if name not in manifest.index_fields:
+            raise OptionError(
+                f'{self._stored.path} has no index on "{name}" (indexed: '
+                f"{', '.join(manifest.index_fields) or 'nothing'}). "
+                "Write it, or reshard it, with --index_fields."
+            )
+        return manifest.index_fields.index(name), manifest.schema[name]
+
+    def _ask(self, query: str, *values: Any) -> list[Any]:
+        path = Path(self._url if storage.is_local(self._url) else self._copy.name)
+        try:
+            # `immutable` takes no locks, which network drives and read-only folders may refuse.
+            uri = f"{path.as_uri()}?mode=ro&immutable=1"
+            with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
+                return connection.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise DatasetError(f"{self._url} cannot be read: {error}. {REMEDY}") from None
+
+    @functools.cached_property
+    def _copy(self) -> Any:
+        """SQLite reads only local files. The copy goes when this object does."""
+        copy = tempfile.NamedTemporaryFile(prefix="tfshards-")  # noqa: SIM115
+        with storage.reporting(self._url), storage.open_file(self._url) as file:
+            shutil.copyfileobj(file, copy)
+            copy.flush()
+        return copy

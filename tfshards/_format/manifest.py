@@ -1,0 +1,193 @@
+"""`manifest.json`: what a dataset holds, and how it was made."""
+
+import dataclasses
+import json
+from typing import Any
+
+from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
+from tfshards._format import layout, storage
+from tfshards._format.schema import Field, Schema, parse_schema
+
+FORMAT = "tfshards"
+FORMAT_VERSION = 1
+
+TOKEN_KEY = "text"
+STARTS_KEY = "document_starts"
+MAX_TOKEN_ID = 2**31 - 1
+
+_REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """One TFRecord file. `tokens` and `documents` are 0 in a row dataset."""
+
+    name: str
+    size: int
+    crc32c: str
+    index: str
+    records: int
+    tokens: int = 0
+    documents: int = 0
+
+    def __post_init__(self) -> None:
+        counts = (self.size, self.records, self.tokens, self.documents)
+        if not all(type(count) is int and 0 <= count < 2**62 for count in counts):
+            raise ValueError(f"shard {self.name!r} has the counts {counts}")
+        if not all(isinstance(text, str) for text in (self.name, self.crc32c, self.index)):
+            raise ValueError(f"shard {self.name!r} has a name or checksum that is not text")
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """A finished dataset. `docs/format.md` describes each attribute."""
+
+    kind: str
+    schema: Schema
+    shards: list[Shard]
+    token_key: str | None = None
+    tokenizer: dict[str, Any] | None = None
+    vocab_size: int | None = None
+    record_tokens: int | None = None
+    adopted: bool = False
+    samples_per_record: int = 1
+    shared_fields: list[str] = dataclasses.field(default_factory=list)
+    index_fields: list[str] = dataclasses.field(default_factory=list)
+    files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
+    skipped: dict[str, int] = dataclasses.field(default_factory=dict)
+    noted: dict[str, int] = dataclasses.field(default_factory=dict)
+    software: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, ("tokens", "rows"))
+        if self.kind == "tokens":
+            check_choice("token_key", self.token_key, list(self.schema))
+        for name in self.index_fields:
+            check_choice("An indexed field", name, list(self.schema))
+        for name in ("vocab_size", "record_tokens", "samples_per_record"):
+            if getattr(self, name) is not None:
+                check_int(name, getattr(self, name), 1)
+        for name in ("files", "recipe", "skipped", "noted", "software"):
+            if not isinstance(getattr(self, name), dict):
+                raise ValueError(f'"{name}" is not an object')
+
+    @property
+    def index_width(self) -> int:
+        return 3 if self.kind == "tokens" else 1
+
+    def record_schema(self, schema: Schema) -> Schema:
+        """Returns fields as the records hold them, which differs where those pack several rows."""
+        if self.samples_per_record == 1:
+            return schema
+        packed = {
+            name: Field(field.dtype, (self.samples_per_record, *field.shape))
+            for name, field in schema.items()
+            if name not in self.shared_fields
+        }
+        return schema | packed
+
+    def totals(self) -> dict[str, int]:
+        names = ("records", "tokens", "documents") if self.kind == "tokens" else ("records",)
+        return {f"num_{name}": sum(getattr(shard, name) for shard in self.shards) for name in names}
+
+    def written_files(self) -> set[str]:
+        """The files in the dataset's folder that tfshards wrote, besides the manifest."""
+        names = {*self.files, *(shard.index for shard in self.shards)}
+        if not self.adopted:
+            names.update(shard.name for shard in self.shards)
+        return set(filter(layout.is_data_file, names))
+
+    def to_json(self) -> dict[str, Any]:
+        unused = () if self.kind == "tokens" else ("tokens", "documents")
+        left_out = ["kind", "schema", "shards"]
+        if not self.index_fields:
+            left_out.append("index_fields")
+        if not self.adopted:
+            left_out += ["adopted", "samples_per_record", "shared_fields"]
+        rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            **self.totals(),
+            "schema": {
+                name: {**vars(field), "shape": list(field.shape)}
+                for name, field in self.schema.items()
+            },
+            **rest,
+            "shards": [
+                {key: value for key, value in vars(shard).items() if key not in unused}
+                for shard in self.shards
+            ],
+        }
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(self.to_json(), indent=1).encode() + b"\n"
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Manifest":
+        """Keys that this version does not know are ignored."""
+        shard_keys = {field.name for field in dataclasses.fields(Shard)}
+        known = {f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content}
+        known["schema"] = parse_schema(content["schema"])
+        known["shards"] = [
+            Shard(**{key: shard[key] for key in shard_keys.intersection(shard)})
+            for shard in content["shards"]
+        ]
+        manifest = cls(**known)
+        for key, total in manifest.totals().items():
+            if content[key] != total:
+                raise ValueError(f'"{key}" is {content[key]}, but its shards add up to {total}')
+        return manifest
+
+
+def token_schema(store_as: str, max_id: int) -> Schema:
+    """The schema of a token dataset whose ids go up to `max_id`."""
+    raw = "raw:uint16" if max_id < 2**16 else "raw:uint32"
+    return {
+        TOKEN_KEY: Field("int32", (-1,), raw if store_as == "bytes" else "int64_list"),
+        STARTS_KEY: Field("int32", (-1,)),
+    }
+
+
+def find_manifest(folder: str) -> Manifest | None:
+    """Returns a folder's manifest, or None if it has no `manifest.json`."""
+    url = storage.join(folder, layout.MANIFEST)
+    data = storage.read_if_present(url)
+    if data is None:
+        return None
+    try:
+        content = json.loads(data)
+        if not isinstance(content, dict) or content.get("format") != FORMAT:
+            raise DatasetError(f"{url} was not written by tfshards. Choose another folder.")
+        if check_int("format_version", content["format_version"], 1) > FORMAT_VERSION:
+            raise DatasetError(
+                f"{url} has format version {content['format_version']}, and this tfshards reads "
+                f"up to version {FORMAT_VERSION}. Upgrade tfshards."
+            )
+        return Manifest.from_json(content)
+    except (KeyError, TypeError, ValueError, RecursionError, OptionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise DatasetError(
+            f"{url} is damaged, or was not written by tfshards: {reason}. "
+            "Restore it from a copy, or write the dataset to another folder."
+        ) from None
+
+
+def load_manifest(folder: str) -> Manifest:
+    """Returns a dataset's manifest, or says why the folder is not a dataset."""
+    if manifest := find_manifest(folder):
+        return manifest
+    if is_unfinished(folder):
+        raise DatasetError(
+            f"{folder} is an unfinished dataset. Run the command that began it again to finish it."
+        )
+    details = storage.info(folder)
+    if details is None or details["type"] != "directory":
+        raise DatasetError(f"{folder} {'is no folder' if details else 'does not exist'}. {_REMEDY}")
+    raise DatasetError(f"{folder} is not a dataset: it has no {layout.MANIFEST}. {_REMEDY}")
+
+
+def is_unfinished(folder: str) -> bool:
+    return bool(storage.info(storage.join(folder, layout.WORK, layout.JOB)))

@@ -1,0 +1,65 @@
+"""The rows of a dataset that have one value in an indexed field."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import RangeError
+from tfshards._format.columns import rows_of
+from tfshards._format.field_index import FieldIndex
+from tfshards._format.stored import Stored
+
+_PAGE_ROWS = 1 << 12
+
+
+class Selection(Sequence[dict[str, Any]]):
+    """Rows in stored order, read when asked for. `Dataset.where` returns one.
+
+    A slice is a page of it, as a list. `tfshards.read` makes it a `tf.data.Dataset`.
+
+    Attributes:
+        path: The dataset's folder.
+    """
+
+    def __init__(self, stored: Stored, index: FieldIndex, stretch: range) -> None:
+        self.path = stored.path
+        self._stored, self._index, self._stretch = stored, index, stretch
+
+    def __repr__(self) -> str:
+        return f"<tfshards.Selection of {len(self):,} rows of {self.path}>"
+
+    def __len__(self) -> int:
+        return len(self._stretch)
+
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice):
+            return list(self._rows(self._stretch[number]))
+        if not -len(self) <= number < len(self):
+            raise RangeError(f"{len(self):,} rows were selected; asked for number {number:,}.")
+        return self[number : number + 1 or None][0]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for start in range(0, len(self), _PAGE_ROWS):
+            yield from self._rows(self._stretch[start : start + _PAGE_ROWS])
+
+    def row_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Returns where the rows, or those from `start` up to `stop`, lie in the dataset."""
+        return self._index.rows(self._stretch[start:stop])
+
+    def _rows(self, stretch: range) -> Iterator[dict[str, Any]]:
+        schema = self._stored.manifest.schema
+        starts, stops = as_ranges(self._index.rows(stretch))
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
+            for columns in self._stored.rows(start, stop, schema):
+                yield from rows_of(columns, schema)
+
+
+def as_ranges(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Joins neighbouring row numbers, and returns where each range starts and stops.
+
+    >>> [bounds.tolist() for bounds in as_ranges(np.array([2, 3, 7]))]
+    [[2, 7], [4, 8]]
+    """
+    begins = np.diff(numbers, prepend=-2) != 1
+    return numbers[begins], numbers[np.roll(begins, -1)] + 1

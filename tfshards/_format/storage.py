@@ -1,0 +1,312 @@
+"""File access by URL, through fsspec.
+
+A URL here is an absolute local path, or `protocol://...`. Workers get URLs and never file system
+objects, whose connections do not survive a fork. Only calls that take a name literally are used:
+fsspec's `rm`, `cat` and `copy` would read `[1]` in a user's folder name as a pattern.
+"""
+
+import concurrent.futures
+import contextlib
+import errno
+import glob
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO, TypeVar
+
+import fsspec
+import numpy as np
+from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
+
+from tfshards._base.errors import OptionError, StorageError, missing_extra
+
+PathLike = str | os.PathLike[str]
+Buffer = bytes | bytearray | memoryview
+
+_LOCAL = LocalFileSystem()
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+# The stores' libraries raise errors of their own, which are no OSError.
+_LIBRARIES = {"aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "s3fs"}
+_READ_AHEAD_BYTES = 1 << 22
+_THREADS = 32
+_UNLINKED_AT_ONCE = 256
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def to_url(path: PathLike) -> str:
+    """Makes a user's path absolute, so that it means the same in every process.
+
+    >>> to_url("s3://bucket/data/"), to_url("file:///data/./wiki/")
+    ('s3://bucket/data', '/data/wiki')
+    """
+    if not isinstance(path, str | os.PathLike) or not (name := os.fspath(path)) or "\0" in name:
+        raise OptionError(f"Expected a path or a URL; got {path!r}.")
+    name = name.removeprefix("file://")
+    if not is_local(name):
+        return name.rstrip("/")
+    name = os.path.expanduser(name)
+    # `abspath` would take `link/..` for the folder that holds the link.
+    return os.path.realpath(name) if ".." in name.split("/") else os.path.abspath(name)
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def join(url: str, *names: str) -> str:
+    return "/".join([url.rstrip("/"), *names])
+
+
+def resolve(folder: str, name: str) -> str:
+    """Returns the URL of a file that a manifest names. An adopted one may lie elsewhere."""
+    if not is_local(name):
+        return name
+    if name.startswith("../") and is_local(folder):
+        return os.path.normpath(join(real_url(folder), name))
+    return join(folder, name)
+
+
+def real_url(url: str) -> str:
+    return os.path.realpath(url) if is_local(url) else url
+
+
+def base_name(url: str) -> str:
+    return url.rpartition("/")[2]
+
+
+def parent(url: str) -> str:
+    return url.rpartition("/")[0] or "/"
+
+
+def filesystem(url: str) -> Any:
+    if is_local(url):
+        return _LOCAL
+    protocol = url.partition("://")[0]
+    try:
+        # Other processes write here too, so no listing may be remembered.
+        caches = fsspec.get_filesystem_class(protocol.split("::")[0]).async_impl
+        return fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if caches else {}))[0]
+    except ImportError as error:
+        if protocol in _EXTRAS:
+            raise missing_extra(_EXTRAS[protocol], f"{protocol}://", error) from error
+        raise OptionError(f"{url}: {error}") from error
+    except ValueError as error:
+        raise OptionError(f"{url}: {error}.") from error
+
+
+@contextlib.contextmanager
+def reporting(url: str) -> Iterator[None]:
+    """Turns a failure of the file system into a message that names `url`."""
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or str(error) or type(error).__name__
+        raise StorageError(f"{url}: {reason.rstrip('.')}.") from error
+    except Exception as error:
+        if is_local(url) or type(error).__module__.partition(".")[0] not in _LIBRARIES:
+            raise
+        raise StorageError(f"{url}: {str(error).rstrip('.') or type(error).__name__}.") from error
+
+
+def for_each(function: Callable[[Item], Result], items: Iterable[Item], near: str) -> list[Result]:
+    """Maps a function over files, many at once if `near` is in a store that makes it wait."""
+    if is_local(near):
+        return list(map(function, items))
+    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(function, items))
+
+
+def info(url: str) -> dict[str, Any] | None:
+    """Returns fsspec's details of a file or folder, or None if there is none."""
+    with reporting(url):
+        try:
+            return filesystem(url).info(url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+def sizes(folder: str) -> dict[str, int]:
+    """Returns the size of each entry of a folder, by name. A missing folder is empty."""
+    with reporting(folder):
+        try:
+            (fs := filesystem(folder)).invalidate_cache(folder)
+            entries = fs.ls(folder, detail=True)
+        except FileNotFoundError:
+            return {}
+    # A store may list the empty object that marks the folder itself.
+    own = fs._strip_protocol(folder).rstrip("/")
+    named = ((entry["name"].rstrip("/"), entry["size"]) for entry in entries)
+    return {base_name(name): size for name, size in named if name != own}
+
+
+def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
+    """Opens a file for reading. The caller wraps its use in `reporting`.
+
+    Without `buffered`, an object store is asked for no more than each read wants.
+    """
+    if is_local(url):
+        return _LOCAL.open(url, "rb")
+    options = {"block_size": _READ_AHEAD_BYTES} if buffered else {"cache_type": "none"}
+    file = filesystem(url).open(url, "rb", **options)
+    if isinstance(file, AbstractBufferedFile) and hasattr(file, "cache"):
+        # A parser above must not take a store's failure for a damaged file.
+        file.cache.fetcher = reporting(url)(file.cache.fetcher)
+    return file
+
+
+def read_into(file: Any, offset: int, out: np.ndarray) -> bool:
+    """Fills a contiguous array from byte `offset`, and returns whether the file had enough."""
+    if not out.nbytes:
+        return True
+    file.seek(offset)
+    return file.readinto(out.reshape(-1).view(np.uint8).data) == out.nbytes
+
+
+def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
+    """Reads a file, or a byte range of it. A range past the end comes back short."""
+    if start is not None and start == stop:
+        return b""
+    try:
+        with reporting(url):
+            data = filesystem(url).cat_file(url, start=start, end=stop)
+    except StorageError:
+        # A store refuses a range that lies wholly past the end.
+        if start is None or is_local(url) or not (found := info(url)) or found["size"] > start:
+            raise
+        return b""
+    if stop is not None and len(data) > stop - (start or 0):
+        raise StorageError(f"{url}: the server sends whole files instead of ranges of them.")
+    return data
+
+
+def read_if_present(url: str) -> bytes | None:
+    with reporting(url):
+        try:
+            return filesystem(url).cat_file(url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+
+@contextlib.contextmanager
+def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterator[BinaryIO]:
+    """Writes a file that appears under its name only when whole, even with two writers at once.
+
+    Args:
+        url: The file's name.
+        scratch: Where a local file lies until it is whole; by default, beside `url`.
+        sync: Whether a local file must reach the disk before it gets its name.
+    """
+    fs = filesystem(url)
+    with reporting(url):
+        if not is_local(url):
+            # An object appears when its upload is completed, so no rename is needed.
+            upload = fs.open(url, "wb")
+            try:
+                yield upload
+                upload.close()
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    upload.closed = True  # Closing it would complete the upload.
+                    upload.discard()
+                raise
+            return
+        partial = join(scratch or parent(url), f".tfshards-{uuid.uuid4().hex}.partial")
+        try:
+            with fs.open(partial, "w+b") as file:
+                yield file
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    _drop_from_cache(file.fileno())
+            os.replace(partial, url)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                fs.rm_file(partial)
+            raise
+
+
+def _drop_from_cache(descriptor: int) -> None:
+    """Lets the next file reuse these pages, which is quicker than claiming new ones."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def write(url: str, data: Buffer, *, scratch: str | None = None, sync: bool = True) -> None:
+    with create(url, scratch=scratch, sync=sync) as file:
+        file.write(data)
+
+
+def move(source: str, target: str) -> None:
+    """Moves a file over `target`. In an object store this is a copy, and then a removal."""
+    with reporting(source):
+        if is_local(source):
+            os.replace(source, target)
+        else:
+            filesystem(source).cp_file(source, target)
+            remove(source)
+
+
+def remove(url: str) -> None:
+    """Removes a file, if it is there."""
+    with reporting(url), contextlib.suppress(FileNotFoundError):
+        filesystem(url).rm_file(url)
+
+
+def remove_files_in(folder: str) -> None:
+    if is_local(folder):
+        with reporting(folder), contextlib.suppress(FileNotFoundError):
+            _unlink_all([each.path for each in sorted(os.scandir(folder), key=os.DirEntry.inode)])
+        return
+    urls = [join(folder, name) for name in sizes(folder)]
+    if urls and filesystem(folder).async_impl and not any(map(glob.has_magic, urls)):
+        # A store removes many objects in one request, though it may not say which ones it kept.
+        with reporting(folder), contextlib.suppress(FileNotFoundError):
+            filesystem(folder).rm(urls)
+        urls = [join(folder, name) for name in sizes(folder)]
+    for_each(remove, urls, folder)
+
+
+def _unlink_all(paths: list[str]) -> None:
+    """A large job leaves a million files, and each removal waits for the disk."""
+
+    def unlink_some(start: int) -> None:
+        for path in paths[start : start + _UNLINKED_AT_ONCE]:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(path)
+
+    if len(paths) <= _UNLINKED_AT_ONCE:
+        return unlink_some(0)
+    with concurrent.futures.ThreadPoolExecutor(_THREADS // 4) as pool:
+        list(pool.map(unlink_some, range(0, len(paths), _UNLINKED_AT_ONCE)))
+
+
+def make_folder(url: str) -> None:
+    # An object store has no folders, and there `makedirs` would try to create the bucket.
+    if not (fs := filesystem(url)).async_impl:
+        with reporting(url):
+            fs.makedirs(url, exist_ok=True)
+
+
+def remove_empty_folder(url: str) -> None:
+    if not (fs := filesystem(url)).async_impl:
+        with contextlib.suppress(OSError):
+            fs.rmdir(url)
+
+
+def sync_folder(url: str) -> None:
+    """Makes the names in a local folder survive a power cut."""
+    if is_local(url):
+        with reporting(url):
+            descriptor = os.open(url, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                # Network and FUSE mounts, such as Google Drive, cannot sync a folder.
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+                    raise
+            finally:
+                os.close(descriptor)

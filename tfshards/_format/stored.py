@@ -1,0 +1,84 @@
+"""Reading ranges of a finished dataset, without TensorFlow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfshards._base.errors import DatasetError
+from tfshards._format import framing, index, storage
+from tfshards._format.columns import Columns, count_rows, splits_of
+from tfshards._format.decode import decode_records
+from tfshards._format.manifest import Shard, load_manifest
+from tfshards._format.schema import Schema
+from tfshards._format.verify import size_problems
+
+_READ_BYTES = 1 << 20
+_REMOTE_READ_BYTES = 1 << 23
+_INDEX_RECORDS = 1 << 16  # Entries in memory at once, when going through a shard.
+REMEDY = "Copy the dataset again, or rebuild it."
+
+
+class Stored:
+    """A dataset's manifest, and its records by number. It holds no open file."""
+
+    def __init__(self, path: storage.PathLike) -> None:
+        self.path = storage.to_url(path)
+        self.manifest = load_manifest(self.path)
+        self.record_splits = splits_of([shard.records for shard in self.manifest.shards])
+        self.num_records = int(self.record_splits[-1])
+        self.num_rows = self.num_records * self.manifest.samples_per_record
+        self.size = sum(shard.size for shard in self.manifest.shards)
+        self.record_bytes = self.size // max(self.num_records, 1)
+
+    def url(self, name: str) -> str:
+        return storage.resolve(self.path, name)
+
+    def check_sizes(self) -> None:
+        """Fails now, rather than hours later, if a file is missing or short."""
+        if problems := list(size_problems(self.path, self.manifest).values()):
+            more = f" In all, {len(problems):,} files are damaged." if len(problems) > 1 else ""
+            raise DatasetError(f"{problems[0]}{more} {REMEDY}")
+
+    def entries(self, shard: Shard, start: int, stop: int) -> np.ndarray:
+        return index.read(self.url(shard.index), self.manifest.index_width, start, stop)
+
+    def records(
+        self, start: int, stop: int
+    ) -> Iterator[tuple[framing.Records, list[memoryview], str]]:
+        """Yields checked records in batches: framed, as payloads, and with their file's URL."""
+        while start < stop:
+            number = int(np.searchsorted(self.record_splits, start, "right")) - 1
+            shard, first = self.manifest.shards[number], start - int(self.record_splits[number])
+            count, url = (
+                min(stop - start, shard.records - first, _INDEX_RECORDS),
+                self.url(shard.name),
+            )
+            offsets = self.entries(shard, first, first + count)[:, index.OFFSET]
+            size = _READ_BYTES if storage.is_local(url) else _REMOTE_READ_BYTES
+            while len(offsets) > 1:
+                after = max(int(np.searchsorted(offsets[:-1], offsets[0] + size)), 1)
+                data = storage.read(url, int(offsets[0]), int(offsets[after]))
+                if len(data) < offsets[after] - offsets[0]:
+                    raise DatasetError(
+                        f"{url} is cut short: it should have {shard.size:,} bytes. {REMEDY}"
+                    )
+                payloads = framing.unframe(data, url, int(offsets[0]))
+                yield framing.Records(data, np.diff(offsets[: after + 1])), payloads, url
+                offsets = offsets[after:]
+            start += count
+
+    def rows(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
+        """Yields rows in batches. Each is a record, unless an adopted file packs them."""
+        each, shared = self.manifest.samples_per_record, self.manifest.shared_fields
+        position, as_stored = start // each * each, self.manifest.record_schema(schema)
+        for _, payloads, url in self.records(start // each, -(-stop // each)):
+            columns = decode_records(payloads, as_stored, url)
+            if each > 1:
+                count = count_rows(columns) * each
+                for name, field in schema.items():
+                    values = np.repeat(columns[name], each) if name in shared else columns[name]
+                    columns[name] = np.reshape(values, (count, *field.shape))[
+                        max(start - position, 0) : stop - position
+                    ]
+                position += count
+            yield columns

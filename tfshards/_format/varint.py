@@ -1,0 +1,116 @@
+"""Protocol buffer varints, for whole arrays at once."""
+
+import numpy as np
+
+from tfshards._format.storage import Buffer
+
+MAX_BYTES = 10
+_PIECE = 1 << 15  # Values per pass, so that the temporaries stay in the CPU's cache.
+
+
+def encode_one(value: int) -> bytes:
+    r"""Encodes a number that is not negative.
+
+    >>> encode_one(300)
+    b'\xac\x02'
+    """
+    out = bytearray()
+    while value > 127:
+        out.append(value & 127 | 128)
+        value >>= 7
+    out.append(value)
+    return bytes(out)
+
+
+def decode_one(data: Buffer, position: int) -> tuple[int, int]:
+    """Returns the number at `position`, and the position after it."""
+    value = 0
+    for shift in range(0, 7 * MAX_BYTES, 7):
+        byte = data[position]
+        position += 1
+        value |= (byte & 127) << shift
+        if byte < 128:
+            return value, position
+    raise ValueError("a varint is too long")
+
+
+def encode(values: np.ndarray, splits: np.ndarray) -> tuple[Buffer, np.ndarray]:
+    r"""Encodes flat integers as int64 varints, and maps `splits` from values to bytes.
+
+    >>> data, splits = encode(np.array([1, 300, 2]), np.array([0, 2, 3]))
+    >>> bytes(data), splits.tolist()
+    (b'\x01\xac\x02\x02', [0, 3, 4])
+    """
+    if not len(values):
+        return b"", splits
+    width = MAX_BYTES if values.min() < 0 else len(encode_one(int(values.max())))
+    if width == 1:
+        return values.astype(np.uint8).data, splits
+    dtype = np.dtype(f"u{min(values.itemsize, 4 if width <= 4 else 8)}")
+    if width == MAX_BYTES:
+        dtype = np.dtype(np.uint64)
+    # Pages of `out` that stay untouched cost nothing.
+    out = np.empty((len(values) + 1) * width, np.uint8)
+    byte_splits = np.empty_like(splits)
+    offsets = np.zeros(_PIECE + 1, np.intp)
+    done = 0
+    for start in range(0, len(values), _PIECE):
+        piece = values[start : start + _PIECE].astype(dtype, copy=False)
+        _encode_piece(piece, width, out[done:], offsets[: len(piece) + 1])
+        first, last = np.searchsorted(splits, [start, start + len(piece) + 1])
+        byte_splits[first:last] = offsets[splits[first:last] - start] + done
+        done += offsets[len(piece)]
+    return out[:done].data, byte_splits
+
+
+def _encode_piece(values: np.ndarray, width: int, out: np.ndarray, offsets: np.ndarray) -> None:
+    """Writes the varints to `out`, and where each starts to `offsets`, whose first entry is 0."""
+    lengths = np.ones(len(values), np.uint8)
+    groups = []
+    for _ in range(width - 1):
+        more = (values > 127).view(np.uint8)
+        lengths += more
+        groups.append(values.astype(np.uint8) | more * np.uint8(128))
+        values = values >> 7
+    groups.append(values.astype(np.uint8))
+    np.cumsum(lengths, dtype=np.intp, out=offsets[1:])
+    # Every value writes all `width` bytes, which needs no branch. The surplus lands on earlier
+    # bytes of later values, so going from the last byte to the first overwrites all of it.
+    for place in reversed(range(width)):
+        out[place:][offsets[:-1]] = groups[place]
+
+
+def decode(data: Buffer, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    r"""Decodes varints to int64, and maps `splits` from bytes to values.
+
+    >>> [array.tolist() for array in decode(b"\x01\xac\x02\x02", np.array([0, 3, 4]))]
+    [[1, 300, 2], [0, 2, 3]]
+    """
+    raw = np.frombuffer(data, np.uint8)
+    if (raw[splits[splits > 0] - 1] > 127).any():
+        raise ValueError("a varint is cut short")
+    values = np.empty(np.count_nonzero(raw < 128), np.int64)
+    value_splits, start, done = np.zeros_like(splits), 0, 0
+    while start < len(raw):
+        piece = raw[start : start + 4 * _PIECE]
+        ends = np.flatnonzero(piece < 128)
+        if not len(ends):
+            raise ValueError("a varint is too long")
+        _decode_piece(piece, ends, values[done : done + len(ends)])
+        first, last = np.searchsorted(splits, [start, start + ends[-1] + 2])
+        value_splits[first:last] = done + np.searchsorted(ends, splits[first:last] - start)
+        start, done = start + int(ends[-1]) + 1, done + len(ends)
+    return values, value_splits
+
+
+def _decode_piece(raw: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None:
+    """Builds each value from its last byte, which is at `ends`, to its first."""
+    values[:] = raw[ends]
+    lengths = np.diff(ends, prepend=-1)
+    longer = np.flatnonzero(lengths > 1)
+    for back in range(1, MAX_BYTES):
+        values[longer] = values[longer] << 7 | raw[ends[longer] - back] & 127
+        longer = longer[lengths[longer] > back + 1]
+        if not len(longer):
+            return
+    raise ValueError("a varint is too long")

@@ -1,0 +1,1 @@
+"""What `tfshards.memory` offers."""

@@ -1,0 +1,98 @@
+"""Masking whole mentions and other tokens, for all passages of a batch at once."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from tfshards._base.errors import OptionError, check_fraction, check_int
+from tfshards._data.graph import Batch
+from tfshards._memory.passages import DRAWS, Spans, best, draws, int32, scattered, sizes
+
+_MENTIONS, _TOKENS, _FATES, _RANDOM_IDS = range(4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Masking:
+    """The arguments are those of `mention_collater`."""
+
+    max_mlm_targets: int
+    mask_rate: float
+    mention_mask_rate: float
+    mask_token_id: int
+    vocab_size: int | None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "max_mlm_targets", check_int("max_mlm_targets", self.max_mlm_targets, 0)
+        )
+        check_fraction("mask_rate", self.mask_rate)
+        check_fraction("mention_mask_rate", self.mention_mask_rate)
+        check_int("mask_token_id", self.mask_token_id, 0)
+        if self.max_mlm_targets:
+            if self.vocab_size is None:
+                raise OptionError(
+                    "Masking needs vocab_size, for the tokens that it draws at random."
+                )
+            check_int("vocab_size", self.vocab_size, 1, 2**31 - 1)
+
+    def apply(self, batch: Batch, spans: Spans, seed: tf.Tensor) -> Batch:
+        """Returns the new `text_ids`, `dense_is_masked` and the `mlm_target_*` features."""
+        ids = batch["text_ids"]
+        shape = rows, length = sizes(ids)
+        is_other = (batch["text_mask"] != 0) & ~spans.covered
+        in_chosen, ranks = self._mention_tokens(spans, shape, seed)
+        other_scores = tf.where(is_other, draws(seed, _TOKENS, shape), -1)
+        scores, positions = best(
+            tf.where(in_chosen, DRAWS + ranks, other_scores), self.max_mlm_targets
+        )
+        wanted = _count(in_chosen) + _share(_count(is_other), self.mask_rate)
+        is_target = tf.range(self.max_mlm_targets) < wanted
+        weights, positions = tf.cast(is_target, ids.dtype), tf.where(is_target, positions, 0)
+        places = positions + tf.range(rows)[:, None] * length
+        targets = tf.gather(tf.reshape(ids, [-1]), places)
+
+        fates = draws(seed, _FATES, sizes(places), 10)
+        random_ids = tf.cast(draws(seed, _RANDOM_IDS, sizes(places), self.vocab_size), ids.dtype)
+        mask = tf.cast(self.mask_token_id, ids.dtype)
+        shown = tf.where(fates < 8, mask, tf.where(fates == 8, random_ids, targets))
+        return {
+            "text_ids": ids + scattered(places, (shown - targets) * weights, shape),
+            "dense_is_masked": scattered(places, weights, shape),
+            "mlm_target_positions": tf.cast(positions, ids.dtype),
+            "mlm_target_ids": targets * weights,
+            "mlm_target_weights": weights,
+            "mlm_target_is_mention": tf.cast(scores >= DRAWS, ids.dtype),
+        }
+
+    def _mention_tokens(
+        self, spans: Spans, shape: list[int], seed: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Chooses mentions. Returns which tokens are theirs, and the rank of each one's mention.
+
+        The rank keeps a mention's tokens together, so that the limit cuts at most one mention.
+        """
+        rows, length = shape
+        passages, count = spans.starts // length, tf.size(spans.starts)
+        # One sort shuffles every passage's mentions, and leaves each passage's in their stretch.
+        keys = tf.cast(passages, tf.int64) * DRAWS + tf.cast(
+            draws(seed, _MENTIONS, [count]), tf.int64
+        )
+        shuffled = tf.math.invert_permutation(tf.math.top_k(-keys, count).indices)
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(passages), passages, rows)
+        turns = shuffled - tf.gather(tf.cumsum(counts, exclusive=True), passages)
+        chosen = int32(turns < tf.gather(_share(counts, self.mention_mask_rate), passages))
+
+        def over_spans(values: tf.Tensor) -> tf.Tensor:
+            opened = tf.cumsum(scattered(spans.starts, values, shape), 1)
+            return opened - tf.cumsum(scattered(spans.ends, values, shape), 1, exclusive=True)
+
+        ranks = over_spans(chosen * (length - turns))
+        return ranks > 0, tf.minimum(ranks, DRAWS)
+
+
+def _count(flags: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(int32(flags), 1, keepdims=True)
+
+
+def _share(counts: tf.Tensor, rate: float) -> tf.Tensor:
+    return int32(tf.cast(counts, tf.float32) * float(rate))

@@ -1,0 +1,239 @@
+"""`MemoryTable`: rows by hash, as graph ops."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfshards._base import log
+from tfshards._base.errors import OptionError, check_choice
+from tfshards._format import storage
+from tfshards._format.schema import NUMBERS, Field, describe
+from tfshards._format.stored import Stored
+from tfshards._memory import array_file
+from tfshards._memory.array_file import ArrayShard
+from tfshards._memory.hashes import as_int64, integers
+from tfshards._memory.sharded import check_aligned, load_shards, open_shards, row_field
+
+_PIECE_BYTES = 1 << 22
+
+
+class _Rows(NamedTuple):
+    """Values on their way into a table. They are never all in memory beside it."""
+
+    field: Field
+    length: int
+    pieces: Iterable[np.ndarray]
+
+
+class MemoryTable:
+    """Finds rows by hash, in eager code and inside `Dataset.map`.
+
+    The rows live in a resource on the CPU, once, however many pipelines use them. Build a table
+    outside any `tf.distribute` scope.
+
+    Args:
+        values: `[rows, ...]` numbers.
+        hashes: Each row's integer hash, of 32 or 64 bits.
+        entity_ids: Each row's entity, for `retrieval_collater` to check.
+        on_collision: A hash that several rows share is not found (`miss`), or gives the first of
+            them (`first`).
+        has_padding: Rows whose hash and value are both zero are padding, and are never found.
+
+    Attributes:
+        colliding_hashes: The hashes that several rows share.
+        hash_dtype: `int32`, `uint32` or `int64`: what a mention's hash is cut to for this table.
+    """
+
+    def __init__(
+        self,
+        values: Any,
+        hashes: Any,
+        entity_ids: Any = None,
+        *,
+        on_collision: str = "miss",
+        has_padding: bool = True,
+    ) -> None:
+        check_choice("on_collision", on_collision, ("miss", "first"))
+        rows = values if isinstance(values, _Rows) else _array_rows(np.asarray(values))
+        hashes = _column(hashes, "hashes", rows.length)
+        entities = None if entity_ids is None else _column(entity_ids, "entity_ids", rows.length)
+        keys = hashes.astype(np.int64, copy=False)
+        is_narrow = keys.min(initial=0) >= -(2**31) and keys.max(initial=0) < 2**31
+        self.hash_dtype = (
+            "uint32" if hashes.dtype == np.uint32 else "int32" if is_narrow else "int64"
+        )
+        is_padding = (keys == 0) & bool(has_padding)
+        self._field = rows.field
+        self._values = _variable(rows._replace(pieces=_clearing(rows.pieces, is_padding)))
+        self._entities = (
+            None if entities is None else _variable(_array_rows(entities.astype(np.int64)))
+        )
+        if padding := np.count_nonzero(is_padding):
+            log.info(f"Left out {padding:,} rows of padding, whose hash and value are zero.")
+        self._count = rows.length - int(padding)
+        self._index = self._build_index(keys, np.flatnonzero(~is_padding), on_collision)
+
+    @classmethod
+    def load(
+        cls,
+        values: storage.PathLike,
+        hashes: storage.PathLike,
+        entity_ids: storage.PathLike | None = None,
+        *,
+        stride: int = 1,
+        offset: int = 0,
+        on_collision: str = "miss",
+    ) -> "MemoryTable":
+        """Builds a table from patterns of sharded arrays, as `load_sharded_array` takes them."""
+        patterns = [values, hashes, entity_ids] if entity_ids else [values, hashes]
+        arrays = [open_shards(each, stride, offset) for each in patterns]
+        is_exact = all(shard.rows is not None for shards in arrays for shard in shards)
+        check_aligned(arrays)
+        count = sum(each.stored_rows if is_exact else each.padded_rows for each in arrays[0])
+        rows = _Rows(arrays[0][0].field, count, _shard_pieces(arrays[0], is_exact))
+        columns = [load_shards(shards, drop_padding=is_exact) for shards in arrays[1:]]
+        return cls(rows, *columns, on_collision=on_collision, has_padding=not is_exact)
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: storage.PathLike,
+        values: str,
+        hashes: Any = None,
+        entity_ids: Any = None,
+        *,
+        on_collision: str = "miss",
+    ) -> "MemoryTable":
+        """Builds a table from a row dataset.
+
+        Args:
+            dataset: The dataset.
+            values: The field that holds the rows.
+            hashes: A field, or an array. By default, a row's hash is its number.
+            entity_ids: A field, or an array.
+            on_collision: As for the class.
+        """
+        data = Stored(dataset)
+
+        def column(given: Any) -> Any:
+            if not isinstance(given, str):
+                return given
+            return np.concatenate([*_dataset_rows(data, given).pieces] or [np.zeros(0, np.int64)])
+
+        keys = np.arange(data.num_rows) if hashes is None else column(hashes)
+        rows = _dataset_rows(data, values)
+        return cls(rows, keys, column(entity_ids), on_collision=on_collision, has_padding=False)
+
+    def __len__(self) -> int:
+        """The rows, without padding."""
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"<tfshards.memory.MemoryTable of {len(self):,} rows of {self._field}>"
+
+    @property
+    def has_entity_ids(self) -> bool:
+        return self._entities is not None
+
+    def lookup(self, hashes: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the rows of hashes of any shape, and which were found. A miss gives row 0."""
+        return self._gather(self._values, self._field.shape, hashes)
+
+    def lookup_entity_ids(self, hashes: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """The same for the rows' int64 entity ids."""
+        if self._entities is None:
+            raise OptionError("This table was built without entity_ids.")
+        return self._gather(self._entities, (), hashes)
+
+    def _gather(self, variable: tf.Variable, row: tuple[int, ...], hashes: Any) -> Any:
+        numbers = self._index.lookup(as_int64(hashes, "hashes"))
+        values = variable.sparse_read(tf.maximum(numbers, 0))
+        values.set_shape(numbers.shape.concatenate(row))
+        return values, numbers >= 0
+
+    def _build_index(self, keys: np.ndarray, rows: np.ndarray, on_collision: str) -> Any:
+        keys, firsts, counts = np.unique(keys[rows], return_index=True, return_counts=True)
+        shared = counts > 1
+        self.colliding_hashes = keys[shared]
+        if shared.any():
+            outcome = "are never found" if on_collision == "miss" else "give the first of them"
+            remedy = "" if self.hash_dtype == "int64" else " Hashes of 64 bits seldom collide."
+            log.warning(
+                f"{counts[shared].sum():,} of {len(rows):,} rows share {shared.sum():,} hashes, "
+                f"such as {keys[shared][0]}, which {outcome}.{remedy}"
+            )
+        numbers = np.where(shared & (on_collision == "miss"), -1, rows[firsts])
+        del rows, firsts, counts
+        if not len(keys):  # TensorFlow refuses an empty table.
+            keys, numbers = np.zeros(1, np.int64), np.full(1, -1)
+        with tf.device("CPU"):
+            content = tf.lookup.KeyValueTensorInitializer(keys, numbers, tf.int64, tf.int64)
+            return tf.lookup.StaticHashTable(content, -1, experimental_is_anonymous=True)
+
+
+def _column(given: Any, name: str, count: int) -> np.ndarray:
+    array = integers(given)
+    if (array.dtype.kind not in "iu" and array.size) or array.shape not in ((count,), (count, 1)):
+        raise OptionError(
+            f"{name} must be one integer for each of the {count:,} rows of values; got "
+            f"{array.dtype}{list(array.shape)}."
+        )
+    return array.reshape(-1)
+
+
+def _array_rows(array: np.ndarray) -> _Rows:
+    field = row_field(array, "values")
+    step = max(_PIECE_BYTES // max(array_file.row_bytes(field), 1), 1)
+    return _Rows(field, len(array), (array[n : n + step] for n in range(0, len(array), step)))
+
+
+def _dataset_rows(data: Stored, name: str) -> _Rows:
+    field = data.manifest.schema.get(name)
+    if field is None or field.is_ragged or field.dtype not in NUMBERS:
+        raise OptionError(
+            f'{data.path} has no field "{name}" of numbers in a fixed shape. It has '
+            f"{describe(data.manifest.schema)}."
+        )
+    pieces = (np.asarray(columns[name]) for columns in data.rows(0, data.num_rows, {name: field}))
+    return _Rows(field, data.num_rows, pieces)
+
+
+def _shard_pieces(shards: list[ArrayShard], is_exact: bool) -> Iterator[np.ndarray]:
+    for shard in shards:
+        yield from array_file.read_shard(shard)
+        if not is_exact:
+            yield np.zeros((shard.padded_rows - shard.stored_rows, *shard.field.shape), bool)
+
+
+def _clearing(pieces: Iterable[np.ndarray], is_padding: np.ndarray) -> Iterator[np.ndarray]:
+    """Passes the pieces on, and clears `is_padding` for each row that is not all zeros."""
+    start = 0
+    for piece in pieces:
+        suspects = np.flatnonzero(is_padding[start : start + len(piece)])
+        is_padding[start + suspects] = ~piece[suspects].any(axis=tuple(range(1, piece.ndim)))
+        start += len(piece)
+        yield piece
+
+
+def _variable(rows: _Rows) -> tf.Variable:
+    """Zeros that are made inside a function become the variable's own memory, with no copy."""
+    dtype = tf.as_dtype(rows.field.dtype)
+    with tf.device("CPU"):
+        variable = tf.Variable(tf.zeros([0], dtype), trainable=False, shape=tf.TensorShape(None))
+
+        def allocate(shape: tf.Tensor) -> None:
+            variable.assign(tf.zeros(shape, dtype), read_value=False)
+
+        # Even an empty table needs a row 0.
+        shape = tf.constant([max(rows.length, 1), *rows.field.shape], tf.int64)
+        tf.function(allocate, autograph=False).get_concrete_function(shape)(shape)
+        start = 0
+        for piece in rows.pieces:
+            values = np.ascontiguousarray(piece, dtype.as_numpy_dtype)
+            numbers = np.arange(start, start := start + len(piece))
+            tf.raw_ops.ResourceScatterUpdate(
+                resource=variable.handle, indices=numbers, updates=values
+            )
+    return variable

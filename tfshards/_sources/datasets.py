@@ -1,0 +1,156 @@
+"""Datasets and other TFRecord files as sources, of rows or of tokens."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format import foreign
+from tfshards._format.columns import Columns, flatten
+from tfshards._format.decode import decode_records
+from tfshards._format.framing import Records
+from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.schema import Field, Schema
+from tfshards._format.stored import Stored
+from tfshards._sources.source import Skipped, Source, Task, Tokens, task_rows
+from tfshards._sources.tfrecords import RecordFile
+
+MAX_SHUFFLED_DOCUMENT = 1 << 26
+
+# A dataset, or one file that has no index.
+Input = Stored | RecordFile
+
+
+def _tasks(inputs: Sequence[Input]) -> Iterator[Task]:
+    """A task's work is an input's number and a range of its rows, or None for a whole file."""
+    all_indexed, first = all(isinstance(each, Stored) for each in inputs), 0
+    for number, each in enumerate(inputs):
+        if isinstance(each, RecordFile):
+            yield Task(each.file.url, (number, None), each.file.size or 0)
+            continue
+        count = each.num_rows
+        step = task_rows(each.size // max(count, 1), count)
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            weight = each.size * stop // count - each.size * start // count
+            rows = range(first + start, first + stop) if all_indexed else None
+            yield Task(
+                f"{each.path}, from record {start:,}", (number, range(start, stop)), weight, rows
+            )
+        first += count
+
+
+def _total_bytes(inputs: Sequence[Input]) -> int:
+    return sum(each.size if isinstance(each, Stored) else each.file.size or 0 for each in inputs)
+
+
+def row_source(
+    inputs: Sequence[Input], schema: Schema, skipped: Skipped
+) -> Source[Columns | Records]:
+    """`schema` is the one to be written, so that records already in that form are only copied."""
+    counts = [each.num_rows for each in inputs if isinstance(each, Stored)]
+    return Source(
+        _tasks(inputs),
+        functools.partial(_read_rows, inputs, schema),
+        _total_bytes(inputs),
+        skipped=skipped,
+        num_rows=sum(counts) if len(counts) == len(inputs) else None,
+    )
+
+
+def _read_rows(
+    inputs: Sequence[Input], schema: Schema, work: Any, _: Skipped
+) -> Iterator[Columns | Records]:
+    each, rows = inputs[work[0]], work[1]
+    if isinstance(each, RecordFile):
+        as_lists = {name: Field(field.dtype, field.shape) for name, field in schema.items()}
+        for batch in foreign.in_batches(foreign.payloads(each.file.url, each.compression)):
+            yield decode_records(batch, as_lists, each.file.url)
+    elif each.manifest.schema == schema and not each.manifest.adopted:
+        yield from (records for records, _, _ in each.records(rows.start, rows.stop))
+    else:
+        yield from each.rows(rows.start, rows.stop, each.manifest.schema)
+
+
+def token_source(
+    inputs: Sequence[Input], token_key: str | None, whole_documents: bool, skipped: Skipped
+) -> Source[Tokens]:
+    """With `whole_documents`, which needs datasets, no batch ends inside a document."""
+    read = functools.partial(
+        _read_documents if whole_documents else _read_tokens, inputs, token_key
+    )
+    tasks = (task._replace(rows=None) for task in _tasks(inputs))
+    return Source(tasks, read, _total_bytes(inputs), skipped=skipped)
+
+
+def _read_tokens(
+    inputs: Sequence[Input], token_key: str | None, work: Any, _: Skipped
+) -> Iterator[Tokens]:
+    number, rows = work
+    each = inputs[number]
+    if isinstance(each, Stored):
+        batches, begins = stored_tokens(each, token_key, rows.start, rows.stop), rows.start == 0
+    else:
+        # Neighbouring files are one stream, so a document may go on from one into the next.
+        batches = _file_tokens(each, str(token_key))
+        begins = not any(isinstance(other, Stored) or other.file.size for other in inputs[:number])
+    for ids, starts in batches:
+        if len(ids):
+            yield Tokens(ids, np.union1d(starts, [0]) if begins else starts)
+            begins = False
+
+
+def stored_tokens(data: Stored, token_key: str | None, start: int, stop: int) -> Iterator[Tokens]:
+    """Yields the ids of a range of records."""
+    schema, key = data.manifest.schema, str(data.manifest.token_key or token_key)
+    wanted = {name: schema[name] for name in (key, STARTS_KEY) if name in schema}
+    for columns in data.rows(start, stop, wanted):
+        ids = flatten(columns[key])
+        foreign.check_ids(ids.values, key, data.path)
+        yield _tokens(ids, flatten(columns[STARTS_KEY]) if STARTS_KEY in columns else None)
+
+
+def _file_tokens(file: RecordFile, key: str) -> Iterator[Tokens]:
+    url = file.file.url
+    for batch in foreign.in_batches(foreign.payloads(url, file.compression)):
+        records = foreign.parse_all(batch, url)
+        yield _tokens(foreign.token_ids(records, key, url), foreign.document_starts(records, url))
+
+
+def _tokens(ids: Any, starts: Any) -> Tokens:
+    if starts is None:
+        return Tokens(ids.values, np.zeros(0, np.int64))
+    return Tokens(ids.values, starts.values + np.repeat(ids.splits[:-1], np.diff(starts.splits)))
+
+
+def _read_documents(
+    inputs: Sequence[Input], token_key: str | None, work: Any, _: Skipped
+) -> Iterator[Tokens]:
+    """Yields the documents that start in a range of records, and reads on to the last one's end."""
+    data, rows = inputs[work[0]], work[1]
+    assert isinstance(data, Stored)
+    held: list[np.ndarray] = []  # The start of a document that has not ended yet.
+    inside = ((True, batch) for batch in stored_tokens(data, token_key, rows.start, rows.stop))
+    beyond = ((False, batch) for batch in stored_tokens(data, token_key, rows.stop, data.num_rows))
+    for is_mine, (ids, starts) in itertools.chain(inside, beyond):
+        if not is_mine and not held:
+            return
+        if held:
+            held.append(ids[: starts[0]] if len(starts) else ids)
+            if sum(map(len, held)) > MAX_SHUFFLED_DOCUMENT:
+                raise InputError(
+                    f"{data.path} has a document of over {MAX_SHUFFLED_DOCUMENT:,} tokens, which "
+                    "is too long to shuffle."
+                )
+        if len(starts):
+            if held:
+                yield Tokens(np.concatenate(held), np.zeros(1, np.int64))
+            if not is_mine:
+                return
+            yield Tokens(ids[starts[0] : starts[-1]], starts[:-1] - starts[0])
+            held = [ids[starts[-1] :]]
+    if held:
+        yield Tokens(np.concatenate(held), np.zeros(1, np.int64))

@@ -1,0 +1,205 @@
+"""From the files, folders and globs that a user names to a list of input files."""
+
+import fnmatch
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from tfshards._base.errors import DatasetError, InputError
+from tfshards._format import layout, storage
+from tfshards._format.manifest import find_manifest
+from tfshards._sources.source import Skipped
+
+STDIN = "-"
+Inputs = storage.PathLike | Iterable[storage.PathLike]
+
+# What the file systems call a value that changes when a file's content does.
+_STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+
+
+class InputFile(NamedTuple):
+    """A file to read. Standard input and pipes have no `size`, and can be read only once."""
+
+    url: str
+    size: int | None
+    stamp: str = ""
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.url == STDIN else self.url
+
+
+def as_list(inputs: Inputs) -> list[storage.PathLike]:
+    listed = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not listed:
+        raise InputError("No input was given. Name at least one file, folder or glob.")
+    return listed
+
+
+def find_folders(path: storage.PathLike) -> list[str]:
+    """Returns the folder that `path` names, or the folders that it matches as a glob."""
+    url = storage.to_url(path)
+    details, fs = storage.info(url), storage.filesystem(url)
+    if details or not glob.has_magic(url):
+        return [url] if details and details["type"] == "directory" else []
+    with storage.reporting(url):
+        matches = sorted(fs.glob(url))
+        if not all(map(fs.isdir, matches)):
+            return []
+    return matches if storage.is_local(url) else list(map(fs.unstrip_protocol, matches))
+
+
+def find_files(
+    inputs: Inputs,
+    skipped: Skipped,
+    *,
+    out_dir: str | None = None,
+    suffixes: tuple[str, ...] = ("",),
+) -> list[InputFile]:
+    """Expands each input in sorted order, and keeps the inputs in the order given.
+
+    Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
+    is given, over that folder and other tfshards datasets. In a folder, only names that end in
+    one of `suffixes` are taken.
+    """
+    files = []
+    for path in as_list(inputs):
+        if path == STDIN:
+            files.append(InputFile(STDIN, None))
+            continue
+        url = storage.to_url(path)
+        with storage.reporting(url):
+            files += _Search(url, out_dir, suffixes, skipped).files()
+    return files
+
+
+class _Search:
+    """The expansion of one input."""
+
+    def __init__(
+        self, url: str, out_dir: str | None, suffixes: tuple[str, ...], skipped: Skipped
+    ) -> None:
+        self._suffixes = suffixes
+        self._url = url
+        self._out_dir = out_dir and storage.real_url(out_dir)
+        self._skipped = skipped
+        self._fs = storage.filesystem(url)
+        self._is_output: dict[str, bool] = {}
+
+    def files(self) -> list[InputFile]:
+        details = storage.info(self._url)
+        if details and details["type"] != "directory":
+            return [_input_file(self._url, details)]
+        if details:
+            found, problem = (
+                self._walk(self._url, ()),
+                f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it",
+            )
+        elif glob.has_magic(self._url):
+            # What exists is meant literally, such as a current folder called `run[1]`.
+            folder = storage.parent(self._url)
+            while glob.has_magic(folder) and not storage.info(folder):
+                folder = storage.parent(folder)
+            pattern = self._url[len(folder) :].strip("/").split("/")
+            found = self._glob(folder, pattern, ()) if self._fs.isdir(folder) else iter(())
+            problem = "matches no file"
+        else:
+            raise InputError(f"{self._url} does not exist. Check the path.")
+        # `**` matches a folder and also what is in it.
+        files = sorted({file.url: file for file in found}.values())
+        if not files:
+            raise InputError(f"{self._url} {problem}. Check the path.")
+        return files
+
+    def _glob(
+        self, folder: str, pattern: list[str], ancestors: tuple[str, ...]
+    ) -> Iterator[InputFile]:
+        """Matches one part of the path at a time. fsspec's own glob passes over linked folders."""
+        part, *rest = pattern
+        if (real := storage.real_url(folder)) in ancestors and part == "**":
+            return
+        if part == "**" and rest:
+            yield from self._glob(folder, rest, ancestors)
+            part, rest, ancestors = "*", pattern, (*ancestors, real)
+        for url, details in self._entries(folder):
+            name = storage.base_name(url)
+            if not fnmatch.fnmatchcase(name, part):
+                continue
+            # As in a shell, a wildcard does not stand for a leading dot.
+            if name.startswith(".") and not part.startswith("."):
+                self._skipped.add("hidden_files", int(not rest or rest is pattern))
+            elif not rest:
+                yield from self._visit(url, details, ())
+            elif self._is_folder(url, details) and storage.real_url(url) != self._out_dir:
+                yield from self._glob(url, rest, ancestors)
+
+    def _is_folder(self, url: str, details: dict[str, Any]) -> bool:
+        return self._fs.isdir(url) if details.get("islink") else details["type"] == "directory"
+
+    def _entries(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for details in self._fs.ls(folder, detail=True):
+            url = self._full(details)
+            if (
+                url != folder
+                and storage.base_name(url) != layout.WORK
+                and not self._is_written(url)
+            ):
+                yield url, details
+
+    def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[InputFile]:
+        real = storage.real_url(folder)
+        if real in ancestors:  # A link back up the tree: its files are being listed already.
+            return
+        for url, details in self._entries(folder):
+            if storage.base_name(url).startswith("."):
+                self._skipped.add("hidden_files")
+            else:
+                yield from self._visit(url, details, (*ancestors, real))
+
+    def _visit(
+        self, url: str, details: dict[str, Any], ancestors: tuple[str, ...]
+    ) -> Iterator[InputFile]:
+        if details.get("islink"):
+            target = storage.info(url)
+            if target is None:
+                raise InputError(f"{url} is a link to nothing. Remove it, or restore its target.")
+            details = target
+        if details["type"] == "file" and ancestors and not url.lower().endswith(self._suffixes):
+            self._skipped.add("other_files")
+        elif details["type"] == "file":
+            yield _input_file(url, details)
+        elif details["type"] != "directory":
+            self._skipped.add("special_files")
+        elif storage.real_url(url) != self._out_dir:
+            yield from self._walk(url, ancestors)
+
+    def _is_written(self, url: str) -> bool:
+        """Whether `url` is one of the files of a dataset, finished or not."""
+        name = storage.base_name(url)
+        ours = name == layout.MANIFEST or layout.is_data_file(name)
+        return ours and self._holds_output(storage.parent(url))
+
+    def _holds_output(self, folder: str) -> bool:
+        if self._out_dir and folder not in self._is_output:
+            try:
+                self._is_output[folder] = bool(
+                    storage.real_url(folder) == self._out_dir
+                    or storage.info(storage.join(folder, layout.WORK))
+                    or find_manifest(folder)
+                )
+            except DatasetError:  # Somebody else's manifest.json.
+                self._is_output[folder] = False
+        return self._is_output.get(folder, False)
+
+    def _full(self, details: dict[str, Any]) -> str:
+        """fsspec's listings drop the protocol."""
+        name = details["name"].rstrip("/")
+        return name if storage.is_local(self._url) else self._fs.unstrip_protocol(name)
+
+
+def _input_file(url: str, details: dict[str, Any]) -> InputFile:
+    if details["type"] != "file":
+        return InputFile(url, None)
+    stamp = next((details[key] for key in _STAMP_KEYS if details.get(key)), "")
+    return InputFile(url, details["size"], str(stamp))

@@ -1,0 +1,108 @@
+"""A schema from the first of a user's rows."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import InputError, OptionError
+from tfshards._format.schema import NUMBERS, Field, Schema, parse_schema
+from tfshards._sources.values import MisfitError, as_array
+
+SAMPLE_ROWS = 1000
+_SAMPLE_BYTES = 1 << 26
+_REMEDY = 'Give a schema, such as {"label": "int32", "ids": ("int32", [-1])}.'
+
+
+def take_sample(rows: Iterator[Any], count: int = SAMPLE_ROWS) -> list[Any]:
+    """Returns copies of the first rows, since a generator may reuse its dict or its arrays."""
+    sample, size = [], 0
+    for row in rows:
+        if isinstance(row, Mapping):
+            row = {name: _copied(value) for name, value in row.items()}
+            size += sum(map(_size, row.values()))
+        sample.append(row)
+        if len(sample) == count or size > _SAMPLE_BYTES:
+            break
+    return sample
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, memoryview):
+        return bytes(value)
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # It is no value that a field could hold, which is reported later.
+        return value
+
+
+def _size(value: Any) -> int:
+    try:
+        array = as_array(value)
+    except MisfitError:
+        return 0
+    texts = array.flat if array.dtype == object else ()
+    return array.nbytes + sum(len(each) for each in texts if isinstance(each, str | bytes))
+
+
+def infer_schema(sample: list[Any]) -> Schema:
+    """The first row names the fields. Each gets a dtype that holds all the sample's values.
+
+    >>> schema = infer_schema([{"x": 1, "y": [[1, 2]]}, {"x": 0.5, "y": [[1, 2], [3, 4]]}])
+    >>> [str(field) for field in schema.values()]
+    ['float64', 'int64[-1, 2]']
+    """
+    rows = [row for row in sample if isinstance(row, Mapping)]
+    if not sample:
+        raise InputError(f"There is no row to infer a schema from. {_REMEDY}")
+    if not rows or not rows[0]:
+        raise InputError(f"A row must be a dict of one or more fields; got {sample[0]!r:.80}.")
+    fields = {name: _field(name, [row[name] for row in rows if name in row]) for name in rows[0]}
+    try:
+        return parse_schema(fields)
+    except OptionError as error:
+        raise InputError(f"row 0: {error}") from None
+
+
+def _field(name: str, values: list[Any]) -> Field:
+    typed, has_negatives = [], False
+    for value in values:
+        with contextlib.suppress(MisfitError):
+            array = as_array(value)
+            # An empty list has no dtype, though numpy gives it one.
+            if (array.size or hasattr(value, "dtype")) and (dtype := _dtype(array)):
+                typed.append((dtype, array.shape))
+                has_negatives |= array.dtype.kind == "i" and bool((array < 0).any())
+    if not typed:
+        raise InputError(
+            f'The type of field "{name}" cannot be told from {values[0]!r:.80}. A field holds '
+            f"numbers, strings or bytes. {_REMEDY}"
+        )
+    dtype, first = typed[0]
+    if dtype in NUMBERS and len(dtypes := {each for each, _ in typed if each in NUMBERS}) > 1:
+        dtype = np.result_type(*(each.replace("bfloat16", "float32") for each in dtypes)).name
+        if all("int" in each or each == "bool" for each in dtypes) and "int" not in dtype:
+            dtype = "int64" if has_negatives else "uint64"  # numpy's choice is a float.
+    shapes = [shape for _, shape in typed if len(shape) == len(first)]
+    if first and any(isinstance(value, list | tuple) and not value for value in values):
+        shapes.append((0, *first[1:]))
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True))
+    try:
+        return Field(dtype, shape)
+    except OptionError:
+        other = max(shapes, key=lambda each: sum(map(int.__ne__, each, first)))
+        raise InputError(
+            f'Field "{name}" has shapes such as {list(first)} and {list(other)}, and only one '
+            "axis may vary. Pad it, store it flat beside its shape, or encode it as bytes."
+        ) from None
+
+
+def _dtype(array: np.ndarray) -> str | None:
+    if array.dtype != object:
+        return array.dtype.name if array.dtype.name in NUMBERS else None
+    first = next(array.flat, None)
+    if isinstance(first, bytes):
+        return "bytes"
+    return "string" if isinstance(first, str) or hasattr(first, "__fspath__") else None

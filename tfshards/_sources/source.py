@@ -1,0 +1,142 @@
+"""What the write path asks of a source."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from tfshards._base import log
+
+Batch = TypeVar("Batch", covariant=True)
+Other = TypeVar("Other")
+
+TASK_BYTES = 1 << 25
+BATCH_BYTES = 1 << 20
+_MAX_BATCH_ROWS = 1 << 12
+_TARGET_TASKS = 4096
+
+
+class Tokens(NamedTuple):
+    """A stretch of the token stream, and the positions in it at which documents start."""
+
+    ids: np.ndarray
+    starts: np.ndarray
+
+
+class Task(NamedTuple):
+    """A share of the input.
+
+    Attributes:
+        name: What to call it in a message.
+        work: What the source's `read` needs. It is sent to a worker.
+        weight: How far it moves the progress bar.
+        rows: If known, the numbers of its rows within the whole input.
+    """
+
+    name: str
+    work: Any
+    weight: int
+    rows: range | None = None
+
+
+def task_rows(row_bytes: int, total_rows: int) -> int:
+    """Returns the rows for one task. A very large job gets tasks of up to eight times the size."""
+    rows = max(TASK_BYTES // max(row_bytes, 1), 1)
+    return min(max(total_rows // _TARGET_TASKS, rows), 8 * rows)
+
+
+def batch_rows(row_bytes: int) -> int:
+    """Returns the rows to encode at once: few enough for the CPU's cache."""
+    return min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
+
+
+@dataclasses.dataclass
+class Skipped:
+    """What was left out, and what was kept though it is odd: counts by reason, and a remark."""
+
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    noted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def add(self, reason: str, count: int = 1, example: str | None = None) -> None:
+        if count:
+            self.counts[reason] += count
+        if example:
+            self.remarks.setdefault(reason, f"The first: {example}")
+
+    def note(self, reason: str, count: int, advice: str) -> None:
+        if count:
+            self.noted[reason] += count
+            self.remarks[reason] = advice
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: dict(values) for name, values in vars(self).items()}
+
+    def update(self, other: dict[str, Any]) -> None:
+        """Adds what `to_json` gave."""
+        self.counts.update(other["counts"])
+        self.noted.update(other["noted"])
+        self.remarks = other["remarks"] | self.remarks
+
+    def take(self) -> dict[str, Any]:
+        """Returns what has been counted so far, as JSON, and starts again from nothing."""
+        taken = self.to_json()
+        for values in vars(self).values():
+            values.clear()
+        return taken
+
+    def report(self) -> dict[str, Any]:
+        """Logs the counts, and returns them as a manifest's attributes."""
+        for verb, counts in [("Skipped", self.counts), ("Found", self.noted)]:
+            for reason, count in sorted(counts.items()):
+                message = f"{verb} {reason.replace('_', ' ')}: {count:,}."
+                if remark := self.remarks.get(reason):
+                    log.warning(f"{message} {remark}")
+                else:
+                    log.info(message)
+        return {
+            "skipped": dict(sorted(self.counts.items())),
+            "noted": dict(sorted(self.noted.items())),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class Source(Generic[Batch]):
+    """An input, divided into tasks.
+
+    Neither the tasks nor what `read` yields for one may depend on the number of workers or on
+    timing. That is what makes the output reproducible, and a task safe to run again.
+
+    Attributes:
+        tasks: Iterated once, in the driver, as workers become free.
+        read: Yields one task's batches, in a worker. It is sent to each worker once.
+        total_weight: The sum of the tasks' weights, if known.
+        unit: What a weight counts.
+        skipped: What was already left out when the tasks were planned.
+        label: What the progress bar says, if not the command's name.
+        num_rows: Exactly how many rows there are, if known. Shards can then be written early.
+        num_bytes: Their size as records, if known.
+        runs_user_code: `read` may change or end its process, so that is never the caller's.
+    """
+
+    tasks: Iterable[Task]
+    read: Callable[[Any, Skipped], Iterator[Batch]]
+    total_weight: int | None
+    unit: str = "B"
+    skipped: Skipped = dataclasses.field(default_factory=Skipped)
+    label: str = ""
+    num_rows: int | None = None
+    num_bytes: int | None = None
+    runs_user_code: bool = False
+
+    def mapped(self, convert: Callable[[Any], Other]) -> "Source[Other]":
+        """Returns the source with `convert` applied to each batch, in the workers."""
+        changed: Any = functools.partial(_read_mapped, self.read, convert)
+        return cast("Source[Other]", dataclasses.replace(self, read=changed))
+
+
+def _read_mapped(read: Callable[..., Any], convert: Callable[..., Any], *arguments: Any) -> Any:
+    return map(convert, read(*arguments))

@@ -1,0 +1,117 @@
+"""Safe cuts: places where a long document can be encoded in two pieces with the same ids.
+
+A piece is always encoded with a window of its neighbours' text on either side, and the windows'
+ids are then taken off. So a tokenizer that puts a prefix on whatever it is given puts it on the
+window, and each piece proves again, in its true context, what was found when its cuts were chosen.
+"""
+
+import re
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._sources.text.library import UnencodableError
+from tfshards._sources.text.reach import Places
+
+# Never after white space: a special token may swallow a run of it, however long.
+_CANDIDATES = {
+    Places.SPACES: re.compile(r"(?<=\w)(?= \w)"),
+    Places.WORD_ENDS: re.compile(r"(?<=\w)(?=\W)|(?<=\S)(?=[ \n])"),
+    Places.ANYWHERE: re.compile(r"(?<=\S)"),
+}
+_TRIES = 4  # For each kind of candidate.
+
+
+class Engine(Protocol):
+    def encode(self, text: str) -> np.ndarray:
+        """Returns a text's ids, with none added."""
+
+
+class Cut(NamedTuple):
+    """The windows of text around a cut. `left + right` encodes as `left_ids + right_ids`."""
+
+    left: str
+    right: str
+    left_ids: list[int]
+    right_ids: list[int]
+
+
+class Piece(NamedTuple):
+    """The text between two cuts, in parts. With no cut on a side, the document ends there."""
+
+    parts: list[str]
+    before: Cut | None
+    after: Cut | None
+
+
+class Cutter(NamedTuple):
+    """Finds cuts. `reach.py` works out the last three attributes from the tokenizer."""
+
+    engine: Engine
+    places: Places
+    window: int
+    words_stand_alone: bool
+
+    def find(self, text: str, start: int = 0) -> tuple[int, Cut] | None:
+        """Returns an early safe cut from `start` on, in text that lies inside one document."""
+        stop = len(text) - self.window
+        for places, candidates in _CANDIDATES.items():
+            position = max(start, self.window)
+            for _ in range(_TRIES if places <= self.places else 0):
+                if position > stop or not (match := candidates.search(text, position, stop)):
+                    break
+                position = match.start()
+                left = text[position - self.window : position]
+                cut = self._try(left, text[position : position + self.window])
+                is_certain = places == Places.SPACES and self.words_stand_alone
+                if cut and (is_certain or self._holds_in_other_windows(cut)):
+                    return position, cut
+                position += self.window // 8 + 1
+        return None
+
+    def _try(self, left: str, right: str) -> Cut | None:
+        left_ids, both = self._ids(left), self._ids(left + right)
+        right_ids = both[len(left_ids) :]
+        if left_ids and right_ids and both[: len(left_ids)] == left_ids:
+            return Cut(left, right, left_ids, right_ids)
+        return None
+
+    def _holds_in_other_windows(self, cut: Cut) -> bool:
+        """In a run of digits or of one word, the ids depend on where the run begins or ends."""
+        left, right, left_ids, right_ids = cut
+        return all(
+            self._ids(left[skip:] + right) == self._ids(left[skip:]) + right_ids
+            for skip in (1, 2, 3, 5, 7, self.window // 7, self.window // 3, self.window // 2)
+        ) and all(
+            self._ids(left + right[:-skip])[: len(left_ids)] == left_ids
+            for skip in (1, 2, self.window // 3)
+        )
+
+    def _ids(self, text: str) -> list[int]:
+        try:
+            return self.engine.encode(text).tolist()
+        except UnencodableError:  # Half a word at the edge, and no token for unknown words.
+            return []
+
+
+def encode_piece(piece: Piece, engine: Engine) -> np.ndarray:
+    """Returns the ids that the piece has within its whole document."""
+    before, after = piece.before, piece.after
+    text = "".join([before.left if before else "", *piece.parts, after.right if after else ""])
+    ids = engine.encode(text)
+    start = len(before.left_ids) if before else 0
+    stop = len(ids) - (len(after.right_ids) if after else 0)
+    if before and (start > stop or ids[:start].tolist() != before.left_ids):
+        raise _refuted(before)
+    if after and (start > stop or ids[stop:].tolist() != after.right_ids):
+        raise _refuted(after)
+    return ids[start:stop]
+
+
+def _refuted(cut: Cut) -> InputError:
+    return InputError(
+        f"This tokenizer's ids near {cut.left[-20:] + cut.right[:20]!r} depend on text more than "
+        f"{len(cut.left)} characters away, so the document cannot be encoded in pieces. "
+        "Pass --whole_documents."
+    )

@@ -1,0 +1,99 @@
+"""Documents and pieces of documents to tokens, framed by BOS and EOS."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._format.columns import splits_of
+from tfshards._sources.source import Skipped, Tokens
+from tfshards._sources.text.cuts import Engine, Piece, encode_piece
+from tfshards._sources.text.library import LibraryTokenizer, UnencodableError
+
+# Whole documents, none of them empty, or one piece of a long document.
+TextBatch = list[str] | Piece
+
+_PROBES = ["a", " b ", "c d", "\n", "'s", "  1", "é.\n\n", " ", "中", "e"]
+
+
+class Joiner(NamedTuple):
+    """A special token that keeps the texts on its two sides from affecting each other.
+
+    With it, many short documents are encoded in one call, which is several times faster.
+    """
+
+    text: str
+    token_id: int
+
+    @classmethod
+    def find(cls, tokenizer: LibraryTokenizer) -> "Joiner | None":
+        for token in tokenizer.added_tokens[:16] if tokenizer.match_special else []:
+            token_id = tokenizer.token_to_id(token["content"])
+            if token_id is not None and _always_matches(token, tokenizer):
+                joiner = cls(token["content"], token_id)
+                return joiner if joiner._separates(tokenizer) else None
+        return None
+
+    def _separates(self, tokenizer: LibraryTokenizer) -> bool:
+        """False where, for one, only the very first word of a text gets a prefix."""
+        try:
+            alone = [[*tokenizer.encode(text).tolist(), self.token_id] for text in _PROBES]
+            joined = tokenizer.encode(self.text.join([*_PROBES, ""])).tolist()
+        except UnencodableError:
+            return False
+        return joined == [token_id for ids in alone for token_id in ids]
+
+
+def _always_matches(token: dict[str, Any], tokenizer: LibraryTokenizer) -> bool:
+    """Whether an added token matches itself and no more, whatever text surrounds it."""
+    text = token["content"]
+    others = [other["content"] for other in tokenizer.added_tokens]
+    return not (
+        text[:1] + text[-1:] not in ("<>", "[]")
+        or any(map(token.get, ("lstrip", "rstrip", "single_word")))
+        or (token.get("normalized") and tokenizer.description.get("normalizer"))
+        or any(text[0] in other[1:] or other[:-1].startswith(text) for other in others)
+    )
+
+
+class Encoder(NamedTuple):
+    engine: Engine
+    joiner: Joiner | None
+    bos: int | None
+    eos: int | None
+
+    def encode(self, batch: TextBatch, skipped: Skipped) -> Tokens:
+        if isinstance(batch, Piece):
+            return self._piece(batch)
+        ids, ends = self._with_gaps(batch)
+        starts = np.append(0, ends[:-1] + 1)
+        numbers = np.arange(len(batch))
+        if self.eos is None:
+            ids, starts = np.delete(ids, ends), starts - numbers
+        else:
+            ids[ends] = self.eos
+        if self.bos is not None:
+            ids, starts = np.insert(ids, starts, self.bos), starts + numbers
+        # With neither BOS nor EOS, a document of nothing but dropped characters has no ids.
+        starts = starts[np.diff(starts, append=len(ids)) > 0]
+        skipped.add("empty_documents", len(batch) - len(starts))
+        return Tokens(ids, starts)
+
+    def _with_gaps(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the texts' ids with one spare place after each text, and those places."""
+        if self.joiner and len(texts) > 1:
+            ids = self.engine.encode(self.joiner.text.join([*texts, ""]))
+            ends = np.flatnonzero(ids == self.joiner.token_id)
+            if len(ends) == len(texts):  # Otherwise a text holds the joiner itself.
+                return np.require(ids, requirements="W"), ends
+        each = list(map(self.engine.encode, texts))
+        parts = [np.zeros(1, each[0].dtype)] * (2 * len(each))
+        parts[::2] = each
+        return np.concatenate(parts), splits_of([len(ids) + 1 for ids in each])[1:] - 1
+
+    def _piece(self, piece: Piece) -> Tokens:
+        ids = encode_piece(piece, self.engine)
+        if not piece.before and self.bos is not None:
+            ids = np.insert(ids, 0, self.bos)
+        if not piece.after and self.eos is not None:
+            ids = np.insert(ids, len(ids), self.eos)
+        return Tokens(ids, np.zeros(0 if piece.before else 1, np.int64))

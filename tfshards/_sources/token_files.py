@@ -1,0 +1,119 @@
+"""Token files as a source of tokens, with documents from their index or from an EOS id."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format import storage
+from tfshards._sources import arrays
+from tfshards._sources.arrays import ArrayFile
+from tfshards._sources.files import InputFile, Inputs, as_list, find_files
+from tfshards._sources.source import Skipped, Source, Task, Tokens, task_rows
+from tfshards._sources.token_formats import SIDE_SUFFIXES, SUFFIXES, TokenFile
+
+_BATCH_TOKENS = 1 << 20
+
+
+class _Work(NamedTuple):
+    ids: ArrayFile
+    start: int
+    stop: int
+    starts: (
+        np.ndarray
+    )  # Those that are known without reading the ids, counted from the file's start.
+    eos_id: int | None  # If documents are to be found by it.
+    eos_leads: bool
+
+
+def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[InputFile]:
+    """An index or a Megatron prefix stands for its token file."""
+    files: list[InputFile] = []
+    for path in as_list(inputs):
+        url = storage.to_url(path)
+        if not storage.info(url) and storage.info(f"{url}.bin"):
+            url += ".bin"
+        found = find_files(url, skipped, out_dir=out_dir, suffixes=(*SUFFIXES, *SIDE_SUFFIXES))
+        listed, wanted = {file.url: file for file in found}, {}
+        for file in found:
+            side = next((each for each in SIDE_SUFFIXES if file.url.endswith(each)), None)
+            main = file.url.removesuffix(side) + SIDE_SUFFIXES[side] if side else file.url
+            wanted[main] = listed.get(main) or find_files(main, skipped)[0]
+        files += wanted.values()
+    return files
+
+
+def check_index(file: TokenFile, skipped: Skipped) -> None:
+    """Goes through an index before anything is written, and counts its empty documents."""
+    if file.starts is None:
+        return
+    last, index = None, file.sides[-1].url
+    for chunk in filter(len, file.starts()):
+        lengths = np.diff(chunk) if last is None else np.diff(chunk, prepend=last)
+        if (last is None and chunk[0]) or (lengths < 0).any():
+            raise InputError(f"{index} is damaged: its documents are out of order.")
+        skipped.add("empty_documents", int((lengths == 0).sum()))
+        last = int(chunk[-1])
+    if (last or 0) != file.ids.rows:
+        raise InputError(
+            f"{index} ends at token {last or 0:,}, but {file.ids} has {file.ids.rows:,} tokens of "
+            f"{file.ids.dtype}. One of them is cut short, or the dtype is another."
+        )
+
+
+def token_source(
+    files: Sequence[TokenFile], eos_id: int | None, max_id: int, skipped: Skipped
+) -> Source[Tokens]:
+    total = sum(file.ids.rows for file in files)
+    return Source(
+        _tasks(files, eos_id, total), functools.partial(_read, max_id), total, "token", skipped
+    )
+
+
+def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
+    is_open = False  # Whether the last document of the file before goes on into this one.
+    for file in filter(lambda file: file.ids.rows, files):
+        ids, by_eos = file.ids, file.starts is None and eos_id is not None
+        chunks = (
+            file.starts()
+            if file.starts
+            else iter([np.zeros(int(not (by_eos and is_open)), np.int64)])
+        )
+        pending, step = np.zeros(0, np.int64), task_rows(ids.dtype.itemsize, total)
+        for start in range(0, ids.rows, step):
+            stop = min(start + step, ids.rows)
+            while (not len(pending) or pending[-1] < stop) and (
+                chunk := next(chunks, None)
+            ) is not None:
+                pending = np.append(pending, chunk)
+            mine, pending = np.split(pending, [np.searchsorted(pending, stop)])
+            work = _Work(ids, start, stop, mine, eos_id if by_eos else None, file.eos_leads)
+            yield Task(f"{ids}, from token {start:,}", work, stop - start)
+        last = next(arrays.read_rows(ids, ids.rows - 1, ids.rows, 1))[0]
+        is_open = by_eos and (file.eos_leads or last != eos_id)
+
+
+def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
+    position, follows_eos = work.start, False
+    if work.start and work.eos_id is not None:
+        follows_eos = (
+            next(arrays.read_rows(work.ids, work.start - 1, work.start, 1))[0] == work.eos_id
+        )
+    for ids in arrays.read_rows(work.ids, work.start, work.stop, _BATCH_TOKENS):
+        if ids.min() < 0 or ids.max() > max_id:
+            place = int(((ids < 0) | (ids.astype(np.float64) > max_id)).argmax())
+            raise InputError(
+                f"{work.ids}: token {position + place:,} is {ids[place]}, and ids run from 0 to "
+                f"{max_id:,}. "
+                "Check --dtype and --tokenizer."
+            )
+        first, after = np.searchsorted(work.starts, [position, position + len(ids)])
+        starts = work.starts[first:after] - position
+        if work.eos_id is not None:
+            is_eos = ids == work.eos_id
+            begins = is_eos if work.eos_leads else np.append(follows_eos, is_eos[:-1])
+            starts, follows_eos = np.append(starts, np.flatnonzero(begins)), is_eos[-1]
+        yield Tokens(ids, np.unique(starts))
+        position += len(ids)

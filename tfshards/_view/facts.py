@@ -1,0 +1,64 @@
+"""A manifest, in words."""
+
+from typing import Any
+
+from tfshards._format.schema import describe, parse_schema
+from tfshards._view.display import byte_size, counted
+
+
+def contents(manifest: dict[str, Any]) -> str:
+    """One line on what a dataset holds."""
+    nouns = ("document", "token") if manifest["kind"] == "tokens" else ("record",)
+    counts = ", ".join(counted(manifest[f"num_{noun}s"], noun) for noun in nouns)
+    size = byte_size(sum(shard["size"] for shard in manifest["shards"]))
+    return f"{counts} in {counted(len(manifest['shards']), 'shard')} ({size})"
+
+
+def skipped_counts(manifest: dict[str, Any], key: str = "skipped") -> str:
+    skipped = manifest.get(key, {})
+    return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in skipped.items())
+
+
+def facts(report: dict[str, Any]) -> dict[str, str]:
+    """The main facts of a report, in words."""
+    recipe = report["recipe"]
+    options = recipe.get("options", {})
+    shown = {
+        k: v for k, v in options.items() if v is not None and not k.endswith(("sha256", "schema"))
+    }
+    origin = {
+        "Made by": recipe.get("command", ""),
+        "Options": ", ".join(f"{key}={value!r}" for key, value in shown.items()),
+        "Inputs": _inputs(recipe.get("inputs", {})),
+        "Software": ", ".join(f"{name} {version}" for name, version in report["software"].items()),
+    }
+    if not report["finished"]:
+        share = (
+            "" if report["share_read"] is None else f" ({report['share_read']:.0%} of the input)"
+        )
+        state = (
+            f"unfinished: {counted(report['tasks_done'], 'task')} read{share}, "
+            f"{counted(report['num_shards'], 'shard')} written. Run its command again to finish."
+        )
+        return {"Dataset": report["path"], "State": state, **origin}
+    tokenizer = report.get("tokenizer")
+    return {
+        "Dataset": report["path"],
+        "Holds": contents(report),
+        "Records": f"{report['num_records']:,}" if report["kind"] == "tokens" else "",
+        "Schema": describe(parse_schema(report["schema"])),
+        "Indexed": ", ".join(report.get("index_fields", ())),
+        "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
+        "Skipped": skipped_counts(report) or "nothing",
+        "Found": skipped_counts(report, "noted"),
+        **origin,
+    }
+
+
+def _inputs(inputs: dict[str, Any]) -> str:
+    if not inputs.get("files"):
+        return "an iterable" if inputs and not inputs["repeatable"] else ""
+    first = inputs["files"][0]["url"]
+    more = f" and {inputs['count'] - 1:,} more" if inputs["count"] > 1 else ""
+    size = f" ({byte_size(inputs['size'])})" if inputs["repeatable"] else ""
+    return f"{'standard input' if first == '-' else first}{more}{size}"

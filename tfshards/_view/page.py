@@ -1,0 +1,158 @@
+"""One self-contained HTML page about a dataset. It has no script, and loads nothing."""
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._format.field_index import FieldIndex
+from tfshards._format.stored import Stored
+from tfshards._view import samples
+from tfshards._view.display import byte_size, counted, short
+from tfshards._view.facts import facts
+from tfshards._view.markup import STYLE, Markup, bar_table, columns, table, tag
+
+START = '<!doctype html>\n<html lang="en" data-generator="tfshards">'
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+_COLUMNS = 120
+_TOP_TOKENS = _INDEXED_VALUES = 20
+_SAMPLES, _SAMPLE_LENGTH = 5, 300
+_IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
+_IMAGE_BYTES = 500_000
+
+
+def document(report: dict[str, Any]) -> str:
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", content=_POLICY, **{"http-equiv": "Content-Security-Policy"}),
+        tag("meta", name="viewport", content="width=device-width"),
+        tag("meta", name="color-scheme", content="light dark"),
+        tag("title", storage.base_name(report["path"])),
+    )
+    return f"{START}{head}{tag('body', fragment(report), style='margin:1em 2em')}</html>\n"
+
+
+def fragment(report: dict[str, Any]) -> Markup:
+    """The page's content, for a notebook. Two of its classes keep MathJax off users' `$` signs."""
+    parts = tag("style", Markup(STYLE)), *_sections(report)
+    return tag("div", *parts, class_="tfshards tex2jax_ignore mathjax_ignore")
+
+
+def _sections(report: dict[str, Any]) -> Iterator[Markup]:
+    known = facts(report)
+    yield tag("h2", storage.base_name(report["path"]))
+    yield tag("p", known.pop("Holds" if report["finished"] else "State"))
+    rows = (tag("tr", tag("th", k), tag("td", v)) for k, v in known.items() if v and k != "Schema")
+    yield tag("table", *rows)
+    if not report["finished"]:
+        return
+    data = Dataset(report["path"])
+    yield tag("h3", "Schema")
+    yield table(
+        ["Field", "Dtype", "Shape", "Stored as"],
+        ([name, f.dtype, list(f.shape), f.stored_as] for name, f in data.schema.items()),
+    )
+    if not len(data):
+        return
+    yield from _shard_sizes(report["shards"])
+    if not report.get("token_key"):
+        yield from _indexed_values(data)
+        yield from _rows(data)
+    elif data.num_tokens:
+        decode = samples.decoder(data)
+        yield from _document_lengths(data)
+        yield from _frequent_tokens(data, decode)
+        yield from _texts(data, decode)
+
+
+def _section(title: str, remark: str, *content: Markup) -> list[Markup]:
+    return [tag("h3", title), tag("p", remark), *content]
+
+
+def _shard_sizes(shards: list[dict[str, Any]]) -> list[Markup]:
+    every = -(-len(shards) // _COLUMNS)
+    groups = (shards[start : start + every] for start in range(0, len(shards), every))
+    shown = [max(group, key=lambda shard: shard["size"]) for group in groups]
+    labels = [f"{each['name']}: {byte_size(each['size'])}" for each in shown]
+    sizes = [shard["size"] for shard in shards]
+    remark = (
+        f"{counted(len(sizes), 'shard')}, of {byte_size(min(sizes))} to {byte_size(max(sizes))}."
+    )
+    if every > 1:
+        remark += f" Each column is the largest of {every:,}."
+    ends = "shard 0", f"shard {len(shards) - 1:,}" if len(shards) > 1 else ""
+    return _section("Shard sizes", remark, columns([each["size"] for each in shown], labels, ends))
+
+
+def _document_lengths(data: Dataset) -> list[Markup]:
+    if not data.num_documents:
+        return []
+    lengths = samples.document_lengths(data)
+    bits = [length.bit_length() for length in lengths.tolist()]
+    bins = range(min(bits), max(bits) + 1)
+    rows = [
+        (f"{2 ** (n - 1):,} to {2**n - 1:,}" if n > 1 else n, f"{bits.count(n):,}") for n in bins
+    ]
+    remark = (
+        f"{_extent(len(lengths), data.num_documents, 'document')}: the shortest has "
+        f"{counted(lengths.min(), 'token')}, the median {np.median(lengths):,.0f} and the longest "
+        f"{lengths.max():,}."
+    )
+    chart = bar_table(["Tokens", "Documents"], rows, [bits.count(n) for n in bins])
+    return _section("Document lengths", remark, chart)
+
+
+def _frequent_tokens(data: Dataset, decode: Callable[[np.ndarray], str]) -> list[Markup]:
+    ids, counts = samples.token_counts(data)
+    total, top = int(counts.sum()), counts[:_TOP_TOKENS].tolist()
+    rows = [
+        (ids[n], tag("code", repr(decode(ids[n : n + 1]))), f"{count / total:.2%}")
+        for n, count in enumerate(top)
+    ]
+    remark = f"{_extent(total, data.num_tokens, 'token')}: {counted(len(ids), 'different id')}."
+    return _section("Most frequent tokens", remark, bar_table(["Id", "Text", "Share"], rows, top))
+
+
+def _extent(count: int, total: int, noun: str) -> str:
+    return f"Among {'all' if count == total else 'a sample of'} {counted(count, noun)}"
+
+
+def _texts(data: Dataset, decode: Callable[[np.ndarray], str]) -> Iterator[Markup]:
+    yield tag("h3", "Samples")
+    for number in samples.pick(data.num_documents or len(data), _SAMPLES):
+        label, text = samples.opening(
+            data, number, bool(data.num_documents), _SAMPLE_LENGTH, decode
+        )
+        yield tag("p", label.capitalize())
+        yield tag("pre", "\n", text)  # A browser drops the first newline of a `pre`.
+
+
+def _indexed_values(data: Dataset) -> Iterator[Markup]:
+    for name in data.index_fields:
+        found = FieldIndex(Stored(data)).counts(name, 0, _INDEXED_VALUES + 1)
+        shown = list(found.items())[:_INDEXED_VALUES]
+        remark = (
+            f"{'The first' if len(found) > len(shown) else 'All'} {counted(len(shown), 'value')}."
+        )
+        rows = [(tag("code", short(value, 60)), f"{count:,}") for value, count in shown]
+        chart = bar_table(["Value", "Rows"], rows, [count for _, count in shown])
+        yield from _section(f"Rows by {name}", remark, chart)
+
+
+def _rows(data: Dataset) -> list[Markup]:
+    numbers = samples.pick(len(data), _SAMPLES)
+    rows = ([f"{n:,}", *map(_value, map(data[n].get, data.schema))] for n in numbers)
+    return [tag("h3", "Samples"), tag("div", table(["Row", *data.schema], rows), class_="wide")]
+
+
+def _value(value: Any) -> Markup:
+    if isinstance(value, bytes) and len(value) <= _IMAGE_BYTES:
+        for magic, kind in _IMAGES.items():
+            if value.startswith(magic):
+                source = f"data:image/{kind};base64,{base64.b64encode(value).decode()}"
+                return tag("img", src=source, alt=f"{kind.upper()}, {byte_size(len(value))}")
+    return tag("code", short(value, _SAMPLE_LENGTH))
