@@ -106,7 +106,7 @@ def test_changed_lists_and_helpers_are_noticed(plugin, tmp_path):
     def convert():
         return tfshards.convert("pets", "out", args=["--labels", "raw/labels.txt"])
 
-    assert convert()._written_afresh and not convert().written_afresh
+    assert convert()._written_afresh and not convert()._written_afresh
     (tmp_path / "pets/helper.py").write_text("SCALE = 0.7")
     (tmp_path / "raw/labels.txt").write_text("dog cat")
     with pytest.raises(tfshards.DatasetError, match=r"LABELS changed.*helper\.py was modified"):

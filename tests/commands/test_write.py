@@ -240,7 +240,7 @@ def test_a_changed_function_variable_or_file_is_noticed(tmp_path, out):
     def write(scale):
         return tfshards.write_tasks(lambda file: [{"x": file.read_text() * scale}], [path], out)
 
-    assert write(2)._written_afresh and not write(2).written_afresh
+    assert write(2)._written_afresh and not write(2)._written_afresh
     with pytest.raises(tfshards.DatasetError, match="read_task changed"):
         write(3)
     path.write_text("bb")

@@ -1,6 +1,7 @@
 """What the command and the scripts in `tools/` share: logs, errors, signals and the summary."""
 
 import contextlib
+import logging
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ class _Terminated(BaseException):
 def as_command() -> Iterator[None]:
     """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
     log.use_only(_log)
+    # It prints the traceback of each upload that a lost connection ends, beside our own message.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
