@@ -1,6 +1,5 @@
 """Small things that every pipeline here needs."""
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Batch = dict[str, Any]
 
 # AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
-_CALLS = min(2 * (os.cpu_count() or 1), 8)
+_CALLS = 8  # Faster than 2 or 4, even on two cores.
 _BYTES_UNDER_WAY = 1 << 26
 PARALLEL: dict[str, Any] = {"num_parallel_calls": _CALLS, "deterministic": True}
 

@@ -93,25 +93,27 @@ class ShuffledOrder:
         epoch, part = number // self._rounds, number % self._rounds
         first, after = (self._blocks * each // self._rounds for each in (part, part + 1))
         slots = tf.range(self.slots.start, self.slots.stop, dtype=tf.int64)[:, None]
-        key = keyed(self.seed, self.stream)
+        # Outside the graph, since TensorFlow optimizes that anew for each iterator.
+        with tf.init_scope():
+            keys = [keyed(self.seed, self.stream, purpose) for purpose in range(4)]
 
         places = tf.range(first, after) * self.batch_size + slots
-        blocks = permute(places, self._blocks * self.batch_size, keyed(key, _BLOCKS, epoch))
+        blocks = permute(places, self._blocks * self.batch_size, keyed(keys[_BLOCKS], epoch))
         starts = blocks // self._blocks * self.steps + blocks % self._blocks * self._length
         counts = tf.fill(tf.shape(starts), int64(self._length))
         steps = (after - first) * self._length
         if leftover := self.steps % self._blocks:
-            stretches = permute(slots, self.batch_size, keyed(key, _LEFTOVERS, epoch))
+            stretches = permute(slots, self.batch_size, keyed(keys[_LEFTOVERS], epoch))
             extra = tf.cast(tf.equal(after, self._blocks), tf.int64) * leftover
             starts = tf.concat([starts, (stretches + 1) * self.steps - leftover], 1)
             counts = tf.concat([counts, tf.fill(tf.shape(slots), extra)], 1)
             steps += extra
 
         # Going round by the golden ratio keeps successive remainders apart.
-        shift = keyed(key, _SHIFT) % self.count + epoch * max(self.count * 618 // 1000, 1)
+        shift = keys[_SHIFT] % self.count + epoch * max(self.count * 618 // 1000, 1)
         starts, counts = _unwrap((starts + shift) % self.count, counts, self.count)
         first_step = epoch * self.steps + first * self._length
-        draws = keyed(keyed(key, _STEPS), slots, first_step + tf.range(steps))
+        draws = keyed(keys[_STEPS], slots, first_step + tf.range(steps))
         picks = (
             tf.cast(tf.argsort(draws, stable=True), tf.int64) + (slots - self.slots.start) * steps
         )

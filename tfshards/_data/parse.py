@@ -88,9 +88,9 @@ def _cast(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 def _flat(parsed: Any, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
     if _is_ragged(parsed):
         return parsed.values, parsed.row_lengths()
-    if not field.raw_dtype:
+    if not field.is_ragged:
         counts = tf.fill(tf.shape(parsed)[:1], tf.constant(field.size, tf.int64))
-        return tf.reshape(parsed, [-1]), counts
+        return tf.reshape(_decode_raw(parsed, field) if field.raw_dtype else parsed, [-1]), counts
     values = _decode_raw(tf.strings.reduce_join(parsed), field)
     return values, tf.cast(tf.strings.length(parsed), tf.int64) // values.dtype.size
 

@@ -1,5 +1,6 @@
 """The windows of a token dataset, as examples."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from tfshards._data.shards import Shards, split_at_shards
 from tfshards._format import index
 from tfshards._format.columns import splits_of
 from tfshards._format.manifest import STARTS_KEY
-from tfshards._format.schema import Field
 
 _BLOCK_TOKENS = 1 << 17
 _LARGE_BATCH = 256  # Above this, blocks are half the size: the batches themselves need the memory.
@@ -79,9 +79,9 @@ class Windows:
         schema, key = self._manifest.schema, str(self._manifest.token_key)
         wanted = [key, STARTS_KEY] if self._segments and STARTS_KEY in schema else [key]
         fields = {name: schema[name] for name in wanted}
-        if (size := self._manifest.record_tokens) and not schema[key].raw_dtype:
-            # A list of known length parses faster. Only a shard's last record can be shorter.
-            full = {**fields, key: Field("int32", (size,))}
+        if size := self._manifest.record_tokens:
+            # Records of known length parse faster. Only a shard's last one can be shorter.
+            full = {**fields, key: dataclasses.replace(schema[key], shape=(size,))}
             all_full = stop <= tf.gather(np.diff(self._splits) // size * size, shard)
             parsed = tf.cond(
                 all_full, lambda: parse_flat(records, full), lambda: parse_flat(records, fields)
@@ -89,8 +89,9 @@ class Windows:
         else:
             parsed = parse_flat(records, fields)
         ids, lengths = parsed[key]
-        ids = tf.cast(ids, self._dtype)[start - before : stop - before]
-        ids = tf.concat([ids, tf.zeros([padding], self._dtype)], 0)
+        # The last record often fills the spare row, and then neither step copies anything.
+        ids = tf.cast(ids, self._dtype)[start - before : stop - before + padding]
+        ids = tf.pad(ids, [[0, stop - start + padding - tf.size(ids, tf.int64)]])
         if not self._segments:
             return (ids,)
         positions = tf.zeros([0], tf.int64)
