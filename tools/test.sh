@@ -4,4 +4,4 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . tools/env.sh dev
 
-python -m pytest --quiet --numprocesses=auto --maxprocesses=8 "$@"
+python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal "$@"
