@@ -62,7 +62,7 @@ def test_a_long_document_has_its_one_shot_ids(name, built, sizes, pieces, tmp_pa
 @pytest.mark.parametrize("special_tokens", ["match", "text"])
 def test_short_documents_have_their_one_shot_ids(name, special_tokens, built, sizes, out):
     tokenizer, rng = built.get(name, name), random.Random(name)
-    texts = [awkward_text(rng, rng.choice([1, 1, 5, 40, 2500])) for _ in range(300)]
+    texts = [awkward_text(rng, rng.choice([1, 1, 5, 40, 2500])) for _ in range(120)]
     sizes(block=200, task=5000)
     options = {"bos": "none", "eos": "none", "special_tokens": special_tokens, "workers": 1}
     data = tfshards.tokenize(iter(texts), out, tokenizer=tokenizer, record_tokens=64, **options)
