@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -90,6 +91,23 @@ def test_every_step_runs_twice_at_once_and_again_later(small_tasks, monkeypatch,
     monkeypatch.setattr(beam_worker.Wave, "load", load_repeated)
     assert write("beam", **IN_THREADS) == write("local")
     assert len(earlier) > 15
+
+
+def test_an_empty_report_is_waited_for(monkeypatch, out):
+    from tfshards._build import beam_worker
+
+    load = beam_worker.Wave.load
+
+    def load_after_a_cut_upload(wave, piece):
+        if piece != wave.context:
+            open(wave.result_url(piece), "w").close()
+            time.sleep(0.3)
+        return load(wave, piece)
+
+    monkeypatch.setattr(beam_worker.Wave, "load", load_after_a_cut_upload)
+    monkeypatch.setattr("tfshards._build.beam._POLL_SECONDS", 0.01)
+    data = tfshards.write_tasks(lambda task: [{"n": task}], [7], out, **IN_THREADS)
+    assert list(data) == [{"n": 7}]
 
 
 def test_a_stopped_pipeline_leaves_no_worker_and_a_local_run_finishes_it(tmp_path, out):

@@ -41,8 +41,24 @@ def _killed_at(number, write):
     write()
 
 
+def _killed_in_upload(number, write):
+    """Dies in the write of that number, and leaves its file empty, as SeaweedFS can."""
+    calls, replace = itertools.count(), os.replace
+
+    def counted(source, target):
+        if source.endswith(".partial") and next(calls) == number:
+            os.truncate(source, 0)
+            replace(source, target)
+            os.kill(os.getpid(), signal.SIGKILL)
+        replace(source, target)
+
+    os.replace = counted
+    write()
+
+
+@pytest.mark.parametrize("kill", [_killed_at, _killed_in_upload])
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_a_kill_at_each_change_to_the_folder(overwrite, small_tasks, tmp_path, out):
+def test_a_kill_at_each_change_to_the_folder(kill, overwrite, small_tasks, tmp_path, out):
     np.save(tmp_path / "x.npy", np.arange(300) % 7)
     write = functools.partial(
         tfshards.import_memmap, f"x={tmp_path}/x.npy", seed=1, index_fields="x", workers=1
@@ -54,18 +70,21 @@ def test_a_kill_at_each_change_to_the_folder(overwrite, small_tasks, tmp_path, o
         shutil.rmtree(out, ignore_errors=True)
         if overwrite:
             shutil.copytree(tmp_path / "3", out)
-        if not _is_killed(number, write):
+        if not _is_killed(number, write, kill):
             break
         states.append(jobs.state_of(out, new=new, old=old))
+        if list(out.glob("*.tfrecord")):
+            assert tfshards.inspect(out)["finished"] == (states[-1] != "unfinished")
         write()
         assert files_of(out) == new
         assert not (out / WORK).exists()
     order = [state for state, _ in itertools.groupby(states)]
-    assert order == ["old", "unfinished", "new"][not overwrite :]
+    # The manifest is the last write, and only removals follow it.
+    assert order == ["old", "unfinished", "new"][not overwrite : 3 if kill is _killed_at else 2]
 
 
-def _is_killed(number, write):
-    child = multiprocessing.get_context("fork").Process(target=_killed_at, args=(number, write))
+def _is_killed(number, write, kill=_killed_at):
+    child = multiprocessing.get_context("fork").Process(target=kill, args=(number, write))
     child.start()
     child.join()
     return child.exitcode == -signal.SIGKILL

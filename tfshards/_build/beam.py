@@ -118,7 +118,7 @@ def _save(url: str, contents: list[bytes]) -> list[Piece]:
 
 def _collect(folder: str, waiting: dict[str, list[Step]]) -> Iterable[tuple[Step, Any]]:
     """Takes the finished bundles out of `waiting`, and yields each step with its result."""
-    present = (storage.join(folder, name) for name in storage.sizes(folder))
+    present = (storage.join(folder, name) for name, size in storage.sizes(folder).items() if size)
     urls = sorted(url for url in present if url in waiting)
     for url, content in zip(urls, storage.for_each(storage.read, urls, folder), strict=True):
         report = json.loads(content)

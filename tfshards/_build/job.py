@@ -135,7 +135,7 @@ class Job:
     def _resume(self, old_files: set[str]) -> tuple[Workspace, dict[str, Receipt]] | None:
         """Takes up an earlier run of this job. That of another job is refused or discarded."""
         content = storage.read_if_present(Workspace(self.out_dir).url(layout.JOB))
-        if content is None:
+        if not content:
             return None
         earlier = json.loads(content)
         workspace = Workspace(self.out_dir, earlier["replacing"])

@@ -155,7 +155,7 @@ def find_manifest(folder: str) -> Manifest | None:
     """Returns a folder's manifest, or None if it has no `manifest.json`."""
     url = storage.join(folder, layout.MANIFEST)
     data = storage.read_if_present(url)
-    if data is None:
+    if data is None or (not data and is_unfinished(folder)):
         return None
     try:
         content = json.loads(data)
@@ -190,4 +190,5 @@ def load_manifest(folder: str) -> Manifest:
 
 
 def is_unfinished(folder: str) -> bool:
-    return bool(storage.info(storage.join(folder, layout.WORK, layout.JOB)))
+    job = storage.info(storage.join(folder, layout.WORK, layout.JOB))
+    return bool(job and job["size"])

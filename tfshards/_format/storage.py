@@ -194,6 +194,9 @@ def read_if_present(url: str) -> bytes | None:
 def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterator[BinaryIO]:
     """Writes a file that appears under its name only when whole, even with two writers at once.
 
+    There is one exception: SeaweedFS keeps an empty object if the writer dies between a request's
+    header and its body. So whatever reads a job's files takes an empty one for missing.
+
     Args:
         url: The file's name.
         scratch: Where a local file lies until it is whole; by default, beside `url`.
