@@ -46,7 +46,7 @@ def test_imports_point_one_way(layer):
 
 
 def test_only_the_listed_names_are_public():
-    modules = {each.name for each in pkgutil.iter_modules([PACKAGE])}
+    modules = {each.name for each in pkgutil.iter_modules([str(PACKAGE)])}
     assert modules == {"__main__", "memory", *(f"_{layer}" for layer in LAYERS)}
     for module in (tfshards, memory):
         assert all(getattr(module, name).__doc__ for name in module.__all__)

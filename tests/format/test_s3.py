@@ -45,6 +45,13 @@ def test_write_kill_resume_and_verify(kind, bucket, tmp_path):
         tfshards.verify(out)
 
 
+def test_workers_reach_the_store(bucket, tmp_path):
+    (tmp_path / "a.txt").write_text("some words\n" * 40_000)
+    arguments = ["tokenize", tmp_path / "a.txt"]
+    complete(arguments, bucket)
+    assert files_of(bucket) == jobs.clean_run(arguments, tmp_path / "clean")[0]
+
+
 def test_the_server_goes_away_and_comes_back(server, bucket, tmp_path):
     arguments, out = jobs.job("tokenize", tmp_path), f"{bucket}/out"
     with Running(arguments, out) as running:

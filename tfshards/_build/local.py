@@ -231,6 +231,9 @@ def _work(context: Any, first: Connection, second: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _reopen_files()
+    # Until 2025.3.2, fsspec would wait here for an event loop whose thread stayed in the driver.
+    if asyn := sys.modules.get("fsspec.asyn"):
+        asyn.reset_lock()
     threading.Thread(target=_end_with_driver, daemon=True).start()
     threading.Thread(target=_serve, args=(context, second), daemon=True).start()
     _serve(context, first)

@@ -175,10 +175,9 @@ def _ingredient(
             f"{path} has {count:,} {nouns}, fewer than one global batch of {batch_size:,}. "
             f"Use a smaller global_batch_size{' or seq_len' if examples.noun == 'window' else ''}."
         )
-    log.info(
-        f"{path}: {count:,} {nouns}, {count // batch_size:,} steps per epoch. A remainder of "
-        f"{count % batch_size:,} is left out of each epoch, and differs between epochs."
-    )
+    steps, left = divmod(count, batch_size)
+    remainder = f" A remainder of {left:,} is left out of each epoch, and differs between epochs."
+    log.info(f"{path}: {count:,} {nouns}, {steps:,} steps per epoch.{remainder if left else ''}")
     # The sources of a mixture share the blocks in the mix, and so the memory.
     blocks = math.ceil(examples.mixed_blocks * share.fraction)
     order = ShuffledOrder(count, batch_size, slots, seed, stream, examples.block_size, blocks)
