@@ -78,3 +78,10 @@ def bucket(server, monkeypatch):
     s3.aim_at(server.port, monkeypatch)
     s3.wait_for_bucket("s3://data")
     return f"s3://data/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def no_refcount_errors(capfd):
+    """TensorFlow logs these for views, and they would flood a training log."""
+    yield
+    assert "Tensor RefCount not reliable" not in capfd.readouterr().err

@@ -141,6 +141,7 @@ def test_adopting_our_own_shards_keeps_their_documents(tmp_path):
         tfshards.adopt(tmp_path / "a", overwrite=True)
 
 
+@pytest.mark.usefixtures("no_refcount_errors")
 def test_records_that_pack_several_samples(tmp_path):
     samples = [{"ids": [n, n + 100], "label": n, "guid": b"%d" % (n // 3)} for n in range(33)]
     records = [

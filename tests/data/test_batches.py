@@ -106,6 +106,7 @@ def test_row_batches_on_any_hosts_from_any_step(counts, small_blocks, out):
     assert late == [row_batch(epoch_order(count, 8, 3, epoch, 5, 16)[step])]
 
 
+@pytest.mark.usefixtures("no_refcount_errors")
 def test_the_order_is_pinned(tmp_path):
     """Users' checkpoints depend on these numbers. A change to them is a broken promise."""
     tokens = token_dataset(tmp_path / "tokens", np.arange(3_000_001), [0], 2**20, 8192)
@@ -198,6 +199,7 @@ def test_a_mixture_of_rows(small_blocks, monkeypatch, tmp_path):
     assert max(collections.Counter(n for batch in finite for n in batch["n"]).values()) == 2
 
 
+@pytest.mark.usefixtures("no_refcount_errors")
 def test_a_mixture_of_tokens_stored_in_different_ways(tmp_path):
     a = token_dataset(tmp_path / "a", range(1000), store_as="bytes")
     b = token_dataset(tmp_path / "b", range(70_000, 71_000))

@@ -77,7 +77,10 @@ def packed_batches(
 
 
 def read_runs(shards: Shards, runs: Any, read_run: Any) -> tf.data.Dataset:
-    """Calls `read_run` on each run in parallel, and yields all the results as one, end to end."""
+    """Calls `read_run` on each run in parallel, and yields all the results as one, end to end.
+
+    No result may be a slice: `rebatch` logs an error for each tensor that is a view of another.
+    """
     pieces = tf.data.Dataset.from_tensor_slices(runs).map(
         traced(read_run), **shards.reader.parallel
     )

@@ -45,7 +45,7 @@ class Rows:
         if each == 1:
             return (records,)
         rows = parse_rows(records, self.shards.manifest)
-        return ({name: values[start % each :][: stop - start] for name, values in rows.items()},)
+        return self.take((rows,), tf.range(stop - start) + start % each)
 
     def take(self, buffer: Any, rows: tf.Tensor) -> Packed:
         return tf.nest.map_structure(lambda values: tf.gather(values, rows), buffer)

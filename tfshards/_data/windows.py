@@ -89,9 +89,8 @@ class Windows:
         else:
             parsed = parse_flat(records, fields)
         ids, lengths = parsed[key]
-        # The last record often fills the spare row, and then neither step copies anything.
-        ids = tf.cast(ids, self._dtype)[start - before : stop - before + padding]
-        ids = tf.pad(ids, [[0, stop - start + padding - tf.size(ids, tf.int64)]])
+        ids = tf.cast(ids, self._dtype)[start - before : stop - before]
+        ids = tf.concat([ids, tf.zeros([padding], self._dtype)], 0)
         if not self._segments:
             return (ids,)
         positions = tf.zeros([0], tf.int64)
