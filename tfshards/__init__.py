@@ -22,7 +22,6 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tfshards import memory
-    from tfshards._build.options import RowOptions, WriteOptions
     from tfshards._commands.adopt import adopt
     from tfshards._commands.convert import convert
     from tfshards._commands.export import export
@@ -47,9 +46,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Dataset": "_format.dataset",
     "Field": "_format.schema",
-    "RowOptions": "_build.options",
     "Selection": "_format.selection",
-    "WriteOptions": "_build.options",
     "adopt": "_commands.adopt",
     "convert": "_commands.convert",
     "eval_batches": "_data.batches",
@@ -80,12 +77,10 @@ __all__ = [
     "MissingExtraError",
     "OptionError",
     "RangeError",
-    "RowOptions",
     "Selection",
     "StorageError",
     "UserCodeError",
     "WorkerError",
-    "WriteOptions",
     "adopt",
     "convert",
     "eval_batches",

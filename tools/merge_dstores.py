@@ -3,8 +3,8 @@
 
 from absl import app, flags
 
-from tfshards import RowOptions
 from tfshards._build.job import may_replace
+from tfshards._build.options import RowOptions
 from tfshards._cli.running import as_command, show, write_and_summarize
 from tfshards._commands.import_datastore import write_stores
 from tfshards._commands.merge_dstores import merge, open_subsets

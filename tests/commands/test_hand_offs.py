@@ -97,3 +97,18 @@ def test_drop_remainder_reports_what_it_drops(run, out):
     done = run("tokenize", "-", *flags, stdin=text.encode())
     assert f"remainder tokens: {len(ids) % 10}." in done.stdout
     assert records_of(tfshards.open(out).files) == [ids[n : n + 10] for n in range(0, 40, 10)]
+
+
+def test_indexes_beside_the_shards_stay_out_of_a_glob(tmp_path):
+    write_files(tmp_path, [{"n": 1}] * 2, [1, 1], name="c4.tfrecord-{:05}-of-00002")
+    indexes = tfshards.export(tfshards.adopt(tmp_path, workers=1), tmp_path, to="dali")
+    assert [Path(each).name for each in indexes] == [f"c4-0000{n}-of-00002.idx" for n in (0, 1)]
+
+
+def test_an_emptied_dataset_and_an_outdated_export_get_warnings(run, out):
+    flags = ["-", "--drop_remainder", "--overwrite", f"--out_dir={out}"]
+    assert "Warning" not in run("tokenize", *flags, "--record_tokens=2", stdin=b"a b c").stderr
+    tfshards.export(out, out, to="dali")
+    warnings = run("tokenize", *flags, stdin=b"a b c").stderr
+    assert "Lower --record_tokens" in warnings
+    assert "Export again" in warnings

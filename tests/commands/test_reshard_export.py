@@ -10,6 +10,7 @@ from tests.support.datasets import numbered_rows, token_dataset, write_files
 from tests.support.rows import DTYPES, as_columns, assert_same_rows, assert_same_value, random_rows
 from tests.support.text import documents_of
 from tfshards._build.job import Job
+from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._sources.source import Source, Task
@@ -19,7 +20,7 @@ SHAPES = [(), (2, 3), (-1,), (2, -1)]
 
 def row_dataset(path, schema, rows, **options):
     source = Source([Task("rows", None, 1)], lambda *_: iter([as_columns(rows, schema)]), 1)
-    job = Job(str(path), tfshards.RowOptions(workers=1, **options), make_recipe("test", {}, None))
+    job = Job(str(path), RowOptions(workers=1, **options), make_recipe("test", {}, None))
     return write_rows(job, source, schema)
 
 

@@ -21,7 +21,7 @@ from tfshards._format import framing, varint
 from tfshards._format.columns import rows_of
 from tfshards._format.decode import decode_records
 from tfshards._format.encode import encode_records
-from tfshards._format.schema import Field
+from tfshards._format.schema import Field, as_stored
 
 
 def protobuf_example(row, schema):
@@ -38,7 +38,7 @@ def protobuf_example(row, schema):
 
 
 def sample(dtype, store_as):
-    schema = {f"f{n}é": Field(dtype, shape).stored(store_as) for n, shape in enumerate(SHAPES)}
+    schema = {f"f{n}é": as_stored(Field(dtype, shape), store_as) for n, shape in enumerate(SHAPES)}
     return schema, random_rows(np.random.default_rng(DTYPES.index(dtype)), schema, 40)
 
 

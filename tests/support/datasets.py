@@ -5,6 +5,7 @@ import tensorflow as tf
 
 import tfshards
 from tfshards._build.job import Job
+from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
 from tfshards._build.tokens import TokenSizes, write_tokens
 from tfshards._sources.source import Source, Task, Tokens
@@ -13,7 +14,7 @@ from tfshards._sources.source import Source, Task, Tokens
 def token_dataset(path, ids, starts=(0,), shard_tokens=1000, record_tokens=64, store_as="list"):
     tokens = Tokens(np.asarray(ids), np.asarray(starts))
     source = Source([Task("ids", None, 1)], lambda *_: iter([tokens]), 1)
-    options = tfshards.WriteOptions(store_as=store_as, workers=1)
+    options = WriteOptions(store_as=store_as, workers=1)
     job = Job(str(path), options, make_recipe("test", {}, None))
     sizes = TokenSizes(shard_tokens, record_tokens)
     return write_tokens(job, source, sizes, max_id=int(max(ids)), tokenizer=None)

@@ -117,6 +117,8 @@ class Job:
             software=self._software(),
         )
         commit.commit(workspace, manifest, old_files)
+        if old and storage.info(storage.join(self.out_dir, layout.EXPORT)):
+            log.warning(f"The export in {self.out_dir} is older than the dataset. Export again.")
         return not receipts
 
     def _is_done(self, old: Manifest, just_committed: bool) -> bool:

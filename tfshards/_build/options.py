@@ -76,7 +76,7 @@ class RowOptions(WriteOptions):
             each.
         seed: Shuffles the rows across all inputs. Without it, they keep their order.
         index_fields: Fields to index for `query`, such as `label,name`. Each must hold one number,
-            string or bytes value. By default, those of the plug-in or of the input datasets.
+            string or bytes value. `convert` and `reshard` default to those of their input.
     """
 
     num_shards: int | None = None

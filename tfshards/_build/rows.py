@@ -14,6 +14,7 @@ from tfshards._build.parts import Context, Part, PartRange, read_into, usage
 from tfshards._build.schedule import write_parts
 from tfshards._build.workspace import Receipt, Workspace
 from tfshards._base.errors import InputError
+from tfshards._format.schema import as_stored
 from tfshards._format import framing, layout, storage
 from tfshards._format.columns import Columns, splits_of
 from tfshards._format.dataset import Dataset
@@ -51,7 +52,7 @@ def write_rows(
     """
     options = job.options
     assert isinstance(options, RowOptions)
-    stored = {name: field.stored(options.store_as) for name, field in schema.items()}
+    stored = {name: as_stored(field, options.store_as) for name, field in schema.items()}
     indexed = list(options.index_fields or ())
     field_index.check_index_fields(indexed, stored)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._base import log
 from tfshards._build import shuffle
 from tfshards._build.job import Job
 from tfshards._build.parts import Context, Part, PartRange
@@ -77,6 +78,8 @@ def write_tokens(
         _, shards = write_parts(job, ordered, context, receipts, plan)
         if check:
             check(sum(shard.tokens for shard in shards) + plan.remainder, source.skipped)
+        if plan.remainder and not shards:
+            log.warning("The tokens fill no record, so the dataset is empty. Lower --record_tokens.")
         source.skipped.add("remainder_tokens", plan.remainder)
         return Manifest(
             "tokens",

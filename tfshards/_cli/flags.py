@@ -1,10 +1,13 @@
 """A function's keyword arguments as absl flags."""
 
+import contextlib
+import difflib
 import inspect
+import itertools
 import re
 import textwrap
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from absl import flags
@@ -20,6 +23,7 @@ _DEFINERS: dict[Any, Callable[..., Any]] = {
     float: flags.DEFINE_float,
     Sequence[str]: flags.DEFINE_multi_string,
 }
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 class Flag(NamedTuple):
@@ -52,12 +56,23 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
     for flag in known:
         define = _DEFINERS.get(flag.kind, flags.DEFINE_string)
         define(flag.name, None, flag.help, flag_values=values)
+    argv, kinds = list(map(_with_underscores, argv)), {f"--{f.name}": f.kind for f in known}
+    for name, after in itertools.pairwise([*argv, "--"]):
+        # absl would take the next flag for the value. Beam's options really are flags.
+        lacks_value = after == "--" or (after.startswith("--") and name != "--beam_options")
+        if kinds.get(name, bool) is not bool and lacks_value:
+            raise OptionError(f"{name} needs a value. Write {name}=VALUE.")
     try:
-        positional = values(["tfshards", *map(_with_underscores, argv)])[1:]
+        positional = values(["tfshards", *argv])[1:]
+    except flags.UnrecognizedFlagError as error:
+        close = difflib.get_close_matches(error.flagname.lower(), list(values), 1)
+        hint = f"Did you mean --{close[0]}?" if close else "--help lists the flags."
+        raise OptionError(f"Unknown flag {error.flagname!r}. {hint}") from None
     except flags.Error as error:
-        raise OptionError(
-            str(error).rstrip(".") + ("" if str(error).endswith("?") else ".")
-        ) from None
+        message = str(error).rstrip(".")
+        if wrong := re.match(r"(?s)flag (--\w+)=(.*?): ", message):
+            message = f"{wrong[1]} must be {_WANTED[kinds[wrong[1]]]}; got {wrong[2]!r}"
+        raise OptionError(f"{message}.") from None
     given: dict[str, Any] = {
         flag.name: values[flag.name].value for flag in known if values[flag.name].present
     }
@@ -67,6 +82,17 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
     if "separator" in given:
         given["separator"] = unescape(given["separator"])
     return positional, given
+
+
+@contextlib.contextmanager
+def with_dashes(known: list[Flag]) -> Iterator[None]:
+    """Spells an argument as a flag, where a function's complaint begins with its name."""
+    try:
+        yield
+    except OptionError as error:
+        if str(error).partition(" ")[0] in {flag.name for flag in known}:
+            raise OptionError(f"--{error}") from None
+        raise
 
 
 def _with_underscores(argument: str) -> str:

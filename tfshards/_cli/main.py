@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> None:
     elif command := COMMANDS.get(name.replace("_", "-")):
         _run(command, arguments)
     else:
-        close = difflib.get_close_matches(name.lower(), COMMANDS, 1)
+        close = difflib.get_close_matches(name.lower(), [*COMMANDS, "--help", "--version"], 1)
         hint = f"Did you mean {close[0]}?" if close else "See tfshards --help."
         print(f"Error: Unknown command {name!r}. {hint}", file=sys.stderr)
         sys.exit(2)
@@ -43,12 +43,14 @@ def _overview() -> str:
 def _run(command: Command, arguments: list[str]) -> None:
     # Nothing here multiplies matrices, and the idle threads of numpy's BLAS would spin at start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from tfshards._cli import flags, running  # Late, so that the overview answers at once.
+    # Late, so that the overview answers at once.
+    from tfshards._build import options
+    from tfshards._cli import flags, running
 
     function = getattr(tfshards, command.name.replace("-", "_"))
     known = flags.flags_of(function, skip=1)
     if command.writes:
-        known += flags.flags_of(getattr(tfshards, command.writes))
+        known += flags.flags_of(getattr(options, command.writes))
     passed_on = {}
     if any(flag.name == "args" for flag in known):
         known = [flag for flag in known if flag.name != "args"]
@@ -68,10 +70,11 @@ def _run(command: Command, arguments: list[str]) -> None:
         call = functools.partial(
             function, _first_argument(command, positional), **given, **passed_on
         )
-        if command.writes:
-            running.write_and_summarize(call)
-        else:
-            running.show(str(call()))
+        with flags.with_dashes(known):
+            if command.writes:
+                running.write_and_summarize(call)
+            else:
+                running.show(str(call()))
 
 
 def _first_argument(command: Command, positional: list[str]) -> str | list[str]:

@@ -39,7 +39,7 @@ def adopt(
         token_key: The int64 feature in which the files are one stream of tokens. Without it, each
             record is a row.
         samples_per_example: How many rows each record packs end to end.
-        **options: What every writer takes; see `tfshards.WriteOptions`.
+        **options: `workers`, `overwrite`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -48,6 +48,8 @@ def adopt(
     samples = check_int("samples_per_example", samples_per_example, 1)
     if token_key and samples > 1:
         raise OptionError("A token stream has no samples. Drop token_key or samples_per_example.")
+    if write.store_as != "list":
+        raise OptionError("store_as cannot change files that are adopted. Use reshard.")
     files = []
     for file, compression in find_record_files(inputs, skipped):
         if compression:

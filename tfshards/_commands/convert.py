@@ -34,7 +34,8 @@ def convert(
         out_dir: The dataset's folder.
         args: The plug-in's own arguments. At the command line they follow `--`.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
-        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -9,13 +9,12 @@ from tfshards._base.errors import DatasetError, check_choice
 from tfshards._build.progress import progress_bar
 from tfshards._exports import dali, flat, hdf5
 from tfshards._exports.table import Table, as_table
-from tfshards._format import storage
+from tfshards._format import layout, storage
 from tfshards._format.columns import Columns, count_rows
 from tfshards._format.stored import Stored
 from tfshards._sources.files import find_files
 from tfshards._sources.source import Skipped
 
-_LISTING = "export.json"
 _MARK = "tfshards-export"
 _HDF5_FILE = "data.hdf5"
 
@@ -115,7 +114,7 @@ def _claimed(
     is_written: Callable[[str], bool] = lambda _: False,
 ) -> Iterator[None]:
     """Refuses to replace what is not ours, and lists the files once they are written."""
-    url, present = storage.join(out_dir, _LISTING), storage.sizes(out_dir)
+    url, present = storage.join(out_dir, layout.EXPORT), storage.sizes(out_dir)
     earlier: Any = None
     with contextlib.suppress(ValueError):
         earlier = json.loads(storage.read_if_present(url) or b"")
@@ -126,7 +125,7 @@ def _claimed(
         for name, about in earlier.get("files", {}).items()
         if name in present and about.get("stamp") == _stamp(out_dir, name)
     }
-    for name in files if earlier else (_LISTING, *files):
+    for name in files if earlier else (layout.EXPORT, *files):
         if name in present and name not in owned and not is_written(name):
             raise DatasetError(
                 f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it, or "

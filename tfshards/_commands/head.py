@@ -3,9 +3,10 @@
 from typing import Any
 
 from tfshards._base.errors import RangeError, check_int
+from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._view.display import Shown, counted, row_text
+from tfshards._view.display import Shown, row_text
 from tfshards._view.samples import decoder, opening
 
 

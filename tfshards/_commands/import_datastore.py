@@ -33,7 +33,8 @@ def import_datastore(
         preset: The dtypes, which the files do not record: `fp32`, `fp16` or `knn-transformers`.
         langs: The languages to take, in order. By default, all that have subsets.
         drop_unfilled: Leave out the rows whose key is all zeros. They are counted either way.
-        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

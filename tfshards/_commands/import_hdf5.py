@@ -36,7 +36,8 @@ def import_hdf5(
         max_seq_length: For BERT rows of variable length, the width to pad tokens to. By default,
             that of the other files, or 512.
         max_predictions: The same for the masked positions, or 76.
-        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

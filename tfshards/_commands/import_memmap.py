@@ -42,7 +42,8 @@ def import_memmap(
         dtype: `NAME:float32`, for each column whose files have no header. In Python, also a dict.
         shape: `NAME:1024` or `NAME:3,32,32`, the shape of one row of such a column. By default, a
             row is one value.
-        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

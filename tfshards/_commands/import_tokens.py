@@ -50,7 +50,7 @@ def import_tokens(
         record_tokens: The tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
-        **options: What every writer takes; see `tfshards.WriteOptions`.
+        **options: `store_as`, `workers`, `overwrite`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

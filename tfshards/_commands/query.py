@@ -5,11 +5,12 @@ import contextlib
 from typing import Any
 
 from tfshards._base.errors import OptionError, check_int
+from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
-from tfshards._view.display import Shown, counted, row_text
+from tfshards._view.display import Shown, row_text
 
 _SHOWN_LENGTH = 200
 _MAX_PAGE = 2**31
@@ -46,6 +47,7 @@ def query(
         counts = list(FieldIndex(Stored(data)).counts(field, start, size + 1).items())
         lines = [f"{count:>12,}  {key!r:.{_SHOWN_LENGTH}}" for key, count in counts[:size]]
         more = [f"There are more values: pass --page={page + 1}."] if len(counts) > size else []
+        lines = lines or [f"Page {page:,} has no values."]
         return Shown(counts[:size], [f"{'Rows':>12}  {field}", *lines, *more])
     if isinstance(value, str) and field in data.schema and data.schema[field].dtype != "string":
         value = _bytes(value) if data.schema[field].dtype == "bytes" else _number(value, field)

@@ -19,7 +19,7 @@ from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, writ
 from tfshards._format import foreign, layout, storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import find_manifest
-from tfshards._format.schema import Field, Schema, describe
+from tfshards._format.schema import Field, Schema, as_stored, describe
 from tfshards._format.stored import Stored
 from tfshards._sources import datasets
 from tfshards._sources.datasets import Input
@@ -52,7 +52,8 @@ def reshard(
             the tokens after the last whole one. They are counted as skipped.
         token_key: The int64 feature in which files or rows are one stream of tokens. Their other
             features are left out.
-        **options: What every writer of rows takes; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -68,7 +69,7 @@ def reshard(
                 "These are rows. Use --num_shards, or name their tokens with --token_key."
             )
         fields = _row_schema(opened, Runner(write, out_dir))
-        schema = {name: field.stored(write.store_as) for name, field in fields.items()}
+        schema = {name: as_stored(field, write.store_as) for name, field in fields.items()}
         if write.index_fields is None:
             indexed = [name for each in stored for name in each.manifest.index_fields]
             write = dataclasses.replace(write, index_fields=indexed)

@@ -74,7 +74,7 @@ def tokenize(
             counted and left out (`skip`).
         holdout: The fraction of the documents that belongs to the validation split.
         split: With `holdout`, the side to write: `train` or `validation`.
-        **options: What every writer takes; see `tfshards.WriteOptions`.
+        **options: `store_as`, `workers`, `overwrite`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

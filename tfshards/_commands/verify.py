@@ -5,13 +5,13 @@ import functools
 from collections.abc import Callable
 
 from tfshards._base.errors import DatasetError
+from tfshards._base.words import counted
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._format import storage
 from tfshards._format.manifest import Manifest, load_manifest
 from tfshards._format.stored import REMEDY
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
-from tfshards._view.display import counted
 from tfshards._view.facts import contents
 
 

@@ -37,7 +37,8 @@ def write(
         schema: Each field's dtype, or `(dtype, shape)` with -1 for a free axis. By default, it is
             inferred from the first 1,000 rows.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
-        **options: Such as `num_shards`, `index_fields` and `seed`; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -75,7 +76,8 @@ def write_tasks(
         out_dir: The dataset's folder.
         schema: As for `write`. By default, it is inferred from the first rows of a few tasks.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
-        **options: Such as `workers`, `index_fields` and `seed`; see `tfshards.RowOptions`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

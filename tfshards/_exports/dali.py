@@ -11,7 +11,8 @@ from tfshards._format.stored import Stored
 def index_names(data: Stored) -> dict[str, Shard]:
     """Names each shard's index, in the shards' order."""
     shards = data.manifest.shards
-    stems = [re.sub(r"(?i)\.tfrecords?$", "", storage.base_name(each.name)) for each in shards]
+    # Users' globs, such as `*.tfrecord*`, must not find an index.
+    stems = [re.sub(r"(?i)\.tfrecords?", "", storage.base_name(each.name)) for each in shards]
     if len(set(map(str.casefold, stems))) < len(stems):  # Adopted from several folders.
         stems = [f"{number:06d}-{stem}" for number, stem in enumerate(stems)]
     return {f"{stem}.idx": shard for stem, shard in zip(stems, shards, strict=True)}

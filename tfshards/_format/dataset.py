@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import OptionError, RangeError
+from tfshards._base.words import counted
 from tfshards._format import index, storage
 from tfshards._format.columns import flatten, rows_of, splits_of
 from tfshards._format.field_index import FieldIndex
@@ -46,7 +47,8 @@ class Dataset:
         return self.path
 
     def __repr__(self) -> str:
-        return f"<tfshards.Dataset {self.path}: {len(self):,} records of {describe(self.schema)}>"
+        records = counted(len(self), "record")
+        return f"<tfshards.Dataset {self.path!r}: {records} of {describe(self.schema)}>"
 
     def _repr_html_(self) -> str | None:
         from tfshards import inspect  # The one import that points up: a notebook asks the object.
@@ -157,7 +159,7 @@ class Dataset:
 
     def _token_key(self) -> str:
         if self._manifest.token_key is None:
-            raise OptionError(f"{self.path} holds rows, not tokens. Use len(data) and data[i].")
+            raise OptionError(f"{self.path} holds rows, so it has no tokens or documents.")
         return self._manifest.token_key
 
     def _position(self, what: str, number: int, count: int) -> int:

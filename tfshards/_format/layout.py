@@ -5,6 +5,7 @@ import re
 MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
 FIELD_INDEX = "tfshards-fields.sqlite"
+EXPORT = "export.json"  # Lists the files of an export.
 WORK = ".tfshards-work"  # Exists only while a dataset is being written.
 JOB = "job.json"  # In `WORK`.
 

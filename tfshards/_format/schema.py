@@ -74,6 +74,7 @@ class Field:
 
     @property
     def is_ragged(self) -> bool:
+        """Whether it has a free axis."""
         return -1 in self.shape
 
     @property
@@ -83,22 +84,24 @@ class Field:
 
     @property
     def raw_dtype(self) -> str | None:
+        """The dtype of its bytes, if it is stored raw."""
         return self.stored_as[4:] if self.stored_as.startswith("raw:") else None
-
-    def stored(self, store_as: str) -> "Field":
-        """Returns the field as a writer stores it. Scalars stay in lists where they fit.
-
-        >>> [Field("int16", shape).stored("bytes").stored_as for shape in [(4,), ()]]
-        ['raw:int16', 'int64_list']
-        """
-        raw = store_as == "bytes" and self.shape and self.dtype not in STRINGS
-        return Field(self.dtype, self.shape, f"raw:{self.dtype}" if raw else "")
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape) if self.shape else ''}"
 
 
 Schema = dict[str, Field]
+
+
+def as_stored(field: Field, store_as: str) -> Field:
+    """Returns a field as a writer stores it. Scalars stay in lists where they fit.
+
+    >>> [as_stored(Field("int16", shape), "bytes").stored_as for shape in [(4,), ()]]
+    ['raw:int16', 'int64_list']
+    """
+    raw = store_as == "bytes" and field.shape and field.dtype not in STRINGS
+    return Field(field.dtype, field.shape, f"raw:{field.dtype}" if raw else "")
 
 
 def _list_encoding(dtype: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import RangeError
+from tfshards._base.words import counted
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
@@ -27,7 +28,7 @@ class Selection(Sequence[dict[str, Any]]):
         self._stored, self._index, self._stretch = stored, index, stretch
 
     def __repr__(self) -> str:
-        return f"<tfshards.Selection of {len(self):,} rows of {self.path}>"
+        return f"<tfshards.Selection of {counted(len(self), 'row')} of {self.path!r}>"
 
     def __len__(self) -> int:
         return len(self._stretch)

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfshards._base import log
 from tfshards._base.errors import OptionError, check_choice
+from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.schema import NUMBERS, Field, describe
 from tfshards._format.stored import Stored
@@ -131,7 +132,7 @@ class MemoryTable:
         return self._count
 
     def __repr__(self) -> str:
-        return f"<tfshards.memory.MemoryTable of {len(self):,} rows of {self._field}>"
+        return f"<tfshards.memory.MemoryTable of {counted(len(self), 'row')} of {self._field}>"
 
     @property
     def has_entity_ids(self) -> bool:

@@ -45,15 +45,6 @@ def byte_size(count: float) -> str:
     return f"{count:,.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
 
 
-def counted(count: int, noun: str) -> str:
-    """Joins a number and a noun.
-
-    >>> counted(1, "shard"), counted(1200, "token")
-    ('1 shard', '1,200 tokens')
-    """
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def table(rows: dict[str, str]) -> str:
     """Aligns labels and values, and leaves out the empty ones."""
     width = max(map(len, rows))

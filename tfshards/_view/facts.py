@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from tfshards._base.words import counted
 from tfshards._format.schema import describe, parse_schema
-from tfshards._view.display import byte_size, counted
+from tfshards._view.display import byte_size
 
 
 def contents(manifest: dict[str, Any]) -> str:

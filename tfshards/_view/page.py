@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
 from tfshards._view import samples
-from tfshards._view.display import byte_size, counted, short
+from tfshards._view.display import byte_size, short
 from tfshards._view.facts import facts
 from tfshards._view.markup import STYLE, Markup, bar_table, columns, table, tag
 

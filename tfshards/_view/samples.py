@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._sources.text.library import LibraryTokenizer
-from tfshards._view.display import counted
 
 _DOCUMENTS = 1000
 _STRETCHES, _STRETCH_TOKENS = 128, 1 << 14
