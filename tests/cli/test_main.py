@@ -52,6 +52,7 @@ def test_standard_input(stdin, flags, texts, run, out):
         (["tokenize", "-", "-o", "out"], 2, "Unknown flag 'o'. --help lists"),
         (["inspect", ".", "--html", "--json"], 2, "--html needs a value"),
         (["adopt", ".", "--store_as=bytes"], 2, "reshard"),
+        (["inspect", ".", "--nojson=1"], 2, "does not take an argument"),
         (["--verison"], 2, "Did you mean --version?"),
         (["tokenize", "-", "--out_dir=out", "--tokeniser=x"], 2, "Did you mean --tokenizer?"),
         (["tokenize", "-", "--out_dir=/proc/none/out"], 1, "/proc/none/out"),

@@ -68,7 +68,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
         close = difflib.get_close_matches(error.flagname.lower(), list(values), 1)
         hint = f"Did you mean --{close[0]}?" if close else "--help lists the flags."
         raise OptionError(f"Unknown flag {error.flagname!r}. {hint}") from None
-    except flags.Error as error:
+    except (flags.Error, ValueError) as error:
         message = str(error).rstrip(".")
         if wrong := re.match(r"(?s)flag (--\w+)=(.*?): ", message):
             message = f"{wrong[1]} must be {_WANTED[kinds[wrong[1]]]}; got {wrong[2]!r}"
