@@ -91,13 +91,13 @@ def _driver_seconds(count: int, out: Path) -> tuple[float, float]:
     seconds, real_commit = {"workers": 0.0}, commit.commit
 
     class Pipeline(beam._Pipeline):
-        def __init__(self, options, wave, pieces):
+        def __init__(self, options, wave, pieces, outcome):
             start = time.perf_counter()
             for piece in pieces:
                 beam_worker.run_bundle(piece, wave)
             os.sync()
             seconds["workers"] += time.perf_counter() - start
-            super().__init__(options, wave, pieces)
+            super().__init__(options, wave, pieces, outcome)
 
         def _run(self, pipeline):
             seconds["description"] = pipeline.to_runner_api().ByteSize()
