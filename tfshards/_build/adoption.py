@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._build.workspace import Receipt, Workspace, shard_key
 from tfshards._base.errors import InputError
+from tfshards._build.workspace import Receipt, Workspace, shard_key
 from tfshards._format import foreign, framing, index, layout, storage
 from tfshards._format.decode import Feature
 from tfshards._format.manifest import Shard

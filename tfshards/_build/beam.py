@@ -17,6 +17,7 @@ from typing import Any
 import apache_beam as beam
 
 from tfshards._base import errors
+from tfshards._base.errors import OptionError, WorkerError
 from tfshards._build import beam_worker
 from tfshards._build.beam_worker import Piece, Wave
 from tfshards._build.local import pickled
@@ -24,7 +25,6 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.parts import RemoveParts
 from tfshards._build.steps import OnDone, Step
 from tfshards._build.workspace import BEAM, Workspace
-from tfshards._base.errors import OptionError, WorkerError
 from tfshards._format import storage
 
 MAX_BUNDLES = 10_000  # Dataflow limits the size of a pipeline's description.

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfshards._build.workspace import PARTS, Workspace
 from tfshards._base.errors import OptionError, StorageError
+from tfshards._build.workspace import PARTS, Workspace
 from tfshards._format import framing, layout, storage
 from tfshards._format.columns import splits_of
 from tfshards._format.decode import decode_values

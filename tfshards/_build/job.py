@@ -8,13 +8,13 @@ from typing import Any
 
 from tfshards import __version__
 from tfshards._base import log
+from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
 from tfshards._build import commit, recipe
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
 from tfshards._build.parts import usable_receipts
 from tfshards._build.runner import Runner
 from tfshards._build.workspace import RECEIPTS, STAGED, Receipt, Workspace
-from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
 from tfshards._format import layout, storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest, is_unfinished

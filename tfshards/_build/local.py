@@ -25,8 +25,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
 
-from tfshards._build.steps import OnDone, Step
 from tfshards._base.errors import Error, OptionError, WorkerError
+from tfshards._build.steps import OnDone, Step
 
 Result = TypeVar("Result")
 

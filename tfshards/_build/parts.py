@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tfshards._build.workspace import PARTS, Receipt, Workspace
 from tfshards._base.errors import StorageError
+from tfshards._build.workspace import PARTS, Receipt, Workspace
 from tfshards._format import storage
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import checksum_problem

@@ -7,21 +7,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tfshards._base.errors import InputError
 from tfshards._build import field_index, shuffle
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.parts import Context, Part, PartRange, read_into, usage
 from tfshards._build.schedule import write_parts
 from tfshards._build.workspace import Receipt, Workspace
-from tfshards._base.errors import InputError
-from tfshards._format.schema import as_stored
 from tfshards._format import framing, layout, storage
 from tfshards._format.columns import Columns, splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.encode import encode_records
 from tfshards._format.framing import Records
 from tfshards._format.manifest import Manifest
-from tfshards._format.schema import STRINGS, Schema, numpy_dtype
+from tfshards._format.schema import STRINGS, Schema, as_stored, numpy_dtype
 from tfshards._format.shard import ShardWriter, SummingFile
 from tfshards._sources.source import Source
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tfshards._base import log
+from tfshards._base.errors import OptionError, check_int
 from tfshards._build import shuffle
 from tfshards._build.job import Job
 from tfshards._build.parts import Context, Part, PartRange
 from tfshards._build.schedule import write_parts
 from tfshards._build.token_steps import WriteTokenShard, fill_part
 from tfshards._build.workspace import Receipt, Workspace
-from tfshards._base.errors import OptionError, check_int
 from tfshards._format.columns import splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.framing import Records
@@ -79,7 +79,9 @@ def write_tokens(
         if check:
             check(sum(shard.tokens for shard in shards) + plan.remainder, source.skipped)
         if plan.remainder and not shards:
-            log.warning("The tokens fill no record, so the dataset is empty. Lower --record_tokens.")
+            log.warning(
+                "The tokens fill no record, so the dataset is empty. Lower --record_tokens."
+            )
         source.skipped.add("remainder_tokens", plan.remainder)
         return Manifest(
             "tokens",
