@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -108,6 +109,22 @@ def test_an_empty_report_is_waited_for(monkeypatch, out):
     monkeypatch.setattr("tfshards._build.beam._POLL_SECONDS", 0.01)
     data = tfshards.write_tasks(lambda task: [{"n": task}], [7], out, **IN_THREADS)
     assert list(data) == [{"n": 7}]
+
+
+def test_a_worker_that_outlives_its_wave_ends_quietly(monkeypatch, tmp_path):
+    from tfshards._build import beam, beam_worker
+
+    (folder := tmp_path / "beam").mkdir()
+    context, bundle = beam._save(str(folder / "wave"), [b"context", b"steps"])
+
+    def load_as_the_driver_leaves(_, piece):
+        if piece == bundle:
+            shutil.rmtree(folder)
+        return []
+
+    monkeypatch.setattr(beam_worker.Wave, "load", load_as_the_driver_leaves)
+    beam_worker.run_bundle(bundle, beam_worker.Wave(str(folder / "wave"), context, {}, False))
+    assert not folder.exists()
 
 
 def test_a_stopped_pipeline_leaves_no_worker_and_a_local_run_finishes_it(tmp_path, out):

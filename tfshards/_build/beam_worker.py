@@ -52,20 +52,26 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
 
 def run_bundle(element: tuple[int, int, str], wave: Wave) -> None:
     """A failure of the store is left to the runner, which may try again. A mistake is reported."""
-    bundle, report = Piece(*element), dict[str, Any]()
+    bundle = Piece(*element)
     if not storage.info(wave.url):  # The driver has given the wave up, or has finished it.
         return
     try:
-        with _USER_CODE if wave.runs_user_code else contextlib.nullcontext():
-            context = _context(wave)
-            report["results"] = [step.run(context) for step in wave.load(bundle)]
+        report = _report(bundle, wave)
+        storage.write(wave.result_url(bundle), json.dumps(report).encode(), sync=False)
     except StorageError:
         if storage.info(wave.url):
             raise
-        return
+
+
+def _report(bundle: Piece, wave: Wave) -> dict[str, Any]:
+    try:
+        with _USER_CODE if wave.runs_user_code else contextlib.nullcontext():
+            context = _context(wave)
+            return {"results": [step.run(context) for step in wave.load(bundle)]}
+    except StorageError:
+        raise
     except Error as error:
-        report = {"error": type(error).__name__, "message": str(error)}
-    storage.write(wave.result_url(bundle), json.dumps(report).encode(), sync=False)
+        return {"error": type(error).__name__, "message": str(error)}
 
 
 def _context(wave: Wave) -> Any:
