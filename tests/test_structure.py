@@ -14,6 +14,7 @@ PACKAGE = Path(tfshards.__file__).parent
 LAYERS = [
     "base",
     "format",
+    "inputs",
     "sources",
     "build",
     "exports",

@@ -8,8 +8,8 @@ import pytest
 
 import tfshards
 from tests.support.rows import assert_same_rows
+from tfshards._inputs.files import InputFile
 from tfshards._sources import arrays
-from tfshards._sources.files import InputFile
 
 PRESETS = {"fp32": ("f4", "i8"), "fp16": ("f2", "i2"), "knn-transformers": ("f2", "i4")}
 

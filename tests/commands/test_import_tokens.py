@@ -9,9 +9,9 @@ import pytest
 
 import tfshards
 from tests.support.text import EOT, documents_of
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import token_files, token_formats
-from tfshards._sources.files import InputFile
-from tfshards._sources.source import Skipped
 
 REAL = Path(__file__).parents[3] / "shared/data/megatron_text_document"
 _RNG = random.Random(0)

@@ -2,8 +2,8 @@ import pytest
 
 import tfshards
 from tests.support.text import documents_of, gpt2_documents
-from tfshards._sources.files import find_files
-from tfshards._sources.source import Skipped
+from tfshards._inputs.files import find_files
+from tfshards._inputs.skipped import Skipped
 
 
 @pytest.fixture

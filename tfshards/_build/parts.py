@@ -15,7 +15,8 @@ from tfshards._build.workspace import PARTS, Receipt, Workspace
 from tfshards._format import storage
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import checksum_problem
-from tfshards._sources.source import Skipped, Task
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Task
 
 
 class Part(NamedTuple):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfshards._sources.files import InputFile
+from tfshards._inputs.files import InputFile
 
 Recipe = dict[str, Any]
 

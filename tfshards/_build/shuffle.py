@@ -22,7 +22,8 @@ from tfshards._format import storage
 from tfshards._format.columns import splits_of
 from tfshards._format.framing import Records
 from tfshards._format.shard import SummingFile
-from tfshards._sources.source import Skipped, Source, Task
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Task
 
 SORTED_BYTES = 1 << 26  # Of a part or a bucket. The order does not depend on it.
 _RECORD_OVERHEAD = 48  # What sorting takes for each record.

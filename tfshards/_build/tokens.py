@@ -19,7 +19,8 @@ from tfshards._format.columns import splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.framing import Records
 from tfshards._format.manifest import TOKEN_KEY, Manifest, token_schema
-from tfshards._sources.source import Skipped, Source, Tokens
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Tokens
 
 SHARD_TOKENS = 1 << 24
 RECORD_TOKENS = 1 << 13

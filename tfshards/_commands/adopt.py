@@ -16,9 +16,9 @@ from tfshards._format.dataset import Dataset
 from tfshards._format.foreign import Survey
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY, Manifest, Shard, find_manifest
 from tfshards._format.schema import Field, Schema, describe
-from tfshards._sources.files import InputFile, Inputs
-from tfshards._sources.source import Skipped
-from tfshards._sources.tfrecords import check_finished, find_record_files
+from tfshards._inputs.files import InputFile, Inputs
+from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.tfrecords import check_finished, find_record_files
 
 
 def adopt(

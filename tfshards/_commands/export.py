@@ -12,8 +12,8 @@ from tfshards._exports.table import Table, as_table
 from tfshards._format import layout, storage
 from tfshards._format.columns import Columns, count_rows
 from tfshards._format.stored import Stored
-from tfshards._sources.files import find_files
-from tfshards._sources.source import Skipped
+from tfshards._inputs.files import find_files
+from tfshards._inputs.skipped import Skipped
 
 _MARK = "tfshards-export"
 _HDF5_FILE = "data.hdf5"

@@ -10,9 +10,9 @@ from tfshards._build.recipe import make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
+from tfshards._inputs.files import Inputs, find_files
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import bert, hdf5
-from tfshards._sources.files import Inputs, find_files
-from tfshards._sources.source import Skipped
 
 
 def import_hdf5(

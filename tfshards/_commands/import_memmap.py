@@ -16,10 +16,10 @@ from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype, parse_schema
+from tfshards._inputs.files import InputFile, Inputs, as_list, find_files, find_folders
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import arrays, memmap
 from tfshards._sources.arrays import ArrayFile
-from tfshards._sources.files import InputFile, Inputs, as_list, find_files, find_folders
-from tfshards._sources.source import Skipped
 
 _MEMBER = re.compile(r"(.*\.npz):([^/]+)", re.IGNORECASE)
 

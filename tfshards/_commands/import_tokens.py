@@ -14,9 +14,9 @@ from tfshards._format import layout, storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import dtype_name
+from tfshards._inputs.files import Inputs
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import token_files
-from tfshards._sources.files import Inputs
-from tfshards._sources.source import Skipped
 from tfshards._sources.text.library import LibraryTokenizer
 from tfshards._sources.text.tokenizer import TokenizerFile
 from tfshards._sources.token_formats import open_token_file

@@ -19,14 +19,14 @@ from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, writ
 from tfshards._format import foreign, layout, storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import find_manifest
+from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.schema import Field, Schema, as_stored, describe
 from tfshards._format.stored import Stored
+from tfshards._inputs.files import InputFile, Inputs, as_list, find_folders
+from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
 from tfshards._sources import datasets
 from tfshards._sources.datasets import Input
-from tfshards._sources.files import InputFile, Inputs, as_list, find_folders
-from tfshards._sources.source import Skipped
-from tfshards._sources.text.tokenizer import check_same_tokenizer
-from tfshards._sources.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
 
 
 def reshard(

@@ -14,8 +14,9 @@ from tfshards._build.recipe import make_recipe
 from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._format import layout, storage
 from tfshards._format.dataset import Dataset
-from tfshards._sources.files import InputFile, Inputs, find_files
-from tfshards._sources.source import Skipped, Source, Tokens
+from tfshards._inputs.files import InputFile, Inputs, find_files
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Tokens
 from tfshards._sources.text import fast, library, plan, reach
 from tfshards._sources.text.cuts import Cutter, Engine
 from tfshards._sources.text.encoder import Encoder, Joiner

@@ -15,8 +15,8 @@ from tfshards._data.graph import Batch, int64, parallel_for, traced
 from tfshards._data.order import ShuffledOrder
 from tfshards._data.shards import Shards
 from tfshards._data.shares import MAX_SOURCES, Share
+from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.schema import describe
-from tfshards._sources.text.tokenizer import check_same_tokenizer
 
 # A tf.data service hands out the elements of the outermost dataset. A mixture's sources must stay
 # in step, so its outermost elements are stretches of this many steps.

@@ -16,9 +16,9 @@ from tfshards._data.parse import parse_records, parse_rows
 from tfshards._data.shards import Shards, split_at_shards
 from tfshards._format.schema import Schema, describe, parse_schema
 from tfshards._format.selection import Selection, as_ranges
-from tfshards._sources.files import Inputs, as_list
-from tfshards._sources.source import Skipped
-from tfshards._sources.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
+from tfshards._inputs.files import Inputs, as_list
+from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256

@@ -13,8 +13,8 @@ from tfshards._format import framing, storage
 from tfshards._format.decode import decode_records
 from tfshards._format.encode import encode_records, raw_record_prefix
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype
+from tfshards._inputs.files import InputFile
 from tfshards._sources import arrays
-from tfshards._sources.files import InputFile
 
 VERSION = 1
 _HEADER_KEY, _VALUES_KEY = "tfshards_array", "values"

@@ -15,7 +15,7 @@ import numpy as np
 from tfshards._base.errors import InputError, OptionError
 from tfshards._format import storage
 from tfshards._format.schema import Field, numpy_dtype
-from tfshards._sources.files import InputFile
+from tfshards._inputs.files import InputFile
 
 NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK\x03\x04"

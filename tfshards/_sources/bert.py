@@ -9,10 +9,11 @@ import numpy as np
 from tfshards._base.errors import InputError
 from tfshards._format.columns import Column, Columns, Ragged
 from tfshards._format.schema import Field, Schema
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import hdf5
-from tfshards._sources.files import InputFile
 from tfshards._sources.hdf5 import Table
-from tfshards._sources.source import Skipped, Source
+from tfshards._sources.source import Source
 
 _BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _BY_PREDICTION = ("masked_lm_positions", "masked_lm_ids")

@@ -15,8 +15,9 @@ from tfshards._format.framing import Records
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.schema import Field, Schema
 from tfshards._format.stored import Stored
-from tfshards._sources.source import Skipped, Source, Task, Tokens, task_rows
-from tfshards._sources.tfrecords import RecordFile
+from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.tfrecords import RecordFile
+from tfshards._sources.source import Source, Task, Tokens, task_rows
 
 MAX_SHUFFLED_DOCUMENT = 1 << 26
 

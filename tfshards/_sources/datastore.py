@@ -12,10 +12,11 @@ from tfshards._format import storage
 from tfshards._format.columns import Columns
 from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import Field, Schema
+from tfshards._inputs.files import InputFile, find_files
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import arrays, memmap
 from tfshards._sources.arrays import ArrayFile
-from tfshards._sources.files import InputFile, find_files
-from tfshards._sources.source import Skipped, Source, Task
+from tfshards._sources.source import Source, Task
 
 PRESETS = {"fp32": ("<f4", "<i8"), "fp16": ("<f2", "<i2"), "knn-transformers": ("<f2", "<i4")}
 _SIZED_NAME = re.compile(r"dstore_.+_(\d+)_(\d+)")

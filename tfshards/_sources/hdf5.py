@@ -12,8 +12,9 @@ from tfshards._base.errors import InputError, OptionError
 from tfshards._format import storage
 from tfshards._format.columns import Column, Columns, Cursor, Ragged, splits_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
-from tfshards._sources.files import InputFile
-from tfshards._sources.source import Skipped, Source, Task, batch_rows, task_rows
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Task, batch_rows, task_rows
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 # Attributes with which `export` marks what HDF5 has no type for.

@@ -9,8 +9,9 @@ import numpy as np
 from tfshards._base.errors import InputError
 from tfshards._format.columns import Columns, Cursor, splits_of
 from tfshards._format.schema import Schema
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import ArrayFile, read_rows
-from tfshards._sources.source import Skipped, Source, Task, batch_rows, task_rows
+from tfshards._sources.source import Source, Task, batch_rows, task_rows
 
 ArrayColumns = Mapping[str, Sequence[ArrayFile]]
 # For each column, rows `start` up to `stop` of each array that a task touches.

@@ -20,7 +20,7 @@ import numpy as np
 
 from tfshards._base.errors import InputError, OptionError, as_names, check_int
 from tfshards._format.schema import Schema, parse_schema
-from tfshards._sources.files import InputFile
+from tfshards._inputs.files import InputFile
 from tfshards._sources.fingerprint import fingerprint, is_library
 from tfshards._sources.user_tasks import seed_globally, user_code
 

@@ -10,8 +10,9 @@ import numpy as np
 from tfshards._base.errors import InputError, check_choice
 from tfshards._format.columns import Column, Columns, Ragged, count_rows, splits_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import source
-from tfshards._sources.source import Skipped, Source, Task
+from tfshards._sources.source import Source, Task
 from tfshards._sources.values import Leniency, MisfitError, converter
 
 _ROW_OVERHEAD = 256  # Bounds the rows of a batch, however small they are.

@@ -1,6 +1,5 @@
 """What the write path asks of a source."""
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from tfshards._base import log
+from tfshards._inputs.skipped import Skipped
 
 Batch = TypeVar("Batch", covariant=True)
 Other = TypeVar("Other")
@@ -51,56 +50,6 @@ def task_rows(row_bytes: int, total_rows: int) -> int:
 def batch_rows(row_bytes: int) -> int:
     """Returns the rows to encode at once: few enough for the CPU's cache."""
     return min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
-
-
-@dataclasses.dataclass
-class Skipped:
-    """What was left out, and what was kept though it is odd: counts by reason, and a remark."""
-
-    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    noted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    remarks: dict[str, str] = dataclasses.field(default_factory=dict)
-
-    def add(self, reason: str, count: int = 1, example: str | None = None) -> None:
-        if count:
-            self.counts[reason] += count
-        if example:
-            self.remarks.setdefault(reason, f"The first: {example}")
-
-    def note(self, reason: str, count: int, advice: str) -> None:
-        if count:
-            self.noted[reason] += count
-            self.remarks[reason] = advice
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: dict(values) for name, values in vars(self).items()}
-
-    def update(self, other: dict[str, Any]) -> None:
-        """Adds what `to_json` gave."""
-        self.counts.update(other["counts"])
-        self.noted.update(other["noted"])
-        self.remarks = other["remarks"] | self.remarks
-
-    def take(self) -> dict[str, Any]:
-        """Returns what has been counted so far, as JSON, and starts again from nothing."""
-        taken = self.to_json()
-        for values in vars(self).values():
-            values.clear()
-        return taken
-
-    def report(self) -> dict[str, Any]:
-        """Logs the counts, and returns them as a manifest's attributes."""
-        for verb, counts in [("Skipped", self.counts), ("Found", self.noted)]:
-            for reason, count in sorted(counts.items()):
-                message = f"{verb} {reason.replace('_', ' ')}: {count:,}."
-                if remark := self.remarks.get(reason):
-                    log.warning(f"{message} {remark}")
-                else:
-                    log.info(message)
-        return {
-            "skipped": dict(sorted(self.counts.items())),
-            "noted": dict(sorted(self.noted.items())),
-        }
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,10 +8,11 @@ import numpy as np
 
 from tfshards._base.errors import InputError
 from tfshards._format import storage
+from tfshards._inputs.files import InputFile, Inputs, as_list, find_files
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import arrays
 from tfshards._sources.arrays import ArrayFile
-from tfshards._sources.files import InputFile, Inputs, as_list, find_files
-from tfshards._sources.source import Skipped, Source, Task, Tokens, task_rows
+from tfshards._sources.source import Source, Task, Tokens, task_rows
 from tfshards._sources.token_formats import SIDE_SUFFIXES, SUFFIXES, TokenFile
 
 _BATCH_TOKENS = 1 << 20

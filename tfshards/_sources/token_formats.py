@@ -15,10 +15,10 @@ import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
 from tfshards._format import storage
+from tfshards._inputs.files import InputFile, find_files
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import arrays
 from tfshards._sources.arrays import ArrayFile
-from tfshards._sources.files import InputFile, find_files
-from tfshards._sources.source import Skipped
 
 SUFFIXES = (".bin", ".ds", ".npy")
 # What each kind of side file has in place of its token file's ending.

@@ -15,9 +15,10 @@ import numpy as np
 from tfshards._base.errors import InputError, UserCodeError
 from tfshards._format.columns import Columns
 from tfshards._format.schema import Schema
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.inference import SAMPLE_ROWS, infer_schema, take_sample
 from tfshards._sources.rows import RowRules
-from tfshards._sources.source import Skipped, Source, Task
+from tfshards._sources.source import Source, Task
 
 _SAMPLED_TASKS = 8
 _OUR_FILES = (f"{Path(__file__).parents[1]}/", contextlib.__file__, "<frozen importlib")

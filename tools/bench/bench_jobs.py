@@ -15,7 +15,7 @@ from bench_tokenize import repeated, tokenize
 from measure import Command, compare, report, run, run_part
 
 import tfshards
-from tfshards._sources.source import Skipped
+from tfshards._inputs.skipped import Skipped
 
 TASK_BYTES, PARTS_PER_TASK, PART_TOKENS = 1 << 27, 4, 1 << 23
 

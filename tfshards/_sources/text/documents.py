@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from tfshards._base.errors import InputError
-from tfshards._sources.source import Skipped
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.text.cuts import Cut, Cutter, Piece
 from tfshards._sources.text.encoder import TextBatch
 from tfshards._sources.text.options import MAX_STRETCH, TextOptions

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._format.columns import splits_of
-from tfshards._sources.source import Skipped, Tokens
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Tokens
 from tfshards._sources.text.cuts import Engine, Piece, encode_piece
 from tfshards._sources.text.library import LibraryTokenizer, UnencodableError
 

@@ -84,14 +84,6 @@ class LibraryTokenizer:
         return self._tokenizer.id_to_token(token_id)
 
 
-def canonical_form(content: bytes) -> bytes:
-    """Returns the parts of a `tokenizer.json` that decide the ids, as the library saves them."""
-    saved = orjson.loads(tokenizers.Tokenizer.from_str(content.decode("utf-8-sig")).to_str())
-    for key in ("truncation", "padding", "post_processor", "decoder"):
-        saved.pop(key, None)
-    return orjson.dumps(saved, option=orjson.OPT_SORT_KEYS)
-
-
 def _load(text: str, match_special: bool) -> Any:
     tokenizer = tokenizers.Tokenizer.from_str(text)
     if _IS_V1:

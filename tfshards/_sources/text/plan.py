@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tfshards._sources.files import InputFile
-from tfshards._sources.source import Skipped, Source, Task, Tokens
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Task, Tokens
 from tfshards._sources.text import parquet
 from tfshards._sources.text.cuts import Piece
 from tfshards._sources.text.encoder import TextBatch

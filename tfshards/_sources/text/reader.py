@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._base import log
-from tfshards._sources.source import Skipped, Tokens
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Tokens
 from tfshards._sources.text import jsonl, parquet, plain
 from tfshards._sources.text.cuts import Cutter, Piece
 from tfshards._sources.text.documents import Batcher

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._base.errors import InputError
 from tfshards._format import storage
-from tfshards._sources.files import STDIN, InputFile
+from tfshards._inputs.files import STDIN, InputFile
 from tfshards._sources.text.options import DEFAULT_ENCODING, TextOptions
 
 if sys.version_info >= (3, 14):

@@ -10,7 +10,7 @@ import orjson
 
 from tfshards._base.errors import OptionError
 from tfshards._format import layout, storage
-from tfshards._sources.text.library import LibraryTokenizer, UnencodableError, canonical_form
+from tfshards._sources.text.library import LibraryTokenizer, UnencodableError
 
 _MAIN_FILE = "tokenizer.json"
 _PROBES = ("a", "hello world", "1", ".", "一")
@@ -100,25 +100,6 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
             ) from None
         return None
     return storage.read(path) if isinstance(path, str) else None
-
-
-def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
-    """Takes what each dataset's manifest says of its tokenizer, by the dataset's folder."""
-    distinct = {about["sha256"]: (path, about) for path, about in datasets.items() if about}
-    if len(distinct) < 2:
-        return
-    # Another copy of one tokenizer may have been saved with other spacing or defaults.
-    meanings = {
-        canonical_form(
-            storage.read(storage.join(path, about["file"]))
-        ): f"{path} with {about['name']}"
-        for path, about in distinct.values()
-    }
-    if len(meanings) > 1:
-        raise OptionError(
-            "Datasets of different tokenizers cannot be combined: "
-            f"{' and '.join(meanings.values())}."
-        )
 
 
 def choose_bos(choice: str | None, file: TokenizerFile, tokenizer: LibraryTokenizer) -> int | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tfshards._base.errors import DatasetError, InputError
 from tfshards._format import layout, storage
 from tfshards._format.manifest import find_manifest
-from tfshards._sources.source import Skipped
+from tfshards._inputs.skipped import Skipped
 
 STDIN = "-"
 Inputs = storage.PathLike | Iterable[storage.PathLike]

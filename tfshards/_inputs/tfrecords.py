@@ -11,8 +11,8 @@ from tfshards._format import foreign, layout, storage
 from tfshards._format.decode import decode_records
 from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
 from tfshards._format.schema import Schema
-from tfshards._sources.files import InputFile, Inputs, find_files
-from tfshards._sources.source import Skipped
+from tfshards._inputs.files import InputFile, Inputs, find_files
+from tfshards._inputs.skipped import Skipped
 
 _SIDE_FILES = (".json", ".txt", ".md", ".idx", ".index", ".yaml", ".csv", "_SUCCESS")
 _SAMPLED_FILES = 8

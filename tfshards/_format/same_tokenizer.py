@@ -1,0 +1,37 @@
+"""Whether the ids of several datasets mean the same."""
+
+from typing import Any
+
+import orjson
+
+from tfshards._base.errors import OptionError
+from tfshards._format import storage
+
+
+def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
+    """Takes what each dataset's manifest says of its tokenizer, by the dataset's folder."""
+    distinct = {about["sha256"]: (path, about) for path, about in datasets.items() if about}
+    if len(distinct) < 2:
+        return
+    # Another copy of one tokenizer may have been saved with other spacing or defaults.
+    meanings = {
+        _canonical_form(
+            storage.read(storage.join(path, about["file"]))
+        ): f"{path} with {about['name']}"
+        for path, about in distinct.values()
+    }
+    if len(meanings) > 1:
+        raise OptionError(
+            "Datasets of different tokenizers cannot be combined: "
+            f"{' and '.join(meanings.values())}."
+        )
+
+
+def _canonical_form(content: bytes) -> bytes:
+    """Returns the parts of a `tokenizer.json` that decide the ids, as the library saves them."""
+    import tokenizers  # Late, since a reader seldom needs it.
+
+    saved = orjson.loads(tokenizers.Tokenizer.from_str(content.decode("utf-8-sig")).to_str())
+    for key in ("truncation", "padding", "post_processor", "decoder"):
+        saved.pop(key, None)
+    return orjson.dumps(saved, option=orjson.OPT_SORT_KEYS)
