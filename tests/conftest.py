@@ -5,10 +5,37 @@ import sys
 import uuid
 from pathlib import Path
 
+import hypothesis
 import pytest
+from loguru import logger
 
 from tests.support import s3
 from tests.support.text import built_tokenizers
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Gives a few thousand tokens many blocks and rounds."""
+    sizes = {"BLOCK_TOKENS": 40, "_FINE_BLOCK_TOKENS": 20, "MAX_BLOCK_ROWS": 5, "MIXED_BLOCKS": 16}
+    for name, value in sizes.items():
+        monkeypatch.setattr(f"tfshards._order.blocks.{name}", value)
+
+
+@pytest.fixture
+def messages():
+    """What tfshards logs."""
+    handler = logger.add(lambda message: found.append(message.record["message"]))
+    yield (found := [])
+    logger.remove(handler)
 
 
 @pytest.fixture

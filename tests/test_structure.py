@@ -15,6 +15,8 @@ LAYERS = [
     "base",
     "format",
     "inputs",
+    "order",
+    "plan",
     "sources",
     "build",
     "exports",
@@ -24,6 +26,12 @@ LAYERS = [
     "memory",
     "cli",
 ]
+FORBIDDEN = {
+    "order": ("tfshards._format", "tfshards._inputs"),  # It does no I/O.
+    "data": tuple(
+        f"tfshards._{each}" for each in ("sources", "build", "exports", "view", "commands")
+    ),
+}
 FROM_THE_TOP = {"tfshards.__version__", "tfshards.inspect"}  # `Dataset._repr_html_` calls the last.
 
 
@@ -43,6 +51,7 @@ def test_imports_point_one_way(layer):
     for path in paths:
         names = set(imports_of(path)) - FROM_THE_TOP
         assert all(n.startswith(allowed) for n in names if n.startswith(("tfshards", "."))), path
+        assert not any(name.startswith(FORBIDDEN.get(layer, ())) for name in names), path
         assert layer in ("data", "memory") or not any(n.startswith("tensorflow") for n in names)
 
 

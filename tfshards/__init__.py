@@ -41,11 +41,13 @@ if TYPE_CHECKING:
     from tfshards._format.dataset import Dataset, open
     from tfshards._format.schema import Field
     from tfshards._format.selection import Selection
+    from tfshards._plan.plan import Plan
 
 # Each name is imported on first use, so that only the readers ever load TensorFlow.
 _MODULES = {
     "Dataset": "_format.dataset",
     "Field": "_format.schema",
+    "Plan": "_plan.plan",
     "Selection": "_format.selection",
     "adopt": "_commands.adopt",
     "convert": "_commands.convert",
@@ -76,6 +78,7 @@ __all__ = [
     "InputError",
     "MissingExtraError",
     "OptionError",
+    "Plan",
     "RangeError",
     "Selection",
     "StorageError",

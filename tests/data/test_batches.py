@@ -9,22 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from loguru import logger
 
 import tfshards
 from tests.support.datasets import global_batches, listed, numbered_rows, token_dataset, write_files
 from tests.support.order import epoch_order
 from tfshards import eval_batches, train_batches
-from tfshards._data import mixture, rows, windows
-
-
-@pytest.fixture
-def small_blocks(monkeypatch):
-    """Gives a few thousand tokens many blocks and rounds."""
-    monkeypatch.setattr(windows, "_BLOCK_TOKENS", 40)
-    monkeypatch.setattr(rows, "_MAX_BLOCK_ROWS", 5)
-    for module in (windows, rows):
-        monkeypatch.setattr(module, "MIXED_BLOCKS", 16)
 
 
 def window_batch(ids, starts, numbers, seq_len, padded=False):
@@ -128,11 +117,9 @@ def test_the_order_is_pinned(tmp_path):
     assert next(iter(mixed))["n"].numpy().tolist() == [9038, 9027, 4607, 545]
 
 
-def test_cardinality_shapes_and_the_logged_remainder(out):
-    data, messages = numbered_rows(out, [30]), []
-    handler = logger.add(messages.append)
+def test_cardinality_shapes_and_the_logged_remainder(out, messages):
+    data = numbered_rows(out, [30])
     batches = train_batches(data, global_batch_size=4, seed=0, stride=2, epochs=3, start_step=5)
-    logger.remove(handler)
     assert "7 steps per epoch. A remainder of 2 " in messages[0]
     assert len(batches) == len(list(batches)) == 16
     assert batches.element_spec == {
@@ -175,8 +162,7 @@ def test_eval_weighs_every_row_once(counts, stride, small_blocks, out):
     )
 
 
-def test_a_mixture_of_rows(small_blocks, monkeypatch, tmp_path):
-    monkeypatch.setattr(mixture, "_STRETCH_STEPS", 23)
+def test_a_mixture_of_rows(small_blocks, tmp_path):
     sizes, weights = [200, 48, 16], [0.5, 0.3, 0.2]
     sources = {numbered_rows(tmp_path / str(n), [sizes[n]], 1000 * n): weights[n] for n in range(3)}
     options = {"global_batch_size": 8, "seed": 1}

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.datasets import listed, numbered_rows, token_dataset
-from tfshards._data import mixture
 
 OPTIONS = {"global_batch_size": 8, "seq_len": 4, "seed": 0}
 
@@ -103,8 +102,7 @@ def tally(batches):
 
 
 @pytest.mark.parametrize("mixed", [False, True])
-def test_a_data_service_with_two_workers(mixed, data, service, monkeypatch, tmp_path):
-    monkeypatch.setattr(mixture, "_STRETCH_STEPS", 10)
+def test_a_data_service_with_two_workers(mixed, data, service, tmp_path):
     source = {data: 1, token_dataset(tmp_path / "b", range(500, 900)): 1} if mixed else data
     finite = tfshards.train_batches(source, epochs=2, start_step=3, **OPTIONS)
     assert tally(finite.apply(service("OFF"))) == tally(finite.repeat(2))

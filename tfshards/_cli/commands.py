@@ -87,7 +87,12 @@ COMMANDS = {
             "A dataset back to memmaps, .npy files or HDF5, or indexes for DALI",
             "data/knn --to=npy --out_dir=knn-back",
         ),
-        Command("inspect", "DATASET", "What a dataset holds, and how it was made", "data/train"),
+        Command(
+            "inspect",
+            "DATASET|PLAN",
+            "What a dataset holds and how it was made, or a plan's stages",
+            "data/train",
+        ),
         Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),
         Command(
             "query",

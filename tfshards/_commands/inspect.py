@@ -1,4 +1,4 @@
-"""`tfshards inspect`: what a dataset holds and how it was made."""
+"""`tfshards inspect`: what a dataset holds and how it was made, or what a plan will do."""
 
 import json as json_module
 from typing import Any
@@ -9,18 +9,23 @@ from tfshards._build.commit import interrupted_commit
 from tfshards._build.workspace import Workspace
 from tfshards._format import layout, storage
 from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
+from tfshards._plan.plan import Plan
+from tfshards._plan.saved import is_plan
 from tfshards._view import page
 from tfshards._view.display import table
 from tfshards._view.facts import facts
+from tfshards._view.plans import plan_facts, plan_text
 
 
 class Report(dict[str, Any]):
-    """A dataset's facts as a dict. It prints as the command does, and is a page in a notebook."""
+    """A dataset's or a plan's facts. It prints as the command does, and is a page in a notebook."""
 
     _as_json = False
 
     def __str__(self) -> str:
-        return json_module.dumps(self, indent=1) if self._as_json else table(facts(self))
+        if self._as_json:
+            return json_module.dumps(self, indent=1)
+        return plan_text(self) if self.get("kind") == "plan" else table(facts(self))
 
     def __repr__(self) -> str:
         return str(self)
@@ -30,19 +35,39 @@ class Report(dict[str, Any]):
 
 
 def inspect(
-    dataset: storage.PathLike, *, json: bool = False, html: storage.PathLike | None = None
+    dataset: storage.PathLike | Plan,
+    *,
+    json: bool = False,
+    html: storage.PathLike | None = None,
+    steps: int | None = None,
 ) -> Report:
-    """Describes a dataset, or says how far an unfinished one has got.
+    """Describes a dataset or a plan, or says how far an unfinished dataset has got.
 
     Args:
-        dataset: The dataset's folder.
+        dataset: The dataset's folder. Or else a plan, or the file that it was saved in.
         json: Print every fact, as JSON.
         html: Also write this file: one self-contained page, with charts and decoded samples.
+        steps: For a plan, also show each source's tokens and epochs after this many steps.
 
     Returns:
-        The manifest as a dict, with `path`, `finished`, `num_shards` and `size` added.
+        The manifest as a dict, with `path`, `finished`, `num_shards` and `size` added. For a plan,
+        its settings, `stages` and `sources`.
     """
-    path = storage.to_url(dataset)
+    if isinstance(dataset, Plan):
+        report = Report(path=None, **plan_facts(dataset._timeline, steps))
+    elif is_plan(path := storage.to_url(dataset)):
+        report = Report(path=path, **plan_facts(Plan.load(path)._timeline, steps))
+    elif steps is not None:
+        raise OptionError(f"steps is for a plan, and {path} is none. Leave it out.")
+    else:
+        report = _dataset_report(path)
+    report._as_json = json
+    if html is not None:
+        _write_page(report, storage.to_url(html))
+    return report
+
+
+def _dataset_report(path: str) -> Report:
     manifest = find_manifest(path)
     if manifest is None and is_unfinished(path):
         content = _progress(path)
@@ -50,13 +75,7 @@ def inspect(
         content = (manifest or load_manifest(path)).to_json()
     shards = content["shards"]
     size = sum(shard["size"] for shard in shards)
-    report = Report(
-        path=path, finished=bool(manifest), num_shards=len(shards), size=size, **content
-    )
-    report._as_json = json
-    if html is not None:
-        _write_page(report, storage.to_url(html))
-    return report
+    return Report(path=path, finished=bool(manifest), num_shards=len(shards), size=size, **content)
 
 
 def _write_page(report: Report, url: str) -> None:

@@ -1,72 +1,89 @@
 """The last stage of both batch readers: static shapes, and the user's `collate`."""
 
-import dataclasses
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfshards._base.errors import OptionError, check_int
-from tfshards._data.graph import PARALLEL, Batch, traced
-from tfshards._data.hashing import keyed
+from tfshards._data.graph import PARALLEL, Batch, int64, traced
+from tfshards._data.ops import GRAPH
+from tfshards._data.pipeline import Step
+from tfshards._order.hashing import collate_seed
+from tfshards._order.host import Host
+from tfshards._plan.reading import check_collate
 
 Collate = Callable[[Batch, tf.Tensor], Any]
 
-_STREAM = -1  # No source of a mixture has this number.
 
-
-@dataclasses.dataclass(frozen=True)
 class Collation:
-    """Runs `function` on each group of `size` rows of a host's `slots`, or on them all."""
+    """Runs `function` on each group of `size` rows of a host's batches, or on them all.
 
-    function: Collate | None
-    size: int | None
-    slots: range
-    seed: int
+    Args:
+        function: The user's `collate`.
+        size: The user's `collate_size`.
+        host: Whose batches they are.
+        batch_sizes: The sizes that the global batch will have.
+        seed: The order's seed.
+    """
 
-    def __post_init__(self) -> None:
-        try:
-            if self.function is not None:
-                inspect.signature(self.function).bind("batch", "seed")
-        except TypeError:
-            raise OptionError(
-                f"collate must be a function of (batch, seed); got {self.function!r}."
-            ) from None
-        if self.size is not None and len(self.slots) % check_int("collate_size", self.size, 1):
-            raise OptionError(
-                f"collate_size is {self.size:,}, which does not divide this host's batch of "
-                f"{len(self.slots):,} rows."
-            )
-
-    def apply(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """Takes `(step, batch)` pairs, and gives what the user gets."""
-        if self.size is None:
-            return self._collated(
-                batches.map(traced(lambda step, batch: self._group(step, batch, 0)))
-            )
-        size = int(self.size)
-
-        @traced
-        def groups(step: tf.Tensor, batch: Batch) -> tf.data.Dataset:
-            def group(row: tf.Tensor) -> tuple[Batch, tf.Tensor]:
-                return self._group(step, {k: v[row : row + size] for k, v in batch.items()}, row)
-
-            return tf.data.Dataset.range(0, len(self.slots), size).map(traced(group))
-
-        return self._collated(batches.flat_map(groups)).batch(
-            len(self.slots) // size, drop_remainder=True
+    def __init__(
+        self,
+        function: Collate | None,
+        size: int | None,
+        host: Host,
+        batch_sizes: Sequence[int],
+        seed: int,
+    ) -> None:
+        rows = [each // host.stride for each in batch_sizes]
+        self._function, self._size = function, check_collate(function, size, rows)
+        self._rows, self._offset, self._seed = (
+            rows[0] if len(rows) == 1 else None,
+            host.offset,
+            seed,
         )
 
-    def _group(self, step: tf.Tensor, batch: Batch, row: Any) -> Any:
-        rows = int(self.size or len(self.slots))
-        batch = {name: _with_rows(values, rows) for name, values in batch.items()}
-        if self.function is None:
+    def prepare(self, step: Step, batch: Batch) -> Any:
+        """Does what it can in the stage that makes the batch, and returns what `apply` takes."""
+        rows = GRAPH.size(step.starts)
+        if self._size:
+            return step.number, rows, batch
+        return self._group(step.number, batch, self._offset * rows, self._rows)
+
+    def apply(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        """Gives what the user gets."""
+        if (size := self._size) is None:
+            return self._collated(batches)
+
+        @traced
+        def groups(step: tf.Tensor, rows: tf.Tensor, batch: Batch) -> tf.data.Dataset:
+            def group(row: tf.Tensor) -> Any:
+                part = {name: values[row : row + size] for name, values in batch.items()}
+                prepared = self._group(step, part, self._offset * rows + row, size)
+                return prepared if self._rows else (rows // size, prepared)
+
+            return tf.data.Dataset.range(int64(0), rows, size).map(traced(group))
+
+        if self._rows:
+            return self._collated(batches.flat_map(groups)).batch(self._rows // size, True)
+        # Each group carries the number of groups in its batch, which changes within this run.
+        counted, function = batches.flat_map(groups), self._function
+        if function:
+            counted = counted.map(lambda count, pair: (count, function(*pair)), **PARALLEL)
+        return counted.group_by_window(
+            traced(lambda count, _: count),
+            traced(lambda count, own: own.map(traced(lambda _, result: result)).batch(count)),
+            window_size_func=traced(lambda count: count),
+        )
+
+    def _group(self, step: tf.Tensor, batch: Batch, first_row: tf.Tensor, rows: int | None) -> Any:
+        if rows:
+            batch = {name: _with_rows(values, rows) for name, values in batch.items()}
+        if self._function is None:
             return batch
-        return batch, keyed(self.seed, _STREAM, step, self.slots.start + row, [0, 1])
+        return batch, tf.ensure_shape(collate_seed(GRAPH, self._seed, step, first_row), [2])
 
     def _collated(self, groups: tf.data.Dataset) -> tf.data.Dataset:
-        return groups.map(self.function, **PARALLEL) if self.function else groups
+        return groups.map(self._function, **PARALLEL) if self._function else groups
 
 
 def _with_rows(values: Any, rows: int) -> Any:

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._data.graph import traced
-from tfshards._data.host import Host
 from tfshards._data.native import can_read
 from tfshards._format import foreign
 from tfshards._inputs.tfrecords import RecordFile
+from tfshards._order.host import Host
 
 _BUFFER_BYTES = 1 << 18
 CHECKED_RECORDS = 32

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Batch = dict[str, Any]
+Decode = Callable[[tf.Tensor], Any]  # Takes a vector of serialized records.
 
 # AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
 _CALLS = 8  # Faster than 2 or 4, even on two cores.
@@ -35,6 +36,8 @@ def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     # Modelling the many short-lived stages here costs a fifth of the speed.
     options.autotune.enabled = False
+    # They find nothing to improve here, and take a third of a second for each iterator.
+    options.experimental_optimization.apply_default_optimizations = False
     if cardinality is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
     return dataset.with_options(options)

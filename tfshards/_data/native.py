@@ -1,12 +1,14 @@
 """Reads a dataset's files through TensorFlow's own file systems."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
-from tfshards._data.graph import PARALLEL, int64, traced
+from tfshards._data.graph import Decode, int64, traced
 from tfshards._format import index, storage
 from tfshards._format.stored import Stored
 
@@ -21,12 +23,19 @@ def can_read(urls: Iterable[str]) -> bool:
 
 
 class NativeReader:
-    parallel = PARALLEL
+    calls = 4
+    load_bytes = 1 << 20
 
-    def __init__(self, data: Stored, files: list[str], indexes: list[str]) -> None:
-        self._width, self._record_bytes = data.manifest.index_width, data.record_bytes
+    def __init__(self, datasets: Sequence[Stored]) -> None:
+        shards = [(data, shard) for data in datasets for shard in data.manifest.shards]
+        files = [data.url(shard.name) for data, shard in shards]
+        indexes = [data.url(shard.index) for data, shard in shards]
+        self._width = datasets[0].manifest.index_width
         self._files, self._indexes = tf.constant(files, tf.string), tf.constant(indexes, tf.string)
-        self._is_local = all(map(storage.is_local, files))
+        # The mean size of each shard's records, or 0 to read them with no buffer.
+        sizes = np.array([data.record_bytes for data, _ in shards], np.int64)
+        is_local = all(map(storage.is_local, files))
+        self._buffered_bytes = int64(sizes * (sizes < _LARGE_RECORD_BYTES) if is_local else sizes)
         if any(url.startswith("gs://") for url in files) and _GCS_BLOCK not in os.environ:
             log.warning(
                 "TensorFlow fetches 64 MB from gs:// wherever it seeks, so a shuffled read is "
@@ -35,57 +44,92 @@ class NativeReader:
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         file, offset = tf.gather(self._indexes, shard), number * index.page_bytes(self._width)
-        marks, page = _counted(file, offset, int64(1), int64(0), shard).get_single_element()
-        with tf.control_dependencies([_check(marks, self._indexes)]):
+        pages = _numbered(file, offset, int64(0), int64(1)).concatenate(_end())
+        found, page = pages.take(1).get_single_element()
+        with tf.control_dependencies([_check(tf.equal(found, 0), file)]):
             return tf.reshape(tf.io.decode_raw(page, tf.int64), [-1, self._width])
 
-    def read(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
-        batch = self._marked(shard, start, stop).batch(stop - start)
-        return self._checked(*batch.get_single_element())
+    def read(
+        self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor, decode: Decode
+    ) -> tf.data.Dataset:
+        @traced
+        def records(pages: tf.Tensor) -> tf.data.Dataset:
+            entry = tf.strings.substr(pages, starts % index.PAGE_ENTRIES * self._width * 8, eights)
+            offsets = tf.reshape(tf.io.decode_raw(entry, tf.int64), [-1])
+            buffers = self._buffers(shards, stops - starts)
+            return _joined(tf.gather(self._files, shards), offsets, stops - starts, buffers, decode)
+
+        ones, eights = tf.ones_like(shards), tf.zeros_like(shards) + 8
+        offsets = starts // index.PAGE_ENTRIES * index.page_bytes(self._width)
+        pages = _joined(tf.gather(self._indexes, shards), offsets, ones, ones - 1, tf.identity)
+        return pages.flat_map(records)
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         @traced
         def read_run(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-            return self._marked(shard, start, stop).batch(size).map(self._checked).unbatch()
+            @traced
+            def checked(numbers: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
+                with tf.control_dependencies([_check(numbers[-1] >= 0, file)]):
+                    return tf.identity(records)
+
+            file, page = (
+                tf.gather(self._files, shard),
+                self.page(shard, start // index.PAGE_ENTRIES),
+            )
+            offset = page[start % index.PAGE_ENTRIES, index.OFFSET]
+            records = _numbered(file, offset, start, stop, self._buffers(shard, stop - start))
+            return records.concatenate(_end()).take(stop - start).batch(size).map(checked).unbatch()
 
         return runs.interleave(read_run, cycle_length)
 
-    def _marked(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-        """Returns `(mark, record)` pairs, of which every batch must go through `_checked`."""
-        page = self.page(shard, start // index.PAGE_ENTRIES)
-        offset = page[start % index.PAGE_ENTRIES, index.OFFSET]
-        # Whatever the buffer holds past the run's end is read for nothing.
-        buffer = tf.minimum((stop - start) * self._record_bytes // 8, _MAX_BUFFER_BYTES)
-        if self._record_bytes >= _LARGE_RECORD_BYTES and self._is_local:
-            buffer = int64(0)
-        return _counted(tf.gather(self._files, shard), offset, stop - start, buffer, shard)
-
-    @traced
-    def _checked(self, marks: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([_check(marks[-1], self._files)]):
-            return tf.identity(records)
+    def _buffers(self, shards: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        # Whatever a buffer holds past its run's end is read for nothing.
+        return tf.minimum(counts * tf.gather(self._buffered_bytes, shards) // 8, _MAX_BUFFER_BYTES)
 
 
-def _counted(
-    file: tf.Tensor, offset: tf.Tensor, count: tf.Tensor, buffer: tf.Tensor, number: tf.Tensor
+def _numbered(
+    file: tf.Tensor, offset: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, buffer: Any = 0
 ) -> tf.data.Dataset:
-    """Yields `count` marked records from byte `offset`, or fewer and then the mark `-1 - number`.
+    """Yields records from byte `offset`, numbered from `start` up to `stop`, or fewer.
 
     TensorFlow's error for a damaged record does not name the file, and a file that ends early
-    gives none. So errors are only logged here, which ends the file, and `_check` raises one.
+    gives none. So errors are only logged here, which ends the file, and the caller raises one.
 
     Call this only inside a dataset's function: serializing the op itself loses the offset.
     """
     variant = tf.raw_ops.TFRecordDatasetV2(
-        filenames=file, compression_type="", buffer_size=buffer, byte_offsets=offset
+        filenames=file, compression_type="", buffer_size=int64(buffer), byte_offsets=offset
     )
     records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
     # The range also ends the attempts to open a file that has gone.
-    marked = tf.data.Dataset.zip(tf.data.Dataset.range(count), records).ignore_errors(True)
-    return marked.concatenate(tf.data.Dataset.from_tensors((-1 - number, ""))).take(count)
+    return tf.data.Dataset.zip(tf.data.Dataset.range(start, stop), records).ignore_errors(True)
 
 
-def _check(mark: tf.Tensor, files: tf.Tensor) -> tf.Operation:
-    file = tf.gather(files, tf.maximum(-1 - mark, 0))
+def _end() -> tf.data.Dataset:
+    return tf.data.Dataset.from_tensors((int64(-1), ""))
+
+
+def _joined(
+    files: tf.Tensor, offsets: tf.Tensor, counts: tf.Tensor, buffers: tf.Tensor, decode: Decode
+) -> tf.data.Dataset:
+    """Yields one element: what `decode` makes of the records of several runs, as one vector."""
+    stops = tf.cumsum(counts)
+
+    @traced
+    def checked(numbers: tf.Tensor, records: tf.Tensor) -> Any:
+        expected = tf.range(tf.size(numbers, tf.int64))
+        whole = tf.reduce_sum(tf.cast(tf.equal(numbers, expected), tf.int64), keepdims=True)
+        run = tf.minimum(tf.searchsorted(stops, whole, "right")[0], tf.size(stops) - 1)
+        with tf.control_dependencies([_check(tf.equal(whole[0], total), tf.gather(files, run))]):
+            records = tf.identity(records)
+        return decode(records)
+
+    total = tf.reduce_sum(counts)
+    runs = tf.data.Dataset.from_tensor_slices((files, offsets, stops - counts, stops, buffers))
+    records = runs.flat_map(traced(lambda *run: _numbered(*run))).concatenate(_end())
+    return records.take(total).batch(total).map(checked)
+
+
+def _check(is_whole: tf.Tensor, file: tf.Tensor) -> tf.Operation:
     problem = "has a corrupt record, or cannot be read. Run `tfshards verify` on its dataset."
-    return tf.raw_ops.Assert(condition=mark >= 0, data=[file, problem])
+    return tf.raw_ops.Assert(condition=is_whole, data=[file, problem])

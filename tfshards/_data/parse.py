@@ -45,6 +45,10 @@ def parse_flat(records: tf.Tensor, schema: Schema) -> dict[str, tuple[tf.Tensor,
     return {name: _flat(parsed[name], field) for name, field in schema.items()}
 
 
+def tf_dtype(field: Field) -> tf.DType:
+    return tf.string if field.dtype in STRINGS else tf.as_dtype(field.dtype)
+
+
 def _spec(field: Field) -> Any:
     if field.raw_dtype:
         return tf.io.FixedLenFeature([], tf.string)
@@ -65,7 +69,7 @@ def _in_range(parsed: Any, name: str, field: Field, files: tf.Tensor) -> Any:
 
 
 def _decode(parsed: Any, field: Field) -> Any:
-    dtype = tf.string if field.dtype in STRINGS else tf.as_dtype(field.dtype)
+    dtype = tf_dtype(field)
     if field.is_ragged:
         values, counts = _flat(parsed, field)
         return _ragged(_cast(values, dtype), counts, field.shape)

@@ -1,12 +1,12 @@
 """Reads files that TensorFlow has no file system for, by calling fsspec from the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfshards._data.graph import traced
+from tfshards._data.graph import Decode, traced
 from tfshards._format import index
 from tfshards._format.stored import Stored
 
@@ -22,30 +22,41 @@ def _waiting(calls: int) -> dict[str, Any]:
 class RangedReader:
     """A run of records costs two requests: one to the index, and one for just its bytes."""
 
-    parallel = _waiting(_CALLS)
+    calls = _CALLS
+    load_bytes = 1  # Each run then has a call of its own, and they wait together.
 
-    def __init__(self, data: Stored) -> None:
-        self._data = data
+    def __init__(self, datasets: Sequence[Stored]) -> None:
+        self._first = datasets[0]
+        self._shards = [(data, n) for data in datasets for n in range(len(data.manifest.shards))]
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-        def fetch(shard_number: int, page: int) -> np.ndarray:
-            shard, first = self._data.manifest.shards[shard_number], page * index.PAGE_ENTRIES
-            return self._data.entries(
-                shard, first, min(first + index.PAGE_ENTRIES - 1, shard.records)
-            )
+        def fetch(shard_number: np.ndarray, page: np.ndarray) -> np.ndarray:
+            data, own = self._shards[shard_number]
+            shard, first = data.manifest.shards[own], int(page) * index.PAGE_ENTRIES
+            return data.entries(shard, first, min(first + index.PAGE_ENTRIES - 1, shard.records))
 
-        return _call(fetch, [shard, number], tf.int64, [None, self._data.manifest.index_width])
+        return _call(fetch, [shard, number], tf.int64, [None, self._first.manifest.index_width])
 
-    def read(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.Tensor:
-        def fetch(shard: int, start: int, stop: int) -> np.ndarray:
-            base = int(self._data.record_splits[shard])
-            batches = self._data.records(base + start, base + stop)
-            return np.array([bytes(each) for _, batch, _ in batches for each in batch], object)
+    def read(
+        self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor, decode: Decode
+    ) -> tf.data.Dataset:
+        runs = tf.data.Dataset.from_tensors((shards, starts, stops))
+        return runs.map(traced(lambda *runs: decode(self._records(*runs))), **_waiting(1))
 
-        return _call(fetch, [shard, start, stop], tf.string, [None])
+    def _records(self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
+        def fetch(*runs: np.ndarray) -> np.ndarray:
+            records: list[bytes] = []
+            for shard, start, stop in np.column_stack(runs).tolist():
+                data, own = self._shards[shard]
+                base = int(data.record_splits[own])
+                for _, batch, _ in data.records(base + start, base + stop):
+                    records += map(bytes, batch)
+            return np.array(records, object)
+
+        return _call(fetch, [shards, starts, stops], tf.string, [None])
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
-        step = max(_STREAMED_BYTES // max(self._data.record_bytes, 1), 1)
+        step = max(_STREAMED_BYTES // max(self._first.record_bytes, 1), 1)
 
         @traced
         def pieces(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
@@ -54,7 +65,7 @@ class RangedReader:
 
         def fetch(pieces: tf.data.Dataset) -> tf.data.Dataset:
             calls = max(_STREAMED_CALLS // cycle_length, 1)
-            return pieces.map(traced(lambda *run: self.read(*run)), **_waiting(calls)).unbatch()
+            return pieces.map(traced(lambda *run: self._records(*run)), **_waiting(calls)).unbatch()
 
         if cycle_length == 1:  # Reads ahead across runs, which in a query's result are tiny.
             return fetch(runs.flat_map(pieces))
@@ -64,7 +75,4 @@ class RangedReader:
 def _call(
     function: Callable[..., np.ndarray], numbers: list[tf.Tensor], dtype: tf.DType, shape: list[Any]
 ) -> tf.Tensor:
-    result = tf.numpy_function(
-        lambda *values: function(*map(int, values)), numbers, dtype, stateful=False
-    )
-    return tf.ensure_shape(result, shape)
+    return tf.ensure_shape(tf.numpy_function(function, numbers, dtype, stateful=False), shape)

@@ -11,14 +11,15 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, check_int
 from tfshards._data.files import CHECKED_RECORDS, file_records
 from tfshards._data.graph import PARALLEL, for_this_host, int64, traced
-from tfshards._data.host import Host
 from tfshards._data.parse import parse_records, parse_rows
-from tfshards._data.shards import Shards, split_at_shards
+from tfshards._data.shards import reader_of, split_at_shards
 from tfshards._format.schema import Schema, describe, parse_schema
 from tfshards._format.selection import Selection, as_ranges
+from tfshards._format.stored import Stored
 from tfshards._inputs.files import Inputs, as_list
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
+from tfshards._order.host import Host
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256
@@ -50,7 +51,7 @@ def read(
     if isinstance(source, Selection):
         share = host.share(len(source))
         ranges = as_ranges(source.row_numbers(share.start, share.stop))
-        return _read_ranges(Shards(source.path), *ranges, cycle_length, schema)
+        return _read_ranges(Stored(source.path), *ranges, cycle_length, schema)
     paths = as_list(source)
     for path in filter(is_dataset, paths):
         if len(paths) > 1:
@@ -58,9 +59,9 @@ def read(
                 f"{os.fspath(path)} is a dataset, and read takes one at a time. Concatenate the "
                 "results, or merge them with `tfshards reshard`."
             )
-        shards = Shards(path)
-        share = host.share(shards.num_records)
-        return _read_ranges(shards, [share.start], [share.stop], cycle_length, schema)
+        data = Stored(path)
+        share = host.share(data.num_records)
+        return _read_ranges(data, [share.start], [share.stop], cycle_length, schema)
     skipped = Skipped()
     files = find_record_files(paths, skipped)
     skipped.report()
@@ -76,26 +77,29 @@ def read(
 
 
 def _read_ranges(
-    shards: Shards, starts: Any, stops: Any, cycle_length: int, schema: Mapping[str, Any] | None
+    data: Stored, starts: Any, stops: Any, cycle_length: int, schema: Mapping[str, Any] | None
 ) -> tf.data.Dataset:
-    fields, count = _chosen_fields(shards, schema), int(np.subtract(stops, starts).sum())
-    runs = split_at_shards(shards.record_splits, int64(starts), int64(stops))
-    size = min(max(_PARSE_BYTES // max(shards.record_bytes, 1), 1), _PARSE_RECORDS)
-    records = shards.reader.stream(tf.data.Dataset.from_tensor_slices(runs[:3]), cycle_length, size)
-    parse = traced(lambda batch: parse_rows(batch, shards.manifest, fields))
+    data.check_readable()
+    fields, count = _chosen_fields(data, schema), int(np.subtract(stops, starts).sum())
+    runs = split_at_shards(data.record_splits, int64(starts), int64(stops))
+    size = min(max(_PARSE_BYTES // max(data.record_bytes, 1), 1), _PARSE_RECORDS)
+    records = reader_of([data]).stream(
+        tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size
+    )
+    parse = traced(lambda batch: parse_rows(batch, data.manifest, fields))
     rows = records.batch(size).map(parse, **PARALLEL).unbatch()
-    return for_this_host(rows, count * shards.manifest.samples_per_record)
+    return for_this_host(rows, count * data.manifest.samples_per_record)
 
 
-def _chosen_fields(shards: Shards, schema: Mapping[str, Any] | None) -> Schema:
+def _chosen_fields(data: Stored, schema: Mapping[str, Any] | None) -> Schema:
     """A dataset knows its own schema, so one that is given can only choose among the fields."""
-    stored = shards.manifest.schema
+    stored = data.manifest.schema
     if schema is None:
         return stored
     wanted = parse_schema(schema)
     for name, field in wanted.items():
         if name not in stored or str(stored[name]) != str(field):
             raise OptionError(
-                f'{shards.path} has no field "{name}" of {field}. It has {describe(stored)}.'
+                f'{data.path} has no field "{name}" of {field}. It has {describe(stored)}.'
             )
     return {name: stored[name] for name in wanted}

@@ -1,71 +1,54 @@
-"""The rows of a row dataset, as examples."""
+"""The rows of row datasets, in the graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfshards._data.examples import MIXED_BLOCKS, Packed, read_runs
-from tfshards._data.graph import Batch
-from tfshards._data.parse import parse_rows
-from tfshards._data.shards import Shards, split_at_shards
-from tfshards._format.schema import STRINGS, numpy_dtype
-
-_BLOCK_BYTES = 1 << 18
-_MAX_BLOCK_ROWS = 256
-_PACKED_RECORDS = 4  # In a block, at least: the record at each of its ends is read whole.
+from tfshards._data.graph import Batch, int64
+from tfshards._data.ops import GRAPH
+from tfshards._data.parse import parse_rows, tf_dtype
+from tfshards._data.pipeline import Compact, Then
+from tfshards._data.shards import reader_of, split_at_shards
+from tfshards._plan.groups import Group
 
 
 class Rows:
-    """A buffer holds serialized records, or parsed rows where a record packs several."""
+    """A row's compact form is its serialized record, or its fields where a record packs several."""
 
-    noun = "row"
-    spare_rows = 0
+    def __init__(self, group: Group) -> None:
+        self.group, self.reader = group, reader_of(group.datasets)
+        self._splits, self._per_record = int64(group.splits), group.manifest.samples_per_record
+        self._fields = group.manifest.schema if self._per_record > 1 else {}
+        self.dtypes: Sequence[tf.DType] = [*map(tf_dtype, self._fields.values())] or [tf.string]
 
-    def __init__(self, shards: Shards) -> None:
-        self.shards = shards
-        self._per_record = shards.manifest.samples_per_record
-        self.count = shards.num_records * self._per_record
-        size = 1 << max(_row_bytes(shards) - 1, 0).bit_length()
-        self.unpacked_bytes = size
-        self.block_size = min(max(_BLOCK_BYTES // size, 1), _MAX_BLOCK_ROWS)
-        room = MIXED_BLOCKS * _BLOCK_BYTES
-        if self._per_record > 1:
-            self.block_size = max(self.block_size, _PACKED_RECORDS * self._per_record)
-            room *= _PACKED_RECORDS
-        self.mixed_blocks = min(max(room // (size * self.block_size), 1), MIXED_BLOCKS)
+    def shapes(self, seq_len: Any) -> Sequence[Sequence[Any]]:
+        return [field.shape for field in self._fields.values()] or [()]
 
-    def load(self, starts: tf.Tensor, counts: tf.Tensor) -> tf.data.Dataset:
-        splits = self.shards.record_splits * self._per_record
-        runs = split_at_shards(splits, starts, starts + counts)[:3]
-        return read_runs(self.shards, runs, self._read_run)
+    def read(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any, then: Then) -> Any:
+        lows, highs = GRAPH.take(starts, firsts[:-1]), GRAPH.take(starts, firsts[1:] - 1) + 1
+        shard, start, stop = split_at_shards(self._splits, lows, highs)
+        first, after = start // self._per_record, (stop - 1) // self._per_record + 1
+        base = GRAPH.take(self._splits, shard)
+        shifts = (GRAPH.before(after - first) - first) * self._per_record - base
+        rows = starts + GRAPH.take(shifts, GRAPH.count_to(base + start, starts) - 1)
 
-    def _read_run(self, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> Packed:
-        each = self._per_record
-        records = self.shards.reader.read(shard, start // each, (stop - 1) // each + 1)
-        if each == 1:
-            return (records,)
-        rows = parse_rows(records, self.shards.manifest)
-        return self.take((rows,), tf.range(stop - start) + start % each)
+        def decode(records: tf.Tensor) -> Any:
+            columns = parse_rows(records, self.group.manifest) if self._fields else {"": records}
+            return then(tuple(GRAPH.take(values, rows) for values in columns.values()))
 
-    def take(self, buffer: Any, rows: tf.Tensor) -> Packed:
-        return tf.nest.map_structure(lambda values: tf.gather(values, rows), buffer)
+        return self.reader.read(shard, first, after, decode)
 
-    def unpack(self, packed: Packed) -> Batch:
-        return packed[0] if self._per_record > 1 else parse_rows(packed[0], self.shards.manifest)
-
-    def unpack_padded(self, packed: Packed, first: tf.Tensor, size: int) -> Batch:
-        real = tf.clip_by_value(self.count - first, 0, size)
-        batch = self.unpack(tf.nest.map_structure(lambda values: values[:real], packed))
-        padded = {name: _padded(values, size - real) for name, values in batch.items()}
-        return {**padded, "weights": tf.sequence_mask(real, size, tf.float32)}
+    def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
+        if self._fields:
+            return dict(zip(self._fields, compact, strict=True))
+        return parse_rows(compact[0], self.group.manifest)
 
 
-def _row_bytes(shards: Shards) -> int:
-    """Taken from the schema where it can be, so that the order is the same for any `store_as`."""
-    fields = shards.manifest.schema.values()
-    if any(field.is_ragged or field.dtype in STRINGS for field in fields):
-        return shards.record_bytes // shards.manifest.samples_per_record
-    return sum(field.size * numpy_dtype(field.dtype).itemsize for field in fields)
+def padded_rows(batch: Batch, real: tf.Tensor, size: int) -> Batch:
+    """Keeps the first `real` of `size` rows, puts zeros in the others, and adds the weights."""
+    padded = {name: _padded(values[:real], size - real) for name, values in batch.items()}
+    return {**padded, "weights": tf.sequence_mask(real, size, tf.float32)}
 
 
 def _padded(values: Any, count: tf.Tensor) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tfshards._base import log
 from tfshards._base.errors import DatasetError
 from tfshards._format import framing, index, storage
 from tfshards._format.columns import Columns, count_rows, splits_of
@@ -23,10 +24,12 @@ class Stored:
 
     def __init__(self, path: storage.PathLike) -> None:
         self.path = storage.to_url(path)
+        self.real_path = storage.real_url(self.path)
         self.manifest = load_manifest(self.path)
         self.record_splits = splits_of([shard.records for shard in self.manifest.shards])
         self.num_records = int(self.record_splits[-1])
         self.num_rows = self.num_records * self.manifest.samples_per_record
+        self.num_tokens = sum(shard.tokens for shard in self.manifest.shards)
         self.size = sum(shard.size for shard in self.manifest.shards)
         self.record_bytes = self.size // max(self.num_records, 1)
 
@@ -38,6 +41,20 @@ class Stored:
         if problems := list(size_problems(self.path, self.manifest).values()):
             more = f" In all, {len(problems):,} files are damaged." if len(problems) > 1 else ""
             raise DatasetError(f"{problems[0]}{more} {REMEDY}")
+
+    def check_readable(self) -> None:
+        """Checks the sizes before a reader starts, and mentions what it will not read."""
+        self.check_sizes()
+        if not self.manifest.adopted:
+            return
+        listed = {shard.name for shard in self.manifest.shards}
+        if others := sorted(
+            n for n in storage.sizes(self.path) if ".tfrec" in n and n not in listed
+        ):
+            log.warning(
+                f"{self.path} has {len(others):,} TFRecord files that were not adopted, such as "
+                f"{others[0]}. They are not read."
+            )
 
     def entries(self, shard: Shard, start: int, stop: int) -> np.ndarray:
         return index.read(self.url(shard.index), self.manifest.index_width, start, stop)

@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a dataset. It has no script, and loads nothing."""
+"""One self-contained HTML page about a dataset or a plan. It has no script, and loads nothing."""
 
 import base64
 from collections.abc import Callable, Iterator
@@ -11,7 +11,7 @@ from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
-from tfshards._view import samples
+from tfshards._view import plans, samples
 from tfshards._view.display import byte_size, short
 from tfshards._view.facts import facts
 from tfshards._view.markup import STYLE, Markup, bar_table, columns, table, tag
@@ -32,15 +32,24 @@ def document(report: dict[str, Any]) -> str:
         tag("meta", content=_POLICY, **{"http-equiv": "Content-Security-Policy"}),
         tag("meta", name="viewport", content="width=device-width"),
         tag("meta", name="color-scheme", content="light dark"),
-        tag("title", storage.base_name(report["path"])),
+        tag("title", storage.base_name(report["path"] or "Plan")),
     )
     return f"{START}{head}{tag('body', fragment(report), style='margin:1em 2em')}</html>\n"
 
 
 def fragment(report: dict[str, Any]) -> Markup:
     """The page's content, for a notebook. Two of its classes keep MathJax off users' `$` signs."""
-    parts = tag("style", Markup(STYLE)), *_sections(report)
+    sections = _plan_sections if report.get("kind") == "plan" else _sections
+    parts = tag("style", Markup(STYLE)), *sections(report)
     return tag("div", *parts, class_="tfshards tex2jax_ignore mathjax_ignore")
+
+
+def _plan_sections(report: dict[str, Any]) -> Iterator[Markup]:
+    yield tag("h2", storage.base_name(report["path"] or "Plan"))
+    yield tag("p", plans.summary(report))
+    for title, content in plans.tables(report).items():
+        yield tag("h3", title)
+        yield table(*content)
 
 
 def _sections(report: dict[str, Any]) -> Iterator[Markup]:

@@ -25,11 +25,12 @@ class Host:
         """
         return range(count * self.offset // self.stride, count * (self.offset + 1) // self.stride)
 
-    def slots(self, global_batch_size: int) -> range:
-        """Returns this host's rows of every global batch."""
+    def rows(self, global_batch_size: int, step: int = 0) -> range:
+        """Returns this host's rows of the global batches, which have this size from a step on."""
         if check_int("global_batch_size", global_batch_size, 1) % self.stride:
+            since = f" from step {step:,}" if step else ""
             raise OptionError(
-                f"global_batch_size is {global_batch_size:,}, which stride {self.stride:,} does "
-                "not divide. Every host must get the same number of rows."
+                f"global_batch_size is {global_batch_size:,}{since}, which stride {self.stride:,} "
+                "does not divide. Every host must get the same number of rows."
             )
         return self.share(int(global_batch_size))

@@ -1,0 +1,220 @@
+"""The pipeline behind both batch readers: it reads each span's pieces, and gathers its batches."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import tensorflow as tf
+
+from tfshards._data.graph import Batch, int64, parallel_for, traced
+from tfshards._data.ops import GRAPH
+from tfshards._data.shards import Reader
+from tfshards._order.pool import Pool, Runs, empty_pool, refill
+from tfshards._order.spans import Span, Spans
+from tfshards._plan.groups import Arrangement, Group
+
+# Pieces in their most compact form: dense tensors with one row for each.
+Compact = tuple[tf.Tensor, ...]
+Then = Callable[[Compact], Any]
+
+_STORED_AT_ONCE = 16  # Loads. Each time, the pool's list of entries is copied.
+
+
+class Examples(Protocol):
+    """The rows, or the windows, of a group of datasets. Places count from the group's start.
+
+    Attributes:
+        dtypes: Those of the tensors in the compact form.
+    """
+
+    group: Group
+    reader: Reader
+    dtypes: Sequence[tf.DType]
+
+    def shapes(self, seq_len: Any) -> Sequence[Sequence[Any]]:
+        """Returns the shapes of one piece in the compact form."""
+
+    def read(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any, then: Then) -> Any:
+        """Returns a dataset of one element: what `then` makes of the pieces at `starts`.
+
+        Runs of neighbours begin at the indices `firsts[:-1]`.
+        """
+
+    def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
+        """Returns the pieces as users get them."""
+
+
+class Step(NamedTuple):
+    """One batch of a host: its step, where its pieces begin, and their length."""
+
+    number: tf.Tensor
+    starts: tf.Tensor
+    seq_len: Any
+
+
+class Pipeline:
+    """Reads spans through a pool, whose slots are the entries of tensor lists.
+
+    A list is a value: a changed one shares its other entries with the old one. So the next span can
+    be read while the batches of this one are still gathered, and no piece is copied to keep it.
+
+    Args:
+        arrangement: The sources.
+        decoders: One for each of its groups.
+        seq_len: The length of every piece, if that never changes.
+    """
+
+    def __init__(
+        self, arrangement: Arrangement, decoders: Sequence[Examples], seq_len: int | None
+    ) -> None:
+        self._arrangement, self._decoders, self._seq_len = arrangement, decoders, seq_len
+
+    def batches(
+        self, spans: Spans, count: int, finish: Callable[[Step, Batch], Any], batch_bytes: int
+    ) -> tf.data.Dataset:
+        """Yields `finish(step, batch)` for each step of the first `count` spans."""
+
+        @traced
+        def emit(lists: Any, _: tf.Tensor, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
+            @traced
+            def gather(number: tf.Tensor, starts: tf.Tensor, slots: tf.Tensor) -> Any:
+                step = Step(number, starts, self._seq_len or seq_len)
+                return finish(step, self._batch(lists, step, slots))
+
+            batches = tf.data.Dataset.from_tensor_slices(steps)
+            return batches.map(gather, **parallel_for(batch_bytes))
+
+        # A tf.data service hands out the elements of this range. The pool suits any of them.
+        wanted = tf.data.Dataset.range(count).map(traced(lambda number: spans[number]))
+        loads = (
+            wanted.scan(_box(empty_pool(GRAPH)), self._schedule).prefetch(1).flat_map(self._read)
+        )
+        lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
+        filled = loads.scan(lists, self._store).filter(traced(lambda _, is_last, *rest: is_last))
+        return filled.prefetch(1).flat_map(emit)
+
+    @traced
+    def _schedule(self, box: tf.Tensor, span: Span) -> Any:
+        before = Pool(*_unbox(box, [tf.int64] * 3, [[], [None], [None]]))
+        pool, missing, slots = refill(GRAPH, before, span)
+        work = []
+        for number, decoder in enumerate(self._decoders):
+            own = self._arrangement.part(GRAPH, missing, number)
+            runs = decoder.group.runs(GRAPH, own, span.seq_len, decoder.reader.load_bytes)
+            work.append((own.starts, tf.cast(own.slots, tf.int32), runs))
+        numbers = span.first_step + GRAPH.arange(GRAPH.size(slots))
+        steps = numbers, GRAPH.take(pool.starts, slots), tf.cast(slots, tf.int32)
+        return _box(pool), (tuple(work), span.seq_len, steps)
+
+    @traced
+    def _read(self, work: Any, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
+        """Yields a span's loads, a few at a time and for each group, and then its steps."""
+        nothing, parts = tf.broadcast_to(_box([])[None], [0]), []
+
+        def element(boxes: Any, group: int | None) -> Any:
+            own = tuple(boxes if number == group else nothing for number in range(len(work)))
+            return own, (tf.constant(group is None), seq_len, steps)
+
+        for group, (decoder, own) in enumerate(zip(self._decoders, work, strict=True)):
+            loads = _loads(decoder, self._seq_len or seq_len, *own).batch(_STORED_AT_ONCE)
+            parts.append(loads.map(traced(lambda boxes, group=group: element(boxes, group))))
+        parts.append(tf.data.Dataset.from_tensors(element(nothing, None)))
+        return functools.reduce(tf.data.Dataset.concatenate, parts)
+
+    @traced
+    def _store(self, lists: Any, element: Any) -> Any:
+        loads, rest = element
+        lists = tuple(map(_stored, self._decoders, lists, loads))
+        return lists, (lists, *rest)
+
+    def _batch(self, lists: Any, step: Step, slots: tf.Tensor) -> Batch:
+        if len(lists) == 1:
+            return _unpacked(self._decoders[0], lists[0], slots, step.starts, step.seq_len)
+        splits, parts, places = self._arrangement.splits.tolist(), [], []
+        for number, decoder in enumerate(self._decoders):
+            rows = GRAPH.nonzero(
+                (splits[number] <= step.starts) & (step.starts < splits[number + 1])
+            )
+            starts = GRAPH.take(step.starts, rows) - splits[number]
+            own = GRAPH.take(slots, rows)
+            parts.append(_unpacked(decoder, lists[number], own, starts, step.seq_len))
+            places.append(rows)
+        order = tf.math.invert_permutation(tf.concat(places, 0))
+        return {name: _stitch([part[name] for part in parts], order) for name in parts[0]}
+
+
+def _box(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Makes one scalar of some tensors of any shapes, without copying them."""
+    if not tensors:
+        return tf.raw_ops.OptionalNone()
+    return tf.raw_ops.OptionalFromValue(components=list(tensors))
+
+
+def _unbox(box: tf.Tensor, dtypes: Sequence[tf.DType], shapes: Sequence[Any]) -> list[tf.Tensor]:
+    return tf.raw_ops.OptionalGetValue(optional=box, output_types=dtypes, output_shapes=shapes)
+
+
+def _loads(
+    decoder: Examples, seq_len: Any, starts: tf.Tensor, slots: tf.Tensor, runs: Runs
+) -> tf.data.Dataset:
+    """Reads a group's missing pieces in parallel. Yields boxes of some slots and their pieces."""
+
+    @traced
+    def read(first_run: tf.Tensor, after: tf.Tensor) -> tf.data.Dataset:
+        firsts = GRAPH.take(runs.firsts, tf.range(first_run, after + 1))
+        own = tf.range(firsts[0], firsts[-1])
+
+        def boxed(compact: Compact) -> tf.Tensor:
+            return _box([GRAPH.take(slots, own), *compact])
+
+        return decoder.read(GRAPH.take(starts, own), firsts - firsts[0], seq_len, boxed)
+
+    loads, calls = (runs.loads[:-1], runs.loads[1:]), decoder.reader.calls
+    return tf.data.Dataset.from_tensor_slices(loads).interleave(
+        read, calls, num_parallel_calls=calls, deterministic=True
+    )
+
+
+def _stored(decoder: Examples, lists: Any, boxes: tf.Tensor) -> Any:
+    def store(number: tf.Tensor, lists: Any) -> Any:
+        dtypes = [tf.int32, *decoder.dtypes]
+        slots, *compact = _unbox(GRAPH.take(boxes, number), dtypes, [None] * len(dtypes))
+        return number + 1, tuple(
+            tf.raw_ops.TensorListScatterIntoExistingList(
+                input_handle=handle, tensor=values, indices=slots
+            )
+            for handle, values in zip(lists, compact, strict=True)
+        )
+
+    return tf.while_loop(lambda number, _: number < tf.size(boxes), store, (0, lists))[1]
+
+
+def _empty_list(dtype: tf.DType) -> tf.Tensor:
+    return tf.raw_ops.EmptyTensorList(element_shape=-1, max_num_elements=-1, element_dtype=dtype)
+
+
+def _unpacked(
+    decoder: Examples, lists: Any, slots: tf.Tensor, starts: tf.Tensor, seq_len: Any
+) -> Batch:
+    compact = tuple(
+        tf.raw_ops.TensorListGather(
+            input_handle=handle,
+            indices=slots,
+            element_shape=tf.cast(int64(list(shape)), tf.int32),
+            element_dtype=dtype,
+        )
+        for handle, dtype, shape in zip(lists, decoder.dtypes, decoder.shapes(seq_len), strict=True)
+    )
+    for values, shape in zip(compact, decoder.shapes(seq_len), strict=True):
+        values.set_shape([None, *(None if tf.is_tensor(size) else size for size in shape)])
+    return decoder.unpack(compact, starts, seq_len)
+
+
+def _stitch(parts: list[Any], rows: tf.Tensor) -> Any:
+    if not isinstance(parts[0], tf.RaggedTensor) or parts[0].shape[1] is None:
+        return GRAPH.take(tf.concat(parts, 0), rows)
+    # Concatenating would forget that the axes before the free one have a fixed size.
+    length = parts[0].uniform_row_length
+    inner_rows = tf.reshape(rows[:, None] * length + tf.range(length), [-1])
+    inner = _stitch([part.values for part in parts], inner_rows)
+    return tf.RaggedTensor.from_uniform_row_length(inner, length, validate=False)

@@ -1,0 +1,201 @@
+"""From the rows of some steps to the places in the data that they get."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._order import shares
+from tfshards._order.lanes import ranks, turns_taken
+from tfshards._order.ops import NUMPY, Array, Ops
+from tfshards._order.shuffle import Shuffles, layout_of
+from tfshards._order.timeline import Mixture, Timeline
+
+_CELL = 1 << 30  # A key is a lane of a source, times this, plus a position modulo this.
+_MAX_WAIT = 1 << 30
+_NEVER = 2**63 - 1
+BLOCK_NUMBERS = 4  # The blocks' numbers are below this many times the number of their pieces.
+
+
+class Pieces(NamedTuple):
+    """Pieces of the data: those that some rows get, and others of the same blocks.
+
+    Attributes:
+        starts: Where each begins, in tokens or rows, with the sources laid end to end.
+        blocks: A small number, which is the same for neighbours that are cheap to read together.
+        waits: About how many turns its lane has before it needs the piece, or -1 if it never does.
+    """
+
+    starts: Array
+    blocks: Array
+    waits: Array
+
+
+class _Leaves(NamedTuple):
+    """A mixture's sources, by leaf.
+
+    Attributes:
+        source: Its number.
+        in_full: 1 if it has no blocks.
+        pieces: The pieces in one of its examples.
+        wait: The turns of a lane from one of its pieces to the next, rounded up.
+        base: With `ahead`, which is `[leaves * lanes]`, where each lane begins.
+    """
+
+    source: Array
+    in_full: Array
+    pieces: Array
+    wait: Array
+    base: Array
+    ahead: Array
+
+
+class _Borrowed(NamedTuple):
+    """The places that hold another place's example, by ascending key, and those other places."""
+
+    key: Array
+    lane: Array
+    position: Array
+
+
+class _Start(NamedTuple):
+    turn: Any
+    seq_len: Any
+
+
+class Locator:
+    """Finds what the turns of some of a run's mixtures get.
+
+    Args:
+        ops: The library to compute with.
+        timeline: The run.
+        mixtures: Those that will be asked about. `locate` takes an index into them.
+        bases: Where each source begins when they are laid end to end, by its number.
+    """
+
+    def __init__(
+        self, ops: Ops, timeline: Timeline, mixtures: Sequence[Mixture], bases: Sequence[int]
+    ) -> None:
+        self._ops, self._lanes = ops, (lanes := timeline.settings.lanes)
+        joined = mixtures[-1].progress
+        layouts = [layout_of(each.source, lanes, timeline.settings.seed) for each in joined]
+        self._shuffles = Shuffles(ops, lanes, layouts, [each.widenings for each in joined])
+        self._bases, self._lane_of_rank = ops.int64(bases), ops.int64(np.argsort(ranks(lanes)))
+        self._starts = ops.table([_Start(each.first_turn, each.seq_len) for each in mixtures])
+        self._trees = ops.table([each.tree for each in mixtures])
+        self._leaves = ops.table([_leaves(each, lanes) for each in mixtures])
+        self._borrowed = ops.table([_borrowed(each, lanes) for each in mixtures])
+        sources = [each.progress[number].source for each in mixtures for number in each.leaves]
+        self._has_blocks = any(source.blocks for source in sources)
+        self.needs_all_rows = not all(source.blocks for source in sources)
+
+    def locate(
+        self, mixture: Any, first_turn: Any, turns: Array, wanted: Array
+    ) -> tuple[Pieces, Array]:
+        """Returns pieces, and for each of `turns[wanted]` the index of its own.
+
+        With `needs_all_rows`, `turns` must be all the rows of the batches from `first_turn` on, in
+        their order: a source with no blocks counts who drew from it before.
+        """
+        ops, lanes = self._ops, self._lanes
+        start, tree, leaves = self._starts[mixture], self._trees[mixture], self._leaves[mixture]
+        lane = ops.take(self._lane_of_rank, turns % lanes)
+        leaf, earlier = shares.follow(ops, tree, lanes, lane, (turns - start.turn) // lanes)
+        in_full = ops.take(leaves.in_full, ops.take(leaf, wanted)) > 0
+        found, picks = list[Pieces](), wanted
+        if self._has_blocks:
+            mine = ops.nonzero(~in_full)
+            rows = ops.take(wanted, mine)
+            cell = ops.take(leaf * lanes + lane, rows)
+            pieces, own = self._dealt(mixture, leaves, cell, ops.take(earlier, rows), start.seq_len)
+            found, picks = [pieces], ops.put(picks, mine, own)
+        if self.needs_all_rows:
+            mine = ops.nonzero(in_full)
+            rows = ops.take(wanted, mine)
+            drawn = shares.counts(ops, tree, turns_taken(ops, lanes, start.turn, first_turn))
+            draws = ops.take(leaves.base + ops.row_sums(drawn), leaf) + _repeats_before(ops, leaf)
+            starts = self._drawn(leaves, ops.take(leaf, rows), ops.take(draws, rows), start.seq_len)
+            own = ops.arange(ops.size(mine)) + (ops.size(found[0].starts) if found else 0)
+            found, picks = (
+                [*found, Pieces(starts, BLOCK_NUMBERS * own, own * 0 - 1)],
+                ops.put(picks, mine, own),
+            )
+        return Pieces(*map(ops.concatenate, zip(*found, strict=True))), picks
+
+    def _drawn(self, leaves: _Leaves, leaf: Array, draw: Array, seq_len: Any) -> Array:
+        ops = self._ops
+        source, pieces = ops.take(leaves.source, leaf), ops.take(leaves.pieces, leaf)
+        example = self._shuffles.in_full(source, draw // pieces)
+        return ops.take(self._bases, source) + (example * pieces + draw % pieces) * seq_len
+
+    def _dealt(
+        self, mixture: Any, leaves: _Leaves, cell: Array, earlier: Array, seq_len: Any
+    ) -> tuple[Pieces, Array]:
+        """Returns the pieces of every round that some rows draw from, and each row's index."""
+        ops, lanes, borrowed = self._ops, self._lanes, self._borrowed[mixture]
+        leaf = cell // lanes
+        source, pieces = ops.take(leaves.source, leaf), ops.take(leaves.pieces, leaf)
+        reached = ops.take(leaves.base, leaf) + ops.int64(ops.take(leaves.ahead, cell)) + earlier
+        position = reached // pieces
+        # A key counts from the mixture's start, so that no later place is taken for a borrowed one.
+        key = cell * _CELL + ops.minimum(
+            position - ops.take(leaves.base, leaf) // pieces, _CELL - 1
+        )
+        other = ops.rows(borrowed, ops.count_to(borrowed.key, key - 1))
+        is_own = other.key > key
+        lane = ops.where(is_own, cell % lanes, other.lane)
+        position = ops.where(is_own, position, other.position)
+
+        rounds, place = self._shuffles.rounds(source, lane, position)
+        members, round_of = ops.distinct((leaf * lanes + lane) * _CELL + rounds.number % _CELL)
+        dealt = self._shuffles.deal(ops.rows(rounds, members))
+        each = ops.take(pieces, members)
+        example, part = ops.spread(ops.take(each, dealt.round))
+        own = ops.take(dealt.round, example)
+        each_piece = ops.take(each, own)
+        starts = ops.take(ops.take(self._bases, ops.take(source, members)), own)
+        starts += (ops.take(dealt.example, example) * each_piece + part) * seq_len
+
+        last = ops.group_max(ops.where(is_own, reached, -1), round_of, ops.size(members))
+        last = ops.where(last < 0, _NEVER, last)
+        distance = ops.take(dealt.position, example) * each_piece + part - ops.take(last, own)
+        sizes = dealt.sizes * each
+        soon = (distance > 0) & (distance < ops.take(sizes, own))
+        wait = ops.take(ops.take(leaves.wait, ops.take(leaf, members)), own)
+        waits = ops.where(soon, distance * wait + 2 * wait, -1)
+        picks = ops.take(ops.before(sizes), round_of) + place * pieces + reached % pieces
+        return Pieces(starts, ops.take(dealt.block, example), waits), picks
+
+
+def _repeats_before(ops: Ops, values: Array) -> Array:
+    """Counts, for each value, the equal ones that precede it.
+
+    >>> _repeats_before(NUMPY, np.array([5, 2, 5, 5, 2])).tolist()
+    [0, 0, 1, 2, 1]
+    """
+    order = ops.argsort(values)
+    ascending = ops.take(values, order)
+    places = ops.arange(ops.size(values)) - ops.count_to(ascending, ascending - 1)
+    return ops.put(values, order, places)
+
+
+def _leaves(mixture: Mixture, lanes: int) -> _Leaves:
+    count = len(mixture.tree.left) + 1
+    columns = np.ones((5, count), np.int64)
+    dtype = np.result_type(*{mixture.progress[source].ahead.dtype for source in mixture.leaves})
+    ahead = np.zeros((count, lanes), dtype)
+    for source, leaf in mixture.leaves.items():
+        progress, wait = mixture.progress[source], min(-(-1 // mixture.share(source)), _MAX_WAIT)
+        columns[:, leaf] = source, not progress.source.blocks, progress.pieces, wait, progress.base
+        ahead[leaf] = progress.ahead
+    return _Leaves._make([*columns, ahead.ravel()])
+
+
+def _borrowed(mixture: Mixture, lanes: int) -> _Borrowed:
+    rows = [(_NEVER, 0, 0)]
+    for source, leaf in mixture.leaves.items():
+        progress = mixture.progress[source]
+        first = progress.base // progress.pieces
+        for (lane, position), other in progress.borrowed.items():
+            rows.append(((leaf * lanes + lane) * _CELL + position - first, *other))
+    return _Borrowed(*NUMPY.int64(sorted(rows)).T)

@@ -1,0 +1,134 @@
+"""How a mixture's sources share each lane's turns.
+
+The sources are the leaves of a binary tree. Of a lane's first `n` turns at a fork, the left side
+gets `floor(n * share + phase)`. The lanes' phases are spread evenly over [0, 1), so at the top fork
+their counts add up to exactly `floor(n * share * lanes)`. Every lane also goes through every source
+at the same pace, which is what lets a source keep its own order and epochs.
+
+The tree is full, and stored level by level: fork `i` leads to `2 * i + 1` and `2 * i + 2`. Below a
+source that needs fewer levels, the forks send everything left.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import OptionError
+from tfshards._order.ops import Array, Ops
+
+_MAX_DENOMINATOR = 1 << 20
+_PRIMES = (2, 3, 7, 13, 19, 29, 31, 43, 53, 61)  # Their roots give each depth unrelated phases.
+MAX_SOURCES = 2 ** len(_PRIMES)
+
+
+class Tree(NamedTuple):
+    """The forks.
+
+    Attributes:
+        depth: The number of levels.
+        left: With `whole`, the left side's share at each fork.
+        phases: `[forks, lanes]`, in units of `1 / lanes`.
+    """
+
+    depth: Any
+    left: Array
+    whole: Array
+    phases: Array
+
+
+def divide(weights: Sequence[Fraction], taken: Sequence[int], lanes: int) -> tuple[Tree, list[int]]:
+    """Returns the tree for some weights, and each weight's leaf.
+
+    `taken` are the examples that each source has given in earlier mixtures. They turn the phases,
+    so that a fork's rounding goes on where it was.
+
+    >>> from tfshards._order.ops import NUMPY
+    >>> tree, leaves = divide([Fraction(3), Fraction(1)], [0, 0], 4)
+    >>> counts(NUMPY, tree, np.array([1, 1, 1, 1])).tolist()
+    [[0, 1, 1, 1], [1, 0, 0, 0]]
+    """
+    depth = (len(weights) - 1).bit_length()
+    sums = [Fraction(0), *itertools.accumulate(weights)]
+    phases = np.empty((2**depth - 1, lanes), np.min_scalar_type(-lanes))
+    level, shares = [(0, len(weights))], list[tuple[int, int]]()
+    for prime in _PRIMES[:depth]:
+        above, level, lattice = level, [], _lattice(prime, lanes)
+        for low, high in above:
+            middle, share = high, Fraction(1)
+            if high - low > 1:
+                middle = (low + high) // 2
+                share = _rounded((sums[middle] - sums[low]) / (sums[high] - sums[low]))
+            phases[len(shares)] = (lattice + sum(taken[low:middle]) % lanes) % lanes
+            shares.append(share.as_integer_ratio())
+            level += [(low, middle), (middle, high)]
+    left, whole = np.array(shares, np.int64).reshape(-1, 2).T
+    leaves = [leaf for leaf, (low, high) in enumerate(level) if low < high]
+    return Tree(depth, left, whole, phases), leaves
+
+
+def _rounded(share: Fraction) -> Fraction:
+    if not 0 < (rounded := share.limit_denominator(_MAX_DENOMINATOR)) < 1:
+        raise OptionError("A mixture's weights must each be at least a millionth of their sum.")
+    return rounded
+
+
+def _lattice(prime: int, lanes: int) -> np.ndarray:
+    """Returns every phase once, going round in strides of about the prime's root."""
+    step = math.isqrt(prime * lanes**2)
+    while math.gcd(step, lanes) > 1:
+        step += 1
+    return np.arange(lanes) * step % lanes
+
+
+def _to_left(ops: Ops, turns: Array, left: Array, whole: Array, phases: Array, lanes: Any) -> Array:
+    return (turns * left + ops.int64(phases) * whole // lanes) // whole
+
+
+def follow(ops: Ops, tree: Tree, lanes: int, lane: Array, turn: Array) -> tuple[Array, Array]:
+    """Returns the leaf that gets each turn of a lane, and that lane's earlier turns with it."""
+    phases = ops.reshape(tree.phases, [-1])
+
+    def descend(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        fork, turn = state
+        share = ops.take(tree.left, fork), ops.take(tree.whole, fork)
+        phase = ops.take(phases, fork * lanes + lane)
+        earlier = _to_left(ops, turn, *share, phase, lanes)
+        goes_left = _to_left(ops, turn + 1, *share, phase, lanes) - earlier
+        return 2 * fork + 2 - goes_left, ops.where(goes_left > 0, earlier, turn - earlier)
+
+    fork, turn = ops.loop(tree.depth, descend, (lane * 0, turn))
+    return fork - ops.size(tree.left), turn
+
+
+def counts(ops: Ops, tree: Tree, turns: Array) -> Array:
+    """Divides each lane's first `turns` among the leaves. Returns `[leaves, lanes]`."""
+    lanes = ops.size(turns)
+
+    def descend(_: Any, turns: Array) -> Array:
+        forks = slice(ops.size(turns) - 1, 2 * ops.size(turns) - 1)
+        share = tree.left[forks][:, None], tree.whole[forks][:, None]
+        left = _to_left(ops, turns, *share, tree.phases[forks], lanes)
+        return ops.interleave(left, turns - left)
+
+    return ops.loop(tree.depth, descend, turns[None])
+
+
+def path(tree: Tree, leaf: int) -> list[Fraction]:
+    """Returns the share that leads to a leaf at each fork, from the bottom up."""
+    shares, node = [], leaf + len(tree.left)
+    while node:
+        node, goes_right = divmod(node - 1, 2)
+        left = Fraction(int(tree.left[node]), int(tree.whole[node]))
+        shares.append(1 - left if goes_right else left)
+    return shares
+
+
+def turns_within(tree: Tree, leaf: int, examples: int) -> int:
+    """Returns a number of turns in which no lane can get more than `examples` from a leaf."""
+    for share in path(tree, leaf):
+        examples = examples * share.denominator // share.numerator
+    return examples

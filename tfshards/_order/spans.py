@@ -1,0 +1,181 @@
+"""A reader's steps, divided into **spans** whose examples are looked up and read together.
+
+Nothing here decides what a batch holds.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from tfshards._order import lanes
+from tfshards._order.batches import Locator, Pieces
+from tfshards._order.host import Host
+from tfshards._order.ops import Array, Ops
+from tfshards._order.timeline import Mixture, Stage, Timeline
+
+_SPAN_BYTES = 1 << 26
+_POOL_BYTES = 1 << 30
+_PIECE_BYTES = 1 << 8  # What it takes to keep track of a piece, besides its data.
+_MIN_STEPS = 32
+_MAX_ROWS = 1 << 18  # Of all hosts, where those must be looked at.
+_GROWTH = 8  # A reader's first spans are short, so that its first batch does not wait for much.
+
+
+class Span(NamedTuple):
+    """What a host needs for some steps.
+
+    Attributes:
+        first_step: The first of them.
+        seq_len: The length of a piece, or 1 for rows.
+        pieces: Those that the steps get, and others that later steps will.
+        picks: `[steps, rows]`: each row's index in `pieces`.
+        begins: With `ends`, when the steps are, on a clock that counts one lane's turns.
+        capacity: How many pieces may be kept for later steps.
+    """
+
+    first_step: Any
+    seq_len: Any
+    pieces: Pieces
+    picks: Array
+    begins: Any
+    ends: Any
+    capacity: Any
+
+
+class Spans(Protocol):
+    """A reader's spans, numbered from 0 up to `count`."""
+
+    count: int
+
+    def __getitem__(self, number: Any) -> Span: ...
+
+
+class _Series(NamedTuple):
+    """Spans of equal length in one stage. `mixture` and `teams` are indices into tables."""
+
+    first_span: Any
+    start: Any
+    stop: Any
+    steps: Any
+    first_turn: Any
+    batch_size: Any
+    seq_len: Any
+    capacity: Any
+    mixture: Any
+    teams: Any
+
+
+class TrainingSpans:
+    """The spans of some steps of a run.
+
+    Args:
+        ops: The library to compute with.
+        timeline: The run.
+        host: Whose rows to look up.
+        steps: Which steps. There must be at least one.
+        bases: Where each source begins when they are laid end to end, by its number.
+        unit_bytes: The memory that a token or row of each source takes in the reader.
+    """
+
+    def __init__(
+        self,
+        ops: Ops,
+        timeline: Timeline,
+        host: Host,
+        steps: range,
+        bases: Sequence[int],
+        unit_bytes: Sequence[int],
+    ) -> None:
+        self._ops, self._host, self._lanes = ops, host, timeline.settings.lanes
+        stages = list(timeline.between(steps.start, steps.stop))
+        mixtures = _numbered([stage.mixture for stage, _ in stages])
+        sizes = _numbered([stage.batch_size for stage, _ in stages])
+        self._locator = Locator(ops, timeline, list(mixtures), bases)
+        self._teams = ops.table([lanes.teams(self._lanes, size) for size in sizes])
+        needs = {
+            each: _needs(each, self._lanes // host.stride + 1, unit_bytes) for each in mixtures
+        }
+        series, self.count, short = [], 0, 1
+        for stage, left in stages:
+            usual, capacity = self._size(stage, *needs[stage.mixture])
+            while left:
+                length = min(short, usual)
+                taken = left if length == usual else left[:length]
+                values = stage.batch_size, stage.mixture.seq_len, capacity
+                tables = mixtures[stage.mixture], sizes[stage.batch_size]
+                bounds = taken.start, taken.stop, length, stage.turn_at(taken.start)
+                series.append(_Series(self.count, *bounds, *values, *tables))
+                self.count += -(-len(taken) // length)
+                left, short = left[len(taken) :], min(short * _GROWTH, _MAX_ROWS)
+        self._series = _Series(*map(ops.int64, np.array(series).T))
+
+    def _size(self, stage: Stage, piece_bytes: int, round_pieces: int) -> tuple[int, int]:
+        """Returns the steps in a span, and the pieces to keep at most.
+
+        Each span works out all the rounds that it touches, so it should not be far below one.
+        """
+        rows = stage.batch_size // self._host.stride
+        most = max(_SPAN_BYTES // piece_bytes, round_pieces // 4)
+        steps = min(max(round_pieces // rows, _MIN_STEPS), most // rows)
+        if self._locator.needs_all_rows:
+            steps = min(steps, _MAX_ROWS // stage.batch_size)
+        return max(steps, 1), max(_POOL_BYTES // piece_bytes, 2 * round_pieces)
+
+    def __getitem__(self, number: Any) -> Span:
+        ops, stride, offset = self._ops, self._host.stride, self._host.offset
+        series = ops.rows(self._series, ops.count_to(self._series.first_span, number[None])[0] - 1)
+        done = (number - series.first_span) * series.steps
+        steps = ops.minimum(series.steps, series.stop - series.start - done)
+        size, first_turn = series.batch_size, series.first_turn + done * series.batch_size
+        own = size // stride
+        rows, wanted = ops.arange(own) + offset * own, ops.arange(steps * own)
+        if self._locator.needs_all_rows:
+            rows, wanted = ops.arange(size), wanted // own * size + wanted % own + offset * own
+        firsts = (first_turn + ops.arange(steps) * size)[:, None]
+        turns = lanes.turns_of_rows(ops, self._lanes, self._teams[series.teams], size, firsts, rows)
+        turns = ops.reshape(turns, [-1])
+        pieces, picks = self._locator.locate(series.mixture, first_turn, turns, wanted)
+        clock = first_turn // self._lanes, (first_turn + steps * size) // self._lanes
+        picks = ops.reshape(picks, [steps, own])
+        return Span(series.start + done, series.seq_len, pieces, picks, *clock, series.capacity)
+
+
+def _numbered(values: Sequence[Any]) -> dict[Any, int]:
+    return {value: number for number, value in enumerate(dict.fromkeys(values))}
+
+
+def _needs(mixture: Mixture, own_lanes: int, unit_bytes: Sequence[int]) -> tuple[int, int]:
+    """Returns the mean size of a piece, and the pieces in a host's largest round of one source."""
+    mean, largest = 0.0, 0
+    for number in mixture.leaves:
+        progress = mixture.progress[number]
+        mean += float(mixture.share(number)) * unit_bytes[number] * mixture.seq_len
+        source, lanes = progress.source, mixture.tree.phases.shape[1]
+        examples = source.blocks.size * progress.widenings[-1].mixed if source.blocks else 0
+        examples = min(examples, source.count // lanes)
+        largest = max(largest, examples * progress.pieces * own_lanes)
+    return int(mean) + _PIECE_BYTES, largest
+
+
+class StoredSpans:
+    """Step `s` gives row `j` example `s * batch_size + j`, or past the end the last example."""
+
+    def __init__(
+        self, ops: Ops, examples: int, batch_size: int, host: Host, seq_len: int, unit_bytes: int
+    ) -> None:
+        self._ops, self._examples, self._batch_size = ops, examples, batch_size
+        self._rows, self._seq_len = host.rows(batch_size), seq_len
+        batch_bytes = (seq_len * unit_bytes + _PIECE_BYTES) * len(self._rows)
+        self._length = max(_SPAN_BYTES // 4 // batch_bytes, 1)
+        self.steps = -(-examples // batch_size)
+        self.count = -(-self.steps // self._length)
+
+    def __getitem__(self, number: Any) -> Span:
+        ops, first_step = self._ops, number * self._length
+        steps = first_step + ops.arange(ops.minimum(self.steps - first_step, self._length))
+        rows = (steps * self._batch_size)[:, None] + ops.arange(len(self._rows)) + self._rows.start
+        starts = ops.minimum(ops.reshape(rows, [-1]), self._examples - 1) * self._seq_len
+        own, zero = ops.arange(ops.size(starts)), ops.int64(0)
+        pieces, picks = Pieces(starts, own, own * 0 - 1), ops.reshape(own, [-1, len(self._rows)])
+        return Span(first_step, ops.int64(self._seq_len), pieces, picks, zero, zero, zero)

@@ -1,0 +1,119 @@
+"""What a plan needs to know of its datasets."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from numbers import Real
+from typing import Any
+
+from tfshards._base import log
+from tfshards._base.errors import DatasetError, OptionError
+from tfshards._format import storage
+from tfshards._format.manifest import Manifest
+from tfshards._format.same_tokenizer import check_same_tokenizer
+from tfshards._format.schema import STRINGS, describe, numpy_dtype
+from tfshards._format.stored import Stored
+from tfshards._order.blocks import Stream
+from tfshards._order.shares import MAX_SOURCES
+
+Sources = storage.PathLike | Mapping[Any, float] | Sequence[storage.PathLike]
+
+
+def named_weights(source: Sources) -> list[tuple[str, Fraction | None]]:
+    """Returns each dataset's URL and weight, without those of weight 0. None means its size."""
+    if isinstance(source, str | os.PathLike):
+        return [(storage.to_url(source), Fraction(1))]
+    weights: list[tuple[str, Fraction | None]]
+    if isinstance(source, Mapping):
+        for path, weight in source.items():
+            if not isinstance(weight, Real) or not 0 <= weight < math.inf:
+                raise OptionError(
+                    f"The weight of {path} must be a number from 0 up; got {weight!r}."
+                )
+        weights = [(storage.to_url(p), Fraction(float(w))) for p, w in source.items() if w]
+    elif isinstance(source, list | tuple):
+        weights = [(storage.to_url(path), None) for path in source]
+    else:
+        raise OptionError(
+            f"source must be a dataset, a list of them or {{dataset: weight}}; got {source!r}."
+        )
+    if not 0 < len(weights) <= MAX_SOURCES:
+        raise OptionError(
+            f"A mixture needs 1 to {MAX_SOURCES:,} datasets with a weight above 0; got "
+            f"{len(weights):,}."
+        )
+    return weights
+
+
+def stream_of(data: Stored, copy: int = 0) -> Stream:
+    if data.manifest.kind == "tokens":
+        return Stream(data.path, data.num_tokens, None, copy=copy)
+    return Stream(data.path, data.num_rows, row_bytes(data), data.manifest.samples_per_record, copy)
+
+
+def row_bytes(data: Stored) -> int:
+    """Taken from the schema where it can be, so that the order is the same for any `store_as`."""
+    fields = data.manifest.schema.values()
+    if any(field.is_ragged or field.dtype in STRINGS for field in fields):
+        return data.record_bytes // data.manifest.samples_per_record
+    return sum(field.size * numpy_dtype(field.dtype).itemsize for field in fields)
+
+
+def content_digest(manifest: Manifest) -> str:
+    """Hashes what decides a dataset's values, and nothing of where or when it was made."""
+    content = [
+        manifest.kind,
+        sorted([name, f.dtype, f.shape, f.stored_as] for name, f in manifest.schema.items()),
+        manifest.token_key,
+        manifest.samples_per_record,
+        sorted(manifest.shared_fields),
+        [[each.size, each.crc32c, each.records, each.tokens] for each in manifest.shards],
+    ]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def check_content(data: Stored, digest: str) -> None:
+    if content_digest(data.manifest) != digest:
+        raise DatasetError(
+            f"{data.path} is not the dataset that the plan was made with: its content differs. "
+            "Put that dataset back, or make a new plan."
+        )
+
+
+def check_alike(known: Sequence[Stored], added: Sequence[Stored]) -> None:
+    """Checks that more datasets can share batches with those that a plan has."""
+    first, *others = datasets = [*known, *added]
+    for other in added:
+        if _holds(other) != _holds(first):
+            raise OptionError(
+                f"A mixture needs one schema, but {first.path} holds {_holds(first)} and "
+                f"{other.path} holds {_holds(other)}."
+            )
+    if first.manifest.kind == "tokens" and others and added:
+        check_same_tokenizer({each.path: each.manifest.tokenizer for each in datasets})
+        unchecked = datasets if len(known) < 2 else added
+        if unnamed := [each.path for each in unchecked if not each.manifest.tokenizer]:
+            more = f" So it is with {len(unnamed) - 1:,} more." if unnamed[1:] else ""
+            log.warning(
+                f"{unnamed[0]} names no tokenizer, so its ids cannot be checked for the "
+                f"mixture.{more}"
+            )
+
+
+def _holds(data: Stored) -> str:
+    if data.manifest.kind == "tokens":
+        return "tokens"
+    return describe(dict(sorted(data.manifest.schema.items())))
+
+
+def check_token_options(data: Stored, has_length: bool, segments: bool = False) -> None:
+    if data.manifest.kind == "tokens" and not has_length:
+        raise OptionError(f"{data.path} holds tokens, so it needs seq_len, such as seq_len=2048.")
+    if data.manifest.kind == "rows" and (has_length or segments):
+        raise OptionError(
+            f"{data.path} holds rows, which take neither seq_len nor segments. If its records "
+            "are one stream of tokens, adopt or reshard it with --token_key."
+        )

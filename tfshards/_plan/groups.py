@@ -1,0 +1,113 @@
+"""How a reader lays its datasets end to end, and how it divides what it reads."""
+
+import collections
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfshards._format.columns import splits_of
+from tfshards._format.stored import Stored
+from tfshards._order.ops import Array, Ops
+from tfshards._order.pool import Missing, Runs, runs_of
+from tfshards._plan.datasets import row_bytes
+
+_LONGEST_RUN_BYTES = 1 << 22
+_NEAR_TOKENS = 1 << 12  # Reading through a gap of this size is cheaper than seeking.
+_NEAR_BYTES = 1 << 10
+
+
+class Group:
+    """Datasets that are stored alike, so that one decoder reads them as one.
+
+    A **unit** is a token, or a row of a row dataset.
+
+    Attributes:
+        datasets: In the order in which they are laid end to end.
+        manifest: The first one's, which stands for all in how a record is stored.
+        splits: The unit at which each of their shards begins, and then their total.
+        id_dtype: For tokens, the narrowest dtype that holds them.
+    """
+
+    def __init__(self, datasets: Sequence[Stored]) -> None:
+        self.datasets, self.manifest = datasets, datasets[0].manifest
+        self.has_tokens = self.manifest.kind == "tokens"
+        self.shards = [shard for data in datasets for shard in data.manifest.shards]
+        each = self.manifest.samples_per_record
+        self.splits = splits_of(
+            [s.tokens if self.has_tokens else s.records * each for s in self.shards]
+        )
+        self.size, self.id_dtype = int(self.splits[-1]), _id_dtype(datasets[0])
+
+    def runs(self, ops: Ops, missing: Missing, seq_len: Any, load_bytes: int) -> Runs:
+        size = max(*map(unit_bytes, self.datasets), 1)
+        near = max(_NEAR_BYTES // size, self.manifest.samples_per_record - 1)
+        longest, load = (max(each // size, 1) for each in (_LONGEST_RUN_BYTES, load_bytes))
+        near = _NEAR_TOKENS if self.has_tokens else near
+        return runs_of(ops, missing, seq_len, near, longest, load)
+
+
+def _id_dtype(data: Stored) -> np.dtype:
+    manifest = data.manifest
+    raw = manifest.schema[manifest.token_key].raw_dtype if manifest.token_key else None
+    is_narrow = raw == "uint16" if raw else (manifest.vocab_size or 2**31) <= 2**16
+    return np.dtype(np.uint16 if is_narrow else np.int32)
+
+
+def unit_bytes(data: Stored) -> int:
+    """The memory that a reader needs for a token or a row."""
+    if data.manifest.kind == "tokens":
+        return _id_dtype(data).itemsize
+    return row_bytes(data) if data.manifest.samples_per_record > 1 else data.record_bytes
+
+
+def _encoding(data: Stored) -> Hashable:
+    manifest = data.manifest
+    packing = manifest.samples_per_record, tuple(manifest.shared_fields), manifest.record_tokens
+    return frozenset(manifest.schema.items()), manifest.token_key, _id_dtype(data), packing
+
+
+class Arrangement:
+    """A reader's sources, end to end and in groups.
+
+    Args:
+        datasets: By the source's number.
+        kind: Datasets for which this differs are kept in different groups.
+
+    Attributes:
+        groups: The groups, in order.
+        splits: The unit at which each group begins, and then the total.
+        bases: The unit at which each source begins, by its number.
+        unit_bytes: Likewise, the memory for one of its units.
+    """
+
+    def __init__(
+        self, datasets: Mapping[int, Stored], kind: Callable[[Stored], Hashable] = type
+    ) -> None:
+        grouped = collections.defaultdict(list)
+        for number, data in datasets.items():
+            grouped[kind(data), _encoding(data)].append(number)
+        self.groups = [Group([datasets[n] for n in numbers]) for numbers in grouped.values()]
+        self.splits = splits_of([group.size for group in self.groups])
+        self._numbers = np.concatenate(list(grouped.values()))
+        sizes = [datasets[n].num_tokens or datasets[n].num_rows for n in self._numbers]
+        self._starts = splits_of(sizes)[:-1]
+        self.bases, self.unit_bytes = np.zeros((2, max(datasets) + 1), np.int64).tolist()
+        for number, start in zip(self._numbers.tolist(), self._starts.tolist(), strict=True):
+            self.bases[number], self.unit_bytes[number] = start, unit_bytes(datasets[number])
+
+    def part(self, ops: Ops, missing: Missing, group: int) -> Missing:
+        """Returns one group's missing pieces, counted from that group's start."""
+        if len(self.groups) == 1:
+            return missing
+        bounds = ops.count_to(missing.starts, ops.int64(self.splits[group : group + 2] - 1))
+        own = Missing(*(each[bounds[0] : bounds[1]] for each in missing))
+        return own._replace(starts=own.starts - int(self.splits[group]))
+
+    def ids(self, ops: Ops, starts: Array) -> dict[str, Array]:
+        """Returns the fields that `with_ids` adds, for pieces that begin at `starts`."""
+        place = ops.count_to(ops.int64(self._starts), starts) - 1
+        return {
+            "source_id": ops.take(ops.int64(self._numbers), place),
+            "example_start": starts - ops.take(ops.int64(self._starts), place),
+        }

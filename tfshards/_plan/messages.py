@@ -1,0 +1,74 @@
+"""What a plan logs."""
+
+from tfshards._base import log
+from tfshards._base.words import counted
+from tfshards._order.shuffle import Source
+from tfshards._order.timeline import Stage, Timeline
+
+_ENOUGH_IN_A_LANE = 4
+_ENOUGH_IN_ALL = 300
+
+
+def unit_of(source: Source) -> str:
+    return "token" if source.stream.row_bytes is None else "row"
+
+
+def log_change(before: Timeline, after: Timeline, step: int) -> None:
+    """Describes the sources that a change brings in, and counts the tokens that it passes over."""
+    stage, lanes = after.stage_at(step), after.settings.lanes
+    if stage.change.weights:
+        known = {source.stream for source in before.sources} if before.stages else ()
+        sources = (stage.mixture.progress[number].source for number in stage.mixture.leaves)
+        joined = [source for source in sources if source.stream not in known]
+        for source in joined:
+            log.info(_size(source, stage, lanes))
+        if weak := [source for source in joined if _mixes_poorly(source, lanes)]:
+            log.warning(_advice(weak[0]))
+    if before.stages and (tokens := _passed_over(after) - _passed_over(before)) > 0:
+        log.info(
+            f"With the change at step {step:,}, {counted(tokens, 'token')} in partly used windows "
+            "will be passed over."
+        )
+
+
+def log_end(timeline: Timeline, stop: int) -> None:
+    for progress in timeline.progress_before(stop):
+        source, tokens = progress.source, progress.passed_over
+        lost = f" Changes of length pass over {counted(tokens, 'token')}." if tokens else ""
+        log.info(
+            f"{source.stream.name}: {progress.epochs:,.2f} epochs of "
+            f"{counted(source.stream.size, unit_of(source))} by step {stop:,}.{lost}"
+        )
+
+
+def _passed_over(timeline: Timeline) -> int:
+    return sum(each.passed_over for each in timeline.stages[-1].mixture.progress)
+
+
+def _size(source: Source, stage: Stage, lanes: int) -> str:
+    holds = counted(source.stream.size, unit_of(source))
+    if unit_of(source) == "token":
+        holds += f" in {counted(source.count, 'window')}"
+    rows = source.epoch_size(lanes) * source.window // stage.mixture.seq_len
+    steps = rows // (stage.batch_size * stage.mixture.share(source.number))
+    pace = f"{counted(steps, 'step')} per epoch" if steps else "an epoch in less than a step"
+    left = source.count - source.epoch_size(lanes)
+    remainder = f" A remainder of {left:,} is left out of each epoch, and differs between epochs."
+    return f"{source.stream.name}: {holds}, {pace}.{remainder if left else ''}"
+
+
+def _mixes_poorly(source: Source, lanes: int) -> bool:
+    blocks, steps = source.blocks, source.count // lanes
+    if not blocks or blocks.fine or min(blocks.size, steps) < _ENOUGH_IN_A_LANE:
+        return False
+    in_epoch = steps // blocks.size
+    in_all = lanes * blocks.mixed if blocks.mixed < in_epoch else _ENOUGH_IN_ALL
+    return min(blocks.mixed, in_epoch) < _ENOUGH_IN_A_LANE or in_all < _ENOUGH_IN_ALL
+
+
+def _advice(source: Source) -> str:
+    return (
+        f"The coarse shuffle mixes {source.stream.name} poorly at this size: a row of the batch "
+        "gets neighbouring examples for many steps. If the data is sorted, begin new runs with "
+        'tfshards.Plan(..., shuffle="fine").'
+    )

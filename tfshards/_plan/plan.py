@@ -1,0 +1,239 @@
+"""`tfshards.Plan`: which data each step of a run gets."""
+
+import collections
+import copy
+import os
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import OptionError, check_choice, check_int
+from tfshards._base.words import counted
+from tfshards._format import storage
+from tfshards._format.columns import splits_of
+from tfshards._format.stored import Stored
+from tfshards._order import lanes as lane_order
+from tfshards._order.batches import Locator
+from tfshards._order.blocks import SHUFFLES
+from tfshards._order.ops import NUMPY
+from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline, Weights
+from tfshards._plan import datasets, messages, saved
+from tfshards._plan.datasets import Sources
+
+
+class Example(NamedTuple):
+    """What one row of a batch holds.
+
+    Attributes:
+        dataset: The path of its dataset.
+        start: Where its `inputs` start in that dataset's token stream, or its row number.
+        stop: Where they stop, or one more than its row number.
+    """
+
+    dataset: str
+    start: int
+    stop: int
+
+
+class ByDataset(dict[str, Any]):
+    """A dict by the datasets' paths, in which any other spelling of a path finds its entry too."""
+
+    def __missing__(self, dataset: Any) -> Any:
+        if isinstance(dataset, str | os.PathLike):
+            real = storage.real_url(storage.to_url(dataset))
+            for path, value in self.items():
+                if storage.real_url(path) == real:
+                    return value
+        raise KeyError(dataset)
+
+
+class Plan:
+    """Says which examples each step of a training run gets, through any changes in mid-run.
+
+    A plan is a value: `change` and `skip` return a new one. Give it to `train_batches`.
+
+    Args:
+        source: A dataset, `{dataset: weight, ...}`, or a list of datasets to weight by their size.
+        global_batch_size: The rows of a batch, over all hosts.
+        seed: Decides the order.
+        seq_len: For token datasets, the length of `inputs` and `targets`.
+        max_seq_len: The longest `seq_len` that a later change may ask for. Every other length must
+            divide it. By default it is `seq_len`.
+        lanes: The number of independent sequences of examples, which is also how many hosts can
+            each read only their own share. By default it is `global_batch_size`.
+        shuffle: `fine` mixes small blocks of neighbouring examples. `coarse` mixes large ones, as
+            `train_batches` does without a plan. `full` places every example on its own.
+    """
+
+    _timeline: Timeline
+    _datasets: dict[str, Stored]  # By the path that the timeline knows.
+
+    def __init__(
+        self,
+        source: Sources,
+        *,
+        global_batch_size: int,
+        seed: int,
+        seq_len: int | None = None,
+        max_seq_len: int | None = None,
+        lanes: int | None = None,
+        shuffle: str = "fine",
+    ) -> None:
+        size = _checked_size("global_batch_size", global_batch_size)
+        length = _checked_length("seq_len", seq_len) or 1
+        check_choice("shuffle", shuffle, SHUFFLES)
+        settings = Settings(
+            check_int("seed", seed, 0, 2**63 - 1),
+            size if lanes is None else _checked_size("lanes", lanes),
+            shuffle,
+            _checked_length("max_seq_len", max_seq_len) or length,
+        )
+        self._timeline, self._datasets = Timeline(settings), {}
+        weights = self._add_datasets(source)
+        has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
+        datasets.check_token_options(self._first_dataset, has_length)
+        if settings.max_seq_len % length:
+            raise OptionError(
+                f"seq_len {length:,} does not divide max_seq_len {settings.max_seq_len:,}. "
+                "Make max_seq_len a multiple of every length that the run will use."
+            )
+        self._apply(Change(0, weights, size, length))
+
+    def change(
+        self,
+        step: int,
+        *,
+        source: Sources | None = None,
+        global_batch_size: int | None = None,
+        seq_len: int | None = None,
+    ) -> "Plan":
+        """Returns a plan in which some values are new from a step on. Earlier steps stay the same.
+
+        Args:
+            step: The first step with the new values.
+            source: The whole new mixture. A dataset that was there before goes on where it was.
+            global_batch_size: The new number of rows.
+            seq_len: The new length. It must divide `max_seq_len`, unless all the sources are new.
+        """
+        step, changed = _checked_step(step), copy.copy(self)
+        if source is None and global_batch_size is None and seq_len is None:
+            raise OptionError("change needs a source, a global_batch_size or a seq_len.")
+        size = global_batch_size
+        if size is not None:
+            size = _checked_size("global_batch_size", size)
+        if (length := _checked_length("seq_len", seq_len)) is not None:
+            datasets.check_token_options(self._first_dataset, has_length=True)
+        weights = None if source is None else changed._add_datasets(source)
+        changed._apply(Change(step, weights, size, length))
+        return changed
+
+    def skip(self, step: int, steps: int) -> "Plan":
+        """Returns a plan that passes over some data, as after a loss spike.
+
+        Args:
+            step: The step at which to do so. Later steps keep their numbers, and so do changes.
+            steps: How many batches to pass over, at the size and weights that hold at `step`.
+        """
+        changed = copy.copy(self)
+        changed._apply(Change(_checked_step(step), skip=check_int("steps", steps, 0, MAX_STEPS)))
+        return changed
+
+    @property
+    def datasets(self) -> list[str]:
+        """The datasets' paths, in order of first appearance. `source_id` is an index into this."""
+        return [source.stream.name for source in self._timeline.sources]
+
+    def examples(self, step: int) -> list[Example]:
+        """Returns what each row of a step's global batch holds. It reads no data."""
+        timeline, lanes = self._timeline, self._timeline.settings.lanes
+        stage = timeline.stage_at(step := self._reachable(step))
+        mixture, size, first_turn = stage.mixture, stage.batch_size, stage.turn_at(step)
+        rows, teams = np.arange(size), lane_order.teams(lanes, size)
+        turns = lane_order.turns_of_rows(NUMPY, lanes, teams, size, first_turn, rows)
+        bases = splits_of([each.source.stream.size for each in mixture.progress])
+        locator = Locator(NUMPY, timeline, [mixture], bases.tolist())
+        pieces, picks = locator.locate(0, first_turn, turns, rows)
+        sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
+        starts, paths = pieces.starts[picks] - bases[sources], self.datasets
+        return [
+            Example(paths[source], start, start + mixture.seq_len)
+            for source, start in zip(sources.tolist(), starts.tolist(), strict=True)
+        ]
+
+    def epochs(self, step: int) -> dict[str, float]:
+        """Returns how many times each dataset has been gone through before a step."""
+        result = ByDataset.fromkeys(self.datasets, 0.0)
+        for progress in self._timeline.progress_before(self._reachable(step)):
+            result[progress.source.stream.name] += progress.epochs
+        return result
+
+    def save(self, path: storage.PathLike) -> None:
+        """Writes the plan as JSON, which names its datasets relative to the file where it can."""
+        saved.write(storage.to_url(path), self._timeline, self._datasets)
+
+    @classmethod
+    def load(cls, path: storage.PathLike) -> "Plan":
+        """Reads a saved plan, and checks that its datasets are the ones that it was made with."""
+        plan = cls.__new__(cls)
+        plan._timeline, plan._datasets = saved.read(storage.to_url(path))
+        return plan
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plan) and self._value() == other._value()
+
+    def __hash__(self) -> int:
+        return hash(self._value())
+
+    def __repr__(self) -> str:
+        sizes = counted(len(self.datasets), "dataset"), counted(len(self._timeline.stages), "stage")
+        return f"<tfshards.Plan: {sizes[0]} in {sizes[1]}>"
+
+    def _value(self) -> tuple[Any, ...]:
+        digests = (datasets.content_digest(self._datasets[p].manifest) for p in self.datasets)
+        return self._timeline.settings, *(each.change for each in self._timeline.stages), *digests
+
+    @property
+    def _first_dataset(self) -> Stored:
+        return next(iter(self._datasets.values()))
+
+    @property
+    def _has_tokens(self) -> bool:
+        return self._first_dataset.manifest.kind == "tokens"
+
+    def _reachable(self, step: int) -> int:
+        return check_int("step", step, 0, self._timeline.last_step())
+
+    def _add_datasets(self, source: Sources) -> Weights:
+        """Opens the datasets that are new to a plan which is not yet in a user's hands."""
+        known = list(self._datasets.values())
+        by_real_url, weights = {each.real_path: each for each in known}, []
+        copies: collections.Counter[str] = collections.Counter()
+        for url, weight in datasets.named_weights(source):
+            real = url if url in by_real_url else storage.real_url(url)
+            data = by_real_url[real] = by_real_url.get(real) or Stored(url)
+            # `train_batches` has always taken two names of one dataset as two sources.
+            if copies[real] and self._timeline.settings.shuffle != "coarse":
+                raise OptionError(f"The mixture has {data.path} twice. Name it once.")
+            stream = datasets.stream_of(data, copies[real])
+            weights.append((stream, weight or Fraction(max(stream.size, 1))))
+            copies[real] += 1
+        self._datasets = {each.path: each for each in by_real_url.values()}
+        datasets.check_alike(known, list(self._datasets.values())[len(known) :])
+        return tuple(weights)
+
+    def _apply(self, change: Change) -> None:
+        before, self._timeline = self._timeline, self._timeline.changed(change)
+        messages.log_change(before, self._timeline, change.step)
+
+
+def _checked_step(step: int) -> int:
+    return check_int("step", step, 0, MAX_STEPS)
+
+
+def _checked_size(name: str, size: int) -> int:
+    return check_int(name, size, 1, lane_order.MAX_LANES)
+
+
+def _checked_length(name: str, length: int | None) -> int | None:
+    return None if length is None else check_int(name, length, 1, MAX_SEQ_LEN)

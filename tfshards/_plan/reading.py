@@ -1,0 +1,188 @@
+"""The checks and arithmetic that come before any reader's first batch."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tfshards._base import log
+from tfshards._base.errors import DatasetError, OptionError, check_int
+from tfshards._format import storage
+from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.stored import Stored
+from tfshards._order.host import Host
+from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline
+from tfshards._plan import datasets, messages
+from tfshards._plan.datasets import Sources
+from tfshards._plan.plan import Plan
+
+ID_FIELDS = ("source_id", "example_start")
+_MAX_RECORD_TOKENS = 1 << 20
+_SLOW_RECORD_TOKENS = 1 << 14
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """One host's part in some steps of a plan.
+
+    Attributes:
+        timeline: The plan's order.
+        datasets: Those of the sources that these steps draw from, by the source's number.
+        host: Whose rows these are.
+        steps: The steps. There may be none.
+        is_endless: Whether the steps only stop at the limit of the arithmetic.
+        stages: The stages that the steps lie in, or else that of their start.
+    """
+
+    timeline: Timeline
+    datasets: dict[int, Stored]
+    host: Host
+    steps: range
+    is_endless: bool
+    stages: list[Stage]
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        return sorted({stage.batch_size for stage in self.stages})
+
+    @property
+    def seq_lens(self) -> list[int]:
+        return sorted({stage.mixture.seq_len for stage in self.stages})
+
+
+def training(
+    source: Plan | Sources,
+    *,
+    global_batch_size: int | None,
+    seed: int | None,
+    seq_len: int | None,
+    host: Host,
+    start_step: int,
+    stop_step: int | None,
+    epochs: int | None,
+    segments: bool,
+    with_ids: bool,
+) -> Training:
+    """Takes the arguments of `train_batches`."""
+    start = check_int("start_step", start_step, 0, MAX_STEPS)
+    stop = MAX_STEPS if stop_step is None else check_int("stop_step", stop_step, 0, MAX_STEPS)
+    epochs = None if epochs is None else check_int("epochs", epochs, 1)
+    plan = _as_plan(source, global_batch_size=global_batch_size, seed=seed, seq_len=seq_len)
+    timeline = plan._timeline
+    start = check_int("start_step", start, 0, timeline.last_step())
+    stop = min(stop, timeline.last_step() if epochs is None else timeline.steps_within(epochs))
+    stages = [stage for stage, _ in timeline.between(start, max(stop, start + 1))]
+    for stage in stages:
+        host.rows(stage.batch_size, stage.step)
+    numbers = sorted({n for mixture in {each.mixture for each in stages} for n in mixture.leaves})
+    paths = plan.datasets
+    used = {number: plan._datasets[paths[number]] for number in numbers}
+    for data in used.values():
+        if plan is source:  # It may have been made long ago.
+            datasets.check_content(Stored(data.path), datasets.content_digest(data.manifest))
+        datasets.check_token_options(data, plan._has_tokens, segments)
+        _check_dataset(data, segments, ID_FIELDS if with_ids else (), "with_ids")
+    is_endless = epochs is None and stop_step is None
+    if not is_endless:
+        messages.log_end(timeline, stop)
+    return Training(timeline, used, host, range(start, max(stop, start)), is_endless, stages)
+
+
+def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
+    if isinstance(source, Plan):
+        if given := [name for name, value in settings.items() if value is not None]:
+            raise OptionError(f"A plan has its own {given[0]}. Leave that argument out.")
+        return source
+    plan = Plan(source, shuffle="coarse", **settings)
+    (first, *others), size = plan._timeline.sources, settings["global_batch_size"]
+    if not others and first.count < size:
+        noun, other = ("windows", " or seq_len") if plan._has_tokens else ("rows", "")
+        raise DatasetError(
+            f"{first.stream.name} has {first.count:,} {noun}, fewer than one global batch of "
+            f"{size:,}. Use a smaller global_batch_size{other}, or a tfshards.Plan, which repeats "
+            "examples within a batch."
+        )
+    return plan
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """One host's part in a pass through a dataset. `seq_len` is 1 for rows."""
+
+    data: Stored
+    host: Host
+    batch_size: int
+    seq_len: int
+
+    @property
+    def size(self) -> int:
+        """The number of targets, or of rows."""
+        has_tokens = self.data.manifest.kind == "tokens"
+        return max(self.data.num_tokens - 1, 0) if has_tokens else self.data.num_rows
+
+    @property
+    def examples(self) -> int:
+        return -(-self.size // self.seq_len)
+
+
+def evaluation(
+    source: storage.PathLike,
+    *,
+    global_batch_size: int,
+    seq_len: int | None,
+    host: Host,
+    segments: bool,
+) -> Evaluation:
+    """Takes the arguments of `eval_batches`."""
+    host.rows(global_batch_size)
+    if isinstance(source, Mapping | list | Plan):
+        raise OptionError(
+            "eval_batches takes one dataset. Evaluate a mixture's sources one by one."
+        )
+    datasets.check_token_options(data := Stored(source), seq_len is not None, segments)
+    length = 1 if seq_len is None else check_int("seq_len", seq_len, 1, MAX_SEQ_LEN)
+    _check_dataset(data, segments, ["weights"], "eval_batches")
+    return Evaluation(data, host, int(global_batch_size), length)
+
+
+def _check_dataset(data: Stored, segments: bool, added: Sequence[str], adder: str) -> None:
+    data.check_readable()
+    schema = data.manifest.schema
+    if data.manifest.kind == "rows":
+        for name in filter(schema.__contains__, added):
+            raise OptionError(
+                f'{data.path} has a field "{name}", which {adder} would replace. Write it under '
+                "another name."
+            )
+        return
+    size = data.num_tokens // max(data.num_records, 1)
+    problem = f"{data.path} has records of {size:,} tokens, and each is read whole"
+    remedy = "Run `tfshards reshard` on it, which writes small ones."
+    if size > _MAX_RECORD_TOKENS:
+        raise DatasetError(f"{problem}. {remedy}")
+    if size > _SLOW_RECORD_TOKENS:
+        log.warning(f"{problem}, so reading is slow. {remedy}")
+    if segments and STARTS_KEY not in schema:
+        log.warning(f"{data.path} records no documents, so each row is one segment.")
+
+
+def check_collate(
+    function: Callable[..., Any] | None, size: int | None, host_rows: Sequence[int]
+) -> int | None:
+    """Returns `collate_size`, if it suits a host's batches of these sizes."""
+    try:
+        if function is not None:
+            inspect.signature(function).bind("batch", "seed")
+    except TypeError:
+        raise OptionError(
+            f"collate must be a function of (batch, seed); got {function!r}."
+        ) from None
+    if size is None:
+        return None
+    for rows in host_rows:
+        if rows % check_int("collate_size", size, 1):
+            raise OptionError(
+                f"collate_size is {size:,}, which does not divide this host's batch of {rows:,} "
+                "rows."
+            )
+    return int(size)

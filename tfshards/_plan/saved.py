@@ -1,0 +1,239 @@
+"""A plan as a JSON file. `docs/format.md` describes it."""
+
+import json
+import math
+import posixpath
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice, check_int
+from tfshards._format import layout, storage
+from tfshards._format.manifest import find_manifest
+from tfshards._format.stored import Stored
+from tfshards._order.blocks import SHUFFLES, Stream
+from tfshards._order.lanes import MAX_LANES
+from tfshards._order.shares import MAX_SOURCES
+from tfshards._order.shuffle import Source
+from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline
+from tfshards._plan import datasets
+
+_FORMAT = "tfshards-plan"
+_FORMAT_VERSION = 1
+_MAX_BYTES = 1 << 28
+_KEYS = (
+    "format",
+    "format_version",
+    "seed",
+    "lanes",
+    "shuffle",
+    "max_seq_len",
+    "datasets",
+    "stages",
+)
+_STAGE_KEYS = ("step", "source", "global_batch_size", "seq_len", "skip")
+
+
+def write(url: str, timeline: Timeline, opened: Mapping[str, Stored]) -> None:
+    if (found := storage.info(url)) and (found["type"] != "file" or found["size"]):
+        try:
+            _content(url)
+        except InputError:
+            raise OptionError(f"{url} exists, and is no plan. Choose another name.") from None
+    storage.make_folder(folder := storage.parent(url))
+    has_tokens = timeline.sources[0].stream.row_bytes is None
+    labels, described = dict[Stream, str](), dict[str, Any]()
+    for source in timeline.sources:
+        data = opened[source.stream.name]
+        label = labels[source.stream] = _label(storage.base_name(data.path), described)
+        described[label] = {
+            "path": _relative(data.path, folder),
+            "absolute_path": data.path,
+            "sha256": datasets.content_digest(data.manifest),
+            "shards": len(data.manifest.shards),
+            **_order_of(source),
+        }
+    stages = [
+        {
+            "step": change.step,
+            "source": change.weights and {labels[s]: _number(w) for s, w in change.weights},
+            "global_batch_size": change.batch_size,
+            "seq_len": change.seq_len if has_tokens else None,
+            "skip": change.skip or None,
+        }
+        for change in (stage.change for stage in timeline.stages)
+    ]
+    content = {
+        "format": _FORMAT,
+        "format_version": _FORMAT_VERSION,
+        **vars(timeline.settings),
+        "max_seq_len": timeline.settings.max_seq_len if has_tokens else None,
+        "datasets": described,
+        "stages": [{k: v for k, v in stage.items() if v is not None} for stage in stages],
+    }
+    storage.write(url, json.dumps(content, indent=1).encode() + b"\n")
+
+
+def _label(name: str, taken: Mapping[str, Any]) -> str:
+    return f"{name} ({len(taken)})" if name in taken else name
+
+
+def _number(weight: Fraction) -> float:
+    return int(weight) if weight.denominator == 1 and weight < 2**53 else float(weight)
+
+
+def _order_of(source: Source) -> dict[str, int | None]:
+    return {
+        "examples": source.count,
+        "window": source.window if source.stream.row_bytes is None else None,
+        "block_size": source.blocks.size if source.blocks else None,
+        "mixed_blocks": source.blocks.mixed if source.blocks else None,
+    }
+
+
+def _relative(path: str, folder: str) -> str:
+    """Returns the way from a folder to a path, if they are on one disk or in one bucket."""
+    (root, inside), (own_root, start) = (_split(each) for each in (path, storage.real_url(folder)))
+    if root != own_root:
+        return path
+    relative = posixpath.relpath(inside, start)
+    if relative.startswith("..") and not root:  # A link may lead to the same folder.
+        relative = min(relative, posixpath.relpath(storage.real_url(path), start), key=len)
+    return relative
+
+
+def _split(url: str) -> tuple[str, str]:
+    """Divides a URL into its store and the path in that.
+
+    >>> _split("s3://bucket/a/b"), _split("/a/b")
+    (('s3://bucket', '/a/b'), ('', '/a/b'))
+    """
+    if storage.is_local(url):
+        return "", url
+    protocol, _, rest = url.partition("://")
+    bucket, _, inside = rest.partition("/")
+    return f"{protocol}://{bucket}", f"/{inside}"
+
+
+def is_plan(url: str) -> bool:
+    """Whether a path should be taken for a plan, rather than a dataset."""
+    if url.lower().endswith(".json") and storage.base_name(url) != layout.MANIFEST:
+        return (storage.info(url) or {}).get("type") != "directory"
+    is_file = (storage.info(url) or {}).get("type") == "file"
+    return is_file and _FORMAT.encode() in storage.read(url, 0, 1 << 12)
+
+
+def _content(url: str) -> dict[str, Any]:
+    details = storage.info(url)
+    if details is None or details["type"] != "file" or (details["size"] or 0) > _MAX_BYTES:
+        problem = "is no plan" if details else "does not exist"
+        raise InputError(f"{url} {problem}. Give a file that Plan.save wrote.")
+    try:
+        content = json.loads(storage.read(url))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{url} is no plan, or is damaged: {error}.") from None
+    if not isinstance(content, dict) or content.get("format") != _FORMAT:
+        raise InputError(f"{url} is no plan. Give a file that Plan.save wrote.")
+    return content
+
+
+def read(url: str) -> tuple[Timeline, dict[str, Stored]]:
+    content = _content(url)
+    try:
+        if (version := check_int("format_version", content["format_version"], 1)) > _FORMAT_VERSION:
+            raise InputError(
+                f"{url} has format version {version}, and this tfshards reads plans up to version "
+                f"{_FORMAT_VERSION}. Upgrade tfshards."
+            )
+        return _from_json(content, storage.parent(storage.real_url(url)))
+    except (KeyError, OptionError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{url} is damaged: {reason}. Restore it from a copy.") from None
+
+
+def _from_json(content: dict[str, Any], folder: str) -> tuple[Timeline, dict[str, Stored]]:
+    _check_keys("The plan", content, _KEYS)
+    check_choice("shuffle", content["shuffle"], SHUFFLES)
+    has_length = content["max_seq_len"] is not None
+    settings = Settings(
+        check_int("seed", content["seed"], 0, 2**63 - 1),
+        check_int("lanes", content["lanes"], 1, MAX_LANES),
+        content["shuffle"],
+        check_int("max_seq_len", content["max_seq_len"], 1, MAX_SEQ_LEN) if has_length else 1,
+    )
+    opened, streams = dict[str, Stored](), dict[str, Stream]()
+    for label, about in _of_type("datasets", content["datasets"], dict).items():
+        data = _open(_of_type(label, about, dict), folder)
+        datasets.check_content(data, about["sha256"])
+        datasets.check_token_options(data, has_length)
+        copy = (
+            sum(each.name == data.path for each in streams.values()) if data.path in opened else 0
+        )
+        opened[data.path], streams[label] = data, datasets.stream_of(data, copy)
+    timeline = Timeline(settings)
+    for stage in _of_type("stages", content["stages"], list):
+        change = _change(stage, streams, has_length, is_first=not timeline.stages)
+        timeline = timeline.changed(change)
+    if not timeline.stages:
+        raise OptionError("it has no stages")
+    datasets.check_alike([], list(opened.values()))
+    orders = {source.stream: _order_of(source) for source in timeline.sources}
+    for label, stream in streams.items():
+        for key, value in orders.get(stream, {}).items():
+            if (recorded := content["datasets"][label][key]) != value:
+                raise OptionError(f"the {key} of {label} is {recorded}, where it should be {value}")
+    return timeline, opened
+
+
+def _open(about: dict[str, Any], folder: str) -> Stored:
+    """Looks beside the plan first, and then where the dataset was when the plan was saved."""
+    path, absolute = (_of_type(key, about[key], str) for key in ("path", "absolute_path"))
+    if storage.is_local(path) and not path.startswith("/"):
+        root, inside = _split(folder)
+        path = root + posixpath.normpath(posixpath.join(inside, path))
+    places = list(dict.fromkeys(map(storage.to_url, (path, absolute))))
+    if len(places) == 2 and storage.real_url(places[0]) == storage.real_url(places[1]):
+        del places[0]
+    for place in places:
+        if len(places) == 1 or find_manifest(place):
+            return Stored(place)
+    raise DatasetError(
+        f"A dataset of the plan is neither at {places[0]} nor at {places[1]}. Put it back, or "
+        'write its new place as its "path" in the plan.'
+    )
+
+
+def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: bool) -> Change:
+    _check_keys("A stage", stage, tuple(k for k in _STAGE_KEYS if has_length or k != "seq_len"))
+
+    def number(key: str, high: int) -> int | None:
+        return check_int(key, stage[key], 1, high) if is_first or key in stage else None
+
+    weights = None
+    if is_first or "source" in stage:
+        given = _of_type("source", stage["source"], dict)
+        check_int("The number of sources", len(given), 1, MAX_SOURCES)
+        for label, weight in given.items():
+            check_choice("A source", label, list(streams) if label not in streams else [label])
+            if type(weight) not in (int, float) or not 0 < weight < math.inf:
+                raise OptionError(f"the weight of {label} is {weight!r}")
+        weights = tuple((streams[label], Fraction(weight)) for label, weight in given.items())
+    return Change(
+        check_int("step", stage["step"], 0, 0 if is_first else MAX_STEPS),
+        weights,
+        number("global_batch_size", MAX_LANES),
+        number("seq_len", MAX_SEQ_LEN) if has_length else 1 if is_first else None,
+        check_int("skip", stage.get("skip", 0), 0, MAX_STEPS),
+    )
+
+
+def _check_keys(name: str, content: Any, known: tuple[str, ...]) -> None:
+    """A key that is not known might change the order, so it is never ignored."""
+    for key in _of_type(name, content, dict):
+        check_choice(f"{name}'s keys each", key, known)
+
+
+def _of_type(name: str, value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        raise OptionError(f"{name} should be of type {kind.__name__}, and is {value!r:.80}")
+    return value
