@@ -48,7 +48,10 @@ class Source:
         key, steps = keyed(self.seed, real.number), real.count // lanes
         per_lane = max(steps // cut.size, 1)
         length = steps // per_lane // cut.aligned * cut.aligned
-        stagger, left = real.number * 618 % 1000 * length // 1000, steps - per_lane * length
+        stagger, left = (
+            real.number * 618 % 1000 * length // 1000 * cut.staggered,
+            steps - per_lane * length,
+        )
         for epoch in itertools.count():
             shift = (keyed(key, 0) + epoch * max(real.count * 618 // 1000, 1)) % real.count
             ring = iter(

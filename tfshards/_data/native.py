@@ -102,7 +102,8 @@ def _numbered(
     )
     records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
     # The range also ends the attempts to open a file that has gone.
-    return tf.data.Dataset.zip(tf.data.Dataset.range(start, stop), records).ignore_errors(True)
+    numbered = tf.data.Dataset.zip(tf.data.Dataset.range(start, stop), records).ignore_errors(True)
+    return numbered.take(stop - start)  # At its end, `zip` would read one more record.
 
 
 def _end() -> tf.data.Dataset:

@@ -58,6 +58,8 @@ class Blocks:
         mixed_alone: What that can grow to, if the source later gets more of the weight.
         fine: Whether a lane takes from its blocks in turn, rather than at random.
         aligned: A block starts at a multiple of this many examples.
+        staggered: Whether its lanes begin inside a block. Many sources of equal weight would
+            otherwise all need their whole blocks in memory at once.
     """
 
     size: int
@@ -65,6 +67,7 @@ class Blocks:
     mixed_alone: int
     fine: bool = False
     aligned: int = 1
+    staggered: bool = False
 
     def mixed_at(self, share: Fraction) -> int:
         """The blocks that a lane should mix while the source has this share of the weight."""
@@ -90,7 +93,7 @@ def choose_blocks(
         return Blocks(size, mixed, mixed)
     if shuffle == "fine" and count >= _FEWEST_STEPS * lanes:
         size, mixed, aligned = _fine(stream, window, count // lanes, lanes, share)
-        blocks = Blocks(size, 1, mixed, True, aligned)
+        blocks = Blocks(size, 1, mixed, True, aligned, share < _LIGHT)
         return dataclasses.replace(blocks, mixed=blocks.mixed_at(share))
     return None
 

@@ -73,8 +73,7 @@ def layout_of(source: Source, lanes: int, seed: int) -> Layout:
     cut, steps = source.blocks or Blocks(1, 1, 1), max(source.count // lanes, 1)
     blocks = max(steps // cut.size, 1)
     length = steps // blocks // cut.aligned * cut.aligned
-    # Sources of equal weight would otherwise all need their blocks in memory at once.
-    stagger = source.number * 618 % 1000 * length // 1000 if cut.fine else 0
+    stagger = source.number * 618 % 1000 * length // 1000 if cut.staggered else 0
     keys = keyed(NUMPY, seed, source.number, np.arange(4)).tolist()
     return Layout(source.count, steps, blocks, length, cut.aligned, cut.fine, stagger, *keys)
 

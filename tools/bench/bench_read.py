@@ -5,7 +5,6 @@ import argparse
 import dataclasses
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from pathlib import Path
 import baselines
 import numpy as np
 import tensorflow as tf
-from measure import report
+from measure import batches_per_second, report
 
 import tfshards
 from tfshards._format.manifest import load_manifest
@@ -38,16 +37,6 @@ for _ in tfshards.train_batches(sys.argv[1], global_batch_size=512, seq_len=8192
                                 segments=sys.argv[2] == "True").take(200): pass
 print(peak() - before)
 """
-
-
-def batches_per_second(cases: dict[str, tf.data.Dataset], rounds: int) -> dict[str, float]:
-    """The median of whole passes from Python, taken in turns after one to warm the caches."""
-    rates: dict[str, list[float]] = {name: [] for name in cases}
-    for _ in range(rounds + 1):
-        for name, dataset in cases.items():
-            start = time.perf_counter()
-            rates[name].append(sum(1 for _ in dataset) / (time.perf_counter() - start))
-    return {name: statistics.median(each[1:]) for name, each in rates.items()}
 
 
 def tokens(folder: Path, rounds: int) -> None:

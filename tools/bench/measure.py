@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -86,6 +86,16 @@ def compare(
             f"| {median.driver_cpu:.2f} | {median.peak_mb:.0f} | {median.anonymous_mb:.0f} |"
         )
     return medians
+
+
+def batches_per_second(cases: Mapping[str, Iterable[object]], rounds: int) -> dict[str, float]:
+    """The median of whole passes from Python, taken in turns after one to warm the caches."""
+    rates: dict[str, list[float]] = {name: [] for name in cases}
+    for _ in range(rounds + 1):
+        for name, dataset in cases.items():
+            start = time.perf_counter()
+            rates[name].append(sum(1 for _ in dataset) / (time.perf_counter() - start))
+    return {name: statistics.median(each[1:]) for name, each in rates.items()}
 
 
 def report(
