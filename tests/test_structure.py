@@ -17,6 +17,8 @@ LAYERS = [
     "inputs",
     "order",
     "plan",
+    "numpy",
+    "torch",
     "sources",
     "build",
     "exports",
@@ -53,12 +55,13 @@ def test_imports_point_one_way(layer):
         assert all(n.startswith(allowed) for n in names if n.startswith(("tfshards", "."))), path
         assert not any(name.startswith(FORBIDDEN.get(layer, ())) for name in names), path
         assert layer in ("data", "memory") or not any(n.startswith("tensorflow") for n in names)
+        assert layer == "torch" or not any(name.startswith("torch") for name in names)
 
 
 def test_only_the_listed_names_are_public():
     modules = {each.name for each in pkgutil.iter_modules([str(PACKAGE)])}
-    assert modules == {"__main__", "memory", *(f"_{layer}" for layer in LAYERS)}
-    for module in (tfshards, memory):
+    assert modules == {"__main__", "memory", "numpy", "torch", *(f"_{layer}" for layer in LAYERS)}
+    for module in (tfshards, memory, tfshards.numpy):
         assert all(getattr(module, name).__doc__ for name in module.__all__)
     errors = {kind.__name__ for kind in tfshards.Error.__subclasses__()}
     assert errors <= set(tfshards.__all__)

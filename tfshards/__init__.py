@@ -1,11 +1,13 @@
 """Exact, fast and reproducible TFRecord shards for `tf.data`.
 
-The names in `__all__`, here and in `tfshards.memory`, are the public interface.
+The names in `__all__`, here and in `tfshards.memory`, `tfshards.numpy` and `tfshards.torch`, are
+the public interface.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfshards._base import errors as _errors
 from tfshards._base.errors import (
     DatasetError,
     Error,
@@ -22,6 +24,8 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from tfshards import memory
+    from tfshards import numpy as numpy
+    from tfshards import torch as torch
     from tfshards._commands.adopt import adopt
     from tfshards._commands.convert import convert
     from tfshards._commands.export import export
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
     from tfshards._format.dataset import Dataset, open
     from tfshards._format.schema import Field
     from tfshards._format.selection import Selection
+    from tfshards._memory.masked_lm import masked_lm_collater
     from tfshards._plan.plan import Plan
 
 # Each name is imported on first use, so that only the readers ever load TensorFlow.
@@ -59,6 +64,7 @@ _MODULES = {
     "import_memmap": "_commands.import_memmap",
     "import_tokens": "_commands.import_tokens",
     "inspect": "_commands.inspect",
+    "masked_lm_collater": "_memory.masked_lm",
     "open": "_format.dataset",
     "query": "_commands.query",
     "read": "_data.read",
@@ -94,6 +100,7 @@ __all__ = [
     "import_memmap",
     "import_tokens",
     "inspect",
+    "masked_lm_collater",
     "memory",
     "open",
     "query",
@@ -108,11 +115,12 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "memory":
-        return importlib.import_module("tfshards.memory")
+    if name in ("memory", "numpy", "torch"):
+        return importlib.import_module(f"tfshards.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'tfshards' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tfshards.{_MODULES[name]}"), name)
+    with _errors.may_need_tensorflow(f"tfshards.{name}"):
+        return getattr(importlib.import_module(f"tfshards.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -6,6 +6,8 @@ Saving and loading arrays needs no TensorFlow. The other names import it on firs
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfshards._base import errors as _errors
+
 if TYPE_CHECKING:
     from tfshards._memory.building import build_memory
     from tfshards._memory.collaters import make_collater_fn, mention_collater, retrieval_collater
@@ -44,7 +46,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'tfshards.memory' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tfshards._memory.{_MODULES[name]}"), name)
+    with _errors.may_need_tensorflow(f"tfshards.memory.{name}"):
+        return getattr(importlib.import_module(f"tfshards._memory.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

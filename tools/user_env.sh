@@ -11,5 +11,5 @@ uv pip install --quiet --python="$1/env/bin/python" --only-binary=nvidia-dali-cu
 
 # From a copy, since a build leaves files behind.
 mkdir "$1/source"
-cp -r "$checkout"/{tfshards,README.md,pyproject.toml,setup.cfg} "$1/source"
+cp -r "$checkout"/{tfshards,requirements,README.md,pyproject.toml,setup.cfg} "$1/source"
 uv build --quiet --wheel --out-dir="$1" "$1/source"

@@ -1,8 +1,11 @@
 """The readers in the hands of what consumes them."""
 
 import collections
+import itertools
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -10,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 import tfshards
-from tests.support.datasets import listed, numbered_rows, token_dataset
+from tests.support.datasets import listed, numbered_rows, token_dataset, write_files
 
 OPTIONS = {"global_batch_size": 8, "seq_len": 4, "seed": 0}
 
@@ -55,6 +58,86 @@ def test_keras_fits_and_evaluates(out):
         collate=lambda b, _: (b["inputs"], b["targets"], b["weights"]),
     )
     assert model.evaluate(triples, verbose=0) < 0.1
+
+
+@pytest.fixture
+def recipes(tmp_path, monkeypatch):
+    """The functions of the manual's section on Keras."""
+    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    names = {"keras": keras, "tfshards": tfshards}
+    exec("\n".join(re.findall(r"^def .*\n(?:    .*\n)+", page, re.M)), names)
+    monkeypatch.chdir(tmp_path)
+    return names
+
+
+def tiny_model(**options):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input([None]), keras.layers.Embedding(321, 321)])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
+    return model
+
+
+def test_keras_resumes_to_the_weights_of_an_unbroken_run(data, recipes):
+    def fail(batch, logs):
+        if batch == 4:
+            raise KeyboardInterrupt
+
+    plan, failing = tfshards.Plan(data, **OPTIONS), keras.callbacks.LambdaCallback
+    recipes["train"](unbroken := tiny_model(), plan, 8, 3)
+    with pytest.raises(KeyboardInterrupt):
+        recipes["train"](tiny_model(), plan, 8, 3, [failing(on_train_batch_end=fail)])
+    steps = []
+    counting = keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, logs: steps.append(n))
+    recipes["train"](resumed := tiny_model(), plan, 8, 3, [counting])
+    assert len(steps) == 5
+    assert np.array_equal(resumed.get_weights()[0], unbroken.get_weights()[0])
+
+
+def test_the_validation_loss_leaves_out_padding(data, recipes):
+    metric = keras.metrics.SparseCategoricalCrossentropy("right", from_logits=True)
+    model, sizes = tiny_model(weighted_metrics=[metric]), {"global_batch_size": 8, "seq_len": 31}
+    logits = model.get_weights()[0][:-1].astype(np.float64)
+    expected = np.mean(np.log(np.exp(logits).sum(1)) - logits[range(320), range(1, 321)])
+    assert recipes["validation_loss"](model, data, **sizes) == pytest.approx(expected, rel=1e-5)
+    triples = tfshards.eval_batches(
+        data, **sizes, collate=lambda b, _: (b["inputs"], b["targets"], b["weights"])
+    )
+    found = model.evaluate(triples, verbose=0, return_dict=True)
+    assert found["right"] == pytest.approx(expected, rel=1e-5)
+    assert found["loss"] < 0.7 * expected
+
+
+@pytest.mark.parametrize("padding", ["repeat", "none"])
+def test_padding_that_can_be_decoded(padding, out):
+    def decode(batch, _):
+        pixel = tf.map_fn(tf.io.decode_image, batch["image"], fn_output_signature=tf.uint8)
+        return tf.reduce_sum(tf.cast(tf.reshape(pixel, [-1]), tf.float32) * batch["weights"])
+
+    rows = [{"image": tf.io.encode_png(np.full((1, 1, 1), n, np.uint8)).numpy()} for n in range(7)]
+    data, options = tfshards.write(rows, out, workers=1), {"padding": padding, "collate": decode}
+    assert list(tfshards.eval_batches(data, global_batch_size=4, **options)) == [6, 15]
+
+
+@pytest.mark.parametrize("reader", ["train", "uneven", "rows", "eval", "read"])
+def test_a_checkpoint_saves_and_restores_an_iterator(reader, small_blocks, data, tmp_path):
+    rows = numbered_rows(tmp_path / "rows", [70, 90])
+    uneven = write_files(tmp_path / "u", ({"ids": range(n % 9 + 1)} for n in range(300)), [300])
+    batches = {
+        "train": lambda: tfshards.train_batches(data, segments=True, stop_step=99, **OPTIONS),
+        "uneven": lambda: tfshards.train_batches(
+            tfshards.adopt(uneven, token_key="ids"), epochs=1, **OPTIONS
+        ),
+        "rows": lambda: tfshards.train_batches(rows, global_batch_size=2, seed=0, epochs=2),
+        "eval": lambda: tfshards.eval_batches(data, global_batch_size=2, seq_len=3),
+        "read": lambda: tfshards.read(rows, stride=2, offset=1, cycle_length=2),
+    }[reader]()
+    found, path = [], None
+    for count in (0, 13, 1, 999):
+        checkpoint = tf.train.Checkpoint(iterator=iter(batches))
+        checkpoint.read(path).assert_consumed() if path else None
+        found += listed(itertools.islice(checkpoint.iterator, count))
+        path = checkpoint.write(tmp_path / f"after-{count}")
+    assert found == listed(batches)
 
 
 def test_numpy_batches(data):

@@ -100,10 +100,13 @@ def test_the_examples_of_a_page_run(page, folder, request):
         shutil.rmtree(folder / "data/train")
     if page == "hand-offs" and not user.WHEEL:
         pytest.skip("needs the trainers that tools/user_env.sh installs")
+    if page == "numpy-and-pytorch" and not user.TORCH_PYTHON:
+        pytest.skip("needs the environment that tools/torch_env.sh makes")
     if page == "storage":
         request.getfixturevalue("bucket")
         s3.wait_for_bucket("s3://bucket")
-    run_blocks(blocks, folder, sys.executable if page in OWN_EXTRAS else user.PYTHON)
+    python = {"numpy-and-pytorch": user.TORCH_PYTHON, **dict.fromkeys(OWN_EXTRAS, sys.executable)}
+    run_blocks(blocks, folder, python.get(page, user.PYTHON))
 
 
 def test_the_example_in_each_commands_help_runs(folder):

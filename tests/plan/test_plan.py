@@ -1,6 +1,7 @@
 """`tfshards.Plan` as users hold it: on real datasets, saved, inspected and refused."""
 
 import json
+import os
 import pickle
 import random
 import shutil
@@ -58,12 +59,14 @@ def test_a_list_is_weighted_by_size_and_epochs_are_counted(data):
     assert plan.epochs(0) == {str(data / "web"): 0, str(data / "code"): 0}
     assert list(plan.epochs(700).values()) == pytest.approx([2, 2], abs=0.01)
     alone = Plan(data / "code", **SIZES).skip(10, 40).change(99, source=data / "web")
-    assert alone.epochs(60)[data / "code"] == 1
+    assert alone.epochs(60)[data / "code"] == alone.epochs(60).get(data / "code") == 1
+    assert data / "web" in alone.epochs(0)
     assert alone.epochs(99)[tfshards.open(data / "web")] == 0
 
 
-def test_another_name_of_a_dataset_goes_on_where_it_was(data):
-    (data / "link").symlink_to(data / "web")
+@pytest.mark.parametrize("make", [os.symlink, shutil.copytree])
+def test_another_name_of_a_dataset_goes_on_where_it_was(make, data):
+    make(data / "web", data / "link")
     plan = Plan(data / "web", **SIZES)
     back = plan.change(3, source=data / "code").change(9, source=data / "link")
     assert [back.examples(9 + n) for n in range(9)] == [plan.examples(3 + n) for n in range(9)]
@@ -108,7 +111,12 @@ def test_a_weak_coarse_shuffle_gets_advice(data, messages):
         (lambda d: Plan({d / "web": 1, d / "code": 1e-9}, **SIZES), "a millionth"),
         (lambda d: Plan(d / "web", **SIZES).change(1), "change needs"),
         (lambda d: Plan(d / "web", **SIZES).change(-1, seq_len=2), "step must"),
-        (lambda d: Plan(d / "web", **SIZES).change(1, seq_len=3), "max_seq_len=12"),
+        (lambda d: Plan(d / "web", **SIZES).change(1, seq_len=3), "step 1: .*max_seq_len=12"),
+        (lambda d: Plan(d / "plan.json", **SIZES), "Plan.load"),
+        (
+            lambda d: tfshards.train_batches(Plan(d / "tiny", **SIZES | {"seq_len": 8}), epochs=1),
+            "no batch",
+        ),
         (lambda d: Plan(d / "web", **SIZES).change(1, source=d / "rows"), "one schema"),
         (lambda d: Plan(d / "web", **SIZES).change(1, source={}), "needs 1 to"),
         (lambda d: Plan(d / "web", **SIZES).skip(1, -1), "steps must"),
@@ -131,17 +139,21 @@ def test_a_saved_plan_moves_with_its_datasets_or_without(plan, data, tmp_path):
     plan.save(path)
     saved = json.loads(path.read_text())
     assert saved["stages"] == [
-        {"step": 0, "source": {"web": 1}, "global_batch_size": 4, "seq_len": 4},
+        {"step": 0, "source": [["web", 1]], "global_batch_size": 4, "seq_len": 4},
         {"step": 5, "global_batch_size": 6},
         {"step": 8, "skip": 2},
-        {"step": 11, "source": {"web": 0.7, "code": 0.3}, "seq_len": 8},
+        {"step": 11, "source": [["web", 0.7], ["code", 0.3]], "seq_len": 8},
     ]
     assert saved["datasets"]["code"]["path"] == "../data/code"
     assert Plan.load(path) == Plan.load(shutil.copy(path, tmp_path)) == plan
+    assert len(tfshards.numpy.train_batches(path, stop_step=3)) == 3
+    token_dataset(tmp_path / "other/data/web", range(99))
+    (tmp_path / "other/plans").mkdir()
+    assert Plan.load(shutil.copy(path, tmp_path / "other/plans")) == plan
     moved = Plan.load(data.parent.rename(tmp_path / "moved") / "plans/plan.json")
     assert moved.datasets[0] == str(tmp_path / "moved/data/web")
     assert examples(moved) == examples(plan)
-    with pytest.raises(tfshards.DatasetError, match=r"neither at .*data/web"):
+    with pytest.raises(tfshards.DatasetError, match=r"not at .*data/web"):
         Plan.load(tmp_path / "plan.json")
 
 
@@ -165,7 +177,7 @@ def test_only_a_plan_is_overwritten(plan, data):
 
 def test_a_plan_as_an_editor_saves_it(plan, data):
     plan.save(path := data / "plan.json")
-    text = path.read_text().replace("\n", "\r\n")
+    text = json.dumps(json.loads(path.read_text()), sort_keys=True, indent=2).replace("\n", "\r\n")
     for encoding in ("utf-8-sig", "utf-16"):
         path.write_bytes(text.encode(encoding))
         assert Plan.load(path) == plan

@@ -7,6 +7,7 @@ import os
 import sys
 
 PYTHON = os.environ.get("TFSHARDS_USER_PYTHON", sys.executable)
+TORCH_PYTHON = os.environ.get("TFSHARDS_TORCH_PYTHON")  # This one has no TensorFlow.
 WHEEL = os.environ.get("TFSHARDS_WHEEL")
 
 

@@ -1,7 +1,8 @@
 """The errors that a user's mistake raises."""
 
+import contextlib
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
@@ -60,6 +61,20 @@ def missing_extra(extra: str, feature: str, cause: ImportError) -> MissingExtraE
         f'{feature} needs the "{extra}" extra, tfshards[{extra}] ({cause}). '
         f'In a checkout, run: pip install ".[{extra}]"'
     )
+
+
+@contextlib.contextmanager
+def may_need_tensorflow(feature: str) -> Iterator[None]:
+    """Explains a failed import in an installation that was made without TensorFlow."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "tensorflow":
+            raise
+        raise MissingExtraError(
+            f"{feature} needs TensorFlow, which is not installed. Run `pip install tensorflow`, or "
+            "read batches with tfshards.numpy or tfshards.torch."
+        ) from error
 
 
 def check_int(name: str, value: object, low: int, high: int | None = None) -> int:

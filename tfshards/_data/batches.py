@@ -8,9 +8,9 @@ from tfshards._data.collate import Collate, Collation
 from tfshards._data.graph import Batch, for_this_host
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Examples, Pipeline, Step
-from tfshards._data.rows import Rows, padded_rows
+from tfshards._data.rows import Rows, padded
 from tfshards._data.shards import is_native
-from tfshards._data.windows import Windows, padded_windows
+from tfshards._data.windows import Windows
 from tfshards._format import storage
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
@@ -45,8 +45,8 @@ def train_batches(
     and go on, from `start_step`, on any other.
 
     Args:
-        source: A `Plan`. Or else a dataset or `{dataset: weight, ...}`, which with the next three
-            arguments stands for `Plan(..., shuffle="coarse")`.
+        source: A `Plan`, or the path of a saved one. Or else a dataset or `{dataset: weight, ...}`,
+            which with the next three arguments stands for `Plan(..., shuffle="coarse")`.
         global_batch_size: The rows of a batch, over all hosts.
         seed: Decides the order.
         seq_len: For a token dataset, the length of `inputs` and `targets`.
@@ -72,8 +72,7 @@ def train_batches(
         segments=segments,
         with_ids=with_ids,
     )
-    settings = run.timeline.settings
-    collation = Collation(collate, collate_size, run.host, run.batch_sizes, settings.seed)
+    collation = Collation(collate, collate_size, run)
     arrangement, pipeline = _pipeline(run.datasets, run.seq_lens, segments)
     # With no steps there are no spans, but the batches still have a type.
     steps = run.steps or range(run.steps.start, run.steps.start + 1)
@@ -85,7 +84,7 @@ def train_batches(
         ids = arrangement.ids(GRAPH, step.starts) if with_ids else {}
         return collation.prepare(step, {**batch, **ids})
 
-    units = run.batch_sizes[-1] // run.host.stride * run.seq_lens[-1]
+    units = run.host_rows[-1] * run.seq_lens[-1]
     size = _batch_bytes(arrangement, units, segments)
     batches = pipeline.batches(spans, spans.count if run.steps else 0, finish, size)
     length = tf.data.INFINITE_CARDINALITY if run.is_endless else len(run.steps)
@@ -100,15 +99,18 @@ def eval_batches(
     stride: int = 1,
     offset: int = 0,
     segments: bool = False,
+    padding: str = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> tf.data.Dataset:
     """Reads this host's rows of each global batch, once through, in stored order.
 
-    The end is padded with zeros, so that every host takes the same number of steps. The float32
-    `weights` are 1 for each row or target token, exactly once, and 0 for padding.
+    Every host takes the same number of steps. The float32 `weights` are 1 for each row or target
+    token, exactly once, and 0 for padding. The other arguments are those of `train_batches`.
 
-    The arguments are those of `train_batches`.
+    Args:
+        padding: What fills the last batch. `zeros` are zeros in every field, `repeat` is the last
+            real row again, and with `none` the batch is short.
     """
     run = reading.evaluation(
         source,
@@ -116,23 +118,31 @@ def eval_batches(
         seq_len=seq_len,
         host=Host(stride, offset),
         segments=segments,
+        padding=padding,
     )
-    collation = Collation(collate, collate_size, run.host, [run.batch_size], seed=0)
-    arrangement, pipeline = _pipeline({0: run.data}, [run.seq_len], segments)
-    rows, unit_bytes = run.host.rows(run.batch_size), arrangement.unit_bytes[0]
-    spans = StoredSpans(GRAPH, run.examples, run.batch_size, run.host, run.seq_len, unit_bytes)
+    collation = Collation(collate, collate_size, run)
+    arrangement, pipeline = _pipeline(run.datasets, [run.seq_len], segments)
+    rows, sizes = run.host_rows[-1], (run.seq_len, arrangement.unit_bytes[0])
+    spans = StoredSpans(GRAPH, run.examples, run.batch_size, run.host, run.steps, *sizes)
 
     def finish(step: Step, batch: Batch) -> Batch:
-        examples = step.number * run.batch_size + rows.start + GRAPH.arange(len(rows))
-        left = run.size - examples * run.seq_len
+        real = run.real_rows(GRAPH, step.number)
+        is_real = GRAPH.arange(rows) < real
         if arrangement.groups[0].has_tokens:
-            return collation.prepare(step, padded_windows(batch, left, run.seq_len))
-        real = tf.clip_by_value(left[0], 0, len(rows))
-        return collation.prepare(step, padded_rows(batch, real, len(rows)))
+            is_target = GRAPH.arange(run.seq_len) < (run.size - step.starts)[:, None]
+            is_real = is_real[:, None] & is_target
+            kept = is_target if padding == "repeat" else is_real
+            batch = {name: tf.where(kept, values, 0) for name, values in batch.items()}
+        elif padding == "zeros":
+            batch = {name: padded(values[:real], rows - real) for name, values in batch.items()}
+        batch["weights"] = tf.cast(is_real, tf.float32)
+        if padding == "none":
+            batch = {name: values[:real] for name, values in batch.items()}
+        return collation.prepare(step, batch)
 
-    size = _batch_bytes(arrangement, len(rows) * run.seq_len, segments)
+    size = _batch_bytes(arrangement, rows * run.seq_len, segments)
     batches = pipeline.batches(spans, spans.count, finish, size)
-    return for_this_host(collation.apply(batches), spans.steps).prefetch(_PREFETCHED_BATCHES)
+    return for_this_host(collation.apply(batches), len(run.steps)).prefetch(_PREFETCHED_BATCHES)
 
 
 def _pipeline(

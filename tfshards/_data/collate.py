@@ -1,6 +1,6 @@
 """The last stage of both batch readers: static shapes, and the user's `collate`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -9,8 +9,7 @@ from tfshards._data.graph import PARALLEL, Batch, int64, traced
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Step
 from tfshards._order.hashing import collate_seed
-from tfshards._order.host import Host
-from tfshards._plan.reading import check_collate
+from tfshards._plan.reading import Evaluation, Training, check_collate
 
 Collate = Callable[[Batch, tf.Tensor], Any]
 
@@ -18,29 +17,15 @@ Collate = Callable[[Batch, tf.Tensor], Any]
 class Collation:
     """Runs `function` on each group of `size` rows of a host's batches, or on them all.
 
-    Args:
-        function: The user's `collate`.
-        size: The user's `collate_size`.
-        host: Whose batches they are.
-        batch_sizes: The sizes that the global batch will have.
-        seed: The order's seed.
+    `function` and `size` are the user's `collate` and `collate_size`.
     """
 
     def __init__(
-        self,
-        function: Collate | None,
-        size: int | None,
-        host: Host,
-        batch_sizes: Sequence[int],
-        seed: int,
+        self, function: Collate | None, size: int | None, run: Training | Evaluation
     ) -> None:
-        rows = [each // host.stride for each in batch_sizes]
-        self._function, self._size = function, check_collate(function, size, rows)
-        self._rows, self._offset, self._seed = (
-            rows[0] if len(rows) == 1 else None,
-            host.offset,
-            seed,
-        )
+        self._function, self._size = function, check_collate(function, size, run)
+        self._rows = run.host_rows[0] if len(run.host_rows) == 1 else None
+        self._offset, self._seed = run.host.offset, run.seed
 
     def prepare(self, step: Step, batch: Batch) -> Any:
         """Does what it can in the stage that makes the batch, and returns what `apply` takes."""

@@ -53,30 +53,39 @@ class NativeReader:
         self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor, decode: Decode
     ) -> tf.data.Dataset:
         @traced
-        def records(pages: tf.Tensor) -> tf.data.Dataset:
-            entry = tf.strings.substr(pages, starts % index.PAGE_ENTRIES * self._width * 8, eights)
-            offsets = tf.reshape(tf.io.decode_raw(entry, tf.int64), [-1])
+        def records(offsets: tf.Tensor) -> tf.data.Dataset:
             buffers = self._buffers(shards, stops - starts)
             return _joined(tf.gather(self._files, shards), offsets, stops - starts, buffers, decode)
 
-        ones, eights = tf.ones_like(shards), tf.zeros_like(shards) + 8
-        offsets = starts // index.PAGE_ENTRIES * index.page_bytes(self._width)
-        pages = _joined(tf.gather(self._indexes, shards), offsets, ones, ones - 1, tf.identity)
-        return pages.flat_map(records)
+        return self._offsets(shards, starts).flat_map(records)
+
+    def _offsets(self, shards: tf.Tensor, records: tf.Tensor) -> tf.data.Dataset:
+        """Yields one element: the byte at which each of some records begins."""
+
+        def decode(pages: tf.Tensor) -> tf.Tensor:
+            places = records % index.PAGE_ENTRIES * self._width * 8
+            entries = tf.strings.substr(pages, places, ones * 8)
+            return tf.reshape(tf.io.decode_raw(entries, tf.int64), [-1])
+
+        ones = tf.ones_like(shards)
+        offsets = records // index.PAGE_ENTRIES * index.page_bytes(self._width)
+        return _joined(tf.gather(self._indexes, shards), offsets, ones, ones - 1, decode)
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         @traced
         def read_run(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+            found = self._offsets(shard[None], start[None])
+            return found.flat_map(traced(lambda offsets: read_from(offsets[0], shard, start, stop)))
+
+        def read_from(
+            offset: tf.Tensor, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor
+        ) -> tf.data.Dataset:
             @traced
             def checked(numbers: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
                 with tf.control_dependencies([_check(numbers[-1] >= 0, file)]):
                     return tf.identity(records)
 
-            file, page = (
-                tf.gather(self._files, shard),
-                self.page(shard, start // index.PAGE_ENTRIES),
-            )
-            offset = page[start % index.PAGE_ENTRIES, index.OFFSET]
+            file = tf.gather(self._files, shard)
             records = _numbered(file, offset, start, stop, self._buffers(shard, stop - start))
             return records.concatenate(_end()).take(stop - start).batch(size).map(checked).unbatch()
 

@@ -45,19 +45,13 @@ class Rows:
         return parse_rows(compact[0], self.group.manifest)
 
 
-def padded_rows(batch: Batch, real: tf.Tensor, size: int) -> Batch:
-    """Keeps the first `real` of `size` rows, puts zeros in the others, and adds the weights."""
-    padded = {name: _padded(values[:real], size - real) for name, values in batch.items()}
-    return {**padded, "weights": tf.sequence_mask(real, size, tf.float32)}
-
-
-def _padded(values: Any, count: tf.Tensor) -> Any:
+def padded(values: Any, count: tf.Tensor) -> Any:
     """Appends `count` rows of zeros, or of nothing along a free axis."""
     if not isinstance(values, tf.RaggedTensor):
         shape = tf.concat([[count], tf.constant(values.shape[1:].as_list(), tf.int64)], 0)
         return tf.concat([values, tf.zeros(shape, values.dtype)], 0)
     if (length := values.shape[1]) is not None:
-        inner = _padded(values.values, count * length)
+        inner = padded(values.values, count * length)
         return tf.RaggedTensor.from_uniform_row_length(
             inner, values.uniform_row_length, validate=False
         )

@@ -61,8 +61,7 @@ class Reader(Protocol):
 
 def is_native(data: Stored) -> bool:
     """Whether TensorFlow has a file system for all of a dataset's files."""
-    others = (data.url(shard.name) for shard in data.manifest.shards if data.manifest.adopted)
-    return can_read([data.path, *others])
+    return can_read(data.places)
 
 
 def reader_of(datasets: Sequence[Stored]) -> Reader:

@@ -151,10 +151,3 @@ def _segments(documents: tf.Tensor, seq_len: Any) -> Batch:
         "segment_ids": tf.cast(tf.bitwise.right_shift(both, bits), tf.int32),
         "positions": tf.cast(both & (2**bits - 1), tf.int32),
     }
-
-
-def padded_windows(batch: Batch, targets_left: tf.Tensor, seq_len: int) -> Batch:
-    """Puts zeros past the stream's last target, and adds the weights."""
-    real = tf.range(seq_len, dtype=tf.int64) < targets_left[:, None]
-    padded = {name: tf.where(real, values, 0) for name, values in batch.items()}
-    return {**padded, "weights": tf.cast(real, tf.float32)}

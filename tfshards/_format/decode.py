@@ -7,6 +7,7 @@ import numpy as np
 from tfshards._base.errors import DatasetError
 from tfshards._format import varint
 from tfshards._format.columns import Column, Columns, Ragged, splits_of
+from tfshards._format.manifest import Manifest
 from tfshards._format.schema import Field, Schema, numpy_dtype
 from tfshards._format.storage import Buffer
 
@@ -77,6 +78,20 @@ def decode_records(payloads: Sequence[Buffer], schema: Schema, name: str) -> Col
             columns[key] = _column([record.get(key, (None, [])) for record in records], field)
         except ValueError as error:
             raise DatasetError(f'{name}: feature "{key}" is not {field}: {error}.') from None
+    return columns
+
+
+def decode_rows(
+    payloads: Sequence[Buffer], manifest: Manifest, schema: Schema, name: str
+) -> Columns:
+    """Like `decode_records`, but gives each of the rows that a record packs its own place."""
+    each, columns = (
+        manifest.samples_per_record,
+        decode_records(payloads, manifest.record_schema(schema), name),
+    )
+    for key, field in schema.items() if each > 1 else ():
+        values = np.repeat(columns[key], each) if key in manifest.shared_fields else columns[key]
+        columns[key] = np.reshape(values, (len(payloads) * each, *field.shape))
     return columns
 
 

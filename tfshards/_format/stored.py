@@ -7,8 +7,8 @@ import numpy as np
 from tfshards._base import log
 from tfshards._base.errors import DatasetError
 from tfshards._format import framing, index, storage
-from tfshards._format.columns import Columns, count_rows, splits_of
-from tfshards._format.decode import decode_records
+from tfshards._format.columns import Columns, slice_rows, splits_of
+from tfshards._format.decode import decode_rows
 from tfshards._format.manifest import Shard, load_manifest
 from tfshards._format.schema import Schema
 from tfshards._format.verify import size_problems
@@ -35,6 +35,12 @@ class Stored:
 
     def url(self, name: str) -> str:
         return storage.resolve(self.path, name)
+
+    @property
+    def places(self) -> list[str]:
+        """The dataset's folder, and any adopted shards, which may lie in another store."""
+        adopted = self.manifest.shards if self.manifest.adopted else ()
+        return [self.path, *(self.url(shard.name) for shard in adopted)]
 
     def check_sizes(self) -> None:
         """Fails now, rather than hours later, if a file is missing or short."""
@@ -66,36 +72,35 @@ class Stored:
         while start < stop:
             number = int(np.searchsorted(self.record_splits, start, "right")) - 1
             shard, first = self.manifest.shards[number], start - int(self.record_splits[number])
-            count, url = (
-                min(stop - start, shard.records - first, _INDEX_RECORDS),
-                self.url(shard.name),
-            )
+            count = min(stop - start, shard.records - first, _INDEX_RECORDS)
             offsets = self.entries(shard, first, first + count)[:, index.OFFSET]
-            size = _READ_BYTES if storage.is_local(url) else _REMOTE_READ_BYTES
+            size = _READ_BYTES if storage.is_local(self.url(shard.name)) else _REMOTE_READ_BYTES
             while len(offsets) > 1:
                 after = max(int(np.searchsorted(offsets[:-1], offsets[0] + size)), 1)
-                data = storage.read(url, int(offsets[0]), int(offsets[after]))
-                if len(data) < offsets[after] - offsets[0]:
-                    raise DatasetError(
-                        f"{url} is cut short: it should have {shard.size:,} bytes. {REMEDY}"
-                    )
-                payloads = framing.unframe(data, url, int(offsets[0]))
+                data, payloads, url = self.between(shard, offsets[: after + 1])
                 yield framing.Records(data, np.diff(offsets[: after + 1])), payloads, url
                 offsets = offsets[after:]
             start += count
 
+    def between(self, shard: Shard, offsets: np.ndarray) -> tuple[bytes, list[memoryview], str]:
+        """Reads the records between some offsets: framed, as payloads, and with their URL."""
+        url, start, stop = self.url(shard.name), int(offsets[0]), int(offsets[-1])
+        data = storage.read(url, start, stop)
+        if len(data) < stop - start:
+            raise DatasetError(f"{url} is cut short: it should have {shard.size:,} bytes. {REMEDY}")
+        payloads = framing.unframe(data, url, start)
+        if len(payloads) != len(offsets) - 1:
+            raise DatasetError(f"{url} does not hold the records that its index lists. {REMEDY}")
+        return data, payloads, url
+
     def rows(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
         """Yields rows in batches. Each is a record, unless an adopted file packs them."""
-        each, shared = self.manifest.samples_per_record, self.manifest.shared_fields
-        position, as_stored = start // each * each, self.manifest.record_schema(schema)
+        each = self.manifest.samples_per_record
+        position = start // each * each
         for _, payloads, url in self.records(start // each, -(-stop // each)):
-            columns = decode_records(payloads, as_stored, url)
+            columns = decode_rows(payloads, self.manifest, schema, url)
             if each > 1:
-                count = count_rows(columns) * each
-                for name, field in schema.items():
-                    values = np.repeat(columns[name], each) if name in shared else columns[name]
-                    columns[name] = np.reshape(values, (count, *field.shape))[
-                        max(start - position, 0) : stop - position
-                    ]
-                position += count
+                wanted = max(start - position, 0), stop - position
+                columns = {name: slice_rows(values, *wanted) for name, values in columns.items()}
+                position += len(payloads) * each
             yield columns

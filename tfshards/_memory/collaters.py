@@ -1,5 +1,6 @@
 """From raw passages to a model's batch. Each collater is `fn(batch, seed=None) -> batch`."""
 
+from collections.abc import Collection
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -34,6 +35,7 @@ def mention_collater(
     vocab_size: int | None = None,
     max_length_with_entity_tokens: int | None = None,
     per_device_batch_size: int | None = None,
+    never_mask: Collection[int] = (),
 ) -> Collater:
     """Hashes and masks passages, and puts their mentions into a fixed number of slots.
 
@@ -51,10 +53,13 @@ def mention_collater(
             cuts the passages to this length.
         per_device_batch_size: The passages in a batch. It is checked, and makes shapes static
             where the batch's own size is not.
+        never_mask: Ids that are never masked, such as those of `[CLS]` and `[SEP]`.
     """
     slots_each = check_int("max_mentions", max_mentions, 1)
     targets_each = check_int("max_mention_targets", max_mention_targets, 0, slots_each)
-    masking = Masking(max_mlm_targets, mask_rate, mention_mask_rate, mask_token_id, vocab_size)
+    masking = Masking(
+        max_mlm_targets, mask_rate, mention_mask_rate, mask_token_id, vocab_size, never_mask
+    )
     new_length, batch_size = (
         None if value is None else check_int(name, value, 1)
         for name, value in [
@@ -200,6 +205,7 @@ def make_collater_fn(config: Any) -> Collater:
             "mention_mask_rate": config.get("mention_mask_rate"),
             "mask_token_id": config.get("mask_token_id", 103),
             "vocab_size": config.get(f"{ENCODER}.vocab_size"),
+            "never_mask": config.get("never_mask", ()),
         }
     stages = [
         mention_collater(

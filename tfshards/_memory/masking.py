@@ -1,6 +1,7 @@
 """Masking whole mentions and other tokens, for all passages of a batch at once."""
 
 import dataclasses
+from collections.abc import Collection, Iterable
 
 import tensorflow as tf
 
@@ -20,6 +21,7 @@ class Masking:
     mention_mask_rate: float
     mask_token_id: int
     vocab_size: int | None
+    never_mask: Collection[int] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -28,6 +30,10 @@ class Masking:
         check_fraction("mask_rate", self.mask_rate)
         check_fraction("mention_mask_rate", self.mention_mask_rate)
         check_int("mask_token_id", self.mask_token_id, 0)
+        if isinstance(self.never_mask, str) or not isinstance(self.never_mask, Iterable):
+            raise OptionError(f"never_mask must be a list of token ids; got {self.never_mask!r}.")
+        spared = [check_int("An id in never_mask", each, 0, 2**31 - 1) for each in self.never_mask]
+        object.__setattr__(self, "never_mask", tuple(spared))
         if self.max_mlm_targets:
             if self.vocab_size is None:
                 raise OptionError(
@@ -41,6 +47,9 @@ class Masking:
         shape = rows, length = sizes(ids)
         is_other = (batch["text_mask"] != 0) & ~spans.covered
         in_chosen, ranks = self._mention_tokens(spans, shape, seed)
+        if self.never_mask:
+            may_mask = tf.reduce_all(ids[..., None] != tf.constant(self.never_mask, ids.dtype), -1)
+            is_other, in_chosen = is_other & may_mask, in_chosen & may_mask
         other_scores = tf.where(is_other, draws(seed, _TOKENS, shape), -1)
         scores, positions = best(
             tf.where(in_chosen, DRAWS + ranks, other_scores), self.max_mlm_targets

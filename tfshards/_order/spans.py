@@ -162,18 +162,24 @@ class StoredSpans:
     """Step `s` gives row `j` example `s * batch_size + j`, or past the end the last example."""
 
     def __init__(
-        self, ops: Ops, examples: int, batch_size: int, host: Host, seq_len: int, unit_bytes: int
+        self,
+        ops: Ops,
+        examples: int,
+        batch_size: int,
+        host: Host,
+        steps: range,
+        seq_len: int,
+        unit_bytes: int,
     ) -> None:
         self._ops, self._examples, self._batch_size = ops, examples, batch_size
-        self._rows, self._seq_len = host.rows(batch_size), seq_len
+        self._rows, self._steps, self._seq_len = host.rows(batch_size), steps, seq_len
         batch_bytes = (seq_len * unit_bytes + _PIECE_BYTES) * len(self._rows)
         self._length = max(_SPAN_BYTES // 4 // batch_bytes, 1)
-        self.steps = -(-examples // batch_size)
-        self.count = -(-self.steps // self._length)
+        self.count = -(-len(steps) // self._length)
 
     def __getitem__(self, number: Any) -> Span:
-        ops, first_step = self._ops, number * self._length
-        steps = first_step + ops.arange(ops.minimum(self.steps - first_step, self._length))
+        ops, first_step = self._ops, self._steps.start + number * self._length
+        steps = first_step + ops.arange(ops.minimum(self._steps.stop - first_step, self._length))
         rows = (steps * self._batch_size)[:, None] + ops.arange(len(self._rows)) + self._rows.start
         starts = ops.minimum(ops.reshape(rows, [-1]), self._examples - 1) * self._seq_len
         own, zero = ops.arange(ops.size(starts)), ops.int64(0)

@@ -199,7 +199,10 @@ def _next_stage(settings: Settings, before: Stage | None, change: Change) -> Sta
         wanted = change.weights or mixture.weights, change.seq_len or mixture.seq_len
         _check_turn(settings, mixture, turn, change.step)
         if wanted != (mixture.weights, mixture.seq_len):
-            mixture = _next_mixture(settings, mixture.progress_at(turn), turn, *wanted)
+            try:
+                mixture = _next_mixture(settings, mixture.progress_at(turn), turn, *wanted)
+            except OptionError as error:
+                raise OptionError(f"At step {change.step:,}: {error}") from None
     turn += change.skip * batch_size
     _check_turn(settings, mixture, turn, change.step)
     return Stage(change, batch_size, turn, mixture)

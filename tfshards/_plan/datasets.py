@@ -48,6 +48,25 @@ def named_weights(source: Sources) -> list[tuple[str, Fraction | None]]:
     return weights
 
 
+def opened(urls: Sequence[str], known: Sequence[Stored]) -> list[Stored]:
+    """Opens a mixture's datasets. Where a plan knows one, even at another path, it gives that."""
+    by_place, found = {each.real_path: each for each in known}, []
+    for url in urls:
+        real = url if url in by_place else storage.real_url(url)
+        by_place[real] = by_place.get(real) or Stored(url)
+        found.append(by_place[real])
+    if not (new := [each for each in dict.fromkeys(found) if each not in known]):
+        return found
+    unnamed = {content_digest(each.manifest): each for each in known[::-1] if each not in found}
+    for data in new:
+        if original := unnamed.pop(content_digest(data.manifest), None):
+            log.info(
+                f"{data.path} has the content of {original.path}, so the plan goes on in that."
+            )
+            found = [original if each is data else each for each in found]
+    return found
+
+
 def stream_of(data: Stored, copy: int = 0) -> Stream:
     if data.manifest.kind == "tokens":
         return Stream(data.path, data.num_tokens, None, copy=copy)
@@ -79,7 +98,7 @@ def check_content(data: Stored, digest: str) -> None:
     if content_digest(data.manifest) != digest:
         raise DatasetError(
             f"{data.path} is not the dataset that the plan was made with: its content differs. "
-            "Put that dataset back, or make a new plan."
+            "Resharding counts as a change too. Put that dataset back, or make a new plan."
         )
 
 

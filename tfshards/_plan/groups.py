@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._format import storage
 from tfshards._format.columns import splits_of
 from tfshards._format.stored import Stored
 from tfshards._order.ops import Array, Ops
@@ -37,6 +38,7 @@ class Group:
         self.splits = splits_of(
             [s.tokens if self.has_tokens else s.records * each for s in self.shards]
         )
+        self.is_local = all(storage.is_local(url) for data in datasets for url in data.places)
         self.size, self.id_dtype = int(self.splits[-1]), _id_dtype(datasets[0])
 
     def runs(self, ops: Ops, missing: Missing, seq_len: Any, load_bytes: int) -> Runs:

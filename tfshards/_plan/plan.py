@@ -47,6 +47,15 @@ class ByDataset(dict[str, Any]):
                     return value
         raise KeyError(dataset)
 
+    def __contains__(self, dataset: object) -> bool:
+        return self.get(dataset) is not None
+
+    def get(self, dataset: Any, default: Any = None) -> Any:
+        try:
+            return self[dataset]
+        except KeyError:
+            return default
+
 
 class Plan:
     """Says which examples each step of a training run gets, through any changes in mid-run.
@@ -90,6 +99,9 @@ class Plan:
             _checked_length("max_seq_len", max_seq_len) or length,
         )
         self._timeline, self._datasets = Timeline(settings), {}
+        url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
+        if url.endswith(".json") and saved.is_plan(url):
+            raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")
         weights = self._add_datasets(source)
         has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
         datasets.check_token_options(self._first_dataset, has_length)
@@ -206,19 +218,17 @@ class Plan:
 
     def _add_datasets(self, source: Sources) -> Weights:
         """Opens the datasets that are new to a plan which is not yet in a user's hands."""
-        known = list(self._datasets.values())
-        by_real_url, weights = {each.real_path: each for each in known}, []
+        known, named = list(self._datasets.values()), datasets.named_weights(source)
+        opened, weights = datasets.opened([url for url, _ in named], known), []
         copies: collections.Counter[str] = collections.Counter()
-        for url, weight in datasets.named_weights(source):
-            real = url if url in by_real_url else storage.real_url(url)
-            data = by_real_url[real] = by_real_url.get(real) or Stored(url)
+        for data, (_, weight) in zip(opened, named, strict=True):
             # `train_batches` has always taken two names of one dataset as two sources.
-            if copies[real] and self._timeline.settings.shuffle != "coarse":
+            if copies[data.path] and self._timeline.settings.shuffle != "coarse":
                 raise OptionError(f"The mixture has {data.path} twice. Name it once.")
-            stream = datasets.stream_of(data, copies[real])
+            stream = datasets.stream_of(data, copies[data.path])
             weights.append((stream, weight or Fraction(max(stream.size, 1))))
-            copies[real] += 1
-        self._datasets = {each.path: each for each in by_real_url.values()}
+            copies[data.path] += 1
+        self._datasets = {each.path: each for each in (*known, *opened)}
         datasets.check_alike(known, list(self._datasets.values())[len(known) :])
         return tuple(weights)
 

@@ -2,17 +2,19 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from tfshards._base import log
-from tfshards._base.errors import DatasetError, OptionError, check_int
+from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
 from tfshards._format import storage
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
+from tfshards._order.ops import NUMPY, Ops
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline
-from tfshards._plan import datasets, messages
+from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.plan import Plan
 
@@ -32,6 +34,7 @@ class Training:
         steps: The steps. There may be none.
         is_endless: Whether the steps only stop at the limit of the arithmetic.
         stages: The stages that the steps lie in, or else that of their start.
+        segments: The reader's argument, as is `with_ids`.
     """
 
     timeline: Timeline
@@ -40,10 +43,17 @@ class Training:
     steps: range
     is_endless: bool
     stages: list[Stage]
+    segments: bool
+    with_ids: bool
 
     @property
-    def batch_sizes(self) -> list[int]:
-        return sorted({stage.batch_size for stage in self.stages})
+    def seed(self) -> int:
+        return self.timeline.settings.seed
+
+    @property
+    def host_rows(self) -> list[int]:
+        """The sizes that this host's batches have."""
+        return sorted({stage.batch_size // self.host.stride for stage in self.stages})
 
     @property
     def seq_lens(self) -> list[int]:
@@ -70,7 +80,13 @@ def training(
     plan = _as_plan(source, global_batch_size=global_batch_size, seed=seed, seq_len=seq_len)
     timeline = plan._timeline
     start = check_int("start_step", start, 0, timeline.last_step())
-    stop = min(stop, timeline.last_step() if epochs is None else timeline.steps_within(epochs))
+    end = timeline.last_step() if epochs is None else timeline.steps_within(epochs)
+    if not end:
+        raise OptionError(
+            f"With epochs={epochs} there would be no batch, since the first one alone takes a "
+            "small source further than that. Use stop_step instead."
+        )
+    stop = min(stop, end)
     stages = [stage for stage, _ in timeline.between(start, max(stop, start + 1))]
     for stage in stages:
         host.rows(stage.batch_size, stage.step)
@@ -85,10 +101,14 @@ def training(
     is_endless = epochs is None and stop_step is None
     if not is_endless:
         messages.log_end(timeline, stop)
-    return Training(timeline, used, host, range(start, max(stop, start)), is_endless, stages)
+    steps = range(start, max(stop, start))
+    return Training(timeline, used, host, steps, is_endless, stages, bool(segments), bool(with_ids))
 
 
 def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
+    is_alone = settings["global_batch_size"] is None
+    if is_alone and isinstance(source, str | os.PathLike) and saved.is_plan(storage.to_url(source)):
+        source = Plan.load(source)
     if isinstance(source, Plan):
         if given := [name for name, value in settings.items() if value is not None]:
             raise OptionError(f"A plan has its own {given[0]}. Leave that argument out.")
@@ -113,6 +133,15 @@ class Evaluation:
     host: Host
     batch_size: int
     seq_len: int
+    segments: bool
+    padding: str
+
+    seed: ClassVar[int] = 0
+    is_endless: ClassVar[bool] = False
+
+    @property
+    def datasets(self) -> dict[int, Stored]:
+        return {0: self.data}
 
     @property
     def size(self) -> int:
@@ -124,6 +153,23 @@ class Evaluation:
     def examples(self) -> int:
         return -(-self.size // self.seq_len)
 
+    @property
+    def steps(self) -> range:
+        return range(-(-self.examples // self.batch_size))
+
+    @property
+    def host_rows(self) -> list[int]:
+        """The sizes that this host's batches have. A short last one is listed for every host."""
+        rows = self.batch_size // self.host.stride
+        is_short = self.padding == "none" and self.examples % self.batch_size
+        return [int(self.real_rows(NUMPY, self.steps[-1])), rows] if is_short else [rows]
+
+    def real_rows(self, ops: Ops, step: Any) -> Any:
+        """The number of this host's rows at a step that are no padding."""
+        rows = self.host.rows(self.batch_size)
+        left = ops.int64(self.examples - step * self.batch_size - rows.start)
+        return ops.minimum(ops.maximum(left, 0), len(rows))
+
 
 def evaluation(
     source: storage.PathLike,
@@ -132,9 +178,11 @@ def evaluation(
     seq_len: int | None,
     host: Host,
     segments: bool,
+    padding: str,
 ) -> Evaluation:
     """Takes the arguments of `eval_batches`."""
     host.rows(global_batch_size)
+    check_choice("padding", padding, ("zeros", "repeat", "none"))
     if isinstance(source, Mapping | list | Plan):
         raise OptionError(
             "eval_batches takes one dataset. Evaluate a mixture's sources one by one."
@@ -142,7 +190,7 @@ def evaluation(
     datasets.check_token_options(data := Stored(source), seq_len is not None, segments)
     length = 1 if seq_len is None else check_int("seq_len", seq_len, 1, MAX_SEQ_LEN)
     _check_dataset(data, segments, ["weights"], "eval_batches")
-    return Evaluation(data, host, int(global_batch_size), length)
+    return Evaluation(data, host, int(global_batch_size), length, bool(segments), padding)
 
 
 def _check_dataset(data: Stored, segments: bool, added: Sequence[str], adder: str) -> None:
@@ -167,9 +215,9 @@ def _check_dataset(data: Stored, segments: bool, added: Sequence[str], adder: st
 
 
 def check_collate(
-    function: Callable[..., Any] | None, size: int | None, host_rows: Sequence[int]
+    function: Callable[..., Any] | None, size: int | None, run: Training | Evaluation
 ) -> int | None:
-    """Returns `collate_size`, if it suits a host's batches of these sizes."""
+    """Returns `collate_size`, if it suits all of a host's batches."""
     try:
         if function is not None:
             inspect.signature(function).bind("batch", "seed")
@@ -179,7 +227,11 @@ def check_collate(
         ) from None
     if size is None:
         return None
-    for rows in host_rows:
+    if isinstance(run, Evaluation) and run.padding == "none":
+        raise OptionError(
+            'collate_size needs equal groups, which padding="none" does not give. Use "repeat".'
+        )
+    for rows in run.host_rows:
         if rows % check_int("collate_size", size, 1):
             raise OptionError(
                 f"collate_size is {size:,}, which does not divide this host's batch of {rows:,} "

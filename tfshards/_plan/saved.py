@@ -56,7 +56,7 @@ def write(url: str, timeline: Timeline, opened: Mapping[str, Stored]) -> None:
     stages = [
         {
             "step": change.step,
-            "source": change.weights and {labels[s]: _number(w) for s, w in change.weights},
+            "source": change.weights and [[labels[s], _number(w)] for s, w in change.weights],
             "global_batch_size": change.batch_size,
             "seq_len": change.seq_len if has_tokens else None,
             "skip": change.skip or None,
@@ -148,11 +148,11 @@ def read(url: str) -> tuple[Timeline, dict[str, Stored]]:
         return _from_json(content, storage.parent(storage.real_url(url)))
     except (KeyError, OptionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{url} is damaged: {reason}. Restore it from a copy.") from None
+        raise InputError(f"{url} is damaged: {reason}. Mend it, or restore a copy.") from None
 
 
 def _from_json(content: dict[str, Any], folder: str) -> tuple[Timeline, dict[str, Stored]]:
-    _check_keys("The plan", content, _KEYS)
+    _check_keys("it", content, _KEYS)
     check_choice("shuffle", content["shuffle"], SHUFFLES)
     has_length = content["max_seq_len"] is not None
     settings = Settings(
@@ -164,7 +164,6 @@ def _from_json(content: dict[str, Any], folder: str) -> tuple[Timeline, dict[str
     opened, streams = dict[str, Stored](), dict[str, Stream]()
     for label, about in _of_type("datasets", content["datasets"], dict).items():
         data = _open(_of_type(label, about, dict), folder)
-        datasets.check_content(data, about["sha256"])
         datasets.check_token_options(data, has_length)
         copy = (
             sum(each.name == data.path for each in streams.values()) if data.path in opened else 0
@@ -194,32 +193,37 @@ def _open(about: dict[str, Any], folder: str) -> Stored:
     places = list(dict.fromkeys(map(storage.to_url, (path, absolute))))
     if len(places) == 2 and storage.real_url(places[0]) == storage.real_url(places[1]):
         del places[0]
-    for place in places:
-        if len(places) == 1 or find_manifest(place):
-            return Stored(place)
+    others = []
+    for data in map(Stored, filter(find_manifest, places)):
+        if datasets.content_digest(data.manifest) == about["sha256"]:
+            return data
+        others.append(data)
+    for data in others:
+        datasets.check_content(data, about["sha256"])
     raise DatasetError(
-        f"A dataset of the plan is neither at {places[0]} nor at {places[1]}. Put it back, or "
-        'write its new place as its "path" in the plan.'
+        f"A dataset of the plan is not at {', nor at '.join(places)}. Put it back, or write its "
+        'new place as its "path" in the plan.'
     )
 
 
 def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: bool) -> Change:
-    _check_keys("A stage", stage, tuple(k for k in _STAGE_KEYS if has_length or k != "seq_len"))
+    _check_keys("a stage", stage, tuple(k for k in _STAGE_KEYS if has_length or k != "seq_len"))
 
     def number(key: str, high: int) -> int | None:
         return check_int(key, stage[key], 1, high) if is_first or key in stage else None
 
+    if is_first and stage["step"] != 0:
+        raise OptionError(f"its first stage is at step {stage['step']!r:.80}, and must be at 0")
     weights = None
     if is_first or "source" in stage:
-        given = _of_type("source", stage["source"], dict)
-        check_int("The number of sources", len(given), 1, MAX_SOURCES)
-        for label, weight in given.items():
-            check_choice("A source", label, list(streams) if label not in streams else [label])
-            if type(weight) not in (int, float) or not 0 < weight < math.inf:
-                raise OptionError(f"the weight of {label} is {weight!r}")
-        weights = tuple((streams[label], Fraction(weight)) for label, weight in given.items())
+        # A list, since the order matters and programs feel free to sort an object's keys.
+        given = [_weight(each, streams) for each in _of_type("source", stage["source"], list)]
+        weights = tuple((stream, weight) for stream, weight in given if weight)
+        check_int("the number of sources", len(weights), 1, MAX_SOURCES)
+        if len(dict(given)) < len(given):
+            raise OptionError("a stage names a source twice")
     return Change(
-        check_int("step", stage["step"], 0, 0 if is_first else MAX_STEPS),
+        check_int("step", stage["step"], 0, MAX_STEPS),
         weights,
         number("global_batch_size", MAX_LANES),
         number("seq_len", MAX_SEQ_LEN) if has_length else 1 if is_first else None,
@@ -227,10 +231,21 @@ def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: 
     )
 
 
+def _weight(pair: Any, streams: dict[str, Stream]) -> tuple[Stream, Fraction]:
+    if len(_of_type("a source", pair, list)) != 2 or not isinstance(pair[0], str):
+        raise OptionError(f"a source should be a name and a weight, and is {pair!r:.80}")
+    label, weight = pair
+    check_choice("a source", label, list(streams) if label not in streams else [label])
+    if type(weight) not in (int, float) or not 0 <= weight < math.inf:
+        raise OptionError(f"the weight of {label} is {weight!r}")
+    return streams[label], Fraction(weight)
+
+
 def _check_keys(name: str, content: Any, known: tuple[str, ...]) -> None:
     """A key that is not known might change the order, so it is never ignored."""
     for key in _of_type(name, content, dict):
-        check_choice(f"{name}'s keys each", key, known)
+        if key not in known:
+            raise OptionError(f"{name} has the unknown key {key!r:.80}")
 
 
 def _of_type(name: str, value: Any, kind: type) -> Any:

@@ -1,0 +1,47 @@
+"""BERT's masking of token windows."""
+
+import numpy as np
+import pytest
+
+import tfshards
+from tests.support.datasets import global_batches, token_dataset
+
+MASKING = {"vocab_size": 5000, "mask_token_id": 3, "never_mask": [1, 2]}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    ids = np.random.default_rng(0).integers(10, 5000, 60_030)
+    ids[::10], ids[9::10] = 1, 2
+    return token_dataset(tmp_path_factory.mktemp("masked") / "data", ids, shard_tokens=2**16)
+
+
+def test_the_shares_are_berts_and_some_ids_are_spared(data):
+    collate = tfshards.masked_lm_collater(**MASKING)
+    (batch,) = tfshards.eval_batches(data, global_batch_size=610, seq_len=100, collate=collate)
+    batch = {name: values.numpy() for name, values in batch.items()}
+    ids, chosen = np.pad(data.tokens()[:-1], (0, 971)).reshape(610, 100), batch["weights"] == 1
+    assert np.array_equal(batch["targets"], ids)
+    assert np.array_equal(batch["inputs"][~chosen], ids[~chosen])
+    assert ids[chosen].min() >= 10
+    assert chosen.sum(axis=1).tolist() == ((ids >= 10).sum(axis=1) * 15 // 100).tolist()
+    assert np.mean(batch["inputs"][chosen] == 3) == pytest.approx(0.8, abs=0.02)
+    assert np.mean(batch["inputs"][chosen] == ids[chosen]) == pytest.approx(0.1, abs=0.02)
+    for row, is_used in enumerate(batch["masked_lm_weights"] == 1):
+        positions = batch["masked_lm_positions"][row][is_used]
+        assert sorted(positions) == np.flatnonzero(chosen[row]).tolist()
+        assert batch["masked_lm_ids"][row][is_used].tolist() == ids[row, positions].tolist()
+
+
+def test_the_masks_are_the_same_on_any_hosts(data):
+    options = {"global_batch_size": 4, "seq_len": 50, "seed": 0, "stop_step": 3, "collate_size": 2}
+    options["collate"] = tfshards.masked_lm_collater(**MASKING)
+    one, two = (global_batches(tfshards.train_batches, data, n, **options) for n in (1, 2))
+    assert one == two
+    assert one[0]["weights"] != one[1]["weights"]
+
+
+@pytest.mark.parametrize("bad", [{"never_mask": "101"}, {"mask_rate": 15}, {"vocab_size": None}])
+def test_bad_options(bad):
+    with pytest.raises(tfshards.OptionError, match=next(iter(bad))):
+        tfshards.masked_lm_collater(**MASKING | bad)

@@ -1,0 +1,108 @@
+"""The PyTorch readers, against the numpy ones and in PyTorch's own loaders."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import tfshards
+from tests.support.rows import DTYPES, assert_same_value, random_rows
+from tfshards import Field, Plan
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+
+
+def with_seed(batch, seed):
+    return {**batch, "seed": seed}
+
+
+def plain(batches):
+    def listed(values):
+        return list(map(listed, values)) if isinstance(values, list) else values.tolist()
+
+    return [{name: listed(values) for name, values in batch.items()} for batch in batches]
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    rows = ({"n": n, "some": [n] * (1 + n % 3)} for n in range(99))
+    return tfshards.write(rows, tmp_path_factory.mktemp("rows") / "data", workers=1)
+
+
+@pytest.fixture(params=["windows", "collated", "rows", "evaluation"])
+def make(request, text, rows):
+    """Returns a function that makes 13 batches."""
+    if request.param == "evaluation":
+        return lambda: tfshards.torch.eval_batches(rows, global_batch_size=8)
+    source = {"source": rows} if request.param == "rows" else {"source": text, "seq_len": 8}
+    plan = Plan(**source, global_batch_size=4, seed=0).change(9, global_batch_size=6)
+    collate = with_seed if request.param == "collated" else None
+    return lambda: tfshards.torch.train_batches(plan, start_step=4, stop_step=17, collate=collate)
+
+
+def test_windows_are_those_of_numpy(text):
+    plan = Plan(text, global_batch_size=8, seq_len=16, seed=3)
+    options = {"stride": 2, "offset": 1, "stop_step": 9, "segments": True, "with_ids": True}
+    options |= {"collate": with_seed, "collate_size": 2}
+    readers = (each.train_batches(plan, **options) for each in (tfshards.torch, tfshards.numpy))
+    for tensors, arrays in zip(*readers, strict=True):
+        assert tensors.keys() == arrays.keys()
+        for name, values in arrays.items():
+            assert_same_value(tensors[name].numpy(), values)
+
+
+@pytest.mark.parametrize("shape", [(), (2, 3), (2, -1)])
+def test_every_dtype_keeps_its_bits(shape, out):
+    schema = {dtype: Field(dtype, shape) for dtype in DTYPES}
+    rows = random_rows(np.random.default_rng(0), schema, 5)
+    data = tfshards.write(rows, out, schema=schema, workers=1)
+    batches = tfshards.torch.eval_batches(data, global_batch_size=5)
+    (batch,) = DataLoader(batches, batch_size=None, num_workers=1)
+    for (number, row), name in itertools.product(enumerate(rows), DTYPES):
+        got = batch[name][number]
+        if name in ("string", "bytes"):
+            assert_same_value(np.array(got, object).reshape(np.shape(row[name]))[()], row[name])
+            continue
+        assert (str(got.dtype), got.shape) == (f"torch.{name}", row[name].shape)
+        if got.numel():
+            assert got.reshape(-1).view(torch.uint8).numpy().tobytes() == row[name].tobytes()
+
+
+def test_any_number_of_workers_gives_one_order(make):
+    expected = plain(make())
+    assert len(expected) == len(make()) == 13
+    for workers in (0, 1, 3):
+        loader = DataLoader(make(), None, num_workers=workers, persistent_workers=workers > 1)
+        assert plain(loader) == plain(loader) == expected
+
+
+def test_workers_that_are_spawned(rows):
+    batches = tfshards.torch.train_batches(rows, global_batch_size=4, seed=0, epochs=1)
+    loader = DataLoader(batches, None, num_workers=2, multiprocessing_context="spawn")
+    assert plain(loader) == plain(batches)
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_a_stateful_loader_stops_and_goes_on(workers, make):
+    expected, found, state = plain(make()), [], {}
+    for count in (1, 4, 0, 2, 99):
+        loader = StatefulDataLoader(make(), None, num_workers=workers)
+        loader.load_state_dict(state)
+        found += plain(itertools.islice(iter(loader), count))
+        state = loader.state_dict()
+    assert found == expected
+    assert plain(loader) == expected
+
+
+def test_the_state_is_a_step_to_seek_to(text):
+    plan = Plan(text, global_batch_size=2, seq_len=8, seed=0)
+    batches = tfshards.torch.train_batches(plan, with_ids=True)
+    batches.load_state_dict({"step": 10**9})
+    starts = next(iter(batches))["example_start"].tolist()
+    assert starts == [each.start for each in plan.examples(10**9)]
+    assert batches.state_dict() == {"step": 10**9 + 1}
+    with pytest.raises(tfshards.OptionError, match="state's step"):
+        batches.load_state_dict({})

@@ -1,0 +1,68 @@
+"""`tfshards.masked_lm_collater`: BERT's masking, for token windows."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import tensorflow as tf
+
+from tfshards._base.errors import OptionError, check_fraction, check_int
+from tfshards._data.graph import Batch, traced
+from tfshards._memory import passages
+from tfshards._memory.collaters import Collater
+from tfshards._memory.masking import Masking
+
+
+def masked_lm_collater(
+    *,
+    vocab_size: int,
+    mask_token_id: int,
+    mask_rate: float = 0.15,
+    never_mask: Collection[int] = (),
+    max_predictions: int | None = None,
+) -> Collater:
+    """Returns a `collate` that hides some of each window's tokens, for a model to predict.
+
+    Of the chosen tokens, 80% become the mask token, 10% a random id, and 10% stay as they are.
+
+    Args:
+        vocab_size: The random ids lie below this.
+        mask_token_id: The id of `[MASK]`.
+        mask_rate: The share to choose of each row's tokens that may be masked, rounded down.
+        never_mask: Ids that are never chosen, such as those of `[CLS]` and `[SEP]`.
+        max_predictions: The most tokens to choose in a row. By default, as many as the rate needs.
+
+    Returns:
+        A collater. In its batches `inputs` are masked, `targets` are the ids as they were, and
+        float32 `weights` are 1 at the chosen tokens. `masked_lm_positions`, `masked_lm_ids` and
+        `masked_lm_weights`, each `[batch, max_predictions]`, list the same. Other fields stay.
+    """
+    check_fraction("mask_rate", mask_rate)
+    most = None if max_predictions is None else check_int("max_predictions", max_predictions, 1)
+    checked = Masking(1, mask_rate, 0.0, mask_token_id, vocab_size, never_mask)
+
+    @traced
+    def collate(batch: Batch, seed: Any = None) -> Batch:
+        passages.require(batch, ("inputs",), "Read a token dataset, with seq_len.")
+        ids = tf.convert_to_tensor(batch["inputs"])
+        if most is None and ids.shape[1] is None:
+            raise OptionError("The length changes in this run, so pass max_predictions.")
+        count = most or max(math.ceil(ids.shape[1] * mask_rate), 1)
+        masking = Masking(count, mask_rate, 0.0, mask_token_id, vocab_size, checked.never_mask)
+        # Padding has weight 0.
+        is_real = tf.not_equal(batch["weights"], 0) if "weights" in batch else tf.ones_like(ids)
+        no_places = tf.zeros([0], tf.int32)
+        spans = passages.Spans(no_places, no_places, tf.zeros_like(ids, tf.bool))
+        passage = {"text_ids": ids, "text_mask": passages.int32(is_real)}
+        masked = masking.apply(passage, spans, passages.as_seed(seed))
+        return {
+            **batch,
+            "inputs": masked["text_ids"],
+            "targets": ids,
+            "weights": tf.cast(masked["dense_is_masked"], tf.float32),
+            "masked_lm_positions": masked["mlm_target_positions"],
+            "masked_lm_ids": masked["mlm_target_ids"],
+            "masked_lm_weights": tf.cast(masked["mlm_target_weights"], tf.float32),
+        }
+
+    return collate

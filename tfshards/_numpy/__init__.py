@@ -1,0 +1,1 @@
+"""The batch readers in numpy, which need no TensorFlow."""

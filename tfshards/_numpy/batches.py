@@ -1,0 +1,222 @@
+"""`tfshards.numpy.train_batches` and `tfshards.numpy.eval_batches`."""
+
+import abc
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import OptionError
+from tfshards._format import storage
+from tfshards._format.schema import Schema
+from tfshards._format.stored import Stored
+from tfshards._numpy.pipeline import Batch, Examples, Pipeline, Step
+from tfshards._numpy.rows import Rows, blank
+from tfshards._numpy.windows import Windows
+from tfshards._order.hashing import collate_seed
+from tfshards._order.host import Host
+from tfshards._order.ops import NUMPY
+from tfshards._order.spans import StoredSpans, TrainingSpans
+from tfshards._plan import reading
+from tfshards._plan.datasets import Sources
+from tfshards._plan.groups import Arrangement
+from tfshards._plan.plan import Plan
+
+Collate = Callable[[Any, Any], Any]
+
+
+def train_batches(
+    source: Plan | Sources,
+    *,
+    global_batch_size: int | None = None,
+    seed: int | None = None,
+    seq_len: int | None = None,
+    stride: int = 1,
+    offset: int = 0,
+    start_step: int = 0,
+    stop_step: int | None = None,
+    epochs: int | None = None,
+    segments: bool = False,
+    with_ids: bool = False,
+    collate: Collate | None = None,
+    collate_size: int | None = None,
+) -> "Batches":
+    """Gives the batches of `tfshards.train_batches` as dicts of numpy arrays.
+
+    The arguments are the same, but `collate` is a Python function of a batch and a seed.
+    """
+    run = reading.training(
+        source,
+        global_batch_size=global_batch_size,
+        seed=seed,
+        seq_len=seq_len,
+        host=Host(stride, offset),
+        start_step=start_step,
+        stop_step=stop_step,
+        epochs=epochs,
+        segments=segments,
+        with_ids=with_ids,
+    )
+    return Batches(TrainingSteps(run), collate, collate_size)
+
+
+def eval_batches(
+    source: storage.PathLike,
+    *,
+    global_batch_size: int,
+    seq_len: int | None = None,
+    stride: int = 1,
+    offset: int = 0,
+    segments: bool = False,
+    padding: str = "zeros",
+    collate: Collate | None = None,
+    collate_size: int | None = None,
+) -> "Batches":
+    """Gives the batches of `tfshards.eval_batches` as dicts of numpy arrays.
+
+    The arguments are the same, but `collate` is a Python function of a batch and a seed.
+    """
+    run = reading.evaluation(
+        source,
+        global_batch_size=global_batch_size,
+        seq_len=seq_len,
+        host=Host(stride, offset),
+        segments=segments,
+        padding=padding,
+    )
+    return Batches(EvaluationSteps(run), collate, collate_size)
+
+
+class Steps(abc.ABC):
+    """A host's batches before any `collate`. It holds no thread and no open file."""
+
+    run: reading.Training | reading.Evaluation
+
+    @abc.abstractmethod
+    def read(self, steps: range) -> Iterator[Step]:
+        """Yields some steps, which need not be consecutive."""
+
+    @property
+    def schema(self) -> Schema:
+        """The fields of a row dataset."""
+        manifest = next(iter(self.run.datasets.values())).manifest
+        return manifest.schema if manifest.kind == "rows" else {}
+
+
+class TrainingSteps(Steps):
+    run: reading.Training
+
+    def __init__(self, run: reading.Training) -> None:
+        self.run = run
+
+    def read(self, steps: range) -> Iterator[Step]:
+        run = self.run
+        if not steps:
+            return
+        arrangement, pipeline = _pipeline(run.datasets, run.host, run.segments)
+        between, sizes = range(steps.start, steps.stop), (arrangement.bases, arrangement.unit_bytes)
+        spans = TrainingSpans(NUMPY, run.timeline, run.host, between, *sizes)
+        for step in pipeline.steps(spans, steps):
+            step.batch.update(arrangement.ids(NUMPY, step.starts) if run.with_ids else {})
+            yield step
+
+
+class EvaluationSteps(Steps):
+    run: reading.Evaluation
+
+    def __init__(self, run: reading.Evaluation) -> None:
+        self.run = run
+
+    def read(self, steps: range) -> Iterator[Step]:
+        run = self.run
+        arrangement, pipeline = _pipeline(run.datasets, run.host, run.segments)
+        between, sizes = range(steps.start, steps.stop), (run.seq_len, arrangement.unit_bytes[0])
+        spans = StoredSpans(NUMPY, run.examples, run.batch_size, run.host, between, *sizes)
+        for step in pipeline.steps(spans, steps):
+            yield step._replace(batch=self._padded(step))
+
+    def _padded(self, step: Step) -> Batch:
+        run, batch = self.run, step.batch
+        real = int(run.real_rows(NUMPY, step.number))
+        weights = (np.arange(len(step.starts)) < real).astype(np.float32)
+        if not self.schema:
+            is_target = np.arange(run.seq_len) < (run.size - step.starts)[:, None]
+            weights = weights[:, None] * is_target
+            if not weights.all():
+                kept = is_target if run.padding == "repeat" else weights > 0
+                batch = {name: values * kept for name, values in batch.items()}
+        elif run.padding == "zeros":
+            for name, field in self.schema.items():
+                batch[name][real:] = blank(field)
+        rows = real if run.padding == "none" else None
+        return {name: values[:rows] for name, values in (batch | {"weights": weights}).items()}
+
+
+def _pipeline(
+    datasets: Mapping[int, Stored], host: Host, segments: bool
+) -> tuple[Arrangement, Pipeline]:
+    arrangement = Arrangement(datasets)
+    decoders: list[Examples] = [
+        Windows(group, host.stride, segments=segments)
+        if group.has_tokens
+        else Rows(group, host.stride)
+        for group in arrangement.groups
+    ]
+    return arrangement, Pipeline(arrangement, decoders)
+
+
+class Batches:
+    """A host's batches. Each iteration starts from the first, and reads ahead on threads."""
+
+    def __init__(self, steps: Steps, collate: Collate | None, collate_size: int | None) -> None:
+        self._steps, self._collate = steps, collate
+        self._collate_size = reading.check_collate(collate, collate_size, steps.run)
+
+    def __len__(self) -> int:
+        if self._steps.run.is_endless:
+            raise TypeError("These batches never end. Pass stop_step or epochs.")
+        return len(self._steps.run.steps)
+
+    def __bool__(self) -> bool:
+        return bool(self._steps.run.steps)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._collated, self._steps.read(self._steps.run.steps))
+
+    def _collated(self, step: Step) -> Any:
+        run, rows, size = self._steps.run, len(step.starts), self._collate_size
+
+        def group(batch: Batch, row: int) -> Any:
+            if self._collate is None:
+                return self._converted(batch)
+            seed = collate_seed(NUMPY, run.seed, step.number, run.host.offset * rows + row)
+            return self._collate(self._converted(batch), self._converted({"": seed})[""])
+
+        if size is None:
+            return group(step.batch, 0)
+        parts = (
+            {name: values[row : row + size] for name, values in step.batch.items()}
+            for row in range(0, rows, size)
+        )
+        return self._stacked([group(part, number * size) for number, part in enumerate(parts)])
+
+    def _converted(self, batch: Batch) -> Any:
+        return batch
+
+    def _stacked(self, results: list[Any]) -> Any:
+        """Stacks the arrays of dicts and tuples of any nesting."""
+        first = results[0]
+        if isinstance(first, Mapping):
+            return {name: self._stacked([each[name] for each in results]) for name in first}
+        if isinstance(first, tuple):
+            parts = [self._stacked(list(each)) for each in zip(*results, strict=True)]
+            return getattr(type(first), "_make", tuple)(parts)
+        try:
+            return self._stack(results)
+        except (ValueError, RuntimeError) as error:
+            raise OptionError(
+                f"With collate_size, collate must return one shape for every group: {error}."
+            ) from None
+
+    def _stack(self, arrays: list[Any]) -> Any:
+        return np.stack(arrays)

@@ -1,0 +1,165 @@
+"""The loop behind both numpy readers: threads read each span's pieces, and batches are gathered."""
+
+import concurrent.futures
+import itertools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tfshards._order.ops import NUMPY
+from tfshards._order.pool import empty_pool, refill
+from tfshards._order.spans import Spans
+from tfshards._plan.groups import Arrangement, Group
+
+Batch = dict[str, np.ndarray]
+# Pieces in their most compact form: arrays with one row for each.
+Compact = tuple[np.ndarray, ...]
+
+_LOAD_BYTES = 1 << 22
+_LOCAL_THREADS = 4
+_REMOTE_THREADS = 32  # They wait for the network, so their number has nothing to do with the cores.
+
+
+class Examples(Protocol):
+    """The rows, or the windows, of a group of datasets. Places count from the group's start."""
+
+    group: Group
+
+    def empty(self, count: int, seq_len: int) -> Compact:
+        """Returns room for some pieces."""
+
+    def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
+        """Reads a run of neighbouring pieces into some rows of `out`."""
+
+    def unpack(self, compact: Compact, seq_len: int) -> Batch:
+        """Returns the pieces as users get them."""
+
+
+class Step(NamedTuple):
+    """One batch of a host: its step, where its pieces begin, and the batch itself."""
+
+    number: int
+    starts: np.ndarray
+    batch: Batch
+
+
+class _Memory:
+    """The arrays that hold a pool's pieces.
+
+    The next span is read while this one's batches are gathered. So a slot that gets a new piece
+    also gets another row of the arrays, and its old row is free only one span later.
+    """
+
+    def __init__(self, decoders: Sequence[Examples], seq_len: int) -> None:
+        self._decoders, self.seq_len = decoders, seq_len
+        self.arrays = [decoder.empty(0, seq_len) for decoder in decoders]
+        self.rows = self._free = self._leaving = np.zeros(0, np.int64)  # `rows` is by slot.
+        self._used = 0
+
+    def assign(self, slots: np.ndarray, count: int) -> None:
+        """Gives new rows to some slots, of a pool that has `count`."""
+        self.rows = np.concatenate([self.rows, np.full(count - len(self.rows), -1)])
+        free, old = np.concatenate([self._free, self._leaving]), self.rows[slots]
+        used = self._used + max(len(slots) - len(free), 0)
+        free = np.concatenate([free, np.arange(self._used, used)])
+        self.rows[slots], self._free, self._leaving = (
+            free[: len(slots)],
+            free[len(slots) :],
+            old[old >= 0],
+        )
+        if used > len(self.arrays[0][0]):
+            # Rows that stay untouched cost no memory.
+            grown = [decoder.empty(8 * used, self.seq_len) for decoder in self._decoders]
+            for new, own in zip(
+                itertools.chain(*grown), itertools.chain(*self.arrays), strict=True
+            ):
+                new[: self._used] = own[: self._used]
+            self.arrays = grown
+        self._used = used
+
+
+class _Ready(NamedTuple):
+    """A span whose pieces are in memory. `starts` and `rows` are `[steps, rows]`."""
+
+    first_step: int
+    seq_len: int
+    starts: np.ndarray
+    rows: np.ndarray
+    arrays: list[Compact]
+
+
+class Pipeline:
+    """Reads spans of some sources, with one decoder for each of their groups."""
+
+    def __init__(self, arrangement: Arrangement, decoders: Sequence[Examples]) -> None:
+        self._arrangement, self._decoders = arrangement, decoders
+        self._is_local = all(group.is_local for group in arrangement.groups)
+
+    def steps(self, spans: Spans, wanted: range) -> Iterator[Step]:
+        """Yields those steps of the spans that are in `wanted`."""
+        threads = min(_LOCAL_THREADS, os.cpu_count() or 1) if self._is_local else _REMOTE_THREADS
+        ahead, readers = (
+            concurrent.futures.ThreadPoolExecutor(n, "tfshards") for n in (1, threads)
+        )
+        stopped = threading.Event()
+        loaded = self._load(spans, readers, stopped)
+        try:
+            coming = ahead.submit(next, loaded, None)
+            while ready := coming.result():
+                coming = ahead.submit(next, loaded, None)
+                for number, step in enumerate(
+                    range(ready.first_step, ready.first_step + len(ready.rows))
+                ):
+                    if step in wanted:
+                        yield Step(step, ready.starts[number], self._batch(ready, number))
+        finally:
+            stopped.set()
+            for executor in (ahead, readers):
+                executor.shutdown(wait=False)
+
+    def _load(
+        self, spans: Spans, readers: concurrent.futures.Executor, stopped: threading.Event
+    ) -> Iterator[_Ready]:
+        pool, memory = empty_pool(NUMPY), _Memory(self._decoders, 0)
+
+        def read(group: int, starts: np.ndarray, rows: np.ndarray, firsts: list[int]) -> None:
+            for first, after in itertools.pairwise(firsts):
+                if stopped.is_set() or not threading.main_thread().is_alive():
+                    raise concurrent.futures.CancelledError
+                out, own = memory.arrays[group], slice(first, after)
+                self._decoders[group].read(starts[own], memory.seq_len, out, rows[own])
+
+        for number in range(spans.count):
+            span = spans[np.int64(number)]
+            pool, missing, slots = refill(NUMPY, pool, span)
+            if span.seq_len != memory.seq_len:
+                memory = _Memory(self._decoders, int(span.seq_len))
+            memory.assign(missing.slots, len(pool.starts))
+            loads = []
+            for group, decoder in enumerate(self._decoders):
+                own = self._arrangement.part(NUMPY, missing, group)
+                runs = decoder.group.runs(NUMPY, own, span.seq_len, _LOAD_BYTES * self._is_local)
+                rows, firsts = memory.rows[own.slots], runs.firsts.tolist()
+                for first, after in itertools.pairwise(runs.loads.tolist()):
+                    loads.append(
+                        readers.submit(read, group, own.starts, rows, firsts[first : after + 1])
+                    )
+            for load in loads:
+                load.result()
+            places = pool.starts[slots], memory.rows[slots]
+            yield _Ready(int(span.first_step), memory.seq_len, *places, memory.arrays)
+
+    def _batch(self, ready: _Ready, number: int) -> Batch:
+        def unpacked(group: int, rows: np.ndarray) -> Batch:
+            compact = tuple(array.take(rows, 0) for array in ready.arrays[group])
+            return self._decoders[group].unpack(compact, ready.seq_len)
+
+        if len(self._decoders) == 1:
+            return unpacked(0, ready.rows[number])
+        groups = np.searchsorted(self._arrangement.splits, ready.starts[number], "right") - 1
+        parts = [unpacked(n, ready.rows[number][groups == n]) for n in np.unique(groups)]
+        order = np.argsort(np.argsort(groups, kind="stable"))
+        return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}

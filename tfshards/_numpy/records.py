@@ -1,0 +1,53 @@
+"""Runs of records from a group's shards."""
+
+import bisect
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfshards._format import index
+from tfshards._format.index_cache import IndexCache
+from tfshards._plan.groups import Group
+
+
+class Stretch(NamedTuple):
+    """Consecutive records of one shard.
+
+    Attributes:
+        start: The token or row of the group with which they begin.
+        payloads: The checked records.
+        entries: Their index entries, and the one after them.
+        url: Their file.
+    """
+
+    start: int
+    payloads: list[memoryview]
+    entries: np.ndarray
+    url: str
+
+
+class Records:
+    def __init__(self, group: Group, hosts: int) -> None:
+        self._group, self._splits = group, group.splits.tolist()
+        self._index = IndexCache(list(group.datasets), hosts)
+
+    def holding(self, low: int, high: int) -> Iterator[Stretch]:
+        """Yields the records that hold the tokens or rows from `low` up to `high`."""
+        each, high = self._group.manifest.samples_per_record, min(high, self._group.size)
+        while low < high:
+            number = bisect.bisect_right(self._splits, low) - 1
+            base, stop = self._splits[number], min(high, self._splits[number + 1])
+            ends = low - base, stop - 1 - base
+            if self._group.has_tokens:
+                first, last = (self._index.record_at(number, token) for token in ends)
+            else:
+                first, last = (row // each for row in ends)
+            entries, (data, shard) = (
+                self._index.entries(number, first, last + 1),
+                self._index.shards[number],
+            )
+            start = int(entries[0, index.TOKENS]) if self._group.has_tokens else first * each
+            _, payloads, url = data.between(shard, entries[:, index.OFFSET])
+            yield Stretch(base + start, payloads, entries, url)
+            low = stop

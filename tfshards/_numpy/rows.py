@@ -1,0 +1,64 @@
+"""The rows of row datasets, in numpy."""
+
+import numpy as np
+
+from tfshards._format.columns import Column, Ragged
+from tfshards._format.decode import decode_rows
+from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._numpy.pipeline import Batch, Compact
+from tfshards._numpy.records import Records
+from tfshards._plan.groups import Group
+
+
+class Rows:
+    """A row's compact form is its serialized record, or its fields where a record packs several."""
+
+    def __init__(self, group: Group, hosts: int) -> None:
+        self.group, self._records = group, Records(group, hosts)
+        self._schema = dict(sorted(group.manifest.schema.items()))
+        self._is_packed = group.manifest.samples_per_record > 1
+
+    def empty(self, count: int, seq_len: int) -> Compact:
+        if not self._is_packed:
+            return (np.empty(count, object),)
+        fields = self._schema.values()
+        return tuple(np.empty((count, *each.shape), numpy_dtype(each.dtype)) for each in fields)
+
+    def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
+        manifest = self.group.manifest
+        for start, payloads, _, url in self._records.holding(int(starts[0]), int(starts[-1]) + 1):
+            stop = start + len(payloads) * manifest.samples_per_record
+            own = slice(*np.searchsorted(starts, [start, stop]))
+            wanted = starts[own] - start
+            if self._is_packed:
+                columns = decode_rows(payloads, manifest, self._schema, url)
+                for target, values in zip(out, columns.values(), strict=True):
+                    target[rows[own]] = values[wanted]
+            else:
+                out[0][rows[own]] = _objects([bytes(payloads[n]) for n in wanted.tolist()])
+
+    def unpack(self, compact: Compact, seq_len: int) -> Batch:
+        if self._is_packed:
+            return dict(zip(self._schema, compact, strict=True))
+        name = self.group.datasets[0].path
+        columns = decode_rows(compact[0].tolist(), self.group.manifest, self._schema, name)
+        return {name: _batched(columns[name], field) for name, field in self._schema.items()}
+
+
+def _objects(values: list[object]) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def _batched(column: Column, field: Field) -> np.ndarray:
+    """A field with a free axis becomes a vector of arrays."""
+    if not isinstance(column, Ragged):
+        return column
+    bounds = zip(column.splits[:-1].tolist(), column.splits[1:].tolist(), strict=True)
+    return _objects([column.values[start:stop].reshape(field.shape) for start, stop in bounds])
+
+
+def blank(field: Field) -> np.ndarray:
+    """Returns a batch of one row of zeros, or of nothing along a free axis."""
+    shape = [max(size, 0) for size in field.shape]
+    row = np.full(shape, b"" if field.dtype in STRINGS else 0, numpy_dtype(field.dtype))
+    return _objects([row]) if field.is_ragged else row[None]

@@ -1,0 +1,1 @@
+"""The numpy readers, as PyTorch wants them."""

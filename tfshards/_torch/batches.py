@@ -1,0 +1,172 @@
+"""`tfshards.torch.train_batches` and `tfshards.torch.eval_batches`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from tfshards._base.errors import OptionError, check_int
+from tfshards._format import storage
+from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._numpy import batches
+from tfshards._numpy.batches import Collate, EvaluationSteps, Steps, TrainingSteps
+from tfshards._numpy.pipeline import Batch
+from tfshards._order.host import Host
+from tfshards._plan import reading
+from tfshards._plan.datasets import Sources
+from tfshards._plan.plan import Plan
+from tfshards._torch.transformers import for_transformers
+
+
+def train_batches(
+    source: Plan | Sources,
+    *,
+    global_batch_size: int | None = None,
+    seed: int | None = None,
+    seq_len: int | None = None,
+    stride: int | None = None,
+    offset: int | None = None,
+    start_step: int = 0,
+    stop_step: int | None = None,
+    epochs: int | None = None,
+    segments: bool = False,
+    with_ids: bool = False,
+    collate: Collate | None = None,
+    collate_size: int | None = None,
+) -> "Batches":
+    """Gives the batches of `tfshards.train_batches` as dicts of tensors.
+
+    The arguments are the same, with two differences. `stride` and `offset` default to the world
+    size and rank of `torch.distributed`, and `collate` is a Python function of a batch and a seed.
+    """
+    run = reading.training(
+        source,
+        global_batch_size=global_batch_size,
+        seed=seed,
+        seq_len=seq_len,
+        host=_host(stride, offset),
+        start_step=start_step,
+        stop_step=stop_step,
+        epochs=epochs,
+        segments=segments,
+        with_ids=with_ids,
+    )
+    return Batches(TrainingSteps(run), collate, collate_size, is_alone=_is_alone(stride))
+
+
+def eval_batches(
+    source: storage.PathLike,
+    *,
+    global_batch_size: int,
+    seq_len: int | None = None,
+    stride: int | None = None,
+    offset: int | None = None,
+    segments: bool = False,
+    padding: str = "zeros",
+    collate: Collate | None = None,
+    collate_size: int | None = None,
+) -> "Batches":
+    """Gives the batches of `tfshards.eval_batches` as dicts of tensors.
+
+    The arguments differ from that function's as those of `train_batches` do.
+    """
+    run = reading.evaluation(
+        source,
+        global_batch_size=global_batch_size,
+        seq_len=seq_len,
+        host=_host(stride, offset),
+        segments=segments,
+        padding=padding,
+    )
+    return Batches(EvaluationSteps(run), collate, collate_size, is_alone=_is_alone(stride))
+
+
+def _world() -> Host:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return Host(torch.distributed.get_world_size(), torch.distributed.get_rank())
+    return Host(1, 0)
+
+
+def _host(stride: int | None, offset: int | None) -> Host:
+    world = _world()
+    if offset is None and world.stride > 1 and stride not in (None, 1, world.stride):
+        raise OptionError(
+            f"stride is {stride}, but torch.distributed has {world.stride} processes, so the rank "
+            "cannot be the offset. Pass offset too."
+        )
+    stride = world.stride if stride is None else stride
+    return Host(stride, (0 if stride == 1 else world.offset) if offset is None else offset)
+
+
+def _is_alone(stride: int | None) -> bool:
+    return stride is None and _world().stride == 1
+
+
+class Batches(batches.Batches, torch.utils.data.IterableDataset):
+    """A process's batches. Iterate over it, or give it to a `DataLoader` with `batch_size=None`."""
+
+    def __init__(
+        self, steps: Steps, collate: Collate | None, collate_size: int | None, *, is_alone: bool
+    ) -> None:
+        super().__init__(steps, collate, collate_size)
+        self._is_alone = is_alone
+        self._step = steps.run.steps.start  # The next one. A worker's own is its number later.
+        self._resumes = False
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._is_alone and _world().stride > 1:
+            raise OptionError(
+                "These batches were made before torch.distributed was initialized, so every "
+                "process would get all the rows. Make them later, or pass stride and offset."
+            )
+        steps, worker = self._steps.run.steps, torch.utils.data.get_worker_info()
+        self._step, self._resumes = self._step if self._resumes else steps.start, False
+        number, count = (worker.id, worker.num_workers) if worker else (0, 1)
+        if not (self._steps.schema or self._has_slow_collate):
+            # There is no work to share, and each worker would have to read all the blocks.
+            return iter(()) if number else self._counted(range(self._step, steps.stop), 0)
+        return self._counted(range(self._step + number, steps.stop, count), number)
+
+    @property
+    def _has_slow_collate(self) -> bool:
+        return self._collate not in (None, for_transformers)
+
+    def _counted(self, steps: range, worker: int) -> Iterator[Any]:
+        for step in self._steps.read(steps):
+            result = self._collated(step)
+            self._step = step.number + steps.step - worker
+            yield result
+
+    def state_dict(self) -> dict[str, int]:
+        """Returns the step that comes next. `StatefulDataLoader` calls this in each worker."""
+        return {"step": self._step}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Makes the next iteration go on from where `state_dict` was called."""
+        step = state.get("step") if isinstance(state, Mapping) else None
+        self._step = check_int("The state's step", step, self._steps.run.steps.start)
+        self._resumes = True
+
+    def _converted(self, batch: Batch) -> Any:
+        schema = self._steps.schema
+        return {name: _tensors(values, schema.get(name)) for name, values in batch.items()}
+
+    def _stack(self, arrays: list[Any]) -> Any:
+        if isinstance(arrays[0], list | str | bytes):
+            return arrays
+        return torch.stack([torch.as_tensor(each) for each in arrays])
+
+
+def _tensors(values: np.ndarray, field: Field | None) -> Any:
+    """Strings become lists of `bytes`, and a field with a free axis a list of tensors."""
+    if field and field.dtype in STRINGS:
+        return [row.tolist() for row in values] if field.is_ragged else values.tolist()
+    if field and field.is_ragged:
+        # The rows share one storage, since a worker sends each storage as a file of its own.
+        flat = np.concatenate([np.empty(0, numpy_dtype(field.dtype)), *map(np.ravel, values)])
+        rows = _tensors(flat, None).split([row.size for row in values]) if len(values) else ()
+        return [tensor.view(row.shape) for tensor, row in zip(rows, values, strict=True)]
+    if values.dtype.name == "bfloat16":
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(values)

@@ -1,0 +1,10 @@
+"""The batch readers for PyTorch. They never import TensorFlow."""
+
+from tfshards._base.errors import import_extra
+
+import_extra("torch", "torch", "tfshards.torch")
+
+from tfshards._torch.batches import eval_batches, train_batches  # noqa: E402
+from tfshards._torch.transformers import for_transformers  # noqa: E402
+
+__all__ = ["eval_batches", "for_transformers", "train_batches"]
