@@ -78,6 +78,9 @@ def test_readers_give_what_they_give_locally(bucket, tmp_path):
     tfshards.adopt(write_files(tmp_path / "uneven", uneven, [150, 50]), token_key="ids")
     upload(files_of(tmp_path), bucket)
 
+    def plain(batches):
+        return [{name: values.tolist() for name, values in batch.items()} for batch in batches]
+
     def everything(root):
         train, evaluate, size = (
             tfshards.train_batches,
@@ -92,6 +95,8 @@ def test_readers_give_what_they_give_locally(bucket, tmp_path):
             listed(tfshards.read(f"{root}/rows", stride=2, offset=1, cycle_length=2)),
             listed(tfshards.read(tfshards.open(f"{root}/rows").where("label", 2))),
             listed(tfshards.read(f"{root}/uneven/*.tfrecord", cycle_length=2)),
+            plain(tfshards.numpy.train_batches(both, seed=1, seq_len=50, stop_step=9, **size)),
+            plain(tfshards.numpy.eval_batches(f"{root}/rows", **size)),
             tfshards.open(f"{root}/tokens").document(30).tolist(),
             tfshards.open(f"{root}/rows").counts("label"),
         ]

@@ -1,13 +1,24 @@
 """Small things that every pipeline here needs."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Batch = dict[str, Any]
-Decode = Callable[[tf.Tensor], Any]  # Takes a vector of serialized records.
+
+
+class Runs(NamedTuple):
+    """Stretches of the shards, as vectors. `start` and `stop` count from the shard's start."""
+
+    shard: Any
+    start: Any
+    stop: Any
+
+
+Find = Callable[..., tuple[Runs, Any]]  # Gives a load's records, and tensors to hand to `Decode`.
+Decode = Callable[[tf.Tensor, Any], Any]  # Takes those records as a vector, and those tensors.
 
 # AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
 _CALLS = 8  # Faster than 2 or 4, even on two cores.

@@ -8,13 +8,19 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
-from tfshards._data.graph import Decode, int64, traced
+from tfshards._data.graph import Decode, Find, Runs, int64, traced
 from tfshards._format import index, storage
 from tfshards._format.stored import Stored
 
 _LARGE_RECORD_BYTES = 1 << 12  # From here on, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22
 _GCS_BLOCK = "GCS_READ_CACHE_BLOCK_SIZE_MB"
+_CALLS = 4
+_PAGES_AT_ONCE = 32
+
+# The records of several runs as one vector, with their numbers, and each run's file and last
+# number. `_checked` has yet to find them whole.
+_Fetched = tuple[tuple[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 def can_read(urls: Iterable[str]) -> bool:
@@ -23,8 +29,7 @@ def can_read(urls: Iterable[str]) -> bool:
 
 
 class NativeReader:
-    calls = 4
-    load_bytes = 1 << 20
+    load_bytes = 1 << 21
 
     def __init__(self, datasets: Sequence[Stored]) -> None:
         shards = [(data, shard) for data in datasets for shard in data.manifest.shards]
@@ -49,47 +54,56 @@ class NativeReader:
         with tf.control_dependencies([_check(tf.equal(found, 0), file)]):
             return tf.reshape(tf.io.decode_raw(page, tf.int64), [-1, self._width])
 
-    def read(
-        self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor, decode: Decode
-    ) -> tf.data.Dataset:
+    def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
+        # Each stage has one function for all loads. A function inside a stage's dataset would be
+        # set up anew for every load, which costs more than reading it.
         @traced
-        def records(offsets: tf.Tensor) -> tf.data.Dataset:
-            buffers = self._buffers(shards, stops - starts)
-            return _joined(tf.gather(self._files, shards), offsets, stops - starts, buffers, decode)
+        def pages(*load: Any) -> tf.data.Dataset:
+            runs, rest = find(*load)
+            return _beside(self._pages(runs), (runs, rest))
 
-        return self._offsets(shards, starts).flat_map(records)
+        @traced
+        def records(pages: _Fetched, found: tuple[Runs, Any]) -> tf.data.Dataset:
+            (shards, starts, stops), rest = found
+            files, buffers = tf.gather(self._files, shards), self._buffers(shards, stops - starts)
+            offsets = self._offsets(pages, starts)
+            return _beside(_fetch(files, offsets, stops - starts, buffers), rest)
 
-    def _offsets(self, shards: tf.Tensor, records: tf.Tensor) -> tf.data.Dataset:
-        """Yields one element: the byte at which each of some records begins."""
+        for stage in (pages, records):
+            loads = loads.interleave(stage, _CALLS, num_parallel_calls=_CALLS, deterministic=True)
+        checked = traced(lambda fetched, rest: decode(_checked(fetched), rest))
+        return loads.map(checked, _CALLS, deterministic=True)
 
-        def decode(pages: tf.Tensor) -> tf.Tensor:
-            places = records % index.PAGE_ENTRIES * self._width * 8
-            entries = tf.strings.substr(pages, places, ones * 8)
-            return tf.reshape(tf.io.decode_raw(entries, tf.int64), [-1])
+    def _pages(self, runs: Runs) -> tf.data.Dataset:
+        """Yields one element: the page of the index that has the start of each run."""
+        ones = tf.ones_like(runs.shard)
+        offsets = runs.start // index.PAGE_ENTRIES * index.page_bytes(self._width)
+        return _fetch(tf.gather(self._indexes, runs.shard), offsets, ones, ones - 1)
 
-        ones = tf.ones_like(shards)
-        offsets = records // index.PAGE_ENTRIES * index.page_bytes(self._width)
-        return _joined(tf.gather(self._indexes, shards), offsets, ones, ones - 1, decode)
+    def _offsets(self, pages: _Fetched, records: tf.Tensor) -> tf.Tensor:
+        """Returns the byte at which each of some records begins."""
+        places = records % index.PAGE_ENTRIES * (self._width * 8)
+        entries = tf.strings.substr(_checked(pages), places, tf.zeros_like(places) + 8)
+        return tf.reshape(tf.io.decode_raw(entries, tf.int64), [-1])
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         @traced
-        def read_run(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-            found = self._offsets(shard[None], start[None])
-            return found.flat_map(traced(lambda offsets: read_from(offsets[0], shard, start, stop)))
-
-        def read_from(
-            offset: tf.Tensor, shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor
-        ) -> tf.data.Dataset:
+        def read_run(run: Runs, offset: tf.Tensor) -> tf.data.Dataset:
             @traced
             def checked(numbers: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
                 with tf.control_dependencies([_check(numbers[-1] >= 0, file)]):
                     return tf.identity(records)
 
+            shard, start, stop = run
             file = tf.gather(self._files, shard)
             records = _numbered(file, offset, start, stop, self._buffers(shard, stop - start))
             return records.concatenate(_end()).take(stop - start).batch(size).map(checked).unbatch()
 
-        return runs.interleave(read_run, cycle_length)
+        pages = runs.batch(_PAGES_AT_ONCE).flat_map(
+            traced(lambda *runs: _beside(self._pages(Runs(*runs)), Runs(*runs)))
+        )
+        found = pages.map(traced(lambda pages, runs: (runs, self._offsets(pages, runs.start))))
+        return found.unbatch().interleave(read_run, cycle_length)
 
     def _buffers(self, shards: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
         # Whatever a buffer holds past its run's end is read for nothing.
@@ -119,25 +133,27 @@ def _end() -> tf.data.Dataset:
     return tf.data.Dataset.from_tensors((int64(-1), ""))
 
 
-def _joined(
-    files: tf.Tensor, offsets: tf.Tensor, counts: tf.Tensor, buffers: tf.Tensor, decode: Decode
+def _fetch(
+    files: tf.Tensor, offsets: tf.Tensor, counts: tf.Tensor, buffers: tf.Tensor
 ) -> tf.data.Dataset:
-    """Yields one element: what `decode` makes of the records of several runs, as one vector."""
-    stops = tf.cumsum(counts)
-
-    @traced
-    def checked(numbers: tf.Tensor, records: tf.Tensor) -> Any:
-        expected = tf.range(tf.size(numbers, tf.int64))
-        whole = tf.reduce_sum(tf.cast(tf.equal(numbers, expected), tf.int64), keepdims=True)
-        run = tf.minimum(tf.searchsorted(stops, whole, "right")[0], tf.size(stops) - 1)
-        with tf.control_dependencies([_check(tf.equal(whole[0], total), tf.gather(files, run))]):
-            records = tf.identity(records)
-        return decode(records)
-
-    total = tf.reduce_sum(counts)
+    """Yields one `_Fetched`."""
+    stops, total = tf.cumsum(counts), tf.reduce_sum(counts)
     runs = tf.data.Dataset.from_tensor_slices((files, offsets, stops - counts, stops, buffers))
     records = runs.flat_map(traced(lambda *run: _numbered(*run))).concatenate(_end())
-    return records.take(total).batch(total).map(checked)
+    return _beside(records.take(total).batch(total), (files, stops))
+
+
+def _beside(one: tf.data.Dataset, values: Any) -> tf.data.Dataset:
+    return tf.data.Dataset.zip(one, tf.data.Dataset.from_tensors(values))
+
+
+def _checked(fetched: _Fetched) -> tf.Tensor:
+    (numbers, records), (files, stops) = fetched
+    expected = tf.range(tf.size(numbers, tf.int64))
+    whole = tf.reduce_sum(tf.cast(tf.equal(numbers, expected), tf.int64), keepdims=True)
+    run = tf.minimum(tf.searchsorted(stops, whole, "right")[0], tf.size(stops) - 1)
+    with tf.control_dependencies([_check(tf.equal(whole[0], stops[-1]), tf.gather(files, run))]):
+        return tf.identity(records)
 
 
 def _check(is_whole: tf.Tensor, file: tf.Tensor) -> tf.Operation:

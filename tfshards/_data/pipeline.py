@@ -6,18 +6,17 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tfshards._data.graph import Batch, int64, parallel_for, traced
+from tfshards._data.graph import Batch, Runs, int64, parallel_for, traced
 from tfshards._data.ops import GRAPH
 from tfshards._data.shards import Reader
-from tfshards._order.pool import Pool, Runs, empty_pool, refill
+from tfshards._order.pool import Loads, Pool, empty_pool, refill
 from tfshards._order.spans import Span, Spans
 from tfshards._plan.groups import Arrangement, Group
 
 # Pieces in their most compact form: dense tensors with one row for each.
 Compact = tuple[tf.Tensor, ...]
-Then = Callable[[Compact], Any]
 
-_STORED_AT_ONCE = 16  # Loads. Each time, the pool's list of entries is copied.
+_STORED_AT_ONCE = 32  # Loads. Each time, the pool's list of entries is copied.
 
 
 class Examples(Protocol):
@@ -34,11 +33,14 @@ class Examples(Protocol):
     def shapes(self, seq_len: Any) -> Sequence[Sequence[Any]]:
         """Returns the shapes of one piece in the compact form."""
 
-    def read(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any, then: Then) -> Any:
-        """Returns a dataset of one element: what `then` makes of the pieces at `starts`.
+    def find(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any) -> tuple[Runs, Any]:
+        """Returns the records that hold the pieces at `starts`, and the pieces' places in them.
 
         Runs of neighbours begin at the indices `firsts[:-1]`.
         """
+
+    def decode(self, records: tf.Tensor, places: Any, seq_len: Any) -> Compact:
+        """Cuts the pieces out of their records."""
 
     def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
         """Returns the pieces as users get them."""
@@ -91,7 +93,12 @@ class Pipeline:
         )
         lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
         filled = loads.scan(lists, self._store).filter(traced(lambda _, is_last, *rest: is_last))
-        return filled.prefetch(1).flat_map(emit)
+        options = tf.data.Options()
+        if any(g.has_tokens and not g.manifest.record_tokens for g in self._arrangement.groups):
+            # Searching an index takes an op that keeps nothing, but that TensorFlow calls stateful.
+            policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+            options.experimental_external_state_policy = policy
+        return filled.prefetch(1).flat_map(emit).with_options(options)
 
     @traced
     def _schedule(self, box: tf.Tensor, span: Span) -> Any:
@@ -155,24 +162,21 @@ def _unbox(box: tf.Tensor, dtypes: Sequence[tf.DType], shapes: Sequence[Any]) ->
 
 
 def _loads(
-    decoder: Examples, seq_len: Any, starts: tf.Tensor, slots: tf.Tensor, runs: Runs
+    decoder: Examples, seq_len: Any, starts: tf.Tensor, slots: tf.Tensor, runs: Loads
 ) -> tf.data.Dataset:
     """Reads a group's missing pieces in parallel. Yields boxes of some slots and their pieces."""
 
-    @traced
-    def read(first_run: tf.Tensor, after: tf.Tensor) -> tf.data.Dataset:
+    def find(first_run: tf.Tensor, after: tf.Tensor) -> tuple[Runs, Any]:
         firsts = GRAPH.take(runs.firsts, tf.range(first_run, after + 1))
         own = tf.range(firsts[0], firsts[-1])
+        records, places = decoder.find(GRAPH.take(starts, own), firsts - firsts[0], seq_len)
+        return records, (GRAPH.take(slots, own), places)
 
-        def boxed(compact: Compact) -> tf.Tensor:
-            return _box([GRAPH.take(slots, own), *compact])
+    def decode(records: tf.Tensor, found: Any) -> tf.Tensor:
+        return _box([found[0], *decoder.decode(records, found[1], seq_len)])
 
-        return decoder.read(GRAPH.take(starts, own), firsts - firsts[0], seq_len, boxed)
-
-    loads, calls = (runs.loads[:-1], runs.loads[1:]), decoder.reader.calls
-    return tf.data.Dataset.from_tensor_slices(loads).interleave(
-        read, calls, num_parallel_calls=calls, deterministic=True
-    )
+    loads = tf.data.Dataset.from_tensor_slices((runs.loads[:-1], runs.loads[1:]))
+    return decoder.reader.read(loads, find, decode)
 
 
 def _stored(decoder: Examples, lists: Any, boxes: tf.Tensor) -> Any:

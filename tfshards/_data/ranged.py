@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfshards._data.graph import Decode, traced
+from tfshards._data.graph import Decode, Find, traced
 from tfshards._format import index
 from tfshards._format.stored import Stored
 
@@ -22,7 +22,6 @@ def _waiting(calls: int) -> dict[str, Any]:
 class RangedReader:
     """A run of records costs two requests: one to the index, and one for just its bytes."""
 
-    calls = _CALLS
     load_bytes = 1  # Each run then has a call of its own, and they wait together.
 
     def __init__(self, datasets: Sequence[Stored]) -> None:
@@ -37,11 +36,13 @@ class RangedReader:
 
         return _call(fetch, [shard, number], tf.int64, [None, self._first.manifest.index_width])
 
-    def read(
-        self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor, decode: Decode
-    ) -> tf.data.Dataset:
-        runs = tf.data.Dataset.from_tensors((shards, starts, stops))
-        return runs.map(traced(lambda *runs: decode(self._records(*runs))), **_waiting(1))
+    def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
+        @traced
+        def read_load(*load: Any) -> Any:
+            runs, rest = find(*load)
+            return decode(self._records(*runs), rest)
+
+        return loads.map(read_load, **_waiting(_CALLS))
 
     def _records(self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
         def fetch(*runs: np.ndarray) -> np.ndarray:

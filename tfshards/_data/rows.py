@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfshards._data.graph import Batch, int64
+from tfshards._data.graph import Batch, Runs, int64
 from tfshards._data.ops import GRAPH
 from tfshards._data.parse import parse_rows, tf_dtype
-from tfshards._data.pipeline import Compact, Then
+from tfshards._data.pipeline import Compact
 from tfshards._data.shards import reader_of, split_at_shards
 from tfshards._plan.groups import Group
 
@@ -25,19 +25,18 @@ class Rows:
     def shapes(self, seq_len: Any) -> Sequence[Sequence[Any]]:
         return [field.shape for field in self._fields.values()] or [()]
 
-    def read(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any, then: Then) -> Any:
+    def find(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any) -> tuple[Runs, Any]:
         lows, highs = GRAPH.take(starts, firsts[:-1]), GRAPH.take(starts, firsts[1:] - 1) + 1
         shard, start, stop = split_at_shards(self._splits, lows, highs)
         first, after = start // self._per_record, (stop - 1) // self._per_record + 1
         base = GRAPH.take(self._splits, shard)
         shifts = (GRAPH.before(after - first) - first) * self._per_record - base
         rows = starts + GRAPH.take(shifts, GRAPH.count_to(base + start, starts) - 1)
+        return Runs(shard, first, after), rows
 
-        def decode(records: tf.Tensor) -> Any:
-            columns = parse_rows(records, self.group.manifest) if self._fields else {"": records}
-            return then(tuple(GRAPH.take(values, rows) for values in columns.values()))
-
-        return self.reader.read(shard, first, after, decode)
+    def decode(self, records: tf.Tensor, places: Any, seq_len: Any) -> Compact:
+        columns = parse_rows(records, self.group.manifest) if self._fields else {"": records}
+        return tuple(GRAPH.take(values, places) for values in columns.values())
 
     def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
         if self._fields:

@@ -1,24 +1,16 @@
 """A dataset's shards as a graph sees them: runs of records, found through the index."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from tfshards._data.graph import Decode, int64
+from tfshards._data.graph import Decode, Find, Runs, int64
 from tfshards._data.native import NativeReader, can_read
 from tfshards._data.ops import GRAPH
 from tfshards._data.ranged import RangedReader
 from tfshards._format.stored import Stored
-
-
-class Runs(NamedTuple):
-    """Stretches of the shards, as vectors. `start` and `stop` count from the shard's start."""
-
-    shard: Any
-    start: Any
-    stop: Any
 
 
 def split_at_shards(splits: np.ndarray | tf.Tensor, starts: tf.Tensor, stops: tf.Tensor) -> Runs:
@@ -40,20 +32,16 @@ class Reader(Protocol):
     Records are numbered from their shard's start.
 
     Attributes:
-        calls: How many calls of `read` should be under way.
-        load_bytes: About how much one call of `read` should ask for.
+        load_bytes: About how much one load should ask for.
     """
 
-    calls: int
     load_bytes: int
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         """Returns one page of a shard's index, as `[entries, width]`."""
 
-    def read(
-        self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor, decode: Decode
-    ) -> tf.data.Dataset:
-        """Yields one element: what `decode` makes of the records of a few runs, as one vector."""
+    def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
+        """Reads loads in parallel, each a few runs of records, and yields them decoded in order."""
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         """Interleaves the records of `(shard, start, stop)` runs. `size` of them suit a batch."""

@@ -1,5 +1,6 @@
 """TFRecord framing: a length, its checksum, the data and its checksum."""
 
+import contextlib
 import functools
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -34,8 +35,13 @@ def _mask(crc: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1 << 16)
+def _length_checksum(length: int) -> int:
+    return _mask(crc32c(length.to_bytes(8, "little")))
+
+
+@functools.lru_cache(maxsize=1 << 16)
 def _header(length: int) -> bytes:
-    return _HEADER.pack(length, _mask(crc32c(length.to_bytes(8, "little"))))
+    return _HEADER.pack(length, _length_checksum(length))
 
 
 def frame(payloads: Iterable[Buffer]) -> Records:
@@ -71,11 +77,22 @@ def record_length(header: Buffer) -> int | None:
 def unframe(data: Buffer, name: str, offset: int = 0) -> list[memoryview]:
     """Returns the checked payloads of whole records, read from byte `offset` of the file `name`."""
     view, payloads, position = memoryview(data), [], 0
-    while position < len(view):
+    # Readers spend much of their time in this loop, so it only notices that something is wrong.
+    with contextlib.suppress(struct.error):
+        while position < len(view):
+            length, length_checksum = _HEADER.unpack_from(view, position)
+            if length > MAX_RECORD_BYTES or length_checksum != _length_checksum(length):
+                break
+            stop = position + HEADER_BYTES + length
+            payload = view[position + HEADER_BYTES : stop]
+            if _mask(crc32c(payload)) != _FOOTER.unpack_from(view, stop)[0]:
+                break
+            payloads.append(payload)
+            position = stop + 4
+    if position < len(view):
         start = position + HEADER_BYTES
         length = _checked_length(view[position:start], name, offset + position)
-        payloads.append(_checked(view[start : start + length + 4], length, name, offset + position))
-        position += length + FRAMING_BYTES
+        _checked(view[start : start + length + 4], length, name, offset + position)
     return payloads
 
 

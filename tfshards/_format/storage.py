@@ -29,6 +29,7 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 # The stores' libraries raise errors of their own, which are no OSError.
 _LIBRARIES = {"aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "s3fs"}
 _READ_AHEAD_BYTES = 1 << 22
+_PREAD_BYTES = 1 << 30
 _THREADS = 32
 _UNLINKED_AT_ONCE = 256
 
@@ -169,6 +170,16 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     """Reads a file, or a byte range of it. A range past the end comes back short."""
     if start is not None and start == stop:
         return b""
+    if is_local(url) and start is not None and stop is not None and stop - start < _PREAD_BYTES:
+        # Readers make thousands of these calls a second, and fsspec's take much longer.
+        with reporting(url):
+            descriptor = os.open(url, os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, stop - start, start)
+            finally:
+                os.close(descriptor)
+        if len(data) == stop - start:
+            return data
     try:
         with reporting(url):
             data = filesystem(url).cat_file(url, start=start, end=stop)

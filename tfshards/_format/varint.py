@@ -104,13 +104,25 @@ def decode(data: Buffer, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _decode_piece(raw: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None:
-    """Builds each value from its last byte, which is at `ends`, to its first."""
-    values[:] = raw[ends]
-    lengths = np.diff(ends, prepend=-1)
-    longer = np.flatnonzero(lengths > 1)
-    for back in range(1, MAX_BYTES):
-        values[longer] = values[longer] << 7 | raw[ends[longer] - back] & 127
-        longer = longer[lengths[longer] > back + 1]
-        if not len(longer):
-            return
-    raise ValueError("a varint is too long")
+    """Decodes the values whose last bytes are at `ends`, four bytes at a time."""
+    padded = np.concatenate([raw, np.zeros(3 * 4, np.uint8)])
+    words = np.ndarray(len(padded) - 3, "<u4", padded, strides=1).copy()
+    starts = np.empty_like(ends)
+    starts[0], starts[1:] = 0, ends[:-1] + 1
+    values[:], longer = _decode_words(words.take(starts))
+    if len(longer):
+        if (ends[longer] - starts[longer]).max() >= MAX_BYTES:
+            raise ValueError("a varint is too long")
+        for place in (4, 8):
+            bits, more = _decode_words(words.take(starts[longer] + place))
+            values[longer] |= bits.astype(np.int64) << 7 * place
+            longer = longer[more]
+
+
+def _decode_words(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the 28 bits of the varint that each word begins, and which of those go on."""
+    last_bytes = ~words & 0x80808080
+    words &= (last_bytes ^ (last_bytes - 1)) & 0x7F7F7F7F
+    words -= (words & 0x7F007F00) >> 1  # Closes the gap within each pair of bytes.
+    words -= (words >> 16) * 0xC000  # And the one between the pairs.
+    return words, np.flatnonzero(last_bytes == 0)

@@ -79,7 +79,7 @@ def _horizon(ops: Ops, due: Array, span: Span) -> Any:
     return ops.concatenate([beyond[:1], ops.int64([_LATEST])])[0]
 
 
-class Runs(NamedTuple):
+class Loads(NamedTuple):
     """Missing pieces, divided into runs of neighbours that are each read at once.
 
     Attributes:
@@ -91,7 +91,7 @@ class Runs(NamedTuple):
     loads: Array
 
 
-def runs_of(ops: Ops, missing: Missing, seq_len: Any, near: int, longest: int, load: int) -> Runs:
+def runs_of(ops: Ops, missing: Missing, seq_len: Any, near: int, longest: int, load: int) -> Loads:
     """Joins the pieces of one block, and those with at most `near` tokens or rows between them.
 
     A run covers at most `longest` tokens or rows, and a group of runs about `load`.
@@ -112,4 +112,4 @@ def runs_of(ops: Ops, missing: Missing, seq_len: Any, near: int, longest: int, l
     bounds = ops.concatenate([firsts, [count]])
     lengths = ops.take(starts, bounds[1:] - 1) - ops.take(starts, firsts) + seq_len + near
     groups = begins_where(changes(ops.before(lengths) // load))[: ops.size(firsts)]
-    return Runs(bounds, ops.concatenate([ops.nonzero(groups > 0), [ops.size(firsts)]]))
+    return Loads(bounds, ops.concatenate([ops.nonzero(groups > 0), [ops.size(firsts)]]))

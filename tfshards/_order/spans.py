@@ -19,7 +19,7 @@ _POOL_BYTES = 1 << 30
 _PIECE_BYTES = 1 << 8  # What it takes to keep track of a piece, besides its data.
 _MIN_STEPS = 32
 _MAX_ROWS = 1 << 18  # Of all hosts, where those must be looked at.
-_GROWTH = 8  # A reader's first spans are short, so that its first batch does not wait for much.
+_GROWTH = 32  # A reader's first spans are short, so that its first batch does not wait for much.
 
 
 class Span(NamedTuple):
@@ -113,10 +113,10 @@ class TrainingSpans:
     def _size(self, stage: Stage, piece_bytes: int, round_pieces: int) -> tuple[int, int]:
         """Returns the steps in a span, and the pieces to keep at most.
 
-        Each span works out all the rounds that it touches, so it should not be far below one.
+        Each span works out all the rounds that it touches, so it should not be shorter than one.
         """
         rows = stage.batch_size // self._host.stride
-        most = max(_SPAN_BYTES // piece_bytes, round_pieces // 4)
+        most = max(_SPAN_BYTES // piece_bytes, round_pieces)
         steps = min(max(round_pieces // rows, _MIN_STEPS), most // rows)
         if self._locator.needs_all_rows:
             steps = min(steps, _MAX_ROWS // stage.batch_size)

@@ -10,7 +10,7 @@ from tfshards._format import storage
 from tfshards._format.columns import splits_of
 from tfshards._format.stored import Stored
 from tfshards._order.ops import Array, Ops
-from tfshards._order.pool import Missing, Runs, runs_of
+from tfshards._order.pool import Loads, Missing, runs_of
 from tfshards._plan.datasets import row_bytes
 
 _LONGEST_RUN_BYTES = 1 << 22
@@ -41,7 +41,7 @@ class Group:
         self.is_local = all(storage.is_local(url) for data in datasets for url in data.places)
         self.size, self.id_dtype = int(self.splits[-1]), _id_dtype(datasets[0])
 
-    def runs(self, ops: Ops, missing: Missing, seq_len: Any, load_bytes: int) -> Runs:
+    def runs(self, ops: Ops, missing: Missing, seq_len: Any, load_bytes: int) -> Loads:
         size = max(*map(unit_bytes, self.datasets), 1)
         near = max(_NEAR_BYTES // size, self.manifest.samples_per_record - 1)
         longest, load = (max(each // size, 1) for each in (_LONGEST_RUN_BYTES, load_bytes))

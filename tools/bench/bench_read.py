@@ -20,6 +20,7 @@ import tfshards
 from tfshards._format.manifest import load_manifest
 
 BATCH, SEQ_LEN, BERT_ROWS = 64, 2048, 400_000
+EPOCHS = 3
 BERT_SHAPES = {
     "input_ids": 128,
     "input_mask": 128,
@@ -40,23 +41,63 @@ print(peak() - before)
 
 
 def tokens(folder: Path, rounds: int) -> None:
-    options = {"global_batch_size": BATCH, "seq_len": SEQ_LEN, "seed": 0, "epochs": 1}
+    options = {"global_batch_size": BATCH, "seq_len": SEQ_LEN, "seed": 0, "epochs": EPOCHS}
     files = tfshards.open(folder / "windows").files[:-1]  # The last ends in a short record.
+    tfshards.open(folder / "bytes").tokens().astype(np.uint16).tofile(flat := folder / "flat.bin")
+    graph, numpy = tfshards.train_batches, tfshards.numpy.train_batches
     cases = {
         "tutorial_reader": baselines.tutorial_reader(files, SEQ_LEN, BATCH),
-        "tuned_reader": baselines.tuned_reader(files, SEQ_LEN, BATCH),
-        "list": tfshards.train_batches(folder / "list", **options),
-        "bytes": tfshards.train_batches(folder / "bytes", **options),
-        "bytes, segments": tfshards.train_batches(folder / "bytes", segments=True, **options),
-        "list and bytes mixed": tfshards.train_batches(
-            {folder / "list": 1, folder / "bytes": 9}, **options
-        ),
+        "tuned_reader": baselines.tuned_reader(files * EPOCHS, SEQ_LEN, BATCH),
+        "graph, list": graph(folder / "list", **options),
+        "graph, bytes": graph(folder / "bytes", **options),
+        "graph, bytes, one epoch": graph(folder / "bytes", **options | {"epochs": 1}),
+        "graph, bytes, segments": graph(folder / "bytes", segments=True, **options),
+        "nanoGPT's way": baselines.MemmapReader(flat, SEQ_LEN, BATCH),
+        "lean memmap": baselines.MemmapReader(flat, SEQ_LEN, BATCH, lean=True),
+        "litdata": baselines.litdata_reader(flat, folder / "litdata", SEQ_LEN, BATCH),
+        "numpy, list": numpy(folder / "list", **options),
+        "numpy, bytes": numpy(folder / "bytes", **options),
+        "numpy, bytes, segments": numpy(folder / "bytes", segments=True, **options),
     }
     rates = batches_per_second(cases, rounds)
     for name, rate in rates.items():
         report(f"{name}, million tokens/s", rate * BATCH * SEQ_LEN / 1e6)
-    report("list, over tutorial_reader", rates["list"] / rates["tutorial_reader"], least=2.5)
-    report("bytes, over tuned_reader", rates["bytes"] / rates["tuned_reader"], least=1.3)
+    for ours, other, least in [
+        ("graph, list", "tutorial_reader", 2.5),
+        ("graph, bytes", "tuned_reader", 1.5),
+        ("graph, bytes, one epoch", "tuned_reader", 1.5),
+        ("graph, bytes, segments", "graph, bytes", 0.7),
+        ("numpy, list", "tutorial_reader", 1),
+        ("numpy, bytes", "nanoGPT's way", 2),
+        ("numpy, bytes", "lean memmap", None),
+        ("numpy, bytes", "litdata", 1.5),
+    ]:
+        report(f"{ours}, over {other}", rates[ours] / rates[other], least=least)
+
+
+def processes(folder: Path, rounds: int) -> None:
+    plan = f"tfshards.Plan(sys.argv[1], global_batch_size={BATCH}, seq_len={SEQ_LEN}, seed=0)"
+    cases = {
+        module: [
+            sys.executable,
+            "-c",
+            f"import sys, tfshards; next(iter({module}.train_batches({plan})))\n"
+            "print(open('/proc/self/status').read())",
+            folder / "bytes",
+        ]
+        for module in ("tfshards", "tfshards.numpy")
+    }
+
+    def run(command: list[str]) -> tuple[float, float]:
+        start = time.perf_counter()
+        status = subprocess.run(command, capture_output=True, check=True, text=True).stdout
+        return time.perf_counter() - start, int(status.split("VmHWM:")[1].split()[0]) / 1e3
+
+    graph, numpy = np.median([list(map(run, cases.values())) for _ in range(rounds)], axis=0)
+    for number, name in enumerate(["seconds", "peak MB"]):
+        report(f"a process that takes one batch from the graph, {name}", graph[number])
+        report("  from numpy", numpy[number])
+        report("  ratio", numpy[number] / graph[number], most=0.25)
 
 
 def rows(folder: Path, rounds: int) -> None:
@@ -78,6 +119,7 @@ def rows(folder: Path, rounds: int) -> None:
     cases = {
         "record by record": parsed.batch(BATCH, True).prefetch(tf.data.AUTOTUNE),
         "train_batches": tfshards.train_batches(data, global_batch_size=BATCH, seed=0, epochs=1),
+        "numpy": tfshards.numpy.train_batches(data, global_batch_size=BATCH, seed=0, stop_step=999),
     }
     rates = batches_per_second(cases, rounds)
     for name, rate in rates.items():
@@ -148,7 +190,7 @@ def footprint(folder: Path, rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (tokens, rows, starting, footprint)}
+    parts = {part.__name__: part for part in (tokens, processes, rows, starting, footprint)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
