@@ -10,6 +10,7 @@ import pytest
 from loguru import logger
 
 from tests.support import s3
+from tests.support.cloud import Cloud
 from tests.support.text import built_tokenizers
 
 hypothesis.settings.register_profile(
@@ -105,6 +106,14 @@ def bucket(server, monkeypatch):
     s3.aim_at(server.port, monkeypatch)
     s3.wait_for_bucket("s3://data")
     return f"s3://data/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def cloud(tmp_path_factory, monkeypatch):
+    server = Cloud(tmp_path_factory.mktemp("cloud"))
+    server.aim(monkeypatch)
+    yield server
+    server.close()
 
 
 @pytest.fixture

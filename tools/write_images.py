@@ -48,9 +48,8 @@ def write_images(folder: Path, out_dir: str) -> tfshards.Dataset:
             }
 
     tasks = [images[start : start + TASK_IMAGES] for start in range(0, len(images), TASK_IMAGES)]
-    return tfshards.write_tasks(
-        read_task, tasks, out_dir, schema=SCHEMA, index_fields=["label", "label_name"], seed=0
-    )
+    options = {"index_fields": ["label", "label_name"], "seed": 0, "version": 1}
+    return tfshards.write_tasks(read_task, tasks, out_dir, schema=SCHEMA, **options)
 
 
 if __name__ == "__main__":

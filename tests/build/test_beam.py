@@ -154,6 +154,30 @@ def test_mistakes_are_reported_as_in_a_local_run(tmp_path, out):
         tfshards.tokenize(__file__, out, runner="beam", beam_options="--direct_num_workers=x")
 
 
+def test_a_runner_that_sets_a_signal_handler_can_start(monkeypatch, out):
+    """Flink, Spark and Prism do so as they start their job server."""
+    from apache_beam.runners.portability import job_server, prism_runner
+
+    class Server(job_server.JobServer):
+        def start(self):
+            return None
+
+        def stop(self):
+            pass
+
+    def run_pipeline(runner, pipeline, options):
+        job_server.StopOnExitJobServer(Server()).start()
+        raise RuntimeError("The job server has started.")
+
+    monkeypatch.setattr(prism_runner.PrismRunner, "run_pipeline", run_pipeline)
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        with pytest.raises(tfshards.Error, match="The job server has started"):
+            tfshards.tokenize(__file__, out, runner="beam", beam_options="--runner=PrismRunner")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 def test_a_local_worker_that_dies_ends_the_job(tmp_path, out):
     command, folder, *flags = jobs.job("convert", tmp_path)
     plugin = folder / "mr_api.py"

@@ -58,7 +58,7 @@ def test_overwrite_removes_only_what_tfshards_wrote(text, tmp_path, out):
     for name, content in mine.items():
         (out / name).write_bytes(content)
     manifest = json.loads((out / "manifest.json").read_text())
-    manifest["files"] |= {"../a.txt": {}, "notes.txt": {}}
+    manifest["files"] |= {name: {"size": 1, "crc32c": ""} for name in ["../a.txt", "notes.txt"]}
     (out / "manifest.json").write_text(json.dumps(manifest))
     tfshards.tokenize(text, out, overwrite=True)
     tfshards.tokenize(text, tmp_path / "clean")

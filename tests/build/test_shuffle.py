@@ -23,6 +23,25 @@ def test_the_order_is_that_of_the_keys_however_the_work_is_divided(numbers, requ
     assert abs(np.corrcoef(order, np.arange(5000))[0, 1]) < 0.05
 
 
+def test_reads_grow_no_faster_than_n_log_n(monkeypatch, tmp_path):
+    monkeypatch.setattr(shuffle, "SORTED_BYTES", 7000)
+    monkeypatch.setattr("tfshards._sources.source.TASK_BYTES", 800)
+    entries, reads = shuffle._entries, []
+    monkeypatch.setattr(shuffle, "_entries", lambda *args: reads.append(1) or entries(*args))
+    for count in (500, 5000, 50_000):
+        reads.clear()
+        np.save(tmp_path / "n.npy", np.arange(count))
+        data = tfshards.import_memmap(
+            f"n={tmp_path}/n.npy", tmp_path / str(count), seed=7, workers=1
+        )
+        order = np.concatenate(
+            [b["n"] for b in tfshards.numpy.eval_batches(data, global_batch_size=500)]
+        )
+        assert order.tolist() == np.argsort(shuffle.random_keys(7, 0, np.arange(count))).tolist()
+        parts = count / 100
+        assert len(reads) < 8 * parts * np.log2(parts)
+
+
 def test_all_orders_are_equally_likely():
     orders = [
         tuple(np.argsort(shuffle.random_keys(seed, 0, np.arange(4)))) for seed in range(12_000)

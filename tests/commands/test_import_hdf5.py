@@ -2,6 +2,8 @@
 
 import collections
 import pickle
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -218,10 +220,23 @@ def test_mix_hdf5_carries_out_the_original_plan(counts, shards, run, tmp_path, o
     assert collections.Counter(path.suffix for path in out.iterdir())[".tfrecord"] == shards
 
 
+def test_spawned_workers_have_the_filters_of_hdf5plugin(tmp_path, out):
+    import hdf5plugin
+
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(5000) % 9, **hdf5plugin.Zstd())
+    program = f"""
+import multiprocessing, tfshards
+multiprocessing.set_start_method("spawn")
+assert tfshards.import_hdf5({str(path)!r}, {str(out)!r}, workers=2)[4999]["x"] == 4
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
+
+
 def test_odd_names_and_unknown_filters(tmp_path, out):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         file["x"] = file[b"caf\xe9"] = [1, 2]
-        file.create_dataset("y", (2,), "i4", compression=32001, allow_unknown_filter=True)
-    with pytest.raises(tfshards.InputError, match="needs the filter 32001"):
+        file.create_dataset("y", (2,), "i4", compression=40404, allow_unknown_filter=True)
+    with pytest.raises(tfshards.InputError, match="needs the filter 40404"):
         tfshards.import_hdf5(path, out)
     assert len(tfshards.import_hdf5(path, out, columns=["x"])) == 2

@@ -1,6 +1,8 @@
 """`write` and `write_tasks`."""
 
+import html
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -233,12 +235,25 @@ def test_workers_do_not_share_the_position_in_an_open_file(tmp_path, out):
     assert [row["x"] for row in data] == list(range(8))
 
 
-def test_a_changed_function_variable_or_file_is_noticed(tmp_path, out):
-    path = tmp_path / "a.txt"
-    path.write_text("a")
+def test_tasks_run_again_unless_a_version_vouches_for_them(out):
+    def write(escape, **options):
+        globals()["_escape"] = escape  # No digest of the function can see this.
+        read_task = lambda text: [{"x": globals()["_escape"](text)}]  # noqa: E731
+        return tfshards.write_tasks(read_task, ["a<b."], out, **options)[0]["x"]
+
+    assert [write(html.escape), write(re.escape)] == ["a&lt;b.", r"a<b\."]
+    assert write(html.escape, version=1, overwrite=True) == "a&lt;b."
+    assert write(re.escape, version=1) == "a&lt;b."
+    with pytest.raises(tfshards.DatasetError, match="version was 1 and is now 2"):
+        write(re.escape, version=2)
+
+
+def test_a_visible_change_is_refused_even_under_one_version(tmp_path, out):
+    (path := tmp_path / "a.txt").write_text("a")
 
     def write(scale):
-        return tfshards.write_tasks(lambda file: [{"x": file.read_text() * scale}], [path], out)
+        read_task = lambda file: [{"x": file.read_text() * scale}]  # noqa: E731
+        return tfshards.write_tasks(read_task, [path], out, version="1")
 
     assert write(2)._written_afresh and not write(2)._written_afresh
     with pytest.raises(tfshards.DatasetError, match="read_task changed"):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import gzip
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -52,21 +53,31 @@ def test_workers_reach_the_store(bucket, tmp_path):
     assert files_of(bucket) == jobs.clean_run(arguments, tmp_path / "clean")[0]
 
 
-def test_the_server_goes_away_and_comes_back(server, bucket, tmp_path):
-    arguments, out = jobs.job("tokenize", tmp_path), f"{bucket}/out"
-    with Running(arguments, out) as running:
-        running.wait_for("receipts", 8)
-        server.kill()
-        try:
-            output = running.finish(1)
-        finally:
-            server.start()
-    assert f"Error: {out}" in output
+def test_a_writer_rides_out_an_outage_and_a_longer_one_ends_it(
+    server, bucket, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    arguments = jobs.job("tokenize", tmp_path)
+    with Running(arguments, f"{bucket}/patient") as patient:
+        monkeypatch.setenv("TFSHARDS_RETRY_SECONDS", "0")
+        with Running(arguments, f"{bucket}/hasty") as hasty:
+            patient.wait_for("receipts", 2)
+            patient.signal_group(signal.SIGSTOP)
+            hasty.wait_for("receipts", 8)
+            server.kill()
+            try:
+                patient.signal_group(signal.SIGCONT)
+                output = hasty.finish(1)
+            finally:
+                server.start()
+        assert "Trying again for up to 330 s" in patient.finish()
+    assert f"Error: {bucket}/hasty" in output
     assert "run the same command again" in output
     assert "Traceback" not in output
     s3.wait_for_bucket("s3://data")
-    assert "Resuming" in complete(arguments, out)
-    assert files_of(out) == jobs.clean_run(arguments, tmp_path / "clean")[0]
+    assert "Resuming" in complete(arguments, f"{bucket}/hasty")
+    clean = jobs.clean_run(arguments, tmp_path / "clean")[0]
+    assert files_of(f"{bucket}/hasty") == files_of(f"{bucket}/patient") == clean
 
 
 def test_readers_give_what_they_give_locally(bucket, tmp_path):
@@ -137,7 +148,7 @@ def test_one_host_of_eight_fetches_an_eighth(server, bucket, tmp_path, monkeypat
     eighth, blocks = sum(map(len, files.values())) / 8, 2**24 // 2**17 // 8
     assert eighth * 0.99 < sent.total() < eighth * 1.15
     assert blocks <= requests[".tfrecord"] <= blocks * 1.5
-    assert requests.total() <= 2 * requests[".tfrecord"] + 8
+    assert requests.total() <= requests[".tfrecord"] + 12
 
 
 def test_listings_of_over_a_thousand_objects(bucket):
@@ -160,8 +171,9 @@ def test_importers_and_exports(bucket, tmp_path):
     assert text.document(0).tolist() == [15496, 995, 50256]
     tokens = tfshards.import_tokens(f"{bucket}/t.bin", f"{bucket}/tokens", dtype="uint16")
     assert tokens.tokens(0, 99).tolist() == list(range(99))
-    tfshards.import_memmap(f"x={bucket}/x.npy", f"{bucket}/rows")
-    tfshards.reshard(f"{bucket}/rows", f"{bucket}/three", num_shards=3)
+    # This process reads a range, and then forks workers that do.
+    assert tfshards.import_memmap(f"x={bucket}/x.npy", f"{bucket}/rows")[1]["x"][0] == 4
+    tfshards.reshard(f"{bucket}/rows", f"{bucket}/three", num_shards=3, workers=2)
     tfshards.adopt(f"{bucket}/three/*.tfrecord", f"{bucket}/adopted")
     tfshards.export(f"{bucket}/adopted", f"{bucket}/npy", to="npy")
     with fsspec.open(f"{bucket}/npy/x.npy") as file:
@@ -182,6 +194,12 @@ def test_sharded_arrays(format, bucket):
         list(pool.map(save, range(2)))
     loaded = memory.load_sharded_array(f"{bucket}/a-*", 2, 1)
     assert loaded.tolist() == array[1::2].tolist()
+
+
+def test_a_key_may_hold_two_colons(bucket):
+    upload({"std::vector.txt": b"Hello world"}, f"{bucket}/a::b")
+    data = tfshards.tokenize(f"{bucket}/a::b/*.txt", f"{bucket}/c::d", workers=1)
+    assert data.document(0).tolist() == [15496, 995, 50256]
 
 
 def test_a_missing_bucket_and_a_wrong_key(bucket, server, monkeypatch):

@@ -38,4 +38,5 @@ def test_every_call_that_worked_still_does():
         for place, (parameter, kind, *default) in enumerate(released):
             assert current.pop(parameter)[: 2 + len(default)] == [parameter, kind, *default], name
             assert kind == "KEYWORD_ONLY" or today[name][place][0] == parameter, name
-        assert all(len(added) == 3 for added in current.values()), f"{name} requires more"
+        is_optional = (len(new) == 3 or new[1].startswith("VAR_") for new in current.values())
+        assert all(is_optional), f"{name} requires more"

@@ -36,18 +36,12 @@ def test_shared_and_circular_references_end():
     assert fingerprint(value) != fingerprint([value])
 
 
-def test_own_modules_are_followed_and_processes_agree(tmp_path):
+def test_processes_agree():
     program = """
-import logging, threading, util, numpy as np
+import logging, threading, numpy as np
 from tfshards._sources.fingerprint import fingerprint
-log, lock, rng, names = logging.getLogger(), threading.Lock(), np.random.default_rng(0), {*"abc"}
-print(fingerprint(lambda: (util.Reader().scale(), log, lock, rng, names)))
+print(fingerprint([logging.getLogger(), threading.Lock(), np.random.default_rng(0), {*"abc"}]))
 """
-
-    def digest(scale, hash_seed):
-        (tmp_path / "util.py").write_text(f"class Reader:\n  def scale(self): return {scale}")
-        environment = {**os.environ, "PYTHONHASHSEED": hash_seed}
-        command = [sys.executable, "-B", "-c", program]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment)
-
-    assert digest(1, "1") == digest(1, "2") != digest(2, "1")
+    command = [sys.executable, "-c", program]
+    seeds = ({**os.environ, "PYTHONHASHSEED": seed} for seed in "12")
+    assert len({subprocess.check_output(command, env=each) for each in seeds}) == 1

@@ -42,7 +42,7 @@ def refused(tokenize, out):
     def refused(name, content, message, **options):
         with pytest.raises(tfshards.InputError, match=message):
             tokenize(name, content, **options)
-        assert not out.exists()
+        assert not (out / "manifest.json").exists()
 
     return refused
 

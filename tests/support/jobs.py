@@ -123,9 +123,9 @@ def complete(arguments, out, *flags, code=0):
         return running.finish(code)
 
 
-def clean_run(arguments, out):
+def clean_run(arguments, out, *flags):
     """Returns a job's files, and the seconds from its first write to its end."""
-    with Running(arguments, out) as running:
+    with Running(arguments, out, *flags) as running:
         running.wait_for("")
         start = time.monotonic()
         running.finish()
@@ -156,15 +156,17 @@ def state_of(out, **datasets):
     return name
 
 
-def kill_and_resume(arguments, out, clean, seconds, rng, *, overwrite):
-    """Kills a job, and perhaps its rerun too, then finishes it. Returns the state after each."""
-    datasets, flags, states = {"new": clean}, [], []
+def kill_and_resume(arguments, out, clean, seconds, rng, *, overwrite, flags=(), most=2):
+    """Kills a job, and perhaps its reruns too, then finishes it. Returns the state after each."""
+    datasets, states = {"new": clean}, []
     if overwrite:
         complete(arguments, out, "--store_as=bytes")
-        datasets["old"], flags = files_of(out), ["--overwrite"]
-    for _ in range(rng.integers(1, 3)):
+        datasets["old"], flags = files_of(out), [*flags, "--overwrite"]
+    for _ in range(rng.integers(1, most + 1)):
         if kill_once(arguments, out, flags, rng, seconds):
             states.append(state_of(out, **datasets))
+        if not overwrite and state_of(out, **datasets) == "new":
+            break
     complete(arguments, out, *flags)
     assert files_of(out) == clean
     return states

@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 
 import fsspec
 
@@ -107,7 +108,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def relay(target):
+def relay(target, delay=0):
     """Yields a port that passes reads on to `target`, and the requests and bytes by file type."""
     requests, sent, lock = collections.Counter(), collections.Counter(), threading.Lock()
 
@@ -115,6 +116,7 @@ def relay(target):
         protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
         def do_GET(self):
+            time.sleep(delay)
             with contextlib.closing(http.client.HTTPConnection(HOST, target)) as connection:
                 connection.request(self.command, self.path, headers=dict(self.headers))
                 response = connection.getresponse()

@@ -7,9 +7,14 @@ from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
+from tfshards._base.words import without_secrets
+
 
 class Error(Exception):
     """Something the user can put right. The message gives the place, the value and the remedy."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(without_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class OptionError(Error, ValueError):

@@ -3,10 +3,32 @@
 Its import is a tenth of a command's start-up, and most runs log nothing.
 """
 
+import contextlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from tfshards._base.words import without_secrets
+
 _pending_sink: Callable[[Any], None] | None = None
+
+
+class _Stderr:
+    """Standard error, for what is not worth stopping a job for if it cannot be written."""
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError, AttributeError):  # It may be full, or closed.
+            sys.stderr.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError, AttributeError):
+            sys.stderr.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+STDERR: Any = _Stderr()
 
 
 def use_only(sink: Callable[[Any], None]) -> None:
@@ -16,11 +38,11 @@ def use_only(sink: Callable[[Any], None]) -> None:
 
 
 def info(message: str) -> None:
-    _logger().info(message)
+    _logger().info(without_secrets(message))
 
 
 def warning(message: str) -> None:
-    _logger().warning(message)
+    _logger().warning(without_secrets(message))
 
 
 def _logger() -> Any:

@@ -1,5 +1,10 @@
 """Phrases that messages share."""
 
+import re
+
+_QUERY = re.compile(r"(https?://[^\s?]{1,4000})\?\S*?(?=['\"):,.;]{0,3}(\s|$))")
+_PASSWORD = re.compile(r"://[^\s/:@]*:[^\s/@]*@")
+
 
 def counted(count: int, noun: str) -> str:
     """Joins a number and a noun.
@@ -8,3 +13,14 @@ def counted(count: int, noun: str) -> str:
     ('1 shard', '1,200 tokens')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def without_secrets(text: str) -> str:
+    """Takes the query and the password out of each URL, since they may grant access.
+
+    >>> without_secrets("https://me:pw@host/a.jsonl?sig=x/y, line 3: bad")
+    'https://host/a.jsonl, line 3: bad'
+    """
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1", _PASSWORD.sub("://", text))

@@ -27,6 +27,7 @@ class IndexFile:
     number: int
     name: str  # The file's URL.
     weight: int
+    identity: str
 
     def run(self, context: Context) -> Receipt:
         survey, crc, max_id = foreign.Survey(), 0, 0
@@ -47,6 +48,7 @@ class IndexFile:
             "shard": vars(Shard(name, size, checksum_text(crc), index_name, len(table), *totals)),
             "survey": vars(survey),
             "weight": self.weight,
+            "identity": self.identity,
         }
         if context.token_key:
             lengths = table[:, index.TOKENS]
@@ -56,6 +58,7 @@ class IndexFile:
                 "last": lengths[-1:].tolist(),
             }
         content = index.encode(table)
+        context.workspace.retire(shard_key(self.number), self.identity)
         with context.workspace.create_output(index_name) as file:
             file.write(content)
             context.workspace.save_receipt(

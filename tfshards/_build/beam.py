@@ -26,9 +26,11 @@ from tfshards._build.parts import RemoveParts
 from tfshards._build.steps import OnDone, Step
 from tfshards._build.workspace import BEAM, Workspace
 from tfshards._format import storage
+from tfshards._format.outages import patiently
 
 MAX_BUNDLES = 10_000  # Dataflow limits the size of a pipeline's description.
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam knows it by no shorter name.
+_BLOCKING = ("FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner", "DaskRunner")
 _STOP_SECONDS = 5.0  # For local workers to end in order, which otherwise print their tracebacks.
 _POLL_SECONDS = 1.0
 _POLLED_BUNDLES = 500  # For each so many, the driver waits that much longer between listings.
@@ -56,7 +58,7 @@ class Waves:
         bundles = [steps[start : start + size] for start in range(0, len(steps), size)]
         url = self._workspace.url(BEAM, uuid.uuid4().hex)
         storage.make_folder(storage.parent(url))
-        first, *pieces = _save(url, [context, *map(pickled, bundles)])
+        first, *pieces = patiently(_save, url, [context, *map(pickled, bundles)])
         wave = Wave(url, first, self._versions, isolated)
         waiting = {wave.result_url(each): bundles[n] for n, each in enumerate(pieces)}
         following: list[Step] = []
@@ -129,7 +131,11 @@ def _collect(folder: str, waiting: dict[str, list[Step]]) -> Iterable[tuple[Step
 
 
 class _Pipeline:
-    """A pipeline that runs in a thread, since some runners return only when they are done."""
+    """A pipeline that is waited for in a thread.
+
+    The runners that start a job server set a signal handler, which only the main thread may do.
+    Those that work in this process return only when they are done, so they start in the thread too.
+    """
 
     def __init__(
         self, options: WriteOptions, wave: Wave, pieces: list[Piece], outcome: Outcome
@@ -144,11 +150,20 @@ class _Pipeline:
         pipeline | beam.Create(list(map(tuple, pieces))) | beam.Map(beam_worker.run_bundle, wave)
         self._result: Any = None
         self._outcome = outcome
-        threading.Thread(target=self._run, args=[pipeline], daemon=True).start()
+        if not any(kind.__name__ in _BLOCKING for kind in type(pipeline.runner).__mro__):
+            self._submit(pipeline)
+        if not outcome.done():
+            threading.Thread(target=self._run, args=[pipeline], daemon=True).start()
+
+    def _submit(self, pipeline: Any) -> None:
+        try:
+            self._result = pipeline.run()
+        except Exception as error:
+            _settle(self._outcome, error)
 
     def _run(self, pipeline: Any) -> None:
         try:
-            self._result = pipeline.run()
+            self._result = self._result or pipeline.run()
             self._result.wait_until_finish()
             _settle(self._outcome, None)
         except BaseException as error:

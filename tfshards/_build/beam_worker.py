@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tfshards import __version__
 from tfshards._base.errors import Error, StorageError, WorkerError
 from tfshards._format import storage
+from tfshards._format.outages import patiently
 
 # User code gets `random` and `np.random` to itself. A tokenizer is not shared between threads.
 _USER_CODE = threading.Lock()
@@ -67,7 +68,7 @@ def _report(bundle: Piece, wave: Wave) -> dict[str, Any]:
     try:
         with _USER_CODE if wave.runs_user_code else contextlib.nullcontext():
             context = _context(wave)
-            return {"results": [step.run(context) for step in wave.load(bundle)]}
+            return {"results": [patiently(step.run, context) for step in wave.load(bundle)]}
     except StorageError:
         raise
     except Error as error:

@@ -7,6 +7,7 @@ commit that was interrupted, and no atomic rename is needed.
 import json
 from typing import Any
 
+from tfshards._base.errors import DatasetError
 from tfshards._build.workspace import COMMIT, STAGED, Workspace
 from tfshards._format import layout, storage
 from tfshards._format.manifest import Manifest
@@ -27,7 +28,14 @@ def commit(workspace: Workspace, manifest: Manifest, old_files: set[str]) -> Non
 
 def interrupted_commit(out_dir: str) -> dict[str, Any]:
     """Returns the plan of a commit that has not ended, or an empty one."""
-    return json.loads(storage.read_if_present(Workspace(out_dir).url(COMMIT)) or b"{}")
+    url = Workspace(out_dir).url(COMMIT)
+    try:
+        return json.loads(storage.read_if_present(url) or b"{}")
+    except ValueError:
+        raise DatasetError(
+            f"{url} is damaged, so nothing says which files in {out_dir} are old and which are "
+            "new. Write the dataset to another folder."
+        ) from None
 
 
 def complete_commit(out_dir: str) -> bool:

@@ -1,9 +1,10 @@
 """A job from start to end: what may happen in `out_dir`, then the writing, then the commit."""
 
 import dataclasses
+import functools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tfshards import __version__
@@ -12,16 +13,20 @@ from tfshards._base.errors import DatasetError, InputError, OptionError, Storage
 from tfshards._build import commit, recipe
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
-from tfshards._build.parts import usable_receipts
 from tfshards._build.runner import Runner
 from tfshards._build.workspace import RECEIPTS, STAGED, Receipt, Workspace
 from tfshards._format import layout, storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
+from tfshards._format.outages import patiently
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import size_problems
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.watching import ChangedError, unchanged
+from tfshards._sources.source import Reads
 
-_FAILED = "failed"
+_FAILED = "failed"  # This file says why a run ended: for one of the next two reasons.
+_BAD_INPUT, _USER_CODE = b"input", b"code"
 
 Content = bytes | Callable[[SummingFile], None]
 # Runs a job's steps, given the receipts of those that an earlier run finished.
@@ -36,6 +41,7 @@ class Job:
         out_dir: Its folder, as a URL.
         options: The options that all writing commands share.
         recipe: What decides its bytes.
+        inputs: The files that it reads. They must stay as they are until it ends.
         software: The versions of the packages that do the work.
         files: Files to keep beside the shards: each one's bytes, or what writes them.
         replaces: Names that are replaced even if another program wrote them.
@@ -51,14 +57,25 @@ class Job:
     replaces: re.Pattern[str] | None = None
     writes_shards: bool = True
     division: dict[str, Any] = dataclasses.field(default_factory=dict)
+    inputs: Sequence[InputFile] = ()
 
     @property
     def runner(self) -> Runner:
         return Runner(self.options, self.out_dir, list(self.software))
 
+    @functools.cached_property
+    def _inputs_by_url(self) -> dict[str, InputFile]:
+        return {file.url: file.recorded() for file in self.inputs}
+
+    def state_of(self, reads: Reads | None) -> object:
+        """Returns something that changes whenever what a task reads does."""
+        if reads is None or not all(url in self._inputs_by_url for url in reads.urls):
+            return self.recipe["inputs"].get("sha256"), reads and reads.part
+        return [self._inputs_by_url[url] for url in reads.urls], reads.part
+
     def run(self, writer: Writer, total_weight: int | None) -> Dataset:
-        can_resume = recipe.is_repeatable(self.recipe)
-        if self.options.runner == "beam" and not can_resume:
+        can_resume = recipe.is_certain(self.recipe)
+        if self.options.runner == "beam" and not recipe.is_repeatable(self.recipe):
             raise OptionError(
                 "Beam's workers cannot read a pipe or an iterable. Give files, use write_tasks, "
                 "or drop --runner=beam."
@@ -96,81 +113,122 @@ class Job:
         old_files = old.written_files() if old else set()
         if self.replaces:
             old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
-        workspace, receipts = self._resume(old_files) or (
-            self._start(old, old_files, total_weight),
-            {},
-        )
-        try:
-            manifest = writer(workspace, receipts)
-        except InputError:
-            # The same command would fail again and a corrected one cannot resume, so keep nothing.
-            _discard(workspace)
-            raise
-        except UserCodeError:
-            # The same command may resume, and mended code may start afresh without --overwrite.
-            storage.write(workspace.url(RECEIPTS, _FAILED), b"", sync=False)
-            raise
+        workspace, earlier_files = self._resume(old, old_files), set[str]()
+        if workspace:
+            receipts, earlier_files = (
+                workspace.finished_receipts(),
+                workspace.written_files() or set(),
+            )
+            log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
+        else:
+            workspace, receipts = self._start(old, old_files), {}
+        self._declare(workspace, total_weight)
+        manifest = self._write(writer, workspace, receipts)
         manifest = dataclasses.replace(
             manifest,
-            files={**manifest.files, **self._write_files(workspace)},
+            files={**manifest.files, **patiently(self._write_files, workspace)},
             recipe=self.recipe,
             software=self._software(),
         )
-        commit.commit(workspace, manifest, old_files)
+        workspace.remove_outputs(earlier_files - manifest.written_files())
+        commit.commit(workspace, manifest.sealed(), old_files)
         if old and storage.info(storage.join(self.out_dir, layout.EXPORT)):
             log.warning(f"The export in {self.out_dir} is older than the dataset. Export again.")
         return not receipts
 
+    def _write(
+        self, writer: Writer, workspace: Workspace, receipts: dict[str, Receipt]
+    ) -> Manifest:
+        failed = workspace.url(RECEIPTS, _FAILED)
+        try:
+            with unchanged(self.inputs):
+                return writer(workspace, receipts)
+        except InputError as error:
+            # An unfinished adoption would hide the user's own files from `read` and `reshard`.
+            can_resume = self.writes_shards and recipe.is_certain(self.recipe)
+            if not (can_resume and storage.sizes(workspace.url(RECEIPTS))):
+                _discard(workspace)
+                raise
+            if isinstance(error, ChangedError):  # The file may get its old size and time back.
+                workspace.forget_readers(error.urls)
+            storage.write(failed, _BAD_INPUT, sync=False)
+            raise InputError(f"{error} Finished work is kept for the next run.") from None
+        except UserCodeError:
+            storage.write(failed, _USER_CODE, sync=False)
+            raise
+
     def _is_done(self, old: Manifest, just_committed: bool) -> bool:
         changes = recipe.describe_changes(old.recipe, self.recipe)
+        is_certain = recipe.is_certain(old.recipe) and recipe.is_certain(self.recipe)
         if self.options.overwrite:
-            return just_committed and not changes
+            return just_committed and is_certain and not changes
         if changes:
             raise DatasetError(
                 f"{self.out_dir} holds a different dataset: {changes}. "
                 "Pass --overwrite to replace it, or choose another out_dir."
             )
+        if not is_certain:
+            log.info(f"Writing {self.out_dir} again: {recipe.doubt(old.recipe, self.recipe)}.")
+            return False
         for problem in size_problems(self.out_dir, old).values():
             raise DatasetError(f"{problem} Pass --overwrite to write the dataset again.")
         return True
 
-    def _resume(self, old_files: set[str]) -> tuple[Workspace, dict[str, Receipt]] | None:
+    def _resume(self, old: Manifest | None, old_files: set[str]) -> Workspace | None:
         """Takes up an earlier run of this job. That of another job is refused or discarded."""
-        content = storage.read_if_present(Workspace(self.out_dir).url(layout.JOB))
-        if not content:
+        workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
+        try:
+            earlier = workspace.job()
+        except DatasetError:
+            if not self.options.overwrite:
+                raise
+            _discard(workspace)
             return None
-        earlier = json.loads(content)
+        if earlier is None:
+            return None
         workspace = Workspace(self.out_dir, earlier["replacing"])
+        failure = storage.read_if_present(workspace.url(RECEIPTS, _FAILED))
+        if reason := self._why_afresh(earlier, failure):
+            log.info(f"Starting {self.out_dir} afresh: {reason}.")
+            _discard(workspace)
+            return None
+        # A power cut may empty a receipt, and then nothing says which files are this job's.
+        if (written := workspace.written_files()) is not None:
+            self._refuse_foreign_files(old_files | written)
+        return workspace
+
+    def _why_afresh(self, earlier: dict[str, Any], failure: bytes | None) -> str:
+        """Returns the empty string if the earlier run's work can be used."""
         changes = recipe.describe_changes(earlier, self._identity())
-        failed = workspace.url(RECEIPTS, _FAILED)
-        if not changes:
-            # A power cut may empty a receipt, and then nothing says which files are this job's.
-            if (written := workspace.written_files()) is not None:
-                self._refuse_foreign_files(old_files | written)
-            storage.remove(failed)
-            receipts = usable_receipts(workspace.finished_receipts(), workspace)
-            log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
-            workspace.make_folders()
-            return workspace, receipts
-        is_mended = earlier["command"] == self.recipe["command"] and storage.info(failed)
-        if recipe.is_repeatable(earlier) and not (self.options.overwrite or is_mended):
+        if failure == _BAD_INPUT and not (changes or self.inputs):
+            return "what the code reads may have been mended"
+        if not changes or (failure == _BAD_INPUT and recipe.is_mended(earlier, self._identity())):
+            return recipe.doubt(earlier, self.recipe)
+        # After a failure the same command would fail again, so a corrected one needs no flag.
+        is_corrected = failure == _BAD_INPUT or (
+            failure is not None and earlier["command"] == self.recipe["command"]
+        )
+        if recipe.is_repeatable(earlier) and not (self.options.overwrite or is_corrected):
             raise DatasetError(
                 f"{self.out_dir} holds a different, unfinished dataset: {changes}. Run the first "
                 "command again to finish it, or pass --overwrite to start afresh."
             )
-        log.info(f"Starting {self.out_dir} afresh: {changes}.")
-        _discard(workspace)
-        return None
+        return changes
 
-    def _start(self, old: Manifest | None, old_files: set[str], weight: int | None) -> Workspace:
+    def _start(self, old: Manifest | None, old_files: set[str]) -> Workspace:
         self._refuse_foreign_files(old_files)
         workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
         workspace.remove()
+        return workspace
+
+    def _declare(self, workspace: Workspace, weight: int | None) -> None:
+        """Writes down what is being written."""
         workspace.make_folders()
         state = {"replacing": workspace.replacing, "total_weight": weight}
         content = json.dumps({**self._identity(), **state}).encode()
-        storage.write(workspace.url(layout.JOB), content, scratch=workspace.url(STAGED))
-        return workspace
+        if storage.read_if_present(url := workspace.url(layout.JOB)) != content:
+            storage.write(url, content, scratch=workspace.url(STAGED))
+        storage.remove(workspace.url(RECEIPTS, _FAILED))
 
     def _refuse_foreign_files(self, old_files: set[str]) -> None:
         for name in sorted(storage.sizes(self.out_dir)):
@@ -214,6 +272,5 @@ def may_replace(out_dir: str, command: str) -> bool:
 def _discard(workspace: Workspace) -> None:
     """Removes an unfinished job, and nothing but what it wrote."""
     names = (name for each in workspace.all_receipts().values() for name in each["outputs"])
-    urls = map(workspace.output_url, filter(layout.is_data_file, names))
-    storage.for_each(storage.remove, urls, workspace.out_dir)
+    workspace.remove_outputs(names)
     workspace.remove()

@@ -7,6 +7,7 @@
 import collections
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import gc
 import glob
@@ -27,10 +28,15 @@ import cloudpickle
 
 from tfshards._base.errors import Error, OptionError, WorkerError
 from tfshards._build.steps import OnDone, Step
+from tfshards._format.outages import TOO_MANY_FILES, patiently
 
 Result = TypeVar("Result")
 
 _WATCH_SECONDS = 0.5
+_NO_MEMORY = (
+    "memory ran out. Split any very long document or row there, or pass fewer --workers, and run "
+    "the command again."
+)
 _SIGNALS = {each.value: each.name for each in signal.Signals}
 
 
@@ -47,13 +53,24 @@ def run_steps(
             queue = collections.deque([step])
             while queue:
                 step = queue.popleft()
-                queue.extend(on_done(step, step.run(context)))
+                queue.extend(on_done(step, _run(step, context)))
         return
     pool = _Pool(context, processes)
     try:
         pool.run(steps, on_done)
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        raise WorkerError(f"A worker cannot start: {error.strerror}. {TOO_MANY_FILES}") from None
     finally:
         pool.stop()
+
+
+def _run(step: Step, context: Any) -> Any:
+    try:
+        return patiently(step.run, context)
+    except MemoryError:
+        raise WorkerError(f"At {step.name}, {_NO_MEMORY}") from None
 
 
 def call_in_worker(function: Callable[[], Result], name: str) -> Result:
@@ -181,10 +198,12 @@ class _Pool:
         held = [
             each.step.name for each in self._lanes if each.process is lane.process and each.step
         ]
-        hint = " If memory ran out, pass fewer --workers." if code == -signal.SIGKILL else ""
+        # The kernel kills a process for its memory, and a Rust library aborts when it gets none.
+        is_memory = code in (-signal.SIGKILL, -signal.SIGABRT)
+        remedy = f"Most likely, {_NO_MEMORY}" if is_memory else "Run the command again to go on."
         return WorkerError(
-            f"A worker process {how} while it worked on {' and '.join(held)}.{hint} "
-            "Run the command again to go on; finished work is kept."
+            f"A worker process {how} while it worked on {' and '.join(held)}. {remedy} "
+            "Finished work is kept."
         )
 
 
@@ -266,7 +285,7 @@ def _serve(context: Any, pipe: Connection) -> None:
         except (EOFError, ConnectionError):
             return
         try:
-            reply = True, pickle.loads(message).run(context)
+            reply = True, _run(pickle.loads(message), context)
         except Error as error:
             reply = False, error
         except BaseException:  # A panic in a Rust library is no `Exception`.

@@ -5,12 +5,14 @@ that is known, and keep the data away from the driver.
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from tfshards._base.errors import StorageError
+from tfshards._base.words import without_secrets
 from tfshards._build.workspace import PARTS, Receipt, Workspace
 from tfshards._format import storage
 from tfshards._format.shard import SummingFile
@@ -35,6 +37,10 @@ class Part(NamedTuple):
     data_bytes: int
     largest: int = 0
 
+    @property
+    def task_number(self) -> int:
+        return int(self.name.split("-")[-3])
+
 
 class PartRange(NamedTuple):
     part: Part
@@ -57,6 +63,7 @@ class WriteParts:
     stage: str
     number: int
     task: Task
+    identity: str  # Changes with whatever would change the parts.
 
     @property
     def name(self) -> str:
@@ -71,13 +78,15 @@ class WriteParts:
         batches = context.read(self.task.work, skipped)
         parts: list[Part] = []
         for first in batches:
-            name = f"{self.key}-{len(parts)}"
+            name = f"{self.key}-{self.identity[:8]}-{len(parts)}"
             with context.workspace.create_part(name) as raw:
                 file = SummingFile(raw)
                 facts = context.fill(file, first, batches)
             parts.append(Part(name, file.size, file.checksum, *facts))
         receipt = {"parts": parts, "weight": self.task.weight, "skipped": skipped.to_json()}
-        context.workspace.save_receipt(self.key, receipt)
+        reads = self.task.reads and list(map(without_secrets, self.task.reads.urls))
+        saved = {**receipt, "identity": self.identity, "reads": reads}
+        context.workspace.save_receipt(self.key, saved)
         return receipt
 
 
@@ -100,25 +109,18 @@ def read_into(file: BinaryIO, url: str, offset: int, out: np.ndarray) -> np.ndar
     return out
 
 
-def usable_receipts(receipts: dict[str, Receipt], workspace: Workspace) -> dict[str, Receipt]:
-    """Drops the receipt of each task that has lost a part which some shard still needs."""
-    used: dict[str, int] = {}
-    for receipt in receipts.values():
-        for name, count in receipt.get("used", {}).items():
-            used[name] = used.get(name, 0) + count
-    present = storage.sizes(workspace.url(PARTS)) if receipts else {}
+class EarlierParts:
+    """Tells which parts of an earlier run are still there, and whole."""
 
-    def is_usable(part: Part) -> bool:
-        if used.get(part.name) == part.items:
-            return True
-        url = workspace.part_url(part.name)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @functools.cached_property
+    def _sizes(self) -> dict[str, int]:
+        return storage.sizes(self._workspace.url(PARTS))
+
+    def has(self, part: Part) -> bool:
+        url = self._workspace.part_url(part.name)
         # Local parts are not synced, so a power cut can leave their names without their content.
-        is_there = present.get(part.name) == part.size
+        is_there = self._sizes.get(part.name) == part.size
         return is_there and not (storage.is_local(url) and checksum_problem(url, part.crc32c))
-
-    return {key: each for key, each in receipts.items() if all(map(is_usable, parts_of(each)))}
-
-
-def usage(ranges: list[PartRange]) -> Receipt:
-    """What a shard's receipt says of the parts that went into it."""
-    return {"used": {part.name: stop - start for part, start, stop in ranges}}

@@ -4,6 +4,8 @@ import importlib
 import sys
 from typing import Any
 
+from tfshards._base import log
+
 _LOG_FILE_SECONDS = 30
 
 
@@ -12,7 +14,8 @@ def progress_bar(label: str, total: int | None, unit: str) -> Any:
     in_notebook = "ipykernel" in sys.modules
     tqdm = importlib.import_module("tqdm.auto" if in_notebook else "tqdm").tqdm
     live = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-    return tqdm(
+    bar = tqdm(
+        file=None if in_notebook else log.STDERR,
         desc=label,
         total=total,
         unit=unit,
@@ -20,4 +23,7 @@ def progress_bar(label: str, total: int | None, unit: str) -> Any:
         smoothing=0.05,
         mininterval=0.2 if live else _LOG_FILE_SECONDS,
         maxinterval=2 * _LOG_FILE_SECONDS,
+        dynamic_ncols=live and not in_notebook,
     )
+    bar.initial = 0  # One that TQDM_DISABLE switches off lacks it.
+    return bar

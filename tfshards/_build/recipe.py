@@ -12,12 +12,14 @@ Recipe = dict[str, Any]
 _LISTED_FILES = 1000  # Beyond these, a file shows only in the totals and the digest.
 _SHOWN_CHANGES = 3
 _DIGEST = "_sha256"
+HINT = "_hint"  # An option with this ending can show a change, but proves nothing if it is equal.
 
 
 def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile] | None) -> Recipe:
     """`files` is None for an input that exists only in the caller's process."""
     inputs: dict[str, Any] = {"repeatable": False}
     if files is not None:
+        files = [file.recorded() for file in files]
         inputs = {
             "repeatable": all(file.size is not None for file in files),
             "count": len(files),
@@ -25,12 +27,42 @@ def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile
             "sha256": hashlib.sha256(json.dumps(files).encode()).hexdigest(),
             "files": [file._asdict() for file in files[:_LISTED_FILES]],
         }
+        if not all(file.stamp for file in files[_LISTED_FILES:]):
+            inputs["unstamped"] = True
     # As it will be read back, so that a tuple equals the list that it becomes.
     return json.loads(json.dumps({"command": command, "options": options, "inputs": inputs}))
 
 
 def is_repeatable(recipe: Recipe) -> bool:
     return bool(recipe.get("inputs", {}).get("repeatable"))
+
+
+def doubt(*recipes: Recipe) -> str:
+    """Says why equal recipes might still give other data. The empty string means they cannot."""
+    for each in recipes:
+        options, inputs = each.get("options", {}), each.get("inputs", {})
+        if each.get("command") == "write_tasks" and options.get("version") is None:
+            return "without version=, nothing shows that the function gives the same rows"
+        if not is_repeatable(each):
+            return "a pipe or an iterable cannot be compared with an earlier input"
+        if _lacks_stamps(inputs):
+            return "an input has no ETag or time, so nothing shows that it is the same"
+    return ""
+
+
+def is_certain(recipe: Recipe) -> bool:
+    return not doubt(recipe)
+
+
+def _lacks_stamps(inputs: dict[str, Any]) -> bool:
+    return "unstamped" in inputs or not all(file["stamp"] for file in inputs["files"])
+
+
+def is_mended(failed: Recipe, new: Recipe) -> bool:
+    """Whether two recipes differ only in their inputs, or in that bad rows are now skipped."""
+    if new["options"].get("bad_rows") == "skip":
+        failed = {**failed, "options": {**failed["options"], "bad_rows": "skip"}}
+    return failed["command"] == new["command"] and not any(_option_changes(failed, new))
 
 
 def describe_changes(old: Recipe, new: Recipe) -> str:
@@ -52,8 +84,14 @@ def _option_changes(old: Recipe, new: Recipe) -> Iterator[str]:
         for name in {**before, **after}:
             if before.get(name) == after.get(name):
                 continue
-            if name.endswith(_DIGEST):
-                yield f"{name.removesuffix(_DIGEST)} changed"
+            if name.endswith(HINT):
+                if name in before and name in after:
+                    yield f"{name.removesuffix(HINT)} changed"
+            elif name == "version" and None in (before.get(name), after.get(name)):
+                continue  # It is in `doubt`, so the tasks run again.
+            elif name.endswith(_DIGEST):
+                if new["command"] != "write_tasks":  # Hints have taken the place of its digests.
+                    yield f"{name.removesuffix(_DIGEST)} changed"
             else:
                 yield f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"
 
@@ -64,6 +102,8 @@ def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     if old.get("sha256") == new.get("sha256"):
         return []
     before, after = ({file["url"]: file for file in side["files"]} for side in (old, new))
+    if _lacks_stamps(old) and list(before) == list(after) and old["count"] == new["count"]:
+        return []
     changes = [
         f"{url} was modified" for url in before if after.get(url, before[url]) != before[url]
     ]

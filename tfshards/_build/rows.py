@@ -11,9 +11,9 @@ from tfshards._base.errors import InputError
 from tfshards._build import field_index, shuffle
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
-from tfshards._build.parts import Context, Part, PartRange, read_into, usage
+from tfshards._build.parts import Context, Part, PartRange, read_into
 from tfshards._build.schedule import write_parts
-from tfshards._build.workspace import Receipt, Workspace
+from tfshards._build.workspace import Receipt, Workspace, digest
 from tfshards._format import framing, layout, storage
 from tfshards._format.columns import Columns, splits_of
 from tfshards._format.dataset import Dataset
@@ -56,7 +56,7 @@ def write_rows(
     field_index.check_index_fields(indexed, stored)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        records = source.mapped(functools.partial(_encoded, stored))
+        records = source.mapped(functools.partial(_encoded, stored), stored)
         order = options.seed if places is None else places
         if order is not None:
             records = shuffle.shuffled(job, records, order, workspace, receipts)
@@ -168,7 +168,7 @@ class WriteRowShard:
                         writer.write(records)
                         note(records)
 
-        return context.workspace.write_shard(self.number, self.name, 1, fill, usage(self.ranges))
+        return context.workspace.write_shard(self.number, self.name, 1, fill, digest(self))
 
 
 def _records(workspace: Workspace, part_range: PartRange) -> Iterator[Records]:

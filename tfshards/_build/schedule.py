@@ -4,11 +4,20 @@ import collections
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from tfshards._base.errors import InputError
 from tfshards._build.job import Job
-from tfshards._build.parts import Context, Part, PartRange, RemoveParts, WriteParts, parts_of
+from tfshards._build.parts import (
+    Context,
+    EarlierParts,
+    Part,
+    PartRange,
+    RemoveParts,
+    WriteParts,
+    parts_of,
+)
 from tfshards._build.progress import progress_bar
 from tfshards._build.steps import Step
-from tfshards._build.workspace import Receipt, shard_key
+from tfshards._build.workspace import Receipt, Workspace, digest, shard_key
 from tfshards._format.manifest import Shard
 from tfshards._sources.source import Source
 
@@ -37,7 +46,7 @@ def write_parts(
     """Runs a source's tasks and, with a `plan`, cuts their parts into shards as they come."""
     label = source.label or job.recipe["command"]
     with progress_bar(label, source.total_weight, source.unit) as bar:
-        schedule = _Schedule(source, stage, plan, receipts, bar)
+        schedule = _Schedule(job, source, stage, plan, context.workspace, receipts, bar)
         job.runner.run(schedule.steps(), context, schedule.on_done, isolated=source.runs_user_code)
     return schedule.parts, [shard for _, shard in sorted(schedule.shards.items())]
 
@@ -46,20 +55,25 @@ class _Schedule:
     """Lines up the parts in task order, and releases each shard as soon as its parts exist.
 
     A part is removed when its last item is in a shard, so with a known plan few exist at a time.
+    A rerun keeps each task and shard whose identity is as it was. If it must write a shard whose
+    parts are gone, it runs their tasks again first.
     """
 
     def __init__(
         self,
+        job: Job,
         source: Source[Any],
         stage: str,
         plan: ShardPlan | None,
+        workspace: Workspace,
         receipts: dict[str, Receipt],
         bar: Any,
     ) -> None:
         self.parts: list[Part] = []
         self.shards: dict[int, Shard] = {}
         self._source, self._stage, self._plan = source, stage, plan
-        self._receipts, self._bar = receipts, bar
+        self._job, self._receipts, self._bar = job, receipts, bar
+        self._earlier = EarlierParts(workspace)
         self._early: dict[int, Receipt] = {}  # Tasks that finished before an earlier one.
         self._next_task = self._next_shard = 0
         self._task_count: int | None = None
@@ -67,20 +81,29 @@ class _Schedule:
         self._waiting_items = 0
         self._ranges: dict[int, list[PartRange]] = {}  # Of the shards that are being written.
         self._unwritten: dict[str, int] = {}  # Each part's items that are in no shard yet.
+        self._gone: dict[str, WriteParts] = {}  # Parts of an earlier run, with their tasks.
+        self._remaking: set[int] = set()
+        self._parked: dict[int, Step] = {}  # Shards that wait for those tasks.
 
     def steps(self) -> Iterator[Step]:
         count = 0
         for count, task in enumerate(self._source.tasks, 1):
-            step = WriteParts(self._stage, count - 1, task)
-            if receipt := self._receipts.get(step.key):
-                self._bar.initial += task.weight  # Leaves the rate to the work of this run.
-                yield from self.on_done(step, receipt)
-            else:
+            identity = digest((self._source.form, task.rows, self._job.state_of(task.reads)))
+            step = WriteParts(self._stage, count - 1, task, identity)
+            receipt = self._receipts.get(step.key, {})
+            gone = [part.name for part in parts_of(receipt) if not self._earlier.has(part)]
+            if receipt.get("identity") != identity or (gone and self._plan is None):
                 yield step
+                continue
+            self._gone.update(dict.fromkeys(gone, step))
+            self._bar.initial += task.weight  # Leaves the rate to the work of this run.
+            yield from self.on_done(step, receipt)
         self._task_count = count
         yield from self._line_up()
 
     def on_done(self, step: Any, result: Any) -> list[Step]:
+        if isinstance(step, WriteParts) and step.number in self._remaking:
+            return self._remade(step, result)
         if isinstance(step, WriteParts):
             self._bar.update(step.task.weight)
             self._early[step.number] = result
@@ -106,11 +129,29 @@ class _Schedule:
         ) is not None and size <= self._waiting_items:
             number, self._next_shard = self._next_shard, self._next_shard + 1
             self._ranges[number] = self._take(size)
-            if receipt := self._receipts.get(shard_key(number)):
+            step = self._plan.step(number, self._ranges[number])
+            receipt = self._receipts.get(shard_key(number), {})
+            if receipt and receipt.get("identity") == digest(step):
                 steps += self._shard_done(number, receipt)
+            elif needed := self._needed_by(number):
+                self._parked[number] = step
+                steps += [needed[task] for task in needed.keys() - self._remaking]
+                self._remaking.update(needed)
             else:
-                steps.append(self._plan.step(number, self._ranges[number]))
+                steps.append(step)
         return steps
+
+    def _needed_by(self, shard: int) -> dict[int, WriteParts]:
+        tasks = (self._gone.get(each.part.name) for each in self._ranges[shard])
+        return {task.number: task for task in tasks if task}
+
+    def _remade(self, step: WriteParts, receipt: Receipt) -> list[Step]:
+        if parts_of(receipt) != parts_of(self._receipts[step.key]):
+            raise InputError(f"{step.name} gave other data than in the earlier run. Run it again.")
+        for part in parts_of(receipt):
+            self._gone.pop(part.name, None)
+        ready = [shard for shard in self._parked if not self._needed_by(shard)]
+        return list(map(self._parked.pop, ready))
 
     def _take(self, size: int) -> list[PartRange]:
         self._waiting_items -= size
@@ -129,6 +170,6 @@ class _Schedule:
         used_up = []
         for part, start, stop in self._ranges.pop(number):
             self._unwritten[part.name] -= stop - start
-            if not self._unwritten[part.name]:
+            if not self._unwritten[part.name] and not self._gone.pop(part.name, None):
                 used_up.append(part.name)
         return [RemoveParts(used_up)] if used_up else []

@@ -4,28 +4,36 @@ Every record gets a random 64-bit key, and the result is the order of the keys. 
 writes its records as parts sorted by key, whose table has each record's key and end. Then each
 **bucket**, a range of keys, gathers its slice of every part and sorts that. The buckets are the
 tasks of a new source, so the rest of the write path does not know about shuffling.
+
+With many parts those slices would be tiny, and their number would grow with the square of the size.
+So a **pass** first merges groups of parts into new ones, which each cover a narrower range of keys.
 """
 
 import dataclasses
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from tfshards._build.job import Job
-from tfshards._build.parts import Context, Part, read_into
+from tfshards._build.parts import Context, EarlierParts, Part, read_into
 from tfshards._build.schedule import write_parts
-from tfshards._build.workspace import Receipt, Workspace
+from tfshards._build.workspace import Receipt, Workspace, digest
 from tfshards._format import storage
 from tfshards._format.columns import splits_of
 from tfshards._format.framing import Records
 from tfshards._format.shard import SummingFile
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Source, Task
+from tfshards._sources.source import Reads, Source, Task
 
 SORTED_BYTES = 1 << 26  # Of a part or a bucket. The order does not depend on it.
+_SLICE_BYTES = 1 << 18  # A pass is worth its time where slices would be smaller than this.
+_FEWEST_SLICES = 16
+_MERGED = "merged"  # The receipt that lists the parts after the last pass.
 _RECORD_OVERHEAD = 48  # What sorting takes for each record.
 _BATCH_BYTES = 1 << 22
 _ENTRY = np.dtype([("key", "<u8"), ("end", "<i8")])
@@ -37,6 +45,36 @@ Order = int | np.ndarray
 class _Keyed(NamedTuple):
     records: Records
     keys: np.ndarray
+
+
+class _Range(NamedTuple):
+    """Parts that hold all the records with keys from `low` to `high`, both included."""
+
+    low: int
+    high: int
+    parts: list[Part]
+
+    @property
+    def size(self) -> int:
+        return sum(part.data_bytes + part.items * _RECORD_OVERHEAD for part in self.parts)
+
+    def divided(self, count: int) -> list[tuple[int, int]]:
+        cuts = (
+            [self.low + (self.high + 1 - self.low) * n // count for n in range(count + 1)]
+            if count
+            else []
+        )
+        return [(low, after - 1) for low, after in itertools.pairwise(cuts)]
+
+
+class _Slices(NamedTuple):
+    """The records with keys from `low` to `high`, in parts `first` up to `after` of a range."""
+
+    number: int
+    first: int
+    after: int
+    low: int
+    high: int
 
 
 def random_keys(seed: int, stream: int, rows: np.ndarray) -> np.ndarray:
@@ -58,30 +96,114 @@ def shuffled(
     receipts: dict[str, Receipt],
 ) -> Source[Records]:
     """Runs the source, and returns one that yields the same records in the new order."""
-    tasks = (
-        task._replace(work=(task.work, _keys(order, n, task)))
-        for n, task in enumerate(source.tasks)
+    ranges = _merged_earlier(job, source, workspace, receipts) or _narrowed(
+        job, source, _scattered(job, source, order, workspace, receipts), workspace, receipts
     )
-    context = Context(workspace, functools.partial(_read_keyed, source.read), _fill_sorted)
-    parts, _ = write_parts(
-        job, dataclasses.replace(source, tasks=tasks), context, receipts, None, "scatter"
-    )
-    size = sum(part.data_bytes + part.items * _RECORD_OVERHEAD for part in parts)
-    count = -(-size // SORTED_BYTES)
     # The work of a resumed run must be that of the first, so nothing here depends on the workers.
     buckets = [
-        Task(f"bucket {n} of the shuffle", (2**64 * n // count, 2**64 * (n + 1) // count - 1), 1)
-        for n in range(count)
+        _Slices(number, 0, len(each.parts), *keys)
+        for number, each in enumerate(ranges)
+        for keys in each.divided(-(-each.size // SORTED_BYTES))
     ]
-    return Source(
-        buckets,
-        functools.partial(_read_bucket, workspace, parts),
-        count,
-        unit="bucket",
-        label="shuffle",
+    parts = [part for each in ranges for part in each.parts]
+    return dataclasses.replace(
+        _slices_source(workspace, ranges, buckets).mapped(operator.itemgetter(0), Records),
         num_rows=sum(part.items for part in parts),
         num_bytes=sum(part.data_bytes for part in parts),
     )
+
+
+def _scattered(
+    job: Job,
+    source: Source[Records],
+    order: Order,
+    workspace: Workspace,
+    receipts: dict[str, Receipt],
+) -> _Range:
+    tasks = (
+        task._replace(
+            work=(task.work, _keys(order, n, task)),
+            reads=None if isinstance(order, np.ndarray) else task.reads,
+        )
+        for n, task in enumerate(source.tasks)
+    )
+    context = Context(workspace, functools.partial(_read_keyed, source.read), _fill_sorted)
+    keyed = dataclasses.replace(source, tasks=tasks)
+    return _Range(0, 2**64 - 1, write_parts(job, keyed, context, receipts, None, "scatter")[0])
+
+
+def _narrowed(
+    job: Job,
+    source: Source[Records],
+    whole: _Range,
+    workspace: Workspace,
+    receipts: dict[str, Receipt],
+) -> list[_Range]:
+    """Makes as many passes as it takes for a bucket to read only a few slices."""
+    buckets, most = whole.size / SORTED_BYTES, max(SORTED_BYTES // _SLICE_BYTES, _FEWEST_SLICES)
+    if buckets <= most:
+        return [whole]
+    passes = math.ceil(math.log(buckets, most)) - 1
+    ways, ranges, used = math.ceil(buckets ** (1 / (passes + 1))), [whole], list[str]()
+    for number in range(passes):
+        used += [part.name for each in ranges for part in each.parts]
+        ranges = _merged(job, ranges, ways, f"merge{number}", workspace, receipts)
+    if job.options.runner == "local":  # On Beam, a step that runs twice needs its parts again.
+        saved = {"identity": digest(job.state_of(None)), "skipped": source.skipped.to_json()}
+        workspace.save_receipt(_MERGED, {**saved, "ranges": ranges, "reads": None})
+        workspace.remove_parts(used)
+    return ranges
+
+
+def _merged(
+    job: Job,
+    ranges: list[_Range],
+    ways: int,
+    stage: str,
+    workspace: Workspace,
+    receipts: dict[str, Receipt],
+) -> list[_Range]:
+    """Divides each range `ways` ways. A task reads a group of parts, and writes about one."""
+    slices, targets, narrower = [], [], []
+    for number, each in enumerate(ranges):
+        sizes = splits_of([each._replace(parts=[part]).size for part in each.parts])
+        starts = np.unique(sizes[:-1] // (ways * SORTED_BYTES * 3 // 4), return_index=True)[1]
+        for keys in each.divided(ways):
+            narrower.append(_Range(*keys, []))
+            for group in itertools.pairwise([*starts.tolist(), len(each.parts)]):
+                slices.append(_Slices(number, *group, *keys))
+                targets.append(narrower[-1])
+    source = _slices_source(workspace, ranges, slices)
+    context = Context(workspace, source.read, _fill_sorted)
+    for part in write_parts(job, source, context, receipts, None, stage)[0]:
+        targets[part.task_number].parts.append(part)
+    return narrower
+
+
+def _merged_earlier(
+    job: Job, source: Source[Records], workspace: Workspace, receipts: dict[str, Receipt]
+) -> list[_Range] | None:
+    saved = receipts.get(_MERGED, {})
+    if saved.get("identity") != digest(job.state_of(None)):
+        return None
+    ranges = [_Range(low, high, [Part(*p) for p in parts]) for low, high, parts in saved["ranges"]]
+    if not all(map(EarlierParts(workspace).has, (part for each in ranges for part in each.parts))):
+        return None
+    source.skipped.take()
+    source.skipped.update(saved["skipped"])
+    return ranges
+
+
+def _slices_source(
+    workspace: Workspace, ranges: list[_Range], slices: list[_Slices]
+) -> Source[_Keyed]:
+    state = digest(ranges)
+    tasks = [
+        Task(f"bucket {n} of the shuffle", each, 1, reads=Reads((), f"{state} {each}"))
+        for n, each in enumerate(slices)
+    ]
+    read = functools.partial(_read_slices, workspace, ranges)
+    return Source(tasks, read, len(tasks), unit="bucket", label="shuffle")
 
 
 def _keys(order: Order, number: int, task: Task) -> Callable[[np.ndarray], np.ndarray]:
@@ -137,14 +259,14 @@ def _reordered(records: Records, order: np.ndarray) -> Iterator[Records]:
         yield Records(b"".join([view[start:stop] for start, stop in bounds]), records.sizes[rows])
 
 
-def _read_bucket(
-    workspace: Workspace, parts: list[Part], keys: tuple[int, int], _: Skipped
-) -> Iterator[Records]:
-    data, sizes, found = bytearray(), [], []
-    for part in parts:
+def _read_slices(
+    workspace: Workspace, ranges: list[_Range], slices: _Slices, _: Skipped
+) -> Iterator[_Keyed]:
+    data, sizes, found, own = bytearray(), [], [], ranges[slices.number]
+    for part in own.parts[slices.first : slices.after]:
         url = workspace.part_url(part.name)
         with storage.reporting(url), storage.open_file(url, buffered=False) as file:
-            entries, start = _entries(file, url, part, *keys)
+            entries, start = _entries(file, url, part, own, slices.low, slices.high)
             if len(entries):
                 data += read_into(
                     file, url, start, np.empty(entries["end"][-1] - start, np.uint8)
@@ -152,19 +274,23 @@ def _read_bucket(
                 sizes.append(np.diff(entries["end"], prepend=start))
                 found.append(entries["key"].copy())
     if found:
-        order = np.argsort(np.concatenate(found), kind="stable")
-        yield from _reordered(Records(data, np.concatenate(sizes)), order)
+        order = np.argsort(keys := np.concatenate(found), kind="stable")
+        for records in _reordered(Records(data, np.concatenate(sizes)), order):
+            rows, order = np.split(order, [len(records.sizes)])
+            yield _Keyed(records, keys[rows])
 
 
-def _entries(file: BinaryIO, url: str, part: Part, low: int, high: int) -> tuple[np.ndarray, int]:
+def _entries(
+    file: BinaryIO, url: str, part: Part, own: _Range, low: int, high: int
+) -> tuple[np.ndarray, int]:
     """Returns the table's entries with keys from `low` to `high`, and where their data starts.
 
     The keys are spread evenly, so their place is known to within about the root of their number.
     """
-    margin = 2 * math.isqrt(part.items) + 1
+    margin, width = 2 * math.isqrt(part.items) + 1, own.high + 1 - own.low
     while True:
-        first = max((part.items * low >> 64) - margin, 0)
-        after = min((part.items * high >> 64) + margin, part.items)
+        first = max(part.items * (low - own.low) // width - margin, 0)
+        after = min(part.items * (high - own.low) // width + margin, part.items)
         window = np.empty(after - first, _ENTRY)
         read_into(file, url, part.data_bytes + first * _ENTRY.itemsize, window)
         start = int(np.searchsorted(window["key"], np.uint64(low), "left"))

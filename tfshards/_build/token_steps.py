@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfshards._build.parts import Context, PartRange, read_into, usage
-from tfshards._build.workspace import Receipt
+from tfshards._build.parts import Context, PartRange, read_into
+from tfshards._build.workspace import Receipt, digest
 from tfshards._format import layout, storage
 from tfshards._format.columns import Ragged
 from tfshards._format.encode import encode_records
@@ -52,7 +52,7 @@ class WriteTokenShard:
             for batch in self._batches(context):
                 self._write(writer, batch)
 
-        return context.workspace.write_shard(self.number, self.name, 3, fill, usage(self.ranges))
+        return context.workspace.write_shard(self.number, self.name, 3, fill, digest(self))
 
     def _batches(self, context: Context) -> Iterator[Tokens]:
         """Yields the shard's tokens in batches of whole records, but for the last."""

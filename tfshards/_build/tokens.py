@@ -69,13 +69,14 @@ def write_tokens(
     plan = _TokenPlan(sizes, job.options.store_as, max_id)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        ordered = source
+        dtype = plan.part_dtype
+        ordered = dataclasses.replace(source, form=repr(dtype))
         if seed is not None:
-            documents = source.mapped(functools.partial(_as_records, plan.part_dtype))
+            documents = source.mapped(functools.partial(_as_records, dtype), dtype)
             ordered = shuffle.shuffled(job, documents, seed, workspace, receipts).mapped(
-                functools.partial(_as_tokens, plan.part_dtype)
+                functools.partial(_as_tokens, dtype), dtype
             )
-        context = Context(workspace, ordered.read, functools.partial(fill_part, plan.part_dtype))
+        context = Context(workspace, ordered.read, functools.partial(fill_part, dtype))
         _, shards = write_parts(job, ordered, context, receipts, plan)
         if check:
             check(sum(shard.tokens for shard in shards) + plan.remainder, source.skipped)

@@ -12,15 +12,19 @@ The work folder inside `out_dir` holds:
 
 import contextlib
 import dataclasses
+import hashlib
 import json
 from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
+from tfshards._base.errors import DatasetError
 from tfshards._format import layout, storage
 from tfshards._format.shard import ShardWriter
 
 RECEIPTS, PARTS, STAGED, BEAM = FOLDERS = ("receipts", "parts", "staged", "beam")
 COMMIT = "commit.json"
+
+_JOB_KEYS = {"command", "options", "inputs", "software", "division", "replacing", "total_weight"}
 
 Receipt = dict[str, Any]
 
@@ -34,6 +38,19 @@ class Workspace:
 
     def url(self, *names: str) -> str:
         return storage.join(self.out_dir, layout.WORK, *names)
+
+    def job(self) -> dict[str, Any] | None:
+        """Returns what `job.json` says, or None if no job has begun."""
+        if not (content := storage.read_if_present(url := self.url(layout.JOB))):
+            return None
+        with contextlib.suppress(ValueError):
+            job = json.loads(content)
+            if isinstance(job, dict) and job.keys() >= _JOB_KEYS:
+                return job
+        raise DatasetError(
+            f"{url} is damaged, so the unfinished dataset in {self.out_dir} cannot be resumed. "
+            "Run its command with --overwrite to start afresh."
+        )
 
     def part_url(self, name: str) -> str:
         return self.url(PARTS, name)
@@ -72,8 +89,8 @@ class Workspace:
         # A running job may remove one meanwhile, and a power cut may have cut one short.
         contents = storage.for_each(storage.read_if_present, urls, folder)
         for name, content in zip(names, contents, strict=True):
-            with contextlib.suppress(ValueError):
-                receipts[name.removesuffix(".json")] = json.loads(content or b"")
+            if receipt := _parsed(content):
+                receipts[name.removesuffix(".json")] = receipt
         return receipts
 
     def written_files(self) -> set[str] | None:
@@ -103,10 +120,11 @@ class Workspace:
         name: str,
         index_width: int,
         fill: Callable[[ShardWriter], None],
-        receipt: Receipt,
+        identity: str,
     ) -> Receipt:
         """Writes a shard, its index and its receipt, which it returns."""
         index_name = layout.shard_index(number)
+        self.retire(shard_key(number), identity)
         with self.create_output(name) as file, self.create_output(index_name) as index_file:
             writer = ShardWriter(file, index_width)
             with storage.reporting(self.output_url(name)):
@@ -114,9 +132,26 @@ class Workspace:
             shard, index = writer.finish(name, index_name)
             index_file.write(index)
             outputs = {name: shard.size, index_name: len(index)}
-            receipt = {**receipt, "shard": vars(shard)}
+            receipt = {"identity": identity, "shard": vars(shard)}
             self.save_receipt(shard_key(number), receipt, outputs)
         return receipt
+
+    def retire(self, key: str, identity: str) -> None:
+        """Removes what a step wrote from other inputs, which might pass for its new outputs."""
+        earlier = _parsed(storage.read_if_present(self.url(RECEIPTS, f"{key}.json")))
+        if earlier and earlier.get("identity") != identity:
+            self.remove_outputs(earlier["outputs"])
+
+    def forget_readers(self, urls: Iterable[str]) -> None:
+        """Makes the tasks that may have read some inputs run again."""
+        changed = set(urls)
+        for key, receipt in self.all_receipts().items():
+            if "reads" in receipt and (receipt["reads"] is None or changed & {*receipt["reads"]}):
+                storage.remove(self.url(RECEIPTS, f"{key}.json"))
+
+    def remove_outputs(self, names: Iterable[str]) -> None:
+        urls = map(self.output_url, filter(layout.is_data_file, names))
+        storage.for_each(storage.remove, urls, self.out_dir)
 
     def make_folders(self) -> None:
         for folder in FOLDERS:
@@ -136,6 +171,19 @@ class Workspace:
         storage.remove(self.url(layout.JOB))
         storage.remove(self.url(COMMIT))
         storage.remove_empty_folder(self.url())
+
+
+def _parsed(content: bytes | None) -> Receipt | None:
+    with contextlib.suppress(ValueError):
+        receipt = json.loads(content or b"")
+        if isinstance(receipt, dict) and "outputs" in receipt:
+            return receipt
+    return None
+
+
+def digest(value: object) -> str:
+    """The identity of a step, from plain data that decides its outputs."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
 def shard_key(number: int) -> str:

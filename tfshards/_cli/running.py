@@ -1,6 +1,7 @@
 """What the command and the scripts in `tools/` share: logs, errors, signals and the summary."""
 
 import contextlib
+import errno
 import logging
 import os
 import signal
@@ -13,9 +14,15 @@ from tqdm import tqdm
 
 from tfshards._base import log
 from tfshards._base.errors import Error, OptionError
+from tfshards._format import outages
 from tfshards._format.dataset import Dataset
 from tfshards._view.display import byte_size, printable
 from tfshards._view.facts import contents, skipped_counts
+
+_REMEDIES = {
+    errno.EMFILE: outages.TOO_MANY_FILES,
+    errno.ENOSPC: "Standard output cannot be written.",
+}
 
 
 class _Terminated(BaseException):
@@ -28,19 +35,32 @@ def as_command() -> Iterator[None]:
     log.use_only(_log)
     # It prints the traceback of each upload that a lost connection ends, beside our own message.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # And this one that of each refusal.
     signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
         sys.stdout.flush()
     except Error as error:
-        print(printable(f"Error: {error}"), file=sys.stderr)
+        print(printable(f"Error: {error}"), file=log.STDERR)
         sys.exit(2 if isinstance(error, OptionError) else 1)
     except (KeyboardInterrupt, _Terminated) as stop:
-        print("Stopped. Run the same command again to go on.", file=sys.stderr)
+        print("Stopped. Run the same command again to go on.", file=log.STDERR)
         sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        if error.errno not in _REMEDIES:
+            raise
+        print(f"Error: {error.strerror}. {_REMEDIES[error.errno]}", file=log.STDERR)
+        sys.stdout = None
+        sys.exit(1)
+    finally:
+        try:
+            if sys.stderr:
+                sys.stderr.flush()
+        except OSError:  # Python would try again as it ends, and change the exit code.
+            sys.stderr = None
 
 
 def _terminate(*_: Any) -> None:
@@ -50,7 +70,7 @@ def _terminate(*_: Any) -> None:
 def _log(message: Any) -> None:
     record = message.record
     label = "" if record["level"].name == "INFO" else f"{record['level'].name.capitalize()}: "
-    tqdm.write(printable(label + record["message"]), file=sys.stderr)
+    tqdm.write(printable(label + record["message"]), file=log.STDERR)
 
 
 def show(text: str) -> None:

@@ -10,7 +10,7 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._build.recipe import make_recipe
 from tfshards._build.steps import Step
-from tfshards._build.workspace import Receipt, Workspace, shard_key
+from tfshards._build.workspace import Receipt, Workspace, digest, shard_key
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.foreign import Survey
@@ -56,13 +56,21 @@ def adopt(
             raise InputError(
                 f"{file.url} is {compression}-compressed, so it cannot be sought in. {RESHARD}"
             )
+        if file.name != file.url:
+            raise InputError(
+                f"{file.name} is a signed link, which a manifest must not hold. "
+                "Use `tfshards reshard`."
+            )
         files.append(file)
     recipe = make_recipe("adopt", {"token_key": token_key, "samples_per_example": samples}, files)
-    job = Job(_out_dir(out_dir, files), write, recipe, writes_shards=False)
+    job = Job(_out_dir(out_dir, files), write, recipe, inputs=files, writes_shards=False)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        steps = [IndexFile(number, url, size or 0) for number, (url, size, _) in enumerate(files)]
-        todo = [step for step in steps if shard_key(step.number) not in receipts]
+        steps = [
+            IndexFile(n, file.url, file.size or 0, digest(file)) for n, file in enumerate(files)
+        ]
+        done = {(key, receipt.get("identity")) for key, receipt in receipts.items()}
+        todo = [step for step in steps if (shard_key(step.number), step.identity) not in done]
         with progress_bar("adopt", sum(step.weight for step in todo), "B") as bar:
 
             def on_done(step: IndexFile, receipt: Receipt) -> list[Step]:

@@ -68,6 +68,7 @@ def _export_indexes(data: Stored, out_dir: str, overwrite: bool) -> list[str]:
         for name, shard in shards.items():
             storage.write(storage.join(out_dir, name), dali.index_text(data, shard))
             bar.update()
+        data.check_unchanged()
     return list(shards)
 
 

@@ -61,8 +61,7 @@ def write_stores(
         "drop_unfilled": bool(drop_unfilled),
         **write._recipe(),
     }
-    recipe = make_recipe(
-        "import-datastore", settings, [file for store in stores for file in store.files]
-    )
-    job = Job(storage.to_url(out_dir), write, recipe)
+    files = [file for store in stores for file in store.files]
+    recipe = make_recipe("import-datastore", settings, files)
+    job = Job(storage.to_url(out_dir), write, recipe, inputs=files)
     return write_rows(job, datastore.store_source(stores, drop_unfilled), schema)

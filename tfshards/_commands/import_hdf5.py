@@ -66,5 +66,7 @@ def import_hdf5(
         source = bert.bert_source(tables, schema, skipped)
     settings = {"columns": names, "preset": preset, **widths, **write._recipe()}
     return write_rows(
-        Job(out_dir, write, make_recipe("import-hdf5", settings, files)), source, schema
+        Job(out_dir, write, make_recipe("import-hdf5", settings, files), inputs=files),
+        source,
+        schema,
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._base.words import without_secrets
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
@@ -67,14 +68,15 @@ def import_memmap(
         check_choice("The column of a --dtype or --shape", name, list(columns))
     schema = parse_schema(memmap.checked_schema(columns))
     described = {
-        name: [str(schema[name]), each[0].dtype.str, str(each[0]), len(each)]
+        name: [str(schema[name]), each[0].dtype.str, without_secrets(str(each[0])), len(each)]
         for name, each in columns.items()
     }
-    digest = hashlib.sha256(ascii(columns).encode()).hexdigest()
+    digest = hashlib.sha256(without_secrets(ascii(columns)).encode()).hexdigest()
     recipe = make_recipe(
         "import-memmap", {"columns": described, "arrays_sha256": digest, **write._recipe()}, files
     )
-    return write_rows(Job(out_dir, write, recipe), memmap.column_source(columns, skipped), schema)
+    job = Job(out_dir, write, recipe, inputs=files)
+    return write_rows(job, memmap.column_source(columns, skipped), schema)
 
 
 def _check_one_kind(files: list[InputFile]) -> None:
@@ -97,7 +99,9 @@ def _named_paths(
         return
     for each in as_list(inputs):
         name, equals, path = os.fspath(each).partition("=")
-        yield (name, path) if equals and isinstance(each, str) else (None, each)
+        yield (
+            (name, path) if equals and isinstance(each, str) and "://" not in name else (None, each)
+        )
 
 
 def _by_name(flag: str, values: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:

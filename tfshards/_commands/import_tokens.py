@@ -96,7 +96,11 @@ def import_tokens(
         files, eos_id, MAX_TOKEN_ID if max_id is None else max_id, skipped
     )
     data = write_tokens(
-        Job(out_dir, write, recipe, files=dict(kept)), source, sizes, max_id=max_id, tokenizer=about
+        Job(out_dir, write, recipe, files=dict(kept), inputs=all_files),
+        source,
+        sizes,
+        max_id=max_id,
+        tokenizer=about,
     )
     if eos_id is not None and data.num_documents == 1:
         log.warning(f"The id {eos_id} divides nothing: there is one document. Check --eos_id.")

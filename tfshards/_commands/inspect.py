@@ -7,7 +7,7 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._build.commit import interrupted_commit
 from tfshards._build.workspace import Workspace
-from tfshards._format import layout, storage
+from tfshards._format import storage
 from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
 from tfshards._plan.plan import Plan
 from tfshards._plan.saved import is_plan
@@ -88,7 +88,7 @@ def _write_page(report: Report, url: str) -> None:
 
 
 def _progress(path: str) -> dict[str, Any]:
-    job = json_module.loads(storage.read(Workspace(path).url(layout.JOB)))
+    job = Workspace(path).job() or {}
     receipts = Workspace(path, job.pop("replacing")).finished_receipts()
     shards = [receipt["shard"] for receipt in receipts.values() if "shard" in receipt]
     if plan := interrupted_commit(path):

@@ -55,6 +55,7 @@ def mix_hdf5(
         RowOptions(overwrite=may_replace(output_dir, "mix_hdf5")),
         make_recipe("mix_hdf5", settings, files),
         files=plan,
+        inputs=files,
     )
     source = bert.bert_source(tables, schema, skipped)
     return write_rows(job, source, schema, places=places, shard_rows=list(map(len, slices)))

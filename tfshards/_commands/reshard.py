@@ -63,6 +63,7 @@ def reshard(
     opened = [each for path in as_list(inputs) for each in _open(path, out_dir, skipped)]
     stored = [each for each in opened if isinstance(each, Stored)]
     files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
+    loose = [each.file for each in opened if isinstance(each, RecordFile)]
     if token_key is None and not any(each.manifest.kind == "tokens" for each in stored):
         if shard_tokens or record_tokens or drop_remainder:
             raise OptionError(
@@ -73,7 +74,7 @@ def reshard(
         if write.index_fields is None:
             indexed = [name for each in stored for name in each.manifest.index_fields]
             write = dataclasses.replace(write, index_fields=indexed)
-        job = Job(out_dir, write, make_recipe("reshard", write._recipe(), files))
+        job = Job(out_dir, write, make_recipe("reshard", write._recipe(), files), inputs=loose)
         if completed == _call(job.recipe, out_dir):
             return Dataset(out_dir)
         return write_rows(job, datasets.row_source(opened, schema, skipped), schema)
@@ -90,11 +91,7 @@ def reshard(
         drop_remainder,
     )
     check_same_tokenizer({each.path: each.manifest.tokenizer for each in stored})
-    about = (
-        stored[0].manifest.tokenizer
-        if len(stored) == len(opened) and all(each.manifest.tokenizer for each in stored)
-        else None
-    )
+    about = _common_tokenizer(stored) if not loose else None
     kept = {layout.TOKENIZER: storage.read(stored[0].url(about["file"]))} if about else {}
     bounds = [each.manifest.vocab_size if isinstance(each, Stored) else None for each in opened]
     recipe = make_recipe(
@@ -103,13 +100,22 @@ def reshard(
     if completed == _call(recipe, out_dir):
         return Dataset(out_dir)
     return write_tokens(
-        Job(out_dir, write, recipe, files=dict(kept)),
+        Job(out_dir, write, recipe, files=dict(kept), inputs=loose),
         datasets.token_source(opened, token_key, write.seed is not None, skipped),
         sizes,
         max_id=max(filter(None, bounds)) - 1 if all(bounds) else None,
         tokenizer=about,
         seed=write.seed,
     )
+
+
+def _common_tokenizer(stored: Sequence[Stored]) -> dict[str, Any] | None:
+    """An id is recorded as the BOS or EOS only if it frames the documents of all the datasets."""
+    abouts = [each.manifest.tokenizer or {} for each in stored]
+    if not all(abouts):
+        return None
+    ends = ("bos_id", "eos_id")
+    return abouts[0] | {end: None for end in ends if len({each.get(end) for each in abouts}) > 1}
 
 
 def _complete_in_place(out_dir: str) -> Any:
@@ -139,7 +145,7 @@ def _is_in(url: str, folder: str) -> bool:
 
 
 def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
-    folders = find_folders(path)
+    folders = [storage.to_url(path)] if is_dataset(path) else find_folders(path)
     if out_dir in folders and out_dir != storage.to_url(path):
         folders.remove(out_dir)
         _check_is_earlier_result(out_dir, path)

@@ -137,7 +137,9 @@ def tokenize(
             division["runner"] = write.runner
         recipe = make_recipe("tokenize", settings, files)
         kept: dict[str, Content] = {layout.TOKENIZER: file.content}
-        job = Job(out_dir, write, recipe, software, kept, replaces, division=division)
+        job = Job(
+            out_dir, write, recipe, software, kept, replaces, division=division, inputs=files or ()
+        )
         source: Source[Tokens] = (
             plan.string_source(strings, reader)
             if files is None

@@ -8,9 +8,10 @@ from tfshards._base.errors import DatasetError
 from tfshards._base.words import counted
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
-from tfshards._format import storage
+from tfshards._format import layout, storage
+from tfshards._format.consistency import contradiction
 from tfshards._format.manifest import Manifest, load_manifest
-from tfshards._format.stored import REMEDY
+from tfshards._format.stored import EDITED, REMEDY, Stored
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
 from tfshards._view.facts import contents
 
@@ -33,6 +34,11 @@ def verify(dataset: storage.PathLike, *, quick: bool = False) -> str:
     problems = size_problems(path, manifest)
     if not quick:
         problems |= _content_problems(path, manifest, skip=set(problems))
+    url = storage.join(path, layout.MANIFEST)
+    if manifest.is_edited:
+        problems[url] = f"{url} {EDITED}"
+    elif not (quick or problems or manifest.checksum) and (found := contradiction(Stored(path))):
+        problems[url] = f"{url} does not describe the files: {found}."
     if problems:
         lines = [f"{path} has {counted(len(problems), 'damaged file')}. {REMEDY}"]
         raise DatasetError("\n  ".join(lines + [problems[url] for url in sorted(problems)]))

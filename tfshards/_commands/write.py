@@ -10,7 +10,7 @@ from tfshards._base.errors import OptionError
 from tfshards._build import local
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
-from tfshards._build.recipe import make_recipe
+from tfshards._build.recipe import HINT, make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
@@ -65,6 +65,7 @@ def write_tasks(
     *,
     schema: Mapping[str, Any] | None = None,
     bad_rows: str = "fail",
+    version: str | int | None = None,
     **options: Any,
 ) -> Dataset:
     """Writes the rows of many tasks, which run in parallel. The rows keep the order of the tasks.
@@ -76,6 +77,8 @@ def write_tasks(
         out_dir: The dataset's folder.
         schema: As for `write`. By default, it is inferred from the first rows of a few tasks.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
+        version: Your name for this state of the code and of all that it reads. With one, a rerun
+            keeps finished work. Without one, every call runs all the tasks.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
             `runner` and `beam_options`.
 
@@ -86,6 +89,10 @@ def write_tasks(
     if not callable(read_task):
         raise OptionError(f"read_task must be a function of one task; got {read_task!r:.80}.")
     _check_iterable("tasks", tasks, "tasks, such as range(8)")
+    if version is not None and type(version) not in (str, int):
+        raise OptionError(
+            f'version must be a string or a number, such as "1"; got {version!r:.80}.'
+        )
     listed = list(tasks)
     if schema is None:
         sample = functools.partial(sampled_schema, read_task, listed)
@@ -95,8 +102,9 @@ def write_tasks(
     rules = RowRules(fields, bad_rows, is_inferred=schema is None)
     settings = {
         "num_tasks": len(listed),
-        "read_task_sha256": fingerprint(read_task),
-        "tasks_sha256": fingerprint(listed),
+        "version": version,
+        f"read_task{HINT}": fingerprint(read_task),
+        f"tasks{HINT}": fingerprint(listed),
     }
     recipe = make_recipe(
         "write_tasks", {**settings, **rules.recipe(), **write_options._recipe()}, []

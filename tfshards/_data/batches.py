@@ -1,18 +1,18 @@
 """`tfshards.train_batches` and `tfshards.eval_batches`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfshards._base.errors import check_choice
 from tfshards._data.collate import Collate, Collation
 from tfshards._data.graph import Batch, for_this_host
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Examples, Pipeline, Step
 from tfshards._data.rows import Rows, padded
-from tfshards._data.shards import is_native
+from tfshards._data.shards import is_native, reader_of
 from tfshards._data.windows import Windows
 from tfshards._format import storage
-from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
@@ -38,6 +38,7 @@ def train_batches(
     with_ids: bool = False,
     collate: Collate | None = None,
     collate_size: int | None = None,
+    gcs_client: str | None = None,
 ) -> tf.data.Dataset:
     """Reads this host's rows of each shuffled global batch.
 
@@ -59,7 +60,12 @@ def train_batches(
         with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
         collate: Runs in the graph as `collate(batch, seed)`. The seed suits stateless random ops.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
+        gcs_client: What reads `gs://`. `fsspec` fetches only what is needed, and is the default
+            for a plan. `tensorflow` fetches far more, and keeps the pipeline graph ops only.
     """
+    is_plan = global_batch_size is None
+    gcs_client = gcs_client or ("fsspec" if is_plan else "tensorflow")
+    check_choice("gcs_client", gcs_client, ("fsspec", "tensorflow"))
     run = reading.training(
         source,
         global_batch_size=global_batch_size,
@@ -73,7 +79,7 @@ def train_batches(
         with_ids=with_ids,
     )
     collation = Collation(collate, collate_size, run)
-    arrangement, pipeline = _pipeline(run.datasets, run.seq_lens, segments)
+    arrangement, pipeline = _pipeline(run, run.seq_lens, with_gcs=gcs_client == "tensorflow")
     # With no steps there are no spans, but the batches still have a type.
     steps = run.steps or range(run.steps.start, run.steps.start + 1)
     spans = TrainingSpans(
@@ -121,7 +127,7 @@ def eval_batches(
         padding=padding,
     )
     collation = Collation(collate, collate_size, run)
-    arrangement, pipeline = _pipeline(run.datasets, [run.seq_len], segments)
+    arrangement, pipeline = _pipeline(run, [run.seq_len], with_gcs=True)
     rows, sizes = run.host_rows[-1], (run.seq_len, arrangement.unit_bytes[0])
     spans = StoredSpans(GRAPH, run.examples, run.batch_size, run.host, run.steps, *sizes)
 
@@ -146,13 +152,17 @@ def eval_batches(
 
 
 def _pipeline(
-    datasets: Mapping[int, Stored], seq_lens: Sequence[int], segments: bool
+    run: reading.Training | reading.Evaluation, seq_lens: Sequence[int], *, with_gcs: bool
 ) -> tuple[Arrangement, Pipeline]:
-    arrangement = Arrangement(datasets, is_native)
-    decoders: list[Examples] = [
-        Windows(group, segments=bool(segments)) if group.has_tokens else Rows(group)
-        for group in arrangement.groups
-    ]
+    arrangement = Arrangement(run.datasets, lambda data: is_native(data, with_gcs=with_gcs))
+    decoders: list[Examples] = []
+    for group in arrangement.groups:
+        reader = reader_of(group.datasets, run.host.stride, with_gcs=with_gcs)
+        decoders.append(
+            Windows(group, reader, segments=run.segments)
+            if group.has_tokens
+            else Rows(group, reader)
+        )
     return arrangement, Pipeline(arrangement, decoders, seq_lens[0] if len(seq_lens) == 1 else None)
 
 

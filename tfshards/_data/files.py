@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfshards._data.graph import traced
+from tfshards._data.graph import paths, traced
 from tfshards._data.native import can_read
 from tfshards._format import foreign
 from tfshards._inputs.tfrecords import RecordFile
@@ -21,8 +21,9 @@ def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.d
     """Yields `(file, record)`. With fewer files than readers, each keeps its share of them all."""
     whole_files = len(files) >= host.stride
     mine = files[host.offset :: host.stride] if whole_files else files
-    names = [each.file.url for each in mine], [each.compression for each in mine]
-    read_file = _checked_records if can_read(names[0]) else _fetched_records
+    urls = [each.file.url for each in mine]
+    names = paths(urls), [each.compression for each in mine]
+    read_file = _checked_records if can_read(urls) else _fetched_records
     records = tf.data.Dataset.from_tensor_slices(names).interleave(read_file, cycle_length)
     return records if whole_files else records.shard(host.stride, host.offset)
 

@@ -1,6 +1,7 @@
 """Small things that every pipeline here needs."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
@@ -39,6 +40,17 @@ def traced(function: Function) -> Function:
 
 def int64(value: Any) -> tf.Tensor:
     return tf.convert_to_tensor(value, tf.int64)
+
+
+def unless(has_failed: tf.Tensor, message: list[Any], value: tf.Tensor) -> tf.Tensor:
+    """Returns a value, or raises an error with the words of a message."""
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=~has_failed, data=message)]):
+        return tf.identity(value)
+
+
+def paths(urls: Iterable[str]) -> tf.Tensor:
+    """A file's name need not be UTF-8."""
+    return tf.constant(list(map(os.fsencode, urls)), tf.string)
 
 
 def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.Dataset:

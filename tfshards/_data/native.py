@@ -8,15 +8,20 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
-from tfshards._data.graph import Decode, Find, Runs, int64, traced
-from tfshards._format import index, storage
-from tfshards._format.stored import Stored
+from tfshards._data.graph import Decode, Find, Runs, int64, paths, traced, unless
+from tfshards._format import index, layout, storage
+from tfshards._format.manifest import MARK
+from tfshards._format.stored import REPLACED, Stored
 
 _LARGE_RECORD_BYTES = 1 << 12  # From here on, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22
 _GCS_BLOCK = "GCS_READ_CACHE_BLOCK_SIZE_MB"
 _CALLS = 4
 _PAGES_AT_ONCE = 32
+_UNREADABLE = (
+    "has a corrupt record, or cannot be read. Unless its dataset has just been replaced, run "
+    "`tfshards verify` on that."
+)
 
 # The records of several runs as one vector, with their numbers, and each run's file and last
 # number. `_checked` has yet to find them whole.
@@ -36,7 +41,9 @@ class NativeReader:
         files = [data.url(shard.name) for data, shard in shards]
         indexes = [data.url(shard.index) for data, shard in shards]
         self._width = datasets[0].manifest.index_width
-        self._files, self._indexes = tf.constant(files, tf.string), tf.constant(indexes, tf.string)
+        self._files, self._indexes = paths(files), paths(indexes)
+        self._folders = paths(data.path for data in datasets)
+        self._marks = tf.constant([data.manifest.mark for data in datasets])
         # The mean size of each shard's records, or 0 to read them with no buffer.
         sizes = np.array([data.record_bytes for data, _ in shards], np.int64)
         is_local = all(map(storage.is_local, files))
@@ -44,15 +51,15 @@ class NativeReader:
         if any(url.startswith("gs://") for url in files) and _GCS_BLOCK not in os.environ:
             log.warning(
                 "TensorFlow fetches 64 MB from gs:// wherever it seeks, so a shuffled read is "
-                f"slow. Set {_GCS_BLOCK}=1 before Python starts, or write the path with gcs://."
+                f"slow. Set {_GCS_BLOCK}=1 before Python starts, or read through fsspec: write gcs://."
             )
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         file, offset = tf.gather(self._indexes, shard), number * index.page_bytes(self._width)
         pages = _numbered(file, offset, int64(0), int64(1)).concatenate(_end())
         found, page = pages.take(1).get_single_element()
-        with tf.control_dependencies([_check(tf.equal(found, 0), file)]):
-            return tf.reshape(tf.io.decode_raw(page, tf.int64), [-1, self._width])
+        page = unless(found < 0, [file, _UNREADABLE], page)
+        return tf.reshape(tf.io.decode_raw(page, tf.int64), [-1, self._width])
 
     def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
         # Each stage has one function for all loads. A function inside a stage's dataset would be
@@ -86,13 +93,38 @@ class NativeReader:
         entries = tf.strings.substr(_checked(pages), places, tf.zeros_like(places) + 8)
         return tf.reshape(tf.io.decode_raw(entries, tf.int64), [-1])
 
+    def unchanged(self, datasets: tf.data.Dataset) -> tf.data.Dataset:
+        size = MARK.stop - MARK.start
+
+        @traced
+        def mark(number: tf.Tensor) -> tf.data.Dataset:
+            file = tf.gather(self._folders, number) + f"/{layout.MANIFEST}"
+            each = tf.data.FixedLengthRecordDataset(file, 1, MARK.start, buffer_size=MARK.stop)
+            found = tf.data.Dataset.zip(tf.data.Dataset.range(size), each).ignore_errors(True)
+            return found.take(size).concatenate(_end().repeat()).take(size)
+
+        @traced
+        def marks(numbers: tf.Tensor) -> tf.data.Dataset:
+            # There is always the first, since a batch cannot be empty.
+            numbers = tf.unique(tf.pad(numbers, [[0, 1]])).y
+            found = tf.data.Dataset.from_tensor_slices(numbers).flat_map(mark)
+            return _beside(found.batch(tf.size(numbers, tf.int64) * size), numbers)
+
+        @traced
+        def check(found: tuple[tf.Tensor, tf.Tensor], numbers: tf.Tensor) -> tf.Tensor:
+            joined = tf.strings.reduce_join(tf.reshape(found[1], [-1, size]), 1)
+            differs = tf.not_equal(joined, tf.gather(self._marks, numbers))
+            folder = tf.gather(self._folders, tf.boolean_mask(numbers, differs))
+            return unless(tf.reduce_any(differs), [folder, REPLACED], numbers)
+
+        return datasets.flat_map(marks).map(check)
+
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         @traced
         def read_run(run: Runs, offset: tf.Tensor) -> tf.data.Dataset:
             @traced
             def checked(numbers: tf.Tensor, records: tf.Tensor) -> tf.Tensor:
-                with tf.control_dependencies([_check(numbers[-1] >= 0, file)]):
-                    return tf.identity(records)
+                return unless(numbers[-1] < 0, [file, _UNREADABLE], records)
 
             shard, start, stop = run
             file = tf.gather(self._files, shard)
@@ -152,10 +184,4 @@ def _checked(fetched: _Fetched) -> tf.Tensor:
     expected = tf.range(tf.size(numbers, tf.int64))
     whole = tf.reduce_sum(tf.cast(tf.equal(numbers, expected), tf.int64), keepdims=True)
     run = tf.minimum(tf.searchsorted(stops, whole, "right")[0], tf.size(stops) - 1)
-    with tf.control_dependencies([_check(tf.equal(whole[0], stops[-1]), tf.gather(files, run))]):
-        return tf.identity(records)
-
-
-def _check(is_whole: tf.Tensor, file: tf.Tensor) -> tf.Operation:
-    problem = "has a corrupt record, or cannot be read. Run `tfshards verify` on its dataset."
-    return tf.raw_ops.Assert(condition=is_whole, data=[file, problem])
+    return unless(whole[0] < stops[-1], [tf.gather(files, run), _UNREADABLE], records)

@@ -115,7 +115,10 @@ class Pipeline:
 
     @traced
     def _read(self, work: Any, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
-        """Yields a span's loads, a few at a time and for each group, and then its steps."""
+        """Yields a span's loads, a few at a time and for each group, and then its steps.
+
+        The steps come only if no dataset that was read has been replaced meanwhile.
+        """
         nothing, parts = tf.broadcast_to(_box([])[None], [0]), []
 
         def element(boxes: Any, group: int | None) -> Any:
@@ -125,7 +128,17 @@ class Pipeline:
         for group, (decoder, own) in enumerate(zip(self._decoders, work, strict=True)):
             loads = _loads(decoder, self._seq_len or seq_len, *own).batch(_STORED_AT_ONCE)
             parts.append(loads.map(traced(lambda boxes, group=group: element(boxes, group))))
-        parts.append(tf.data.Dataset.from_tensors(element(nothing, None)))
+        used = (
+            each.group.holding(GRAPH, own[0])
+            for each, own in zip(self._decoders, work, strict=True)
+        )
+        checks = (
+            decoder.reader.unchanged(tf.data.Dataset.from_tensors(numbers))
+            for decoder, numbers in zip(self._decoders, used, strict=True)
+        )
+        parts.append(
+            tf.data.Dataset.zip(tuple(checks)).map(traced(lambda *_: element(nothing, None)))
+        )
         return functools.reduce(tf.data.Dataset.concatenate, parts)
 
     @traced

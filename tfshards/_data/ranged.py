@@ -1,16 +1,22 @@
-"""Reads files that TensorFlow has no file system for, by calling fsspec from the graph."""
+"""Reads files that TensorFlow has no file system for, by calling Python from the graph."""
 
-from collections.abc import Callable, Sequence
+import concurrent.futures
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfshards._data.graph import Decode, Find, traced
+from tfshards._base.errors import Error
+from tfshards._data.graph import Decode, Find, traced, unless
 from tfshards._format import index
+from tfshards._format.index_cache import IndexCache
 from tfshards._format.stored import Stored
 
-_CALLS = 32  # They wait for the network, so their number has nothing to do with the cores.
+_REQUESTS = 32  # They wait for the network, so their number has nothing to do with the cores.
+_LOADS = 8
 _STREAMED_CALLS = 16
 _STREAMED_BYTES = 1 << 22
 
@@ -20,21 +26,28 @@ def _waiting(calls: int) -> dict[str, Any]:
 
 
 class RangedReader:
-    """A run of records costs two requests: one to the index, and one for just its bytes."""
+    """A run of records costs one request for just its bytes. The index's pages are kept."""
 
-    load_bytes = 1  # Each run then has a call of its own, and they wait together.
+    load_bytes = 1 << 21
 
-    def __init__(self, datasets: Sequence[Stored]) -> None:
-        self._first = datasets[0]
-        self._shards = [(data, n) for data in datasets for n in range(len(data.manifest.shards))]
+    def __init__(self, datasets: Sequence[Stored], hosts: int) -> None:
+        self._datasets, self._index = datasets, IndexCache(list(datasets), hosts)
+        self._threads = functools.cache(
+            lambda pid: concurrent.futures.ThreadPoolExecutor(_REQUESTS, "tfshards")
+        )
+
+    def _for_each(self, function: Callable[..., Any], items: Iterable[Any]) -> Iterable[Any]:
+        return self._threads(os.getpid()).map(function, items)
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
-        def fetch(shard_number: np.ndarray, page: np.ndarray) -> np.ndarray:
-            data, own = self._shards[shard_number]
-            shard, first = data.manifest.shards[own], int(page) * index.PAGE_ENTRIES
-            return data.entries(shard, first, min(first + index.PAGE_ENTRIES - 1, shard.records))
+        def fetch(shard: np.ndarray, page: np.ndarray) -> np.ndarray:
+            first, records = int(page) * index.PAGE_ENTRIES, self._index.shards[shard][1].records
+            return self._index.entries(
+                int(shard), first, min(first + index.PAGE_ENTRIES - 1, records)
+            )
 
-        return _call(fetch, [shard, number], tf.int64, [None, self._first.manifest.index_width])
+        width = self._datasets[0].manifest.index_width
+        return _call(fetch, [shard, number], tf.int64, [None, width])
 
     def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
         @traced
@@ -42,22 +55,28 @@ class RangedReader:
             runs, rest = find(*load)
             return decode(self._records(*runs), rest)
 
-        return loads.map(read_load, **_waiting(_CALLS))
+        return loads.map(read_load, **_waiting(_LOADS))
 
     def _records(self, shards: tf.Tensor, starts: tf.Tensor, stops: tf.Tensor) -> tf.Tensor:
+        def fetch_run(run: list[int]) -> list[memoryview]:
+            data, shard = self._index.shards[run[0]]
+            return data.between(shard, self._index.entries(*run)[:, index.OFFSET])[1]
+
         def fetch(*runs: np.ndarray) -> np.ndarray:
-            records: list[bytes] = []
-            for shard, start, stop in np.column_stack(runs).tolist():
-                data, own = self._shards[shard]
-                base = int(data.record_splits[own])
-                for _, batch, _ in data.records(base + start, base + stop):
-                    records += map(bytes, batch)
-            return np.array(records, object)
+            fetched = self._for_each(fetch_run, np.column_stack(runs).tolist())
+            return np.array([bytes(record) for run in fetched for record in run], object)
 
         return _call(fetch, [shards, starts, stops], tf.string, [None])
 
+    def unchanged(self, datasets: tf.data.Dataset) -> tf.data.Dataset:
+        def check(numbers: np.ndarray) -> np.ndarray:
+            list(self._for_each(Stored.check_unchanged, (self._datasets[n] for n in numbers)))
+            return numbers
+
+        return datasets.map(traced(lambda numbers: _call(check, [numbers], tf.int64, [None])))
+
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
-        step = max(_STREAMED_BYTES // max(self._first.record_bytes, 1), 1)
+        step = max(_STREAMED_BYTES // max(self._datasets[0].record_bytes, 1), 1)
 
         @traced
         def pieces(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
@@ -76,4 +95,11 @@ class RangedReader:
 def _call(
     function: Callable[..., np.ndarray], numbers: list[tf.Tensor], dtype: tf.DType, shape: list[Any]
 ) -> tf.Tensor:
-    return tf.ensure_shape(tf.numpy_function(function, numbers, dtype, stateful=False), shape)
+    def call(*values: np.ndarray) -> tuple[np.ndarray, bytes]:
+        try:
+            return function(*values), b""
+        except Error as error:  # TensorFlow would wrap it in pages of tracebacks.
+            return np.empty(0, dtype.as_numpy_dtype), os.fsencode(str(error))
+
+    result, problem = tf.numpy_function(call, numbers, [dtype, tf.string], stateful=False)
+    return tf.ensure_shape(unless(tf.not_equal(problem, ""), [problem], result), shape)

@@ -23,6 +23,7 @@ from tfshards._order.host import Host
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256
+_CHECKED_BATCHES = 8
 
 
 def read(
@@ -51,7 +52,7 @@ def read(
     if isinstance(source, Selection):
         share = host.share(len(source))
         ranges = as_ranges(source.row_numbers(share.start, share.stop))
-        return _read_ranges(Stored(source.path), *ranges, cycle_length, schema)
+        return _read_ranges(Stored(source.path), *ranges, host.stride, cycle_length, schema)
     paths = as_list(source)
     for path in filter(is_dataset, paths):
         if len(paths) > 1:
@@ -61,7 +62,7 @@ def read(
             )
         data = Stored(path)
         share = host.share(data.num_records)
-        return _read_ranges(data, [share.start], [share.stop], cycle_length, schema)
+        return _read_ranges(data, [share.start], [share.stop], host.stride, cycle_length, schema)
     skipped = Skipped()
     files = find_record_files(paths, skipped)
     skipped.report()
@@ -77,17 +78,25 @@ def read(
 
 
 def _read_ranges(
-    data: Stored, starts: Any, stops: Any, cycle_length: int, schema: Mapping[str, Any] | None
+    data: Stored,
+    starts: Any,
+    stops: Any,
+    stride: int,
+    cycle_length: int,
+    schema: Mapping[str, Any] | None,
 ) -> tf.data.Dataset:
     data.check_readable()
     fields, count = _chosen_fields(data, schema), int(np.subtract(stops, starts).sum())
     runs = split_at_shards(data.record_splits, int64(starts), int64(stops))
     size = min(max(_PARSE_BYTES // max(data.record_bytes, 1), 1), _PARSE_RECORDS)
-    records = reader_of([data]).stream(
-        tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size
-    )
+    reader = reader_of([data], stride)
+    records = reader.stream(tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size)
+    # Each batch waits for a check, made after it was read, that the dataset is still the same.
+    checks = reader.unchanged(tf.data.Dataset.from_tensors(int64([0])).repeat())
+    checked = tf.data.Dataset.zip(records.batch(size * _CHECKED_BATCHES), checks)
+    batches = checked.map(traced(lambda batch, _: batch)).rebatch(size)
     parse = traced(lambda batch: parse_rows(batch, data.manifest, fields))
-    rows = records.batch(size).map(parse, **PARALLEL).unbatch()
+    rows = batches.map(parse, **PARALLEL).unbatch()
     return for_this_host(rows, count * data.manifest.samples_per_record)
 
 

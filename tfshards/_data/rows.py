@@ -9,15 +9,15 @@ from tfshards._data.graph import Batch, Runs, int64
 from tfshards._data.ops import GRAPH
 from tfshards._data.parse import parse_rows, tf_dtype
 from tfshards._data.pipeline import Compact
-from tfshards._data.shards import reader_of, split_at_shards
+from tfshards._data.shards import Reader, split_at_shards
 from tfshards._plan.groups import Group
 
 
 class Rows:
     """A row's compact form is its serialized record, or its fields where a record packs several."""
 
-    def __init__(self, group: Group) -> None:
-        self.group, self.reader = group, reader_of(group.datasets)
+    def __init__(self, group: Group, reader: Reader) -> None:
+        self.group, self.reader = group, reader
         self._splits, self._per_record = int64(group.splits), group.manifest.samples_per_record
         self._fields = group.manifest.schema if self._per_record > 1 else {}
         self.dtypes: Sequence[tf.DType] = [*map(tf_dtype, self._fields.values())] or [tf.string]

@@ -43,14 +43,23 @@ class Reader(Protocol):
     def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
         """Reads loads in parallel, each a few runs of records, and yields them decoded in order."""
 
+    def unchanged(self, datasets: tf.data.Dataset) -> tf.data.Dataset:
+        """Takes vectors of the datasets' numbers, and yields one element for each.
+
+        It raises an error instead if one of those datasets has been replaced by then.
+        """
+
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         """Interleaves the records of `(shard, start, stop)` runs. `size` of them suit a batch."""
 
 
-def is_native(data: Stored) -> bool:
-    """Whether TensorFlow has a file system for all of a dataset's files."""
-    return can_read(data.places)
+def is_native(data: Stored, *, with_gcs: bool = True) -> bool:
+    """Whether TensorFlow has a file system for all of a dataset's files, and should use it."""
+    is_gcs = any(url.startswith("gs://") for url in data.places)
+    return can_read(data.places) and (with_gcs or not is_gcs)
 
 
-def reader_of(datasets: Sequence[Stored]) -> Reader:
-    return NativeReader(datasets) if all(map(is_native, datasets)) else RangedReader(datasets)
+def reader_of(datasets: Sequence[Stored], hosts: int, *, with_gcs: bool = True) -> Reader:
+    if all(is_native(data, with_gcs=with_gcs) for data in datasets):
+        return NativeReader(datasets)
+    return RangedReader(datasets, hosts)

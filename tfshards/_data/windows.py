@@ -11,7 +11,7 @@ from tfshards._data.graph import Batch, Runs, int64
 from tfshards._data.ops import GRAPH
 from tfshards._data.parse import parse_flat
 from tfshards._data.pipeline import Compact
-from tfshards._data.shards import reader_of, split_at_shards
+from tfshards._data.shards import Reader, split_at_shards
 from tfshards._format import index
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.schema import Field
@@ -26,8 +26,8 @@ class Windows:
     that start inside it. A piece that passes the end of the stream is filled with zeros.
     """
 
-    def __init__(self, group: Group, *, segments: bool) -> None:
-        self.group, self.reader, self._segments = group, reader_of(group.datasets), segments
+    def __init__(self, group: Group, reader: Reader, *, segments: bool) -> None:
+        self.group, self.reader, self._segments = group, reader, segments
         self._splits, self._manifest = int64(group.splits), group.manifest
         self._key = str(self._manifest.token_key)
         self._id_dtype = tf.as_dtype(group.id_dtype)

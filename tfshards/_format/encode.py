@@ -16,6 +16,7 @@ from tfshards._format.columns import Column, Columns, count_rows, flatten, split
 from tfshards._format.schema import Field, Schema, numpy_dtype
 from tfshards._format.storage import Buffer
 
+_SMALL_BYTES = 128
 _KIND_TAGS = {"float_list": b"\x12", "int64_list": b"\x1a"}
 
 
@@ -83,11 +84,14 @@ def _bodies(column: Column, field: Field) -> Sequence[Buffer]:
         if not field.shape:
             return items
         return [b"".join(items[start:stop]) for start, stop in itertools.pairwise(splits.tolist())]
+    data: Buffer
     if field.stored_as == "int64_list":
         data, splits = varint.encode(values, splits)
     else:
         values = np.ascontiguousarray(values, numpy_dtype(field.raw_dtype or "float32"))
         data, splits = values.view(np.uint8).data, splits * values.itemsize
+    if len(data) < _SMALL_BYTES * len(splits):  # A copy of each is quicker than a view.
+        data = bytes(data)
     return [data[start:stop] for start, stop in itertools.pairwise(splits.tolist())]
 
 

@@ -118,6 +118,9 @@ class FieldIndex:
                 return connection.execute(query, values).fetchall()
         except sqlite3.Error as error:
             raise DatasetError(f"{self._url} cannot be read: {error}. {REMEDY}") from None
+        finally:
+            if storage.is_local(self._url):
+                self._stored.check_unchanged()
 
     @functools.cached_property
     def _copy(self) -> Any:
@@ -126,4 +129,5 @@ class FieldIndex:
         with storage.reporting(self._url), storage.open_file(self._url) as file:
             shutil.copyfileobj(file, copy)
             copy.flush()
+        self._stored.check_unchanged()
         return copy

@@ -1,6 +1,7 @@
 """Index entries that a reader keeps, so that most runs of records cost it one read and not two."""
 
 import functools
+import threading
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tfshards._format.stored import Stored
 _WHOLE_BYTES = 1 << 26
 _PAGES_AT_ONCE = 1 << 10
 _KEPT_PARTS = 1 << 14
+_LOCKS = 1 << 8
 
 
 class IndexCache:
@@ -24,7 +26,12 @@ class IndexCache:
         size = sum(data.num_records * data.manifest.index_width * 8 for data in datasets)
         is_small = size <= min(_WHOLE_BYTES, sum(data.size for data in datasets) // hosts // 32)
         self._entries = index.PAGE_ENTRIES * (_PAGES_AT_ONCE if is_small else 1)
-        self._part = functools.lru_cache(_KEPT_PARTS)(self._read_part)
+        self._kept = functools.lru_cache(_KEPT_PARTS)(self._read_part)
+        self._locks = [threading.Lock() for _ in range(_LOCKS)]
+
+    def _part(self, number: int, part: int) -> np.ndarray:
+        with self._locks[(number * 31 + part) % _LOCKS]:  # Threads that want one part read it once.
+            return self._kept(number, part)
 
     def _read_part(self, number: int, part: int) -> np.ndarray:
         (data, shard), first = self.shards[number], part * self._entries

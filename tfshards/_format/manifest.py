@@ -1,11 +1,14 @@
 """`manifest.json`: what a dataset holds, and how it was made."""
 
 import dataclasses
+import hashlib
 import json
 from typing import Any
 
-from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
-from tfshards._format import layout, storage
+from tfshards._base.errors import DatasetError, Error, OptionError, check_choice, check_int
+from tfshards._format import layout, storage, stores
+from tfshards._format.json_shapes import MANIFEST_SHAPE, check_shape
+from tfshards._format.outages import GaveUpError
 from tfshards._format.schema import Field, Schema, parse_schema
 
 FORMAT = "tfshards"
@@ -15,6 +18,14 @@ TOKEN_KEY = "text"
 STARTS_KEY = "document_starts"
 MAX_TOKEN_ID = 2**31 - 1
 
+# These bytes of a manifest lie in its checksum, so they change when the dataset does.
+MARK = slice(64, 88)
+
+# What decides the values that are read. The rest only tells how they were made.
+_CHECKED = (
+    *("kind", "schema", "shards", "token_key", "tokenizer", "vocab_size", "record_tokens"),
+    *("adopted", "samples_per_record", "shared_fields", "index_fields", "files"),
+)
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
 
 
@@ -58,19 +69,23 @@ class Manifest:
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     noted: dict[str, int] = dataclasses.field(default_factory=dict)
     software: dict[str, str] = dataclasses.field(default_factory=dict)
+    checksum: str | None = None
+    mark: bytes = dataclasses.field(default=b"", compare=False)  # `MARK` of the file that was read.
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, ("tokens", "rows"))
         if self.kind == "tokens":
             check_choice("token_key", self.token_key, list(self.schema))
-        for name in self.index_fields:
-            check_choice("An indexed field", name, list(self.schema))
+        check_shape(vars(self), MANIFEST_SHAPE, "the manifest")
+        for name in (*self.index_fields, *self.shared_fields):
+            check_choice("An indexed or shared field", name, list(self.schema))
         for name in ("vocab_size", "record_tokens", "samples_per_record"):
             if getattr(self, name) is not None:
-                check_int(name, getattr(self, name), 1)
-        for name in ("files", "recipe", "skipped", "noted", "software"):
-            if not isinstance(getattr(self, name), dict):
-                raise ValueError(f'"{name}" is not an object')
+                check_int(name, getattr(self, name), 1, 2**40)
+        if self.kind == "tokens" and "int" not in self.schema[str(self.token_key)].dtype:
+            raise ValueError("its tokens are no integers")
+        if self.kind == "rows" and self.token_key is not None:
+            raise ValueError("it holds rows, and has a token_key")
 
     @property
     def index_width(self) -> int:
@@ -91,6 +106,17 @@ class Manifest:
         names = ("records", "tokens", "documents") if self.kind == "tokens" else ("records",)
         return {f"num_{name}": sum(getattr(shard, name) for shard in self.shards) for name in names}
 
+    def sealed(self) -> "Manifest":
+        """Returns it with the checksum that its content has now."""
+        content = self.to_json()
+        checked = json.dumps({key: content.get(key) for key in _CHECKED}, sort_keys=True)
+        return dataclasses.replace(self, checksum=hashlib.sha256(checked.encode()).hexdigest())
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether it fails its checksum. Those of the first release have none."""
+        return self.checksum not in (None, self.sealed().checksum)
+
     def written_files(self) -> set[str]:
         """The files in the dataset's folder that tfshards wrote, besides the manifest."""
         names = {*self.files, *(shard.index for shard in self.shards)}
@@ -100,7 +126,7 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         unused = () if self.kind == "tokens" else ("tokens", "documents")
-        left_out = ["kind", "schema", "shards"]
+        left_out = ["checksum", "mark", "kind", "schema", "shards"]
         if not self.index_fields:
             left_out.append("index_fields")
         if not self.adopted:
@@ -109,6 +135,7 @@ class Manifest:
         return {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
+            **({"checksum": self.checksum} if self.checksum else {}),
             "kind": self.kind,
             **self.totals(),
             "schema": {
@@ -130,6 +157,7 @@ class Manifest:
         """Keys that this version does not know are ignored."""
         shard_keys = {field.name for field in dataclasses.fields(Shard)}
         known = {f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content}
+        known["mark"] = b""
         known["schema"] = parse_schema(content["schema"])
         known["shards"] = [
             Shard(**{key: shard[key] for key in shard_keys.intersection(shard)})
@@ -153,6 +181,8 @@ def token_schema(store_as: str, max_id: int) -> Schema:
 
 def find_manifest(folder: str) -> Manifest | None:
     """Returns a folder's manifest, or None if it has no `manifest.json`."""
+    if stores.is_web(folder) and "?" in folder:  # Such a link is to one file.
+        return None
     url = storage.join(folder, layout.MANIFEST)
     data = storage.read_if_present(url)
     if data is None or (not data and is_unfinished(folder)):
@@ -166,13 +196,23 @@ def find_manifest(folder: str) -> Manifest | None:
                 f"{url} has format version {content['format_version']}, and this tfshards reads "
                 f"up to version {FORMAT_VERSION}. Upgrade tfshards."
             )
-        return Manifest.from_json(content)
+        return dataclasses.replace(Manifest.from_json(content), mark=data[MARK])
     except (KeyError, TypeError, ValueError, RecursionError, OptionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise DatasetError(
             f"{url} is damaged, or was not written by tfshards: {reason}. "
             "Restore it from a copy, or write the dataset to another folder."
         ) from None
+
+
+def has_manifest(folder: str) -> bool:
+    """Like `find_manifest`, for a path that may be a file, where a store denies the request."""
+    try:
+        return find_manifest(folder) is not None
+    except GaveUpError:
+        raise
+    except Error:
+        return False
 
 
 def load_manifest(folder: str) -> Manifest:

@@ -8,28 +8,27 @@ fsspec's `rm`, `cat` and `copy` would read `[1]` in a user's folder name as a pa
 import concurrent.futures
 import contextlib
 import errno
+import functools
 import glob
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, TypeVar
 
-import fsspec
 import numpy as np
-from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from tfshards._base.errors import OptionError, StorageError, missing_extra
+from tfshards._base.errors import OptionError, StorageError
+from tfshards._format import stores
+from tfshards._format.outages import GaveUpError, is_absence, patiently
+from tfshards._format.outages import reporting as reporting
+from tfshards._format.stores import filesystem as filesystem
 
 PathLike = str | os.PathLike[str]
 Buffer = bytes | bytearray | memoryview
 
-_LOCAL = LocalFileSystem()
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-# The stores' libraries raise errors of their own, which are no OSError.
-_LIBRARIES = {"aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "s3fs"}
 _READ_AHEAD_BYTES = 1 << 22
-_PREAD_BYTES = 1 << 30
+_REQUIRED = object()
 _THREADS = 32
 _UNLINKED_AT_ONCE = 256
 
@@ -47,7 +46,7 @@ def to_url(path: PathLike) -> str:
         raise OptionError(f"Expected a path or a URL; got {path!r}.")
     name = name.removeprefix("file://")
     if not is_local(name):
-        return name.rstrip("/")
+        return name if stores.is_web(name) and "?" in name else name.rstrip("/")
     name = os.path.expanduser(name)
     # `abspath` would take `link/..` for the folder that holds the link.
     return os.path.realpath(name) if ".." in name.split("/") else os.path.abspath(name)
@@ -82,65 +81,84 @@ def parent(url: str) -> str:
     return url.rpartition("/")[0] or "/"
 
 
-def filesystem(url: str) -> Any:
-    if is_local(url):
-        return _LOCAL
-    protocol = url.partition("://")[0]
-    try:
-        # Other processes write here too, so no listing may be remembered.
-        caches = fsspec.get_filesystem_class(protocol.split("::")[0]).async_impl
-        return fsspec.core.url_to_fs(url, **({"use_listings_cache": False} if caches else {}))[0]
-    except ImportError as error:
-        if protocol in _EXTRAS:
-            raise missing_extra(_EXTRAS[protocol], f"{protocol}://", error) from error
-        raise OptionError(f"{url}: {error}") from error
-    except ValueError as error:
-        raise OptionError(f"{url}: {error}.") from error
-
-
-@contextlib.contextmanager
-def reporting(url: str) -> Iterator[None]:
-    """Turns a failure of the file system into a message that names `url`."""
-    try:
-        yield
-    except OSError as error:
-        reason = error.strerror or str(error) or type(error).__name__
-        raise StorageError(f"{url}: {reason.rstrip('.')}.") from error
-    except Exception as error:
-        if is_local(url) or type(error).__module__.partition(".")[0] not in _LIBRARIES:
-            raise
-        raise StorageError(f"{url}: {str(error).rstrip('.') or type(error).__name__}.") from error
-
-
 def for_each(function: Callable[[Item], Result], items: Iterable[Item], near: str) -> list[Result]:
     """Maps a function over files, many at once if `near` is in a store that makes it wait."""
     if is_local(near):
         return list(map(function, items))
-    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+    pool = concurrent.futures.ThreadPoolExecutor(_THREADS)
+    try:
         return list(pool.map(function, items))
+    except Exception:
+        pool.shutdown(cancel_futures=True)
+        raise
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait out an outage.
+
+
+def _ask(url: str, call: Callable[[Any], Result], absent: Any = _REQUIRED) -> Result:
+    """Makes a repeatable call on a URL's file system. Returns `absent` for a missing file."""
+
+    def attempt() -> Result:
+        with reporting(url):
+            try:
+                return call(filesystem(url))
+            except OSError as error:
+                if absent is _REQUIRED or not is_absence(error):
+                    raise
+                return absent
+
+    return patiently(attempt)
 
 
 def info(url: str) -> dict[str, Any] | None:
     """Returns fsspec's details of a file or folder, or None if there is none."""
-    with reporting(url):
-        try:
-            return filesystem(url).info(url)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    # Without `expand_info`, the hub's client drops the file's hash.
+    fresh = {"refresh": True, "expand_info": True} if stores.protocol_of(url) == "hf" else {}
+    return _ask(url, lambda fs: fs.info(url, **fresh), None)
+
+
+def listing(folder: str) -> dict[str, dict[str, Any]]:
+    """Returns the details of each entry of a folder, by name. A missing folder is empty."""
+
+    def entries(fs: Any) -> dict[str, dict[str, Any]]:
+        fs.invalidate_cache(folder)
+        # A store may list the empty object that marks the folder itself.
+        own = fs._strip_protocol(folder).rstrip("/")
+        named = ((entry["name"].rstrip("/"), entry) for entry in fs.ls(folder, detail=True))
+        return {base_name(name): entry for name, entry in named if name != own}
+
+    return _ask(folder, entries, {})
 
 
 def sizes(folder: str) -> dict[str, int]:
-    """Returns the size of each entry of a folder, by name. A missing folder is empty."""
-    with reporting(folder):
-        try:
-            (fs := filesystem(folder)).invalidate_cache(folder)
-            entries = fs.ls(folder, detail=True)
-        except FileNotFoundError:
-            return {}
-    # A store may list the empty object that marks the folder itself.
-    own = fs._strip_protocol(folder).rstrip("/")
-    named = ((entry["name"].rstrip("/"), entry["size"]) for entry in entries)
-    return {base_name(name): size for name, size in named if name != own}
+    """Returns the size of each entry of a folder, by name."""
+    return {name: entry["size"] for name, entry in listing(folder).items()}
+
+
+def listing_if_allowed(folder: str) -> dict[str, dict[str, Any]] | None:
+    """The web has no listings with sizes, and a bucket may allow reading but not listing."""
+    try:
+        return None if stores.is_web(folder) else listing(folder)
+    except GaveUpError:
+        raise
+    except StorageError:
+        return None
+
+
+def infos(urls: Iterable[str]) -> dict[str, dict[str, Any] | None]:
+    """Returns `info` of many files, in few requests."""
+    by_folder: dict[str, list[str]] = {}
+    for url in urls:
+        by_folder.setdefault(parent(url), []).append(url)
+    found, single = {}, list[str]()
+    for folder, own in by_folder.items():
+        is_worth_it = not is_local(folder) and len(own) > 1
+        if is_worth_it and (listed := listing_if_allowed(folder)) is not None:
+            found.update({url: listed.get(base_name(url)) for url in own})
+        else:
+            single += own
+    near = next((url for url in single if not is_local(url)), "")
+    return found | dict(zip(single, for_each(info, single, near), strict=True))
 
 
 def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
@@ -149,12 +167,12 @@ def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
     Without `buffered`, an object store is asked for no more than each read wants.
     """
     if is_local(url):
-        return _LOCAL.open(url, "rb")
-    options = {"block_size": _READ_AHEAD_BYTES} if buffered else {"cache_type": "none"}
-    file = filesystem(url).open(url, "rb", **options)
+        return stores.LOCAL.open(url, "rb")
+    options = {"block_size": _READ_AHEAD_BYTES, "cache_type": "readahead" if buffered else "none"}
+    file = _ask(url, lambda fs: fs.open(url, "rb", **options))
     if isinstance(file, AbstractBufferedFile) and hasattr(file, "cache"):
         # A parser above must not take a store's failure for a damaged file.
-        file.cache.fetcher = reporting(url)(file.cache.fetcher)
+        file.cache.fetcher = functools.partial(patiently, reporting(url)(file.cache.fetcher))
     return file
 
 
@@ -168,37 +186,47 @@ def read_into(file: Any, offset: int, out: np.ndarray) -> bool:
 
 def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     """Reads a file, or a byte range of it. A range past the end comes back short."""
-    if start is not None and start == stop:
+    if start is None or stop is None:
+        return _ask(url, functools.partial(_whole, url))[start:]
+    if start == stop:
         return b""
-    if is_local(url) and start is not None and stop is not None and stop - start < _PREAD_BYTES:
-        # Readers make thousands of these calls a second, and fsspec's take much longer.
+    if is_local(url):
         with reporting(url):
-            descriptor = os.open(url, os.O_RDONLY)
-            try:
-                data = os.pread(descriptor, stop - start, start)
-            finally:
-                os.close(descriptor)
-        if len(data) == stop - start:
-            return data
+            return _read_local(url, start, stop)
     try:
-        with reporting(url):
-            data = filesystem(url).cat_file(url, start=start, end=stop)
+        data = patiently(reporting(url)(stores.read_range), url, start, stop)
+    except GaveUpError:
+        raise
     except StorageError:
         # A store refuses a range that lies wholly past the end.
-        if start is None or is_local(url) or not (found := info(url)) or found["size"] > start:
+        if not (found := info(url)) or found["size"] is None or found["size"] > start:
             raise
         return b""
-    if stop is not None and len(data) > stop - (start or 0):
+    if len(data) > stop - start:
         raise StorageError(f"{url}: the server sends whole files instead of ranges of them.")
     return data
 
 
+def _read_local(path: str, start: int, stop: int) -> bytes:
+    """Readers make thousands of these calls a second, and fsspec's take much longer."""
+    descriptor, parts = os.open(path, os.O_RDONLY), []
+    try:
+        while start < stop and (part := os.pread(descriptor, min(stop - start, 1 << 30), start)):
+            parts.append(part)
+            start += len(part)
+    finally:
+        os.close(descriptor)
+    return b"".join(parts)
+
+
+def _whole(url: str, fs: Any) -> bytes:
+    if stores.protocol_of(url) == "hf":
+        fs.invalidate_cache(url)  # It would read as many bytes as the file once had.
+    return fs.cat_file(url)
+
+
 def read_if_present(url: str) -> bytes | None:
-    with reporting(url):
-        try:
-            return filesystem(url).cat_file(url)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+    return _ask(url, functools.partial(_whole, url), None)
 
 
 @contextlib.contextmanager
@@ -250,24 +278,26 @@ def _drop_from_cache(descriptor: int) -> None:
 
 
 def write(url: str, data: Buffer, *, scratch: str | None = None, sync: bool = True) -> None:
-    with create(url, scratch=scratch, sync=sync) as file:
-        file.write(data)
+    def attempt() -> None:
+        with create(url, scratch=scratch, sync=sync) as file:
+            file.write(data)
+
+    patiently(attempt)
 
 
 def move(source: str, target: str) -> None:
     """Moves a file over `target`. In an object store this is a copy, and then a removal."""
-    with reporting(source):
-        if is_local(source):
+    if is_local(source):
+        with reporting(source):
             os.replace(source, target)
-        else:
-            filesystem(source).cp_file(source, target)
-            remove(source)
+    else:
+        _ask(source, lambda fs: fs.cp_file(source, target))
+        remove(source)
 
 
 def remove(url: str) -> None:
     """Removes a file, if it is there."""
-    with reporting(url), contextlib.suppress(FileNotFoundError):
-        filesystem(url).rm_file(url)
+    _ask(url, lambda fs: fs.rm_file(url), None)
 
 
 def remove_files_in(folder: str) -> None:
@@ -278,8 +308,7 @@ def remove_files_in(folder: str) -> None:
     urls = [join(folder, name) for name in sizes(folder)]
     if urls and filesystem(folder).async_impl and not any(map(glob.has_magic, urls)):
         # A store removes many objects in one request, though it may not say which ones it kept.
-        with reporting(folder), contextlib.suppress(FileNotFoundError):
-            filesystem(folder).rm(urls)
+        _ask(folder, lambda fs: fs.rm(urls), None)
         urls = [join(folder, name) for name in sizes(folder)]
     for_each(remove, urls, folder)
 

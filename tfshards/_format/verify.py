@@ -7,6 +7,7 @@ import numpy as np
 from tfshards._base.errors import Error
 from tfshards._format import framing, index, storage
 from tfshards._format.manifest import Manifest, Shard
+from tfshards._format.outages import GaveUpError
 from tfshards._format.shard import checksum_text
 
 
@@ -16,14 +17,11 @@ def size_problems(folder: str, manifest: Manifest) -> dict[str, str]:
     for shard in manifest.shards:
         expected[shard.name] = shard.size
         expected[shard.index] = index.file_bytes(shard.records, manifest.index_width)
-    listings: dict[str, dict[str, int]] = {}
+    urls = {storage.resolve(folder, name): size for name, size in expected.items()}
     problems = {}
-    for name, size in expected.items():
-        url = storage.resolve(folder, name)
-        parent = storage.parent(url)
-        if parent not in listings:
-            listings[parent] = storage.sizes(parent)
-        found = listings[parent].get(storage.base_name(url))
+    for url, details in storage.infos(urls).items():
+        size = urls[url]
+        found = details and (size if details["size"] is None else details["size"])
         if found is None:
             problems[url] = f"{url} is missing."
         elif found != size:
@@ -36,6 +34,8 @@ def checksum_problem(url: str, expected: str) -> str | None:
     """Reads a whole file, and says so if its CRC-32C is not the expected one."""
     try:
         found = file_checksum(url)
+    except GaveUpError:
+        raise
     except Error as error:
         return str(error)
     if found == expected:
@@ -59,6 +59,8 @@ def index_problem(url: str, shard: Shard, width: int) -> str | None:
     """Checks an index's own checksums, and that it belongs to `shard`."""
     try:
         entries = index.read(url, width, 0, shard.records)
+    except GaveUpError:
+        raise
     except Error as error:
         return str(error)
     totals = [shard.size, shard.tokens, shard.documents][:width]

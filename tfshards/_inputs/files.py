@@ -3,11 +3,13 @@
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tfshards._base.errors import DatasetError, InputError
-from tfshards._format import layout, storage
+from tfshards._base.words import without_secrets
+from tfshards._format import layout, storage, stores
 from tfshards._format.manifest import find_manifest
 from tfshards._inputs.skipped import Skipped
 
@@ -15,7 +17,10 @@ STDIN = "-"
 Inputs = storage.PathLike | Iterable[storage.PathLike]
 
 # What the file systems call a value that changes when a file's content does.
-_STAMP_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_STAMP_KEYS = (
+    *("ETag", "etag", "blob_id", "xet_hash", "generation", "Content-MD5"),
+    *("mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created"),
+)
 
 
 class InputFile(NamedTuple):
@@ -27,7 +32,12 @@ class InputFile(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "standard input" if self.url == STDIN else self.url
+        """What to call it, and to tell its format by."""
+        return "standard input" if self.url == STDIN else without_secrets(self.url)
+
+    def recorded(self) -> "InputFile":
+        """Returns it as a manifest may hold it."""
+        return self._replace(url=url) if (url := without_secrets(self.url)) != self.url else self
 
 
 def as_list(inputs: Inputs) -> list[storage.PathLike]:
@@ -41,13 +51,13 @@ def find_folders(path: storage.PathLike) -> list[str]:
     """Returns the folder that `path` names, or the folders that it matches as a glob."""
     url = storage.to_url(path)
     details, fs = storage.info(url), storage.filesystem(url)
-    if details or not glob.has_magic(url):
+    if details or not glob.has_magic(without_secrets(url)):
         return [url] if details and details["type"] == "directory" else []
     with storage.reporting(url):
         matches = sorted(fs.glob(url))
         if not all(map(fs.isdir, matches)):
             return []
-    return matches if storage.is_local(url) else list(map(fs.unstrip_protocol, matches))
+    return [_with_protocol(match, url) for match in matches]
 
 
 def find_files(
@@ -96,7 +106,7 @@ class _Search:
                 self._walk(self._url, ()),
                 f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it",
             )
-        elif glob.has_magic(self._url):
+        elif glob.has_magic(without_secrets(self._url)):
             # What exists is meant literally, such as a current folder called `run[1]`.
             folder = storage.parent(self._url)
             while glob.has_magic(folder) and not storage.info(folder):
@@ -138,8 +148,8 @@ class _Search:
         return self._fs.isdir(url) if details.get("islink") else details["type"] == "directory"
 
     def _entries(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        for details in self._fs.ls(folder, detail=True):
-            url = self._full(details)
+        for details in storage.listing(folder).values():
+            url = _with_protocol(details["name"].rstrip("/"), self._url)
             if (
                 url != folder
                 and storage.base_name(url) != layout.WORK
@@ -165,6 +175,10 @@ class _Search:
             if target is None:
                 raise InputError(f"{url} is a link to nothing. Remove it, or restore its target.")
             details = target
+        elif (
+            stores.is_web(url) and details["type"] == "file"
+        ):  # Its listing is only a page's links.
+            details = storage.info(url) or details
         if details["type"] == "file" and ancestors and not url.lower().endswith(self._suffixes):
             self._skipped.add("other_files")
         elif details["type"] == "file":
@@ -192,14 +206,33 @@ class _Search:
                 self._is_output[folder] = False
         return self._is_output.get(folder, False)
 
-    def _full(self, details: dict[str, Any]) -> str:
-        """fsspec's listings drop the protocol."""
-        name = details["name"].rstrip("/")
-        return name if storage.is_local(self._url) else self._fs.unstrip_protocol(name)
-
 
 def _input_file(url: str, details: dict[str, Any]) -> InputFile:
     if details["type"] != "file":
         return InputFile(url, None)
-    stamp = next((details[key] for key in _STAMP_KEYS if details.get(key)), "")
-    return InputFile(url, details["size"], str(stamp))
+    if details.get("contentEncoding") == "gzip":
+        raise InputError(
+            f"{url} has Content-Encoding: gzip, so its size is not that of the data that the store "
+            "sends, and it cannot be read in ranges. Copy it without that header, or remove the "
+            "header and add .gz to its name."
+        )
+    return InputFile(url, details["size"], stamp_of(url, details))
+
+
+def stamp_of(url: str, details: dict[str, Any]) -> str:
+    """Returns a value that changes with a file's content, or the empty string if there is none."""
+    keys = ("ETag", "Content-MD5") if stores.is_web(url) and "?" in url else _STAMP_KEYS
+    # A link's query is not recorded, and may choose the file. So a time alone says too little.
+    return str(next((details[key] for key in keys if details.get(key)), ""))
+
+
+def _with_protocol(name: str, like: str) -> str:
+    """fsspec's listings drop the protocol, and its own way back would turn gcs:// into gs://."""
+    if storage.is_local(like) or "://" in name:
+        return name
+    whole = storage.filesystem(like).unstrip_protocol(name)
+    return (
+        whole
+        if "::" in stores.protocol_of(like)
+        else re.sub(r"^\w+", stores.protocol_of(like), whole)
+    )

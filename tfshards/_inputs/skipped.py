@@ -5,6 +5,7 @@ import dataclasses
 from typing import Any
 
 from tfshards._base import log
+from tfshards._base.words import without_secrets
 
 
 @dataclasses.dataclass
@@ -19,7 +20,7 @@ class Skipped:
         if count:
             self.counts[reason] += count
         if example:
-            self.remarks.setdefault(reason, f"The first: {example}")
+            self.remarks.setdefault(reason, f"The first: {without_secrets(example)}")
 
     def note(self, reason: str, count: int, advice: str) -> None:
         if count:

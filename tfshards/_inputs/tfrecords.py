@@ -2,14 +2,13 @@
 
 import collections
 import itertools
-import json
 from typing import NamedTuple
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, InputError, OptionError
 from tfshards._format import foreign, layout, storage
 from tfshards._format.decode import decode_records
-from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
+from tfshards._format.manifest import find_manifest, has_manifest, is_unfinished, load_manifest
 from tfshards._format.schema import Schema
 from tfshards._inputs.files import InputFile, Inputs, find_files
 from tfshards._inputs.skipped import Skipped
@@ -28,6 +27,8 @@ class RecordFile(NamedTuple):
 def is_dataset(path: storage.PathLike) -> bool:
     """Whether `path` is the folder of a dataset, finished or not, rather than other files."""
     url = storage.to_url(path)
+    if not storage.is_local(url) and has_manifest(url):  # A folder may not be listable there.
+        return True
     details = storage.info(url)
     is_folder = details is not None and details["type"] == "directory"
     return is_folder and bool(is_unfinished(url) or find_manifest(url))
@@ -56,7 +57,7 @@ def check_finished(urls: list[str]) -> None:
     shards = (url for url in urls if layout.SHARD.fullmatch(storage.base_name(url)))
     for folder in sorted(set(map(storage.parent, shards))):
         job = storage.read_if_present(storage.join(folder, layout.WORK, layout.JOB))
-        if job and json.loads(job)["command"] != "adopt":
+        if job and not job.startswith(b'{"command": "adopt"'):
             load_manifest(folder)  # There is one while a replacement is written.
 
 

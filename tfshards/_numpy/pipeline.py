@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tfshards._format.stored import Stored
 from tfshards._order.ops import NUMPY
 from tfshards._order.pool import empty_pool, refill
 from tfshards._order.spans import Spans
@@ -138,10 +139,13 @@ class Pipeline:
             if span.seq_len != memory.seq_len:
                 memory = _Memory(self._decoders, int(span.seq_len))
             memory.assign(missing.slots, len(pool.starts))
-            loads = []
+            loads, used = [], list[Stored]()
             for group, decoder in enumerate(self._decoders):
                 own = self._arrangement.part(NUMPY, missing, group)
                 runs = decoder.group.runs(NUMPY, own, span.seq_len, _LOAD_BYTES * self._is_local)
+                used += [
+                    decoder.group.datasets[n] for n in decoder.group.holding(NUMPY, own.starts)
+                ]
                 rows, firsts = memory.rows[own.slots], runs.firsts.tolist()
                 for first, after in itertools.pairwise(runs.loads.tolist()):
                     loads.append(
@@ -149,6 +153,7 @@ class Pipeline:
                     )
             for load in loads:
                 load.result()
+            list(readers.map(Stored.check_unchanged, used))
             places = pool.starts[slots], memory.rows[slots]
             yield _Ready(int(span.first_step), memory.seq_len, *places, memory.arrays)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfshards._base.errors import DatasetError
 from tfshards._format import index
 from tfshards._format.index_cache import IndexCache
 from tfshards._plan.groups import Group
@@ -48,6 +49,8 @@ class Records:
                 self._index.shards[number],
             )
             start = int(entries[0, index.TOKENS]) if self._group.has_tokens else first * each
+            if self._group.has_tokens and (start > ends[0] or entries[-1, index.TOKENS] <= ends[1]):
+                raise DatasetError(f"{data.path} differs from its manifest. Run `tfshards verify`.")
             _, payloads, url = data.between(shard, entries[:, index.OFFSET])
             yield Stretch(base + start, payloads, entries, url)
             low = stop

@@ -41,6 +41,11 @@ class Group:
         self.is_local = all(storage.is_local(url) for data in datasets for url in data.places)
         self.size, self.id_dtype = int(self.splits[-1]), _id_dtype(datasets[0])
 
+    def holding(self, ops: Ops, starts: Array) -> Array:
+        """Returns the numbers, in `datasets`, of those that some pieces lie in."""
+        splits = splits_of([data.num_tokens or data.num_rows for data in self.datasets])
+        return ops.unique(ops.count_to(ops.int64(splits), starts) - 1)[0]
+
     def runs(self, ops: Ops, missing: Missing, seq_len: Any, load_bytes: int) -> Loads:
         size = max(*map(unit_bytes, self.datasets), 1)
         near = max(_NEAR_BYTES // size, self.manifest.samples_per_record - 1)

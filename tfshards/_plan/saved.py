@@ -9,7 +9,7 @@ from typing import Any
 
 from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice, check_int
 from tfshards._format import layout, storage
-from tfshards._format.manifest import find_manifest
+from tfshards._format.manifest import find_manifest, has_manifest
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import SHUFFLES, Stream
 from tfshards._order.lanes import MAX_LANES
@@ -119,6 +119,8 @@ def is_plan(url: str) -> bool:
     """Whether a path should be taken for a plan, rather than a dataset."""
     if url.lower().endswith(".json") and storage.base_name(url) != layout.MANIFEST:
         return (storage.info(url) or {}).get("type") != "directory"
+    if has_manifest(url):
+        return False
     is_file = (storage.info(url) or {}).get("type") == "file"
     return is_file and _FORMAT.encode() in storage.read(url, 0, 1 << 12)
 

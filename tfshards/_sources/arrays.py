@@ -58,7 +58,7 @@ def has_header(file: InputFile) -> bool:
 
 
 def is_npz(file: InputFile) -> bool:
-    return _start(file).startswith(_ZIP_MAGIC) and file.url.lower().endswith(".npz")
+    return _start(file).startswith(_ZIP_MAGIC) and file.name.lower().endswith(".npz")
 
 
 def _start(file: InputFile) -> bytes:
@@ -71,7 +71,7 @@ def _start(file: InputFile) -> bytes:
 
 def raw_array(file: InputFile, dtype: np.dtype, row_shape: tuple[int, ...], what: str) -> ArrayFile:
     """Describes a file with no header. `what` names its content in a message."""
-    if file.url.lower().endswith(_CONTAINERS):
+    if file.name.lower().endswith(_CONTAINERS):
         raise InputError(f"{file.url} is compressed or a container, not a bare array. Unpack it.")
     row_bytes = math.prod(row_shape) * dtype.itemsize
     rows, rest = divmod(file.size or 0, row_bytes)

@@ -17,7 +17,7 @@ from tfshards._format.schema import Field, Schema
 from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import RecordFile
-from tfshards._sources.source import Source, Task, Tokens, task_rows
+from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 
 MAX_SHUFFLED_DOCUMENT = 1 << 26
 
@@ -30,7 +30,8 @@ def _tasks(inputs: Sequence[Input]) -> Iterator[Task]:
     all_indexed, first = all(isinstance(each, Stored) for each in inputs), 0
     for number, each in enumerate(inputs):
         if isinstance(each, RecordFile):
-            yield Task(each.file.url, (number, None), each.file.size or 0)
+            reads = Reads([each.file.url], str(_begins_stream(inputs, number)))
+            yield Task(each.file.url, (number, None), each.file.size or 0, reads=reads)
             continue
         count = each.num_rows
         step = task_rows(each.size // max(count, 1), count)
@@ -95,13 +96,17 @@ def _read_tokens(
     if isinstance(each, Stored):
         batches, begins = stored_tokens(each, token_key, rows.start, rows.stop), rows.start == 0
     else:
-        # Neighbouring files are one stream, so a document may go on from one into the next.
-        batches = _file_tokens(each, str(token_key))
-        begins = not any(isinstance(other, Stored) or other.file.size for other in inputs[:number])
+        batches, begins = _file_tokens(each, str(token_key)), _begins_stream(inputs, number)
     for ids, starts in batches:
         if len(ids):
             yield Tokens(ids, np.union1d(starts, [0]) if begins else starts)
             begins = False
+
+
+def _begins_stream(inputs: Sequence[Input], number: int) -> bool:
+    """Neighbouring files are one stream, so a document may go on from one into the next."""
+    earlier = itertools.islice(inputs, number)
+    return not any(isinstance(other, Stored) or other.file.size for other in earlier)
 
 
 def stored_tokens(data: Stored, token_key: str | None, start: int, stop: int) -> Iterator[Tokens]:
@@ -128,13 +133,13 @@ def _tokens(ids: Any, starts: Any) -> Tokens:
 
 
 def _read_documents(
-    inputs: Sequence[Input], token_key: str | None, work: Any, _: Skipped
+    inputs: Sequence[Input], token_key: str | None, work: Any, skipped: Skipped
 ) -> Iterator[Tokens]:
     """Yields the documents that start in a range of records, and reads on to the last one's end."""
     data, rows = inputs[work[0]], work[1]
     assert isinstance(data, Stored)
     held: list[np.ndarray] = []  # The start of a document that has not ended yet.
-    inside = ((True, batch) for batch in stored_tokens(data, token_key, rows.start, rows.stop))
+    inside = ((True, batch) for batch in _read_tokens(inputs, token_key, work, skipped))
     beyond = ((False, batch) for batch in stored_tokens(data, token_key, rows.stop, data.num_rows))
     for is_mine, (ids, starts) in itertools.chain(inside, beyond):
         if not is_mine and not held:

@@ -1,6 +1,7 @@
 """HDF5 files whose datasets share a first axis, as a source of rows."""
 
 import contextlib
+import importlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from tfshards._format.columns import Column, Columns, Cursor, Ragged, splits_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Source, Task, batch_rows, task_rows
+from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 # Attributes with which `export` marks what HDF5 has no type for.
@@ -36,6 +37,9 @@ class Table(NamedTuple):
 
 @contextlib.contextmanager
 def _opened(url: str) -> Iterator[h5py.File]:
+    with contextlib.suppress(ModuleNotFoundError):
+        # Importing it registers its filters. Each worker must, unless it was forked.
+        importlib.import_module("hdf5plugin")
     with storage.reporting(url), storage.open_file(url) as raw:
         try:
             with h5py.File(raw, "r") as file:
@@ -123,8 +127,8 @@ def _field(dataset: h5py.Dataset, url: str) -> Field:
         for code, _, _, name in map(plan.get_filter, range(plan.get_nfilters())):
             if not h5py.h5z.filter_avail(code):
                 raise OptionError(
-                    f"it needs the filter {name.decode(errors='replace') or code}. In Python, "
-                    "import hdf5plugin first."
+                    f"it needs the filter {name.decode(errors='replace') or code}. Run `pip "
+                    "install hdf5plugin`, which has the common ones."
                 )
         if text := h5py.check_string_dtype(dtype):
             return Field("string" if text.encoding == "utf-8" else "bytes", shape)
@@ -167,7 +171,7 @@ def table_source(tables: Sequence[Table], skipped: Skipped) -> Source[Columns]:
                     f"{table.url}, rows {start:,} to {stop:,}",
                     range(first + start, first + stop),
                 )
-                yield Task(name, (table, start, stop), len(rows), rows)
+                yield Task(name, (table, start, stop), len(rows), rows, Reads([table.url], name))
             first += table.rows
 
     return Source(tasks(), read_table, total, "row", skipped, num_rows=total)

@@ -2,17 +2,21 @@
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format.schema import NUMBERS, Field, Schema, parse_schema
+from tfshards._format.schema import MAX_RANK, NUMBERS, Field, Schema, parse_schema
 from tfshards._sources.values import MisfitError, as_array
 
 SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 1 << 26
+_FIXED = frozenset([int, float, bool, str, bytes])  # These need no copy, and no look by numpy.
+_NUMBERS = frozenset([int, float])
+_NUMPY = frozenset([np.ndarray, *(np.dtype(code).type for code in "?bBhHiIlLefd")])
 _REMEDY = 'Give a schema, such as {"label": "int32", "ids": ("int32", [-1])}.'
 
 
@@ -21,8 +25,8 @@ def take_sample(rows: Iterator[Any], count: int = SAMPLE_ROWS) -> list[Any]:
     sample, size = [], 0
     for row in rows:
         if isinstance(row, Mapping):
-            row = {name: _copied(value) for name, value in row.items()}
-            size += sum(map(_size, row.values()))
+            row = {k: v if type(v) in _FIXED else _copied(v) for k, v in row.items()}
+            size += sum([8 if type(v) in _NUMBERS else _size(v) for v in row.values()])
         sample.append(row)
         if len(sample) == count or size > _SAMPLE_BYTES:
             break
@@ -32,13 +36,29 @@ def take_sample(rows: Iterator[Any], count: int = SAMPLE_ROWS) -> list[Any]:
 def _copied(value: Any) -> Any:
     if isinstance(value, memoryview):
         return bytes(value)
+    if type(value) in _NUMPY and value.dtype != object:
+        return value.copy() if type(value) is np.ndarray else value
+    if _is_flat(value):
+        return value.copy()
     try:
         return copy.deepcopy(value)
     except TypeError:  # It is no value that a field could hold, which is reported later.
         return value
 
 
+def _is_flat(value: Any) -> bool:
+    return type(value) is list and _NUMBERS.issuperset(map(type, value))
+
+
 def _size(value: Any) -> int:
+    if type(value) in (str, bytes):
+        return 8 + len(value)
+    if type(value) in _NUMPY and value.dtype.kind in "biuf":
+        return value.nbytes
+    if type(value) is bool:
+        return 1
+    if _is_flat(value):
+        return 8 * len(value)
     try:
         array = as_array(value)
     except MisfitError:
@@ -59,11 +79,34 @@ def infer_schema(sample: list[Any]) -> Schema:
         raise InputError(f"There is no row to infer a schema from. {_REMEDY}")
     if not rows or not rows[0]:
         raise InputError(f"A row must be a dict of one or more fields; got {sample[0]!r:.80}.")
-    fields = {name: _field(name, [row[name] for row in rows if name in row]) for name in rows[0]}
+    columns: dict[str, list[Any]] = {name: [] for name in rows[0]}
+    for row in rows:
+        for name, value in row.items():
+            if (column := columns.get(name)) is not None:
+                column.append(value)
+    fields = {name: _field(name, _unlike(values)) for name, values in columns.items()}
     try:
         return parse_schema(fields)
     except OptionError as error:
         raise InputError(f"row 0: {error}") from None
+
+
+def _unlike(values: list[Any]) -> list[Any]:
+    """Leaves out plain values that would teach nothing new, since a row may have thousands."""
+    kinds = set(map(type, values))
+    if len(kinds) == 1 and kinds <= _FIXED:
+        return [values[0], min(values), max(values)] if int in kinds else values[:1]
+    if (
+        kinds <= _NUMPY
+        and len({value.dtype for value in values}) == 1
+        and values[0].dtype != object
+    ):
+        return list({value.shape: value for value in values}.values())
+    if kinds == {list} and set(map(type, itertools.chain(*values))) == {int}:
+        numbers = list(itertools.chain(*values))
+        if min(numbers) >= -(2**63) and max(numbers) < 2**63:
+            return list({len(value): value for value in values}.values())
+    return values
 
 
 def _field(name: str, values: list[Any]) -> Field:
@@ -89,6 +132,8 @@ def _field(name: str, values: list[Any]) -> Field:
     if first and any(isinstance(value, list | tuple) and not value for value in values):
         shapes.append((0, *first[1:]))
     shape = tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*shapes, strict=True))
+    if len(shape) > MAX_RANK:
+        raise InputError(f'Field "{name}" has {len(shape)} axes, and the limit is {MAX_RANK}.')
     try:
         return Field(dtype, shape)
     except OptionError:

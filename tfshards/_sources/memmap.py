@@ -11,7 +11,7 @@ from tfshards._format.columns import Columns, Cursor, splits_of
 from tfshards._format.schema import Schema
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import ArrayFile, read_rows
-from tfshards._sources.source import Source, Task, batch_rows, task_rows
+from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
 
 ArrayColumns = Mapping[str, Sequence[ArrayFile]]
 # For each column, rows `start` up to `stop` of each array that a task touches.
@@ -55,7 +55,8 @@ def column_tasks(columns: ArrayColumns, first_row: int = 0) -> Iterator[Task]:
             name: _pieces(arrays, splits[name], start, stop) for name, arrays in columns.items()
         }
         name = f"{next(iter(work.values()))[0][0]}, rows {start:,} to {stop:,}"
-        yield Task(name, work, stop - start, range(first_row + start, first_row + stop))
+        reads = Reads([piece[0].url for pieces in work.values() for piece in pieces], repr(work))
+        yield Task(name, work, stop - start, range(first_row + start, first_row + stop), reads)
 
 
 def _pieces(

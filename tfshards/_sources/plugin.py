@@ -21,13 +21,14 @@ import numpy as np
 from tfshards._base.errors import InputError, OptionError, as_names, check_int
 from tfshards._format.schema import Schema, parse_schema
 from tfshards._inputs.files import InputFile
-from tfshards._sources.fingerprint import fingerprint, is_library
+from tfshards._sources.fingerprint import fingerprint
 from tfshards._sources.user_tasks import seed_globally, user_code
 
 MAX_TASKS = 10_000_000
 _API = "mr_api"
 _ARGUMENTS = "mr_argument.pickle"
 _PACKAGE = "tfshards_plugin"
+_LIBRARIES = tuple(f"{folder}/" for folder in (Path(os.__file__).parent, Path(__file__).parents[1]))
 _REQUIRED = ("mindrecord_schema", "mindrecord_task_number", "mindrecord_dict_data")
 
 
@@ -176,12 +177,16 @@ def _facts(module: types.ModuleType, before: set[str]) -> Facts:
     return Facts(schema, indexed, max(count, 1), _source_files(file, before), lists)
 
 
+def _is_library(file: str) -> bool:
+    return file.startswith(_LIBRARIES) or "/site-packages/" in file or "/dist-packages/" in file
+
+
 def _source_files(main: str, before: set[str]) -> list[InputFile]:
     """The plug-in's file, and the modules that it has imported, but for other libraries'."""
     modules = (each for name, each in sys.modules.items() if name not in before)
     loaded = {getattr(each, "__dict__", {}).get("__file__") for each in modules}
-    installed = (f"{os.path.dirname(main)}/",) if is_library(main) else ()
-    own = {f for f in loaded if f and (f.startswith(installed) or not is_library(f))} - {main}
+    installed = (f"{os.path.dirname(main)}/",) if _is_library(main) else ()
+    own = {f for f in loaded if f and (f.startswith(installed) or not _is_library(f))} - {main}
     contents = {
         file: Path(file).read_bytes() for file in [main, *sorted(filter(os.path.isfile, own))]
     }

@@ -49,7 +49,8 @@ class RowRules:
         converters = [(name, converter(field, leniency)) for name, field in self.schema.items()]
         lists = [n for n, f in enumerate(self.schema.values()) if f.dtype in STRINGS and f.shape]
         batch: list[list[Any]] = []
-        size = 0
+        # Each field of a batch has a fixed cost, so a batch of very many fields is larger.
+        size, limit = 0, source.BATCH_BYTES * min(1 + len(self.schema) // 256, 16)
         for number, row in enumerate(rows):
             try:
                 values = self._convert(row, converters, skipped)
@@ -60,7 +61,7 @@ class RowRules:
             size += sum(map(len, values), _ROW_OVERHEAD)
             for each in lists:
                 size += sum(map(len, values[each]))
-            if size >= source.BATCH_BYTES:
+            if size >= limit:
                 yield self._columns(batch), size
                 batch, size = [], 0
         if batch:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -25,6 +25,13 @@ class Tokens(NamedTuple):
     starts: np.ndarray
 
 
+class Reads(NamedTuple):
+    """All that decides a task's batches, besides the options: some input files, and which part."""
+
+    urls: Sequence[str]
+    part: str
+
+
 class Task(NamedTuple):
     """A share of the input.
 
@@ -33,12 +40,14 @@ class Task(NamedTuple):
         work: What the source's `read` needs. It is sent to a worker.
         weight: How far it moves the progress bar.
         rows: If known, the numbers of its rows within the whole input.
+        reads: If known, what it depends on. Its work is then kept when another input is mended.
     """
 
     name: str
     work: Any
     weight: int
     rows: range | None = None
+    reads: Reads | None = None
 
 
 def task_rows(row_bytes: int, total_rows: int) -> int:
@@ -69,6 +78,7 @@ class Source(Generic[Batch]):
         num_rows: Exactly how many rows there are, if known. Shards can then be written early.
         num_bytes: Their size as records, if known.
         runs_user_code: `read` may change or end its process, so that is never the caller's.
+        form: How the batches are stored, such as their schema. Mending an input may change that.
     """
 
     tasks: Iterable[Task]
@@ -80,11 +90,12 @@ class Source(Generic[Batch]):
     num_rows: int | None = None
     num_bytes: int | None = None
     runs_user_code: bool = False
+    form: str = ""
 
-    def mapped(self, convert: Callable[[Any], Other]) -> "Source[Other]":
-        """Returns the source with `convert` applied to each batch, in the workers."""
+    def mapped(self, convert: Callable[[Any], Other], form: object) -> "Source[Other]":
+        """Returns the source with `convert`, which gives a `form`, applied to each batch."""
         changed: Any = functools.partial(_read_mapped, self.read, convert)
-        return cast("Source[Other]", dataclasses.replace(self, read=changed))
+        return cast("Source[Other]", dataclasses.replace(self, read=changed, form=repr(form)))
 
 
 def _read_mapped(read: Callable[..., Any], convert: Callable[..., Any], *arguments: Any) -> Any:

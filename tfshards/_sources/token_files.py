@@ -12,7 +12,7 @@ from tfshards._inputs.files import InputFile, Inputs, as_list, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources import arrays
 from tfshards._sources.arrays import ArrayFile
-from tfshards._sources.source import Source, Task, Tokens, task_rows
+from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 from tfshards._sources.token_formats import SIDE_SUFFIXES, SUFFIXES, TokenFile
 
 _BATCH_TOKENS = 1 << 20
@@ -91,7 +91,10 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
                 pending = np.append(pending, chunk)
             mine, pending = np.split(pending, [np.searchsorted(pending, stop)])
             work = _Work(ids, start, stop, mine, eos_id if by_eos else None, file.eos_leads)
-            yield Task(f"{ids}, from token {start:,}", work, stop - start)
+            reads = Reads(
+                [ids.url, *(side.url for side in file.sides)], str((start, stop, is_open))
+            )
+            yield Task(f"{ids}, from token {start:,}", work, stop - start, reads=reads)
         last = next(arrays.read_rows(ids, ids.rows - 1, ids.rows, 1))[0]
         is_open = by_eos and (file.eos_leads or last != eos_id)
 

@@ -54,14 +54,14 @@ def open_token_file(file: InputFile, dtype: np.dtype | None) -> TokenFile:
         return _megatron(file, index)
     if arrays.has_header(file):
         return _with_dolma_index(file, _flat_npy(file))
-    if file.url.lower().endswith(".ds"):
+    if file.name.lower().endswith(".ds"):
         return _datatrove(file, dtype)
     return _llmc(file) or _with_dolma_index(file, _headerless(file, dtype))
 
 
 def _side(file: InputFile, suffix: str) -> InputFile | None:
     ending = SIDE_SUFFIXES[suffix]
-    if file.url.lower().endswith(ending):
+    if file.name.lower().endswith(ending):
         for url in (file.url[: -len(ending)] + each for each in (suffix, suffix.upper())):
             if storage.info(url):
                 return find_files(url, Skipped())[0]

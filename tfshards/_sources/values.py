@@ -45,20 +45,25 @@ def converter(field: Field, leniency: Leniency) -> Callable[[Any], Any]:
             as_bytes(each) for each in _shaped(as_array(value), field, leniency).flat
         ]
     dtype, shape = numpy_dtype(field.dtype), field.shape
+    exact = np.ndarray, dtype.type
 
     def general(value: Any) -> bytes:
-        if type(value) is np.ndarray and value.dtype == dtype and value.shape == shape:
+        if type(value) in exact and value.dtype == dtype and value.shape == shape:
             return value.tobytes()
         return _shaped(_numbers(value, dtype, leniency.rounds), field, leniency).tobytes()
 
+    if dtype == np.float64 and not shape:
+        return lambda value: struct.pack("d", value) if type(value) is float else general(value)
     if dtype.kind not in "iu" or len(shape) > 1:
         return general
+
+    pack_one, wholes = struct.Struct(dtype.char).pack, (int, np.integer)
 
     # `struct` checks integers many times faster than numpy can, for one short list.
     def quick(value: Any) -> bytes:
         try:
-            if not shape and isinstance(value, int | np.integer):
-                return struct.pack(dtype.char, value)
+            if not shape and isinstance(value, wholes):
+                return pack_one(value)
             if shape and type(value) is list:
                 count = len(value) if field.is_ragged else shape[0]
                 return struct.pack(f"{count}{dtype.char}", *value)
@@ -165,6 +170,8 @@ def _bytes(value: Any) -> bytes:
 
 
 def _string(value: Any) -> bytes:
+    if type(value) is str and value.isascii():
+        return value.encode()
     data = _bytes(os.fspath(value) if isinstance(value, os.PathLike) else value)
     if not isinstance(value, str):
         try:

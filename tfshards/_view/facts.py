@@ -25,7 +25,9 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
     recipe = report["recipe"]
     options = recipe.get("options", {})
     shown = {
-        k: v for k, v in options.items() if v is not None and not k.endswith(("sha256", "schema"))
+        k: v
+        for k, v in options.items()
+        if v is not None and not k.endswith(("sha256", "_hint", "schema"))
     }
     origin = {
         "Made by": recipe.get("command", ""),

@@ -11,10 +11,12 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 from bench_tokenize import repeated, tokenize
 from measure import Command, compare, report, run, run_part
 
 import tfshards
+from tfshards._build import shuffle
 from tfshards._inputs.skipped import Skipped
 
 TASK_BYTES, PARTS_PER_TASK, PART_TOKENS = 1 << 27, 4, 1 << 23
@@ -46,6 +48,38 @@ def resume(corpus: Path, out: Path, rounds: int) -> None:
         clean, rerun = statistics.median(cleans), statistics.median(reruns)
         report(f"{text.name}, seconds of a clean run", clean)
         report("a rerun after a kill at 85%, over that", rerun / clean, most=0.7)
+
+
+def mending(corpus: Path, out: Path, rounds: int) -> None:
+    text = out.with_name("broken.jsonl")
+    text.write_bytes((corpus / "prose.jsonl").read_bytes() * 4 + b'{"text": "cut')
+    command, cleans, reruns = tokenize(out, text, "--bad_rows=skip"), [], []
+    for _ in range(rounds):
+        cleans.append(run(command).wall)
+        shutil.rmtree(out)
+        subprocess.run(tokenize(out, text), stderr=subprocess.DEVNULL)
+        reruns.append(run(command).wall)
+        shutil.rmtree(out)
+    report("seconds of a clean run", clean := statistics.median(cleans))
+    report("a rerun after a broken last line", statistics.median(reruns) / clean, most=0.5)
+
+
+def shuffling(corpus: Path, out: Path, rounds: int) -> None:
+    """Counts the slices that a shuffle reads, with parts of about 100 rows."""
+    for count in (1000, 10_000, 100_000):
+        np.save(file := out.with_name("n.npy"), np.arange(count))
+        for name, fewest in [("in one pass", 10**9), ("in several", shuffle._FEWEST_SLICES)]:
+            with (
+                mock.patch.multiple(shuffle, SORTED_BYTES=8000, _FEWEST_SLICES=fewest),
+                mock.patch("tfshards._sources.source.TASK_BYTES", 800),
+                mock.patch.object(shuffle, "_entries", _counted(shuffle._entries, calls := [])),
+            ):
+                tfshards.import_memmap({"n": file}, out, seed=0, workers=1, overwrite=True)
+            report(f"{count:,} rows, {name}", len(calls))
+
+
+def _counted(function, calls):
+    return lambda *arguments: calls.append(None) or function(*arguments)
 
 
 def beam(corpus: Path, out: Path, rounds: int) -> None:
@@ -136,4 +170,4 @@ def planning(corpus: Path, out: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    run_part(__doc__, resume, beam, planning)
+    run_part(__doc__, resume, mending, shuffling, beam, planning)

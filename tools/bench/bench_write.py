@@ -75,6 +75,15 @@ def lookups() -> None:
         report(f"{name}: {large * 1e3:.2f} ms in 5,000,000, over 500,000", large / small, most=2)
 
 
+def wide() -> None:
+    kinds = {"integers": lambda n: n, "floats": lambda n: n / 3, "strings": str}
+    for name, value in kinds.items():
+        rows = [{f"f{field}": value(n * field) for field in range(2000)} for n in range(1000)]
+        start = time.process_time()
+        tfshards.write(rows, name, workers=1)
+        report(f"CPU seconds for 1,000 rows of 2,000 {name}", time.process_time() - start, most=4)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path, help="A folder with 10 GB free.")
@@ -84,6 +93,7 @@ def main() -> None:
         os.chdir(folder)
         plugin(args.rounds)
         lookups()
+        wide()
 
 
 if __name__ == "__main__":

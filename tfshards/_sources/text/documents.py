@@ -5,6 +5,7 @@ import hashlib
 import itertools
 from collections.abc import Iterable, Iterator
 
+from tfshards._base import log
 from tfshards._base.errors import InputError
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.text.cuts import Cut, Cutter, Piece
@@ -12,6 +13,8 @@ from tfshards._sources.text.encoder import TextBatch
 from tfshards._sources.text.options import MAX_STRETCH, TextOptions
 
 _HASHED_BYTES = 1 << 16
+_LARGE_STRETCH = 20_000_000
+_BYTES_PER_CHARACTER = 50  # Measured with GPT-2 under `tokenizers` 1.0.
 
 
 def is_held_out(text: str, fraction: float) -> bool:
@@ -84,7 +87,7 @@ class _OpenDocument:
     """A document whose end has not been seen. It gives away pieces as it grows."""
 
     def __init__(self, batcher: Batcher, before: Cut | None = None) -> None:
-        self.has_text = False
+        self.has_text = self._has_warned = False
         self._batcher, self._before = batcher, before
         self._parts: list[str] = []
         self._size = 0  # Of the parts.
@@ -115,6 +118,14 @@ class _OpenDocument:
         if text and self._wanted is not False:
             self._parts.append(text)
             self._size += len(text)
+        if self._size > _LARGE_STRETCH and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"{self._batcher.name}: a document runs for over {_LARGE_STRETCH:,} characters "
+                "with no place where this tokenizer's ids allow a cut. It must be encoded at once, "
+                f"in about {_BYTES_PER_CHARACTER} bytes of memory for each character. If memory "
+                "runs out, split it."
+            )
         if self._size > MAX_STRETCH + 2 * self._batcher.options.block_size:
             raise InputError(
                 f"{self._batcher.name}: a document runs for over {MAX_STRETCH:,} characters with "

@@ -6,12 +6,13 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
 import orjson
 
 from tfshards._base.errors import InputError
 from tfshards._sources.text.documents import Batcher
 from tfshards._sources.text.encoder import TextBatch
-from tfshards._sources.text.options import MAX_STRETCH
+from tfshards._sources.text.options import MAX_JSON_VALUES, MAX_STRETCH
 from tfshards._sources.text.reading import (
     ENCODING_REMEDY,
     Span,
@@ -77,6 +78,11 @@ def _read(
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
         texts = []
         for number, line in enumerate(lines, lines_read + 1):
+            if len(line) > MAX_JSON_VALUES and _has_too_many_values(line):
+                problem = f"a line of over {MAX_JSON_VALUES:,} JSON values"
+                error = BadRowError(problem, "They would not fit in memory. Drop the unused keys.")
+                reject(error, batcher, functools.partial(place, number))
+                continue
             try:
                 text = orjson.loads(line)[key]
             except (ValueError, LookupError, TypeError):
@@ -90,6 +96,20 @@ def _read(
                     reject(error, batcher, functools.partial(place, number))
         lines_read += len(lines)
         yield from batcher.documents(texts)
+
+
+def _has_too_many_values(line: bytes) -> bool:
+    """Counts the commas and opening brackets outside strings, in little memory."""
+    plain = np.frombuffer(line.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    count, in_string = 0, False
+    for start in range(0, len(plain), 1 << 20):
+        piece = plain[start : start + (1 << 20)]
+        inside = np.logical_xor.accumulate(piece == ord('"')) ^ in_string
+        marks = (piece == ord(",")) | (piece == ord("[")) | (piece == ord("{"))
+        count, in_string = count + int(np.count_nonzero(marks & ~inside)), bool(inside[-1])
+        if count > MAX_JSON_VALUES:
+            return True
+    return False
 
 
 def _line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:

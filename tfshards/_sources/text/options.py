@@ -8,6 +8,7 @@ import numbers
 from tfshards._base.errors import OptionError, check_choice
 
 MAX_STRETCH = 300_000_000  # Characters with no safe cut, and bytes in one JSON line.
+MAX_JSON_VALUES = 20_000_000  # In one line. Each takes about 100 bytes of memory.
 MAX_SEPARATOR = 1000
 DEFAULT_ENCODING = "utf-8-sig"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Source, Task, Tokens
+from tfshards._sources.source import Reads, Source, Task, Tokens
 from tfshards._sources.text import parquet
 from tfshards._sources.text.cuts import Piece
 from tfshards._sources.text.encoder import TextBatch
@@ -56,7 +56,8 @@ def few_large_streams(files: list[InputFile], reader: TextReader) -> set[TextFil
 
 def _task_size(files: list[InputFile], reader: TextReader) -> int:
     total, smallest = sum(file.size or 0 for file in files), reader.options.task_size
-    return min(max(total // _TARGET_TASKS, smallest), smallest * _MAX_GROWTH)
+    # It grows in steps, so that mending one line does not move the tasks of every file.
+    return smallest * min(max(total // _TARGET_TASKS // smallest, 1), _MAX_GROWTH)
 
 
 def string_source(strings: Iterable[Any], reader: TextReader) -> Source[Tokens]:
@@ -86,7 +87,11 @@ def _span_tasks(
 
 def _span_task(spans: list[Span], weight: int) -> Task:
     more = f" and {len(spans) - 1} more files" if len(spans) > 1 else ""
-    return Task(f"{spans[0].text_file.file.name} from byte {spans[0].start:,}{more}", spans, weight)
+    name = f"{spans[0].text_file.file.name} from byte {spans[0].start:,}{more}"
+    bounds = [(span.start, span.stop) for span in spans]
+    return Task(
+        name, spans, weight, reads=Reads([s.text_file.file.url for s in spans], str(bounds))
+    )
 
 
 def _stream_tasks(text_file: TextFile, reader: TextReader) -> Iterator[Task]:
@@ -94,7 +99,9 @@ def _stream_tasks(text_file: TextFile, reader: TextReader) -> Iterator[Task]:
     with open_raw(text_file.file) as raw:
         batches = reader.read_stream(raw, text_file, skipped)
         tell = None if text_file.file.size is None else raw.tell
-        yield from _prepared_tasks(text_file.file.name, batches, skipped, reader, tell)
+        tasks = _prepared_tasks(text_file.file.name, batches, skipped, reader, tell)
+        for number, task in enumerate(tasks):
+            yield task._replace(reads=Reads([text_file.file.url], f"stretch {number}"))
 
 
 def _prepared_tasks(

@@ -85,7 +85,7 @@ class TextFile(NamedTuple):
 
     @classmethod
     def of(cls, file: InputFile, options: TextOptions) -> "TextFile":
-        suffixes = ["", "", *storage.base_name(file.url).lower().split(".")[1:]]
+        suffixes = ["", "", *storage.base_name(file.name).lower().split(".")[1:]]
         compression = suffixes.pop() if suffixes[-1] in _DECOMPRESSORS else None
         kind = options.input_format
         if kind == "auto":

@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 
 from tfshards._base.errors import OptionError
+from tfshards._base.words import without_secrets
 from tfshards._format import layout, storage
 from tfshards._sources.text.library import LibraryTokenizer, UnencodableError
 
@@ -53,7 +54,7 @@ class TokenizerFile:
 
     def describe(self) -> dict[str, Any]:
         """What a manifest says of the tokenizer."""
-        return {"name": self.name, "sha256": self.sha256, "file": layout.TOKENIZER}
+        return {"name": without_secrets(self.name), "sha256": self.sha256, "file": layout.TOKENIZER}
 
     def config(self, file_name: str) -> dict[str, Any]:
         try:
