@@ -49,8 +49,8 @@ def sizes(monkeypatch):
     """Shrinks blocks and tasks, so that a few kilobytes take the paths of a large input."""
 
     def shrink(block, task):
-        monkeypatch.setattr("tfshards._sources.text.options.BLOCK_SIZE", block)
-        monkeypatch.setattr("tfshards._sources.text.options.TASK_SIZE", task)
+        monkeypatch.setattr("tfshards._sources.records.options.BLOCK_SIZE", block)
+        monkeypatch.setattr("tfshards._sources.records.options.TASK_SIZE", task)
 
     return shrink
 
@@ -85,8 +85,8 @@ def small_tasks(monkeypatch):
     """The same for rows and token files: many tasks, batches, parts and buckets."""
     monkeypatch.setattr("tfshards._sources.source.TASK_BYTES", 900)
     monkeypatch.setattr("tfshards._sources.source.BATCH_BYTES", 200)
-    monkeypatch.setattr("tfshards._sources.token_files._BATCH_TOKENS", 37)
-    monkeypatch.setattr("tfshards._sources.token_formats._CHUNK", 32)
+    monkeypatch.setattr("tfshards._sources.tokens.files._BATCH_TOKENS", 37)
+    monkeypatch.setattr("tfshards._sources.tokens.ids.CHUNK", 32)
     monkeypatch.setattr("tfshards._format.stored._READ_BYTES", 300)
     monkeypatch.setattr("tfshards._build.shuffle.SORTED_BYTES", 40_000)
 

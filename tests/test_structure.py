@@ -19,6 +19,7 @@ LAYERS = [
     "plan",
     "numpy",
     "torch",
+    "tokenizers",
     "sources",
     "build",
     "exports",

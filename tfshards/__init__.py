@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from tfshards._commands.export import export
     from tfshards._commands.head import head
     from tfshards._commands.import_datastore import import_datastore
+    from tfshards._commands.import_files import import_files
     from tfshards._commands.import_hdf5 import import_hdf5
     from tfshards._commands.import_memmap import import_memmap
+    from tfshards._commands.import_table import import_table
     from tfshards._commands.import_tokens import import_tokens
     from tfshards._commands.inspect import inspect
     from tfshards._commands.query import query
@@ -60,8 +62,10 @@ _MODULES = {
     "export": "_commands.export",
     "head": "_commands.head",
     "import_datastore": "_commands.import_datastore",
+    "import_files": "_commands.import_files",
     "import_hdf5": "_commands.import_hdf5",
     "import_memmap": "_commands.import_memmap",
+    "import_table": "_commands.import_table",
     "import_tokens": "_commands.import_tokens",
     "inspect": "_commands.inspect",
     "masked_lm_collater": "_memory.masked_lm",
@@ -96,8 +100,10 @@ __all__ = [
     "export",
     "head",
     "import_datastore",
+    "import_files",
     "import_hdf5",
     "import_memmap",
+    "import_table",
     "import_tokens",
     "inspect",
     "masked_lm_collater",

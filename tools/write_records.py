@@ -11,6 +11,7 @@ flags.DEFINE_string("mindrecord_script", "template", "The package of mr_api.py."
 flags.DEFINE_string("mindrecord_file", None, "The dataset's folder.", OWN, required=True)
 flags.DEFINE_integer("mindrecord_partitions", 1, "The number of shards.", flag_values=OWN)
 flags.DEFINE_enum("bad_rows", "fail", ["fail", "skip"], "For rows that do not fit.", OWN)
+flags.DEFINE_string("mindrecord_version", None, "With one, a rerun resumes.", flag_values=OWN)
 flags.DEFINE_integer("mindrecord_workers", 8, "The number of processes.", flag_values=OWN)
 
 
@@ -34,6 +35,7 @@ def main(argv: list[str]) -> None:
                 OWN.mindrecord_file,
                 args=argv[1:],
                 bad_rows=OWN.bad_rows,
+                version=OWN.mindrecord_version,
                 **options,
             )
         )

@@ -71,8 +71,8 @@ def test_a_field_of_17_axes(out):
 
 @pytest.mark.parametrize("junk", ["[" + "[]," * 99 + "0]", "{" + '"a":1,' * 199 + '"a":1}'])
 def test_a_json_line_of_too_many_values(junk, monkeypatch, tmp_path, out):
-    monkeypatch.setattr("tfshards._sources.text.jsonl.MAX_JSON_VALUES", 100)
+    monkeypatch.setattr("tfshards._sources.records.options.MAX_JSON_VALUES", 100)
     fine = '{"text": "' + r"\"[,\\" * 200 + '"}\n'
     (tmp_path / "a.jsonl").write_text(f'{fine}{{"text": "b", "junk": {junk}}}\n')
-    with pytest.raises(tfshards.InputError, match="line 2: a line of over 100 JSON values"):
+    with pytest.raises(tfshards.InputError, match="line 2: a record of over 100 JSON values"):
         tfshards.tokenize(tmp_path / "a.jsonl", out, workers=1)

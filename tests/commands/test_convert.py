@@ -104,13 +104,19 @@ def test_an_installed_package_from_python(method, plugin, tmp_path, monkeypatch)
 
 def test_changed_lists_and_helpers_are_noticed(plugin, tmp_path):
     def convert():
-        return tfshards.convert("pets", "out", args=["--labels", "raw/labels.txt"])
+        return tfshards.convert("pets", "out", args=["--labels", "raw/labels.txt"], version="1")
 
     assert convert()._written_afresh and not convert()._written_afresh
     (tmp_path / "pets/helper.py").write_text("SCALE = 0.7")
     (tmp_path / "raw/labels.txt").write_text("dog cat")
     with pytest.raises(tfshards.DatasetError, match=r"LABELS changed.*helper\.py was modified"):
         convert()
+
+
+def test_without_a_version_data_that_changed_unseen_is_read_again(plugin, tmp_path):
+    for sound in (b"purr", b"hiss"):
+        (tmp_path / "raw/cat").write_bytes(sound)
+        assert tfshards.convert("pets", "out", args=["--labels=raw/labels.txt"])[0]["data"] == sound
 
 
 def test_a_changed_helper_in_a_subfolder_is_noticed(tmp_path, out):

@@ -9,7 +9,7 @@ import pytest
 import tfshards
 from tests.support.rows import assert_same_rows
 from tfshards._inputs.files import InputFile
-from tfshards._sources import arrays
+from tfshards._sources.arrays import files as arrays
 
 PRESETS = {"fp32": ("f4", "i8"), "fp16": ("f2", "i2"), "knn-transformers": ("f2", "i4")}
 
@@ -224,7 +224,7 @@ def test_what_is_no_bare_array_is_not_read_as_one(tmp_path, out):
         (tmp_path / name).write_bytes(bytes(8))
     with pytest.raises(tfshards.InputError, match="endings differ"):
         tfshards.import_memmap({"x": tmp_path}, out, dtype={"x": "int32"})
-    with pytest.raises(tfshards.InputError, match="not a bare array"):
+    with pytest.raises(tfshards.InputError, match="is compressed"):
         tfshards.import_tokens(tmp_path / "t.bin.gz", out, dtype="uint16")
     with pytest.raises(tfshards.OptionError, match=r"eos_id must be .* to 65,535"):
         tfshards.import_tokens(tmp_path / "a.bin", out, dtype="uint16", eos_id=128_001)

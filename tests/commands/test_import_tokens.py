@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import tfshards
+from tests.support.tables import save
 from tests.support.text import EOT, documents_of
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources import token_files, token_formats
+from tfshards._sources.tokens import files as token_files
+from tfshards._sources.tokens import formats as token_formats
 
 REAL = Path(__file__).parents[3] / "shared/data/megatron_text_document"
 _RNG = random.Random(0)
@@ -171,7 +173,68 @@ def test_mutated_headers_are_read_or_refused(make, main, mutated, folder):
         (folder / mutated).write_bytes(content)
         file = InputFile(str(folder / main), (folder / main).stat().st_size)
         try:
-            token_files.check_index(token_formats.open_token_file(file, np.dtype("u2")), Skipped())
+            token_files.check_index(
+                token_formats.open_token_file((file,), np.dtype("u2")), Skipped()
+            )
         except tfshards.Error:
             refused += 1
     assert 40 < refused < 400
+
+
+def flat_index(bounds):
+    """Megatron's index with one sequence for each document or, with no `bounds`, fairseq's."""
+    lengths = np.diff(ENDS, prepend=0)
+    counts = [len(lengths)] if bounds is None else [len(lengths), len(bounds)]
+    head = b"MMIDIDX\0\0" + struct.pack(f"<QB{len(counts)}Q", 1, 8, *counts)
+    tables = lengths.astype("i4"), 2 * (ENDS - lengths), np.array(bounds or [], "i8")
+    return head + b"".join(table.tobytes() for table in tables)
+
+
+BYTES = STREAM.astype("u2").tobytes()
+PIECES = {f"d-{n:05}-of-00002.bin": BYTES[7001 * n :][: 7001 if n < 2 else None] for n in range(3)}
+PIECES["d.idx"] = flat_index(range(71))
+
+
+@pytest.mark.parametrize(
+    ("files", "pattern", "options"),
+    [
+        (
+            {"a.bin": b"LITPKDS" + struct.pack("<QBQ", 1, 8, len(STREAM)) + BYTES},
+            "",
+            {"eos_id": EOT},
+        ),
+        ({"a.bin": BYTES, "a.idx": flat_index(None)}, "a", {}),
+        ({"a.bin": BYTES, "a.idx": flat_index([0])}, "a.bin", {"eos_id": EOT}),
+        *[(PIECES, pattern, {}) for pattern in ("", "d", "d.idx", "*.bin")],
+        (PIECES | {"d.bin": BYTES}, "", {}),
+        (
+            {"000_a.ds": BYTES, "000_a.ds.metadata": "gpt2|2\n", "a.ds.metadata": "gpt2|2\n"},
+            "",
+            {"eos_id": EOT},
+        ),
+    ],
+    ids=range(9),
+)
+def test_the_neighbours_of_those_formats(files, pattern, options, folder, out, small_tasks):
+    data = tfshards.import_tokens(save(folder, files) / pattern, out, workers=1, **options)
+    assert documents_of(data) == DOCUMENTS and "warnings" not in data.manifest
+
+
+def test_a_missing_piece(folder, out):
+    save(folder, {name: data for name, data in PIECES.items() if "00001-" not in name})
+    with pytest.raises(tfshards.InputError, match="other pieces is cut short"):
+        tfshards.import_tokens(folder, out)
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "options", "warning"),
+    [
+        ("u4", {"dtype": "uint16"}, "Try --dtype=uint32"),
+        ("i8", {"dtype": "uint32"}, "Try --dtype=uint64"),
+        ("u2", {"dtype": "uint16", "tokenizer": "FacebookAI/xlm-roberta-base"}, "up to 250,001"),
+    ],
+)
+def test_a_dtype_that_looks_too_narrow(saved_as, options, warning, folder, out):
+    STREAM.astype(saved_as).tofile(folder / "a.bin")
+    data = tfshards.import_tokens(folder, out, workers=1, **options)
+    assert warning in data.manifest["warnings"][0]

@@ -2,17 +2,21 @@
 
 import contextlib
 import copy
+import dataclasses
+import functools
 import json
 import random
 import shutil
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfshards
 from tests.support.datasets import token_dataset
+from tfshards._sources import datasets
 
 RELEASED = Path(__file__).parents[1] / "fixtures/format-1"
 SIZES = {"global_batch_size": 2, "seq_len": 8}
@@ -164,3 +168,55 @@ def test_an_edited_plan_loads_or_is_refused(tmp_path):
                 assert all(0 <= each.start < each.stop <= 402 for each in examples)
                 loaded += 1
     assert loaded
+
+
+def test_an_edited_manifest_is_not_copied(out, tmp_path):
+    token_dataset(out, [5, 100_000, 7])
+    content = json.loads((out / "manifest.json").read_text())
+    (out / "manifest.json").write_text(json.dumps(content | {"vocab_size": 50_000}))
+    for command in (tfshards.reshard, functools.partial(tfshards.export, to="npy")):
+        with pytest.raises(tfshards.DatasetError, match="fails its checksum"):
+            command(out, out_dir=tmp_path / "copy")
+
+
+def test_an_adopted_shard_that_is_replaced_under_reshard(out, tmp_path, monkeypatch):
+    def replacing(*arguments):
+        shutil.copy(other.files[0], tmp_path / "new")
+        (tmp_path / "new").replace(shard)
+        return row_source(*arguments)
+
+    def once_begun(*arguments):
+        source = row_source(*arguments)
+        return dataclasses.replace(
+            source, tasks=(replacing(*arguments) and t for t in source.tasks)
+        )
+
+    first, other = (tfshards.write([{"n": n}], tmp_path / str(n)) for n in (1, 2))
+    shard = shutil.copy(first.files[0], tmp_path / "a.tfrecord")
+    adopted, row_source = tfshards.adopt(shard, tmp_path / "adopted"), datasets.row_source
+    monkeypatch.setattr(datasets, "row_source", once_begun)
+    with pytest.raises(tfshards.InputError, match=r"a\.tfrecord changed"):
+        tfshards.reshard(adopted, out, workers=1)
+
+
+def test_other_tasks_do_not_replace_a_released_dataset(out):
+    def write(first):
+        return tfshards.write_tasks(lambda n: [{"n": first + n}], range(2), out, workers=1)
+
+    for first in (0, 0, 5):
+        if out.exists():
+            content = json.loads((out / "manifest.json").read_text())
+            options = content["recipe"]["options"]
+            content["recipe"]["options"] = {
+                k.replace("_hint", "_sha256"): options[k] for k in options
+            }
+            (out / "manifest.json").write_text(json.dumps(content))
+        with pytest.raises(tfshards.DatasetError) if first else contextlib.nullcontext():
+            write(first)
+        assert list(tfshards.open(out)) == [{"n": 0}, {"n": 1}]
+
+
+def test_inputs_in_memory_are_not_taken_for_changed(out):
+    fsspec.filesystem("memory").pipe("/unchanged/ids.bin", bytes([1, 2, 3]))
+    data = tfshards.import_tokens("memory://unchanged", out, dtype="uint8", workers=1)
+    assert data.tokens().tolist() == [1, 2, 3]

@@ -230,3 +230,28 @@ def test_the_manifest_of_a_hub_input_names_no_server(cloud, out):
     tfshards.tokenize(f"{HF}/a.jsonl", out, workers=2)
     (file,) = json.loads((out / "manifest.json").read_text())["recipe"]["inputs"]["files"]
     assert (file["url"], file["size"], len(file["stamp"])) == (f"{HF}/a.jsonl", len(LINES), 40)
+
+
+def test_a_web_folder_is_not_its_index_page(cloud, out):
+    cloud.put({"a.jsonl": LINES, "b.jsonl": LINES}, "site")
+    data = tfshards.tokenize(f"{cloud.web}/site/", out, workers=1)
+    assert documents_of(data) == gpt2_documents(["one", "two"] * 2)
+
+
+def test_a_link_to_token_ids_keeps_its_query(cloud, out):
+    cloud.put({"ids.bin": bytes([1, 0, 2, 0])}, "site")
+    cloud.refuse = lambda kind, name: None if name.endswith(".bin") else (403, "Not signed")
+    data = tfshards.import_tokens(f"{cloud.web}/site/ids.bin?sig=1", out, dtype="uint16", workers=1)
+    assert data.tokens().tolist() == [1, 2]
+
+
+def test_a_password_stays_out_of_results_and_plans(cloud, rows, tmp_path):
+    url = f"{cloud.web}/rows".replace("://", "://me:secret@")
+    tfshards.Plan(url, global_batch_size=2, seed=0).save(tmp_path / "plan.json")
+    assert "secret" not in (tmp_path / "plan.json").read_text() + tfshards.verify(url)
+
+
+def test_a_manifest_that_the_store_keeps_compressed(cloud, rows):
+    cloud.objects["rows/manifest.json"] = gzip.compress(cloud.objects["rows/manifest.json"])
+    cloud.gzipped.add("rows/manifest.json")
+    assert list(tfshards.open(f"{GS}/rows")) == list(rows)

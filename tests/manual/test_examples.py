@@ -15,7 +15,7 @@ import tfshards
 from tests.support import s3, user
 from tests.support.datasets import write_files
 from tfshards._cli.commands import COMMANDS
-from tfshards._sources.text.reading import zstd
+from tfshards._inputs.compression import zstd
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tfshards._sources.fingerprint import fingerprint
+from tfshards._sources.user.fingerprint import fingerprint
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_shared_and_circular_references_end():
 def test_processes_agree():
     program = """
 import logging, threading, numpy as np
-from tfshards._sources.fingerprint import fingerprint
+from tfshards._sources.user.fingerprint import fingerprint
 print(fingerprint([logging.getLogger(), threading.Lock(), np.random.default_rng(0), {*"abc"}]))
 """
     command = [sys.executable, "-c", program]

@@ -9,8 +9,8 @@ import pytest
 import tfshards
 from tests.support.text import EOT, HUB, awkward_text, documents_of, gpt2_documents, one_shot
 from tfshards._sources.text import cuts, documents, reach
-from tfshards._sources.text.library import LibraryTokenizer
-from tfshards._sources.text.tokenizer import TokenizerFile
+from tfshards._tokenizers.files import TokenizerFile
+from tfshards._tokenizers.library import LibraryTokenizer
 
 BUILT = [
     "prefix-on-everything",

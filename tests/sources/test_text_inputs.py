@@ -15,8 +15,7 @@ import pytest
 
 import tfshards
 from tests.support.text import awkward_text, documents_of, gpt2_documents
-from tfshards._sources.text import jsonl
-from tfshards._sources.text.reading import zstd
+from tfshards._inputs.compression import zstd
 
 TEXTS = ["first line\nof the first", "Straße, 中文", "tab\there \u2028 too", "last"]
 COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
@@ -99,7 +98,6 @@ def test_a_damaged_later_stream_and_an_empty_file(suffix, refused):
     first = COMPRESSORS[suffix](b"some text " * 50)
     refused(f"a.txt.{suffix}", first + b"?" + first[1:], "is cut short or is not")
     refused(f"a.txt.{suffix}", b"", "it is empty")
-    refused("no-ending", first, "is compressed")
 
 
 def test_padding_between_xz_streams(tokenize):
@@ -154,7 +152,7 @@ def test_skipping_every_row_is_an_error(refused):
 
 
 def test_a_line_past_the_limit_is_refused(monkeypatch, sizes, refused):
-    monkeypatch.setattr(jsonl, "MAX_STRETCH", 1000)
+    monkeypatch.setattr("tfshards._sources.records.options.MAX_RECORD", 1000)
     sizes(block=100, task=400)
     refused("a.jsonl", as_jsonl(["a", "b" * 2000]), "line 2: the line is longer than 1,000 bytes")
 
@@ -205,10 +203,6 @@ def test_bad_parquet(tokenize, refused):
     refused("a.parquet", as_parquet(twice), "several columns")
     refused("a.parquet", b"", "not a whole Parquet file")
     assert tokenize("a.parquet", content, bad_rows="skip").manifest["skipped"] == {"bad_rows": 1}
-
-
-def test_an_archive_is_refused(refused):
-    refused("a.tar.gz", gzip.compress(b"x"), "is an archive")
 
 
 def test_an_empty_input_gives_an_empty_dataset(tokenize):

@@ -104,7 +104,7 @@ def test_a_config_that_cannot_be_fetched_is_not_taken_for_absent(monkeypatch, ou
 
     content = Path(hf_hub_download("gpt2", "tokenizer.json")).read_bytes()
     monkeypatch.setattr(
-        "tfshards._sources.text.tokenizer._from_snapshot",
+        "tfshards._tokenizers.files._from_snapshot",
         lambda _, name: {"tokenizer.json": content}.get(name),
     )
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)

@@ -48,7 +48,7 @@ def job(kind, folder):
                 file["label"] = rng.integers(5, size=5000)
         return [kind, folder, "--seed=1", "--num_shards=9", "--index_fields=label"]
     (folder / "mr_api.py").write_text(_PLUGIN)
-    return [kind, folder, "--num_shards=7"]
+    return [kind, folder, "--num_shards=7", "--version=1"]
 
 
 def files_of(folder):

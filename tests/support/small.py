@@ -5,7 +5,7 @@ import signal
 from tfshards._build import shuffle
 from tfshards._cli.main import main
 from tfshards._sources import source
-from tfshards._sources.text import options
+from tfshards._sources.records import options
 
 if __name__ == "__main__":
     # As in a terminal. Tests that a shell starts in the background inherit an ignored SIGINT.

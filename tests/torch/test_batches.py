@@ -1,6 +1,7 @@
 """The PyTorch readers, against the numpy ones and in PyTorch's own loaders."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -106,3 +107,45 @@ def test_the_state_is_a_step_to_seek_to(text):
     assert batches.state_dict() == {"step": 10**9 + 1}
     with pytest.raises(tfshards.OptionError, match="state's step"):
         batches.load_state_dict({})
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loaded_state_serves_one_pass_of_a_plain_loader(workers, make):
+    expected, batches = plain(make()), make()
+    batches.load_state_dict({"step": 7})
+    passes = [plain(DataLoader(batches, None, num_workers=n)) for n in (workers, workers, 3)]
+    assert len(passes[0]) < len(expected) and passes[0] == expected[-len(passes[0]) :]
+    assert passes[1:] == [expected, expected]
+
+
+def test_a_loaders_state_with_other_arguments(text):
+    def loader(**options):
+        batches = tfshards.torch.train_batches(plan, **options)
+        return StatefulDataLoader(batches, None, num_workers=2)
+
+    plan = Plan(text, global_batch_size=2, seq_len=8, seed=0)
+    first, later, other = loader(), loader(start_step=3), loader(collate=with_seed)
+    plain(itertools.islice(first, 3))
+    for each in (later, other):
+        each.load_state_dict(first.state_dict())
+    assert plain(itertools.islice(later, 2)) == plain(itertools.islice(loader(), 3, 5))
+    with pytest.raises(tfshards.OptionError, match="another collate"):
+        next(iter(other))
+
+
+def test_no_process_takes_the_first_share_by_default(rows, monkeypatch):
+    with pytest.raises(tfshards.OptionError, match="Pass offset too"):
+        tfshards.torch.eval_batches(rows, global_batch_size=4, stride=2)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for use in (iter, pickle.dumps):
+        with pytest.raises(tfshards.OptionError, match=r"before torch\.distributed"):
+            use(tfshards.torch.eval_batches(rows, global_batch_size=4))
+
+
+def test_a_collate_may_return_a_list_and_seed_numpy(rows):
+    def collate(batch, seed):
+        return [batch["n"], torch.tensor(np.random.default_rng(seed).random(5))]
+
+    options = {"global_batch_size": 6, "collate": collate, "collate_size": 2}
+    numbers, noise = next(iter(tfshards.torch.eval_batches(rows, **options)))
+    assert (numbers.tolist(), noise.shape) == ([[0, 1], [2, 3], [4, 5]], (3, 5))

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
@@ -76,9 +76,10 @@ def may_need_tensorflow(feature: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name != "tensorflow":
             raise
+        other = ", or use tfshards.numpy or tfshards.torch" * feature.endswith(("batches", "read"))
         raise MissingExtraError(
-            f"{feature} needs TensorFlow, which is not installed. Run `pip install tensorflow`, or "
-            "read batches with tfshards.numpy or tfshards.torch."
+            f"{feature} needs TensorFlow, which is not installed. "
+            f"Run `pip install tensorflow`{other}."
         ) from error
 
 
@@ -117,6 +118,19 @@ def as_names(name: str, values: object) -> list[str]:
         raise OptionError(f"{name} must be a list of names; got {values!r}.")
     parts = (part.strip() for each in listed for part in each.split(","))
     return list(dict.fromkeys(filter(None, parts)))
+
+
+def by_name(flag: str, values: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:
+    """Reads the values of a flag that are each written `NAME:VALUE`."""
+    if isinstance(values, Mapping):
+        return dict(values)
+    named = {}
+    for value in [values] if isinstance(values, str) else values:
+        name, colon, rest = value.rpartition(":")
+        if not colon:
+            raise OptionError(f"--{flag} needs a column's name, as in --{flag}=NAME:{value}.")
+        named[name] = rest
+    return named
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

@@ -21,7 +21,9 @@ from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
 from tfshards._format.outages import patiently
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import size_problems
+from tfshards._inputs.doubts import note_doubts
 from tfshards._inputs.files import InputFile
+from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.watching import ChangedError, unchanged
 from tfshards._sources.source import Reads
 
@@ -123,10 +125,16 @@ class Job:
         else:
             workspace, receipts = self._start(old, old_files), {}
         self._declare(workspace, total_weight)
+        note_doubts([file.name for file in self.inputs], doubts := Skipped())
+        doubted = doubts.report()
         manifest = self._write(writer, workspace, receipts)
+        if old and not self.options.overwrite and recipe.hides_changes(old.recipe, self.recipe):
+            self._check_same(old, manifest, workspace)
         manifest = dataclasses.replace(
             manifest,
             files={**manifest.files, **patiently(self._write_files, workspace)},
+            noted=manifest.noted | doubted["noted"],
+            warnings=manifest.warnings + doubted["warnings"],
             recipe=self.recipe,
             software=self._software(),
         )
@@ -156,6 +164,14 @@ class Job:
         except UserCodeError:
             storage.write(failed, _USER_CODE, sync=False)
             raise
+
+    def _check_same(self, old: Manifest, new: Manifest, workspace: Workspace) -> None:
+        if old.shards != new.shards:
+            _discard(workspace)
+            raise DatasetError(
+                f"{self.out_dir} holds a different dataset: the tasks now give other rows. "
+                "Pass --overwrite to replace it, or choose another out_dir."
+            )
 
     def _is_done(self, old: Manifest, just_committed: bool) -> bool:
         changes = recipe.describe_changes(old.recipe, self.recipe)

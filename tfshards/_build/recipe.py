@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfshards._base.errors import OptionError
 from tfshards._inputs.files import InputFile
 
 Recipe = dict[str, Any]
@@ -41,8 +42,8 @@ def doubt(*recipes: Recipe) -> str:
     """Says why equal recipes might still give other data. The empty string means they cannot."""
     for each in recipes:
         options, inputs = each.get("options", {}), each.get("inputs", {})
-        if each.get("command") == "write_tasks" and options.get("version") is None:
-            return "without version=, nothing shows that the function gives the same rows"
+        if each.get("command") in ("write_tasks", "convert") and options.get("version") is None:
+            return "without a version, nothing shows that the code gives the same rows"
         if not is_repeatable(each):
             return "a pipe or an iterable cannot be compared with an earlier input"
         if _lacks_stamps(inputs):
@@ -52,6 +53,18 @@ def doubt(*recipes: Recipe) -> str:
 
 def is_certain(recipe: Recipe) -> bool:
     return not doubt(recipe)
+
+
+def hides_changes(old: Recipe, new: Recipe) -> bool:
+    """Whether the old recipe lacks the hints that would show another function or other tasks."""
+    return any(name.endswith(HINT) and name not in old["options"] for name in new["options"])
+
+
+def check_version(version: object) -> None:
+    if version is not None and type(version) not in (str, int):
+        raise OptionError(
+            f'version must be a string or a number, such as "1"; got {version!r:.80}.'
+        )
 
 
 def _lacks_stamps(inputs: dict[str, Any]) -> bool:

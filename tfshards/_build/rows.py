@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from tfshards._format.framing import Records
 from tfshards._format.manifest import Manifest
 from tfshards._format.schema import STRINGS, Schema, as_stored, numpy_dtype
 from tfshards._format.shard import ShardWriter, SummingFile
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Source
 
 SHARD_BYTES = 256_000_000
@@ -39,6 +41,8 @@ def write_rows(
     *,
     places: np.ndarray | None = None,
     shard_rows: Sequence[int] | None = None,
+    tokenizer: dict[str, Any] | None = None,
+    check: Callable[[int, Skipped], None] | None = None,
 ) -> Dataset:
     """Writes a source's rows, in even shards, shuffled if the job has a seed.
 
@@ -48,6 +52,8 @@ def write_rows(
         schema: The fields. How they are stored follows from the options.
         places: Instead of a seed, where each row of the source goes.
         shard_rows: Instead of even shards, the rows of each.
+        tokenizer: What the manifest says of the tokenizer, if some fields hold its ids.
+        check: Sees the number of rows and what was skipped, and may still refuse the dataset.
     """
     options = job.options
     assert isinstance(options, RowOptions)
@@ -67,14 +73,15 @@ def write_rows(
             )
         context = Context(workspace, records.read, _fill_part)
         _, shards = write_parts(job, records, context, receipts, plan)
+        if check:
+            check(sum(shard.records for shard in shards), source.skipped)
         files = {}
         if indexed:
             counts = [shard.records for shard in shards]
             step = field_index.BuildFieldIndex([stored[name] for name in indexed], counts)
             files[step.name] = job.runner.run_one(step, workspace)
-        return Manifest(
-            "rows", stored, shards, index_fields=indexed, files=files, **source.skipped.report()
-        )
+        facts = {"tokenizer": tokenizer, **source.skipped.report()}
+        return Manifest("rows", stored, shards, index_fields=indexed, files=files, **facts)
 
     return job.run(writer, source.total_weight)
 

@@ -28,9 +28,23 @@ COMMANDS = {
         Command(
             "tokenize",
             "INPUT...",
-            "Text, JSON Lines or Parquet to token shards",
+            "Text files, tables or archives to token shards",
             "'corpus/*.jsonl.zst' --tokenizer=gpt2 --out_dir=data/train",
             writes="WriteOptions",
+        ),
+        Command(
+            "import-table",
+            "INPUT...",
+            "CSV, JSON, Parquet or Arrow tables to row shards",
+            "reviews.csv --tokenize=text --tokenizer=gpt2 --out_dir=data/reviews",
+            writes="RowOptions",
+        ),
+        Command(
+            "import-files",
+            "INPUT...",
+            "A folder for each label, or WebDataset tars, to row shards",
+            "photos --seed=0 --out_dir=data/photos",
+            writes="RowOptions",
         ),
         Command(
             "adopt",
@@ -63,7 +77,7 @@ COMMANDS = {
         Command(
             "import-tokens",
             "INPUT...",
-            "nanoGPT, llm.c, Megatron, datatrove or Dolma files to token shards",
+            "The token files of nanoGPT, Megatron and others to token shards",
             "train.bin --dtype=uint16 --eos_id=50256 --out_dir=data/nano",
             writes="WriteOptions",
         ),

@@ -9,14 +9,14 @@ from tfshards._base.errors import OptionError
 from tfshards._build import local
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
-from tfshards._build.recipe import make_recipe
+from tfshards._build.recipe import check_version, make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._sources.fingerprint import fingerprint
-from tfshards._sources.plugin import Plugin
-from tfshards._sources.rows import RowRules
-from tfshards._sources.user_tasks import task_source
+from tfshards._sources.user.fingerprint import fingerprint
+from tfshards._sources.user.plugin import Plugin
+from tfshards._sources.user.rows import RowRules
+from tfshards._sources.user.tasks import task_source
 
 
 def convert(
@@ -25,6 +25,7 @@ def convert(
     *,
     args: Sequence[str] = (),
     bad_rows: str = "fail",
+    version: str | None = None,
     **options: Any,
 ) -> Dataset:
     """Runs the tasks of a MindRecord plug-in, an `mr_api.py`, in worker processes.
@@ -34,6 +35,8 @@ def convert(
         out_dir: The dataset's folder.
         args: The plug-in's own arguments. At the command line they follow `--`.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
+        version: Your name for this state of the plug-in and of all that it reads. With one, a
+            rerun keeps finished work. Without one, every run does all the tasks.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
             `runner` and `beam_options`.
 
@@ -43,6 +46,7 @@ def convert(
     out_dir, write = storage.to_url(out_dir), RowOptions(**options)
     if isinstance(args, str):
         raise OptionError(f"args must be a list of strings; got {args!r}.")
+    check_version(version)
     name, arguments = os.fspath(plugin), list(map(str, args))
     facts = local.call_in_worker(Plugin(name, arguments).facts, f"the import of {name}")
     if write.index_fields is None:
@@ -50,6 +54,7 @@ def convert(
     rules = RowRules(facts.schema, bad_rows, flattens=True)
     settings = {
         "args": arguments,
+        "version": version,
         "num_tasks": facts.num_tasks,
         "files_in_args_sha256": fingerprint([each.partition("=")[2] or each for each in arguments]),
         **{f"{key}_sha256": digest for key, digest in facts.lists.items()},

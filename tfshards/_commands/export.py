@@ -45,7 +45,7 @@ def export(
     """
     check_choice("to", to, ("memmap", "npy", "hdf5", "dali"))
     data, out_dir = Stored(dataset), storage.to_url(out_dir)
-    data.check_sizes()
+    data.check_copyable()
     if to == "dali":
         names = _export_indexes(data, out_dir, overwrite)
     else:

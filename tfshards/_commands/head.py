@@ -1,5 +1,6 @@
 """`tfshards head`: a few records, with tokens as text."""
 
+from collections.abc import Callable
 from typing import Any
 
 from tfshards._base.errors import RangeError, check_int
@@ -38,13 +39,19 @@ def head(
     numbers = range(start, min(start + check_int("count", count, 0), total))
     key, blocks = data.manifest.get("token_key"), []
     samples: list[Any] = []
-    decode = decoder(data) if key else str
+    encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
+    decode = decoder(data) if key or encoded else str
     for number in numbers:
         if key is None:
             samples.append(data[number])
-            blocks.append(row_text(number, samples[-1], max_length))
+            texts = {name: _decoded(samples[-1][name], max_length, decode) for name in encoded}
+            blocks.append(row_text(number, samples[-1], max_length, texts))
             continue
         label, text = opening(data, number, documents, max_length, decode)
         samples.append(text)
         blocks.append(f"--- {label} ---\n{text}")
     return Shown(samples, blocks)
+
+
+def _decoded(ids: Any, limit: int, decode: Callable[[Any], str]) -> str:
+    return f"{decode(ids[:limit])!r}{'...' * (len(ids) > limit)} ({counted(len(ids), 'token')})"

@@ -11,7 +11,7 @@ from tfshards._build.recipe import make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._sources import datastore
+from tfshards._sources.arrays import datastore
 
 
 def import_datastore(

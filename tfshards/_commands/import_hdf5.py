@@ -12,7 +12,7 @@ from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs, find_files
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources import bert, hdf5
+from tfshards._sources.arrays import bert, hdf5
 
 
 def import_hdf5(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._base.errors import InputError, OptionError, by_name, check_choice
 from tfshards._base.words import without_secrets
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
@@ -17,10 +17,12 @@ from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype, parse_schema
+from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile, Inputs, as_list, find_files, find_folders
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources import arrays, memmap
-from tfshards._sources.arrays import ArrayFile
+from tfshards._sources.arrays import files as arrays
+from tfshards._sources.arrays import memmap
+from tfshards._sources.arrays.files import ArrayFile
 
 _MEMBER = re.compile(r"(.*\.npz):([^/]+)", re.IGNORECASE)
 
@@ -50,8 +52,8 @@ def import_memmap(
         The dataset, opened.
     """
     out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
-    dtypes = {name: _dtype(value) for name, value in _by_name("dtype", dtype).items()}
-    shapes = {name: _shape(name, value) for name, value in _by_name("shape", shape).items()}
+    dtypes = {name: _dtype(value) for name, value in by_name("dtype", dtype).items()}
+    shapes = {name: _shape(name, value) for name, value in by_name("shape", shape).items()}
     columns: dict[str, list[ArrayFile]] = {}
     files: list[InputFile] = []
     for name, path in _named_paths(inputs):
@@ -104,18 +106,6 @@ def _named_paths(
         )
 
 
-def _by_name(flag: str, values: Sequence[str] | Mapping[str, Any]) -> dict[str, Any]:
-    if isinstance(values, Mapping):
-        return dict(values)
-    named = {}
-    for value in [values] if isinstance(values, str) else values:
-        name, colon, rest = value.rpartition(":")
-        if not colon:
-            raise OptionError(f"--{flag} needs a column's name, as in --{flag}=NAME:{value}.")
-        named[name] = rest
-    return named
-
-
 def _dtype(value: Any) -> np.dtype:
     """A file's bytes are little-endian, unless the dtype is written like `>f4`."""
     name = Field(value).dtype
@@ -157,6 +147,8 @@ def _arrays(
                 f"NAME={file.url}:ARRAY."
             )
         return {name or chosen: arrays.npz_array(file, chosen)}
+    if name not in dtypes:
+        kinds.require(file.name, file.url, ["npy"])
     if name is None:
         raise OptionError(f"Name the column that {file.url} holds, as in NAME={file.url}.")
     if arrays.has_header(file):

@@ -10,16 +10,15 @@ from tfshards._build.job import Job
 from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
 from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
-from tfshards._format import layout, storage
+from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import dtype_name
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources import token_files
-from tfshards._sources.text.library import LibraryTokenizer
-from tfshards._sources.text.tokenizer import TokenizerFile
-from tfshards._sources.token_formats import open_token_file
+from tfshards._sources.tokens import files as token_files
+from tfshards._sources.tokens.formats import open_token_file
+from tfshards._tokenizers.files import TokenizerFile
 
 _DTYPES = ("uint16", "uint32", "uint8", "int16", "int32", "int64", "uint64")
 
@@ -36,7 +35,7 @@ def import_tokens(
     drop_remainder: bool = False,
     **options: Any,
 ) -> Dataset:
-    """Imports the token files of nanoGPT, llm.c, Megatron, datatrove or Dolma.
+    """Imports the token files of nanoGPT, llm.c, lit-gpt, Megatron, fairseq, datatrove or Dolma.
 
     Documents come from a file's index if it has one, else from `eos_id`, else each file is one.
 
@@ -68,6 +67,8 @@ def import_tokens(
                 f"--dtype is {dtype}, but {file.ids} records that it holds {file.ids.dtype}."
             )
         token_files.check_index(file, skipped)
+        if dtype and file.starts is None:
+            token_files.doubt_dtype(file, skipped)
     if eos_id is None and any(file.starts is None for file in files):
         log.warning(
             "A file with no index is taken as one document. Pass --eos_id to find the real ones."
@@ -76,11 +77,17 @@ def import_tokens(
     max_id, about, kept = np.iinfo(widest).max if widest.itemsize <= 2 else None, None, {}
     if tokenizer is not None:
         made_by = TokenizerFile.find(tokenizer)
-        max_id = LibraryTokenizer(made_by.content, made_by.name).max_id
+        max_id = made_by.load().max_id
         about, kept = (
             made_by.describe() | {"bos_id": None, "eos_id": eos_id},
-            {layout.TOKENIZER: made_by.content},
+            made_by.kept,
         )
+        if narrow := [file.ids for file in files if np.iinfo(file.ids.dtype).max < max_id]:
+            advice = (
+                f"{narrow[0]} is read as {narrow[0].dtype}, and the ids of {made_by.name} go up to "
+                f"{max_id:,}. Check --dtype and --tokenizer."
+            )
+            skipped.note("files_too_narrow_for_the_vocabulary", len(narrow), advice)
     if eos_id is not None and max_id is not None:
         check_int("eos_id", eos_id, 0, max_id)
     settings = {
@@ -89,7 +96,7 @@ def import_tokens(
         "tokenizer_sha256": about and about["sha256"],
     }
     all_files = [
-        each for file, opened in zip(found, files, strict=True) for each in (file, *opened.sides)
+        each for file, opened in zip(found, files, strict=True) for each in (*file, *opened.sides)
     ]
     recipe = make_recipe("import-tokens", {**settings, **vars(sizes), **write._recipe()}, all_files)
     source = token_files.token_source(

@@ -8,9 +8,10 @@ from tfshards._base.errors import DatasetError, InputError, OptionError, check_i
 from tfshards._format import storage
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import file_checksum
-from tfshards._sources import arrays, datastore
-from tfshards._sources.arrays import ArrayFile
-from tfshards._sources.datastore import Store
+from tfshards._sources.arrays import datastore
+from tfshards._sources.arrays import files as arrays
+from tfshards._sources.arrays.datastore import Store
+from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.source import batch_rows
 
 

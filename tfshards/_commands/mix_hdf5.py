@@ -18,7 +18,7 @@ from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources import bert
+from tfshards._sources.arrays import bert
 
 _PIECE = 1 << 20
 

@@ -2,19 +2,18 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tfshards._base.errors import InputError, OptionError
 from tfshards._build import commit
-from tfshards._build.job import Job
+from tfshards._build.job import Content, Job
 from tfshards._build.lock import locked
 from tfshards._build.options import RowOptions
-from tfshards._build.progress import progress_bar
 from tfshards._build.recipe import Recipe, make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._build.runner import Runner
-from tfshards._build.steps import Step
+from tfshards._build.survey import surveyed
 from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._format import foreign, layout, storage
 from tfshards._format.dataset import Dataset
@@ -22,11 +21,12 @@ from tfshards._format.manifest import find_manifest
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.schema import Field, Schema, as_stored, describe
 from tfshards._format.stored import Stored
-from tfshards._inputs.files import InputFile, Inputs, as_list, find_folders
+from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_folders
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
 from tfshards._sources import datasets
 from tfshards._sources.datasets import Input
+from tfshards._sources.source import Source, Task
 
 
 def reshard(
@@ -64,6 +64,8 @@ def reshard(
     stored = [each for each in opened if isinstance(each, Stored)]
     files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
     loose = [each.file for each in opened if isinstance(each, RecordFile)]
+    # An adopted shard can be replaced while its manifest stays.
+    watched = loose + as_they_are([url for each in stored for url in each.places[1:]])
     if token_key is None and not any(each.manifest.kind == "tokens" for each in stored):
         if shard_tokens or record_tokens or drop_remainder:
             raise OptionError(
@@ -74,10 +76,14 @@ def reshard(
         if write.index_fields is None:
             indexed = [name for each in stored for name in each.manifest.index_fields]
             write = dataclasses.replace(write, index_fields=indexed)
-        job = Job(out_dir, write, make_recipe("reshard", write._recipe(), files), inputs=loose)
+        about, kept = _common_tokenizer(stored, loose)
+        recipe = make_recipe("reshard", write._recipe(), files)
+        job = Job(out_dir, write, recipe, files=kept, inputs=watched)
         if completed == _call(job.recipe, out_dir):
             return Dataset(out_dir)
-        return write_rows(job, datasets.row_source(opened, schema, skipped), schema)
+        return write_rows(
+            job, datasets.row_source(opened, schema, skipped), schema, tokenizer=about
+        )
 
     if write.index_fields:
         raise OptionError("These are tokens, which have no fields to index. Drop --index_fields.")
@@ -90,9 +96,9 @@ def reshard(
         RECORD_TOKENS if record_tokens is None else record_tokens,
         drop_remainder,
     )
-    check_same_tokenizer({each.path: each.manifest.tokenizer for each in stored})
-    about = _common_tokenizer(stored) if not loose else None
-    kept = {layout.TOKENIZER: storage.read(stored[0].url(about["file"]))} if about else {}
+    about, kept = _common_tokenizer(stored, loose)
+    if about and (encoded := about.pop("fields", None)) and token_key not in encoded:
+        about, kept = None, {}
     bounds = [each.manifest.vocab_size if isinstance(each, Stored) else None for each in opened]
     recipe = make_recipe(
         "reshard", {"token_key": token_key, **vars(sizes), **write._recipe()}, files
@@ -100,7 +106,7 @@ def reshard(
     if completed == _call(recipe, out_dir):
         return Dataset(out_dir)
     return write_tokens(
-        Job(out_dir, write, recipe, files=dict(kept), inputs=loose),
+        Job(out_dir, write, recipe, files=kept, inputs=watched),
         datasets.token_source(opened, token_key, write.seed is not None, skipped),
         sizes,
         max_id=max(filter(None, bounds)) - 1 if all(bounds) else None,
@@ -109,13 +115,18 @@ def reshard(
     )
 
 
-def _common_tokenizer(stored: Sequence[Stored]) -> dict[str, Any] | None:
-    """An id is recorded as the BOS or EOS only if it frames the documents of all the datasets."""
+def _common_tokenizer(
+    stored: Sequence[Stored], loose: Sequence[InputFile]
+) -> tuple[dict[str, Any] | None, dict[str, Content]]:
+    """Returns what the manifest says of the tokenizer, and the file to keep."""
+    check_same_tokenizer({each.path: each.manifest.tokenizer for each in stored})
     abouts = [each.manifest.tokenizer or {} for each in stored]
-    if not all(abouts):
-        return None
-    ends = ("bos_id", "eos_id")
-    return abouts[0] | {end: None for end in ends if len({each.get(end) for each in abouts}) > 1}
+    if loose or not all(abouts):
+        return None, {}
+    # An id is recorded as the BOS or EOS only if it frames the documents of all the datasets.
+    ends = (end for end in ("bos_id", "eos_id") if len({each.get(end) for each in abouts}) > 1)
+    name = abouts[0]["file"]
+    return abouts[0] | dict.fromkeys(ends), {name: storage.read(stored[0].url(name))}
 
 
 def _complete_in_place(out_dir: str) -> Any:
@@ -157,7 +168,7 @@ def _open(path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[In
         return files
     opened = [Stored(folder) for folder in folders]
     for each in opened:
-        each.check_sizes()
+        each.check_copyable()
     return opened
 
 
@@ -210,8 +221,8 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
 def _row_schema(opened: Sequence[Input], runner: Runner) -> Schema:
     schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
     if files := [each for each in opened if isinstance(each, RecordFile)]:
-        schemas[files[0].file.url] = surveyed = _survey(files, runner)
-        _check_no_manifest_knows_better(files, surveyed)
+        schemas[files[0].file.url] = found = _survey(files, runner)
+        _check_no_manifest_knows_better(files, found)
     (first_name, first), *others = schemas.items()
     for other_name, other in others:
         for name in {**first, **other}:
@@ -223,43 +234,38 @@ def _row_schema(opened: Sequence[Input], runner: Runner) -> Schema:
     return {name: Field(field.dtype, field.shape) for name, field in first.items()}
 
 
-def _check_no_manifest_knows_better(files: Sequence[RecordFile], surveyed: Schema) -> None:
+def _check_no_manifest_knows_better(files: Sequence[RecordFile], found: Schema) -> None:
     shards = (
         each.file.url for each in files if layout.SHARD.fullmatch(storage.base_name(each.file.url))
     )
     for folder in sorted(set(map(storage.parent, shards))):
         known = find_manifest(folder)
-        if known and not known.adopted and known.schema != surveyed:
+        if known and not known.adopted and known.schema != found:
             raise OptionError(
                 f"{folder} is a dataset of {describe(known.schema)}, and its shards alone read as "
-                f"{describe(surveyed)}. Name the folder."
+                f"{describe(found)}. Name the folder."
             )
 
 
-@dataclasses.dataclass(frozen=True)
-class _SurveyFile:
-    name: str
-    compression: str
+def _survey_file(each: RecordFile, _: Skipped) -> Iterator[dict[str, Any]]:
+    survey, url = foreign.Survey(), each.file.url
+    for batch in foreign.in_batches(foreign.payloads(url, each.compression)):
+        survey.see(foreign.parse_all(batch, url), url)
+    yield vars(survey)
 
-    def run(self, _: None) -> dict[str, Any]:
-        survey = foreign.Survey()
-        for batch in foreign.in_batches(foreign.payloads(self.name, self.compression)):
-            survey.see(foreign.parse_all(batch, self.name), self.name)
-        return vars(survey)
+
+def _merged(surveys: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    whole = foreign.Survey()
+    for each in surveys:
+        whole.merge(foreign.Survey(**each))
+    return vars(whole)
 
 
 def _survey(files: Sequence[RecordFile], runner: Runner) -> Schema:
     """Reads every record, since a feature that a sample missed would be lost."""
-    survey = foreign.Survey()
-    with progress_bar("schema", len(files), "file") as bar:
-
-        def on_done(_: Step, found: dict[str, Any]) -> list[Step]:
-            survey.merge(foreign.Survey(**found))
-            bar.update()
-            return []
-
-        steps = [_SurveyFile(file.url, compression) for file, compression in files]
-        runner.run(steps, None, on_done)
+    tasks = [Task(each.file.name, each, 1) for each in files]
+    source = Source(tasks, _survey_file, len(files), "file")
+    survey = foreign.Survey(**surveyed(runner, source, _merged))
     if not survey.features:
         raise InputError(f"{files[0].file.url} holds no records with features. Check the path.")
     return survey.schema()

@@ -1,5 +1,6 @@
 """`tfshards tokenize`: text to a token dataset."""
 
+import functools
 import itertools
 import os
 import re
@@ -8,21 +9,27 @@ from typing import Any
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, OptionError, StorageError, check_choice
-from tfshards._build.job import Content, Job
+from tfshards._build.job import Job
 from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
 from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
-from tfshards._format import layout, storage
+from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import InputFile, Inputs, find_files
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Source, Tokens
-from tfshards._sources.text import fast, library, plan, reach
+from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._sources.holdout import Holdout
+from tfshards._sources.records.options import DEFAULT_ENCODING
+from tfshards._sources.records.tasks import total_size
+from tfshards._sources.text import formats
 from tfshards._sources.text.cuts import Cutter, Engine
 from tfshards._sources.text.encoder import Encoder, Joiner
-from tfshards._sources.text.options import DEFAULT_ENCODING, TextOptions
+from tfshards._sources.text.options import TextOptions
 from tfshards._sources.text.reader import TextReader
-from tfshards._sources.text.tokenizer import TokenizerFile, choose_bos, choose_eos
+from tfshards._tokenizers import fast, library
+from tfshards._tokenizers.files import Tokenizer, TokenizerFile
+from tfshards._tokenizers.frames import choose_bos, choose_eos
+
+_LARGE_JOB_BYTES = 20_000_000
 
 
 def tokenize(
@@ -45,9 +52,12 @@ def tokenize(
     bad_rows: str = "fail",
     holdout: float | None = None,
     split: str = "train",
+    delimiter: str | None = None,
+    quoting: str = "double",
+    header_line: int | None = None,
     **options: Any,
 ) -> Dataset:
-    r"""Tokenizes text, JSON Lines or Parquet into a token dataset.
+    r"""Tokenizes text files, tables or archives into a token dataset.
 
     The ids are those of encoding each whole document at once, with any number of workers.
 
@@ -55,18 +65,20 @@ def tokenize(
         inputs: A file, folder or glob, or a list of them; `-` is standard input. Any other iterable
             of strings, such as a generator or `iter(texts)`, gives the documents themselves.
         out_dir: The dataset's folder.
-        tokenizer: A name on the Hugging Face hub, a folder, or a `tokenizer.json`.
+        tokenizer: A name on the Hugging Face hub, a folder, a `tokenizer.json` or a SentencePiece
+            model.
         shard_tokens: The tokens in every shard but the last.
         record_tokens: The tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
         bos: The token before each document, `none`, or `auto` for what the tokenizer puts there.
         eos: The token after each document, `none`, or `auto` for the tokenizer's own.
-        input_format: `text`, `jsonl`, `parquet`, or `auto` to go by each file's name.
-        text_key: The JSON key or Parquet column that holds the text.
+        input_format: `text`, `jsonl`, `json`, `csv`, `tsv`, `parquet`, `arrow`, or `auto` to go by
+            each file's name and first bytes.
+        text_key: The key, column or feature that holds the text.
         separator: What divides a text file into documents, such as `\n` for one on each line.
             Without it, a text file is one document.
-        text_encoding: The encoding of text and JSON Lines files.
+        text_encoding: The encoding of text, JSON and CSV files.
         special_tokens: `match` turns a literal `<|endoftext|>` into its id; `text` encodes it as
             plain text.
         engine: `tokenizers`, or the quicker `gigatoken`, which is checked against it on samples.
@@ -75,6 +87,11 @@ def tokenize(
             counted and left out (`skip`).
         holdout: The fraction of the documents that belongs to the validation split.
         split: With `holdout`, the side to write: `train` or `validation`.
+        delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
+            found from the first lines.
+        quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
+        header_line: The line that names the columns, where a title comes first. With 0 there is
+            none, and the columns are called 1, 2 and so on.
         **options: `store_as`, `workers`, `overwrite`, `runner` and `beam_options`.
 
     Returns:
@@ -92,76 +109,95 @@ def tokenize(
         separator=separator,
         text_encoding=text_encoding,
         bad_rows=bad_rows,
-        holdout=holdout,
-        split=split,
+        holdout=Holdout(holdout, split),
+        delimiter=delimiter,
+        quoting=quoting,
+        header_line=header_line,
     )
     check_choice("special_tokens", special_tokens, ("match", "text"))
     check_choice("engine", engine, ("tokenizers", "gigatoken"))
     skipped = Skipped()
     files, strings = _resolve(inputs, out_dir, skipped)
+    known = formats.settled(files, text, skipped) if files else []
     file = TokenizerFile.find(tokenizer)
     with library.one_thread():
-        match = special_tokens == "match"
-        reference = library.LibraryTokenizer(file.content, file.name, match_special=match)
+        reference = file.load(match_special=special_tokens == "match")
         ends = {
             "bos_id": choose_bos(bos, file, reference),
             "eos_id": choose_eos(eos, file, reference),
         }
-        software = {"tokenizers": library.VERSION}
-        chosen: Engine = reference
-        if engine == "gigatoken":
-            chosen, software["gigatoken"] = fast.FastTokenizer(reference), fast.version()
-        places = (
-            reach.Places.NOWHERE if whole_documents else reach.cut_places(reference.description)
-        )
+        chosen, software = _engine(engine, reference, total_size(known) or 0)
         reader = TextReader(
             text,
             Encoder(chosen, Joiner.find(reference), ends["bos_id"], ends["eos_id"]),
-            Cutter(
-                chosen,
-                places,
-                reach.window_chars(reference.description),
-                reach.words_stand_alone(reference.description),
-            ),
+            Cutter.of(reference, chosen, whole_documents=whole_documents),
         )
         settings = {
             "tokenizer_sha256": file.sha256,
             **ends,
             "special_tokens": special_tokens,
             **text.recipe(),
+            **formats.recipe_of(known),
             **vars(sizes),
             **write._recipe(),
         }
         division: dict[str, Any] = {"whole_documents": whole_documents}
-        if plan.few_large_streams(files or [], reader):
+        if reader.division.few_large_streams(known):
             division["runner"] = write.runner
         recipe = make_recipe("tokenize", settings, files)
-        kept: dict[str, Content] = {layout.TOKENIZER: file.content}
         job = Job(
-            out_dir, write, recipe, software, kept, replaces, division=division, inputs=files or ()
+            out_dir,
+            write,
+            recipe,
+            software,
+            file.kept,
+            replaces,
+            division=division,
+            inputs=files or (),
         )
-        source: Source[Tokens] = (
-            plan.string_source(strings, reader)
+        source = (
+            reader.string_source(strings)
             if files is None
-            else plan.file_source(files, reader, skipped, driver_reads=write.runner == "local")
+            else reader.file_source(known, skipped, driver_reads=write.runner == "local")
         )
         about = file.describe() | ends
         return write_tokens(
-            job, source, sizes, max_id=reference.max_id, tokenizer=about, check=_check
+            job,
+            source,
+            sizes,
+            max_id=reference.max_id,
+            tokenizer=about,
+            check=refusing_only_bad("document"),
         )
+
+
+def _engine(name: str, reference: Tokenizer, size: int) -> tuple[Engine, dict[str, str]]:
+    """Returns what encodes, and the versions of the packages behind it."""
+    if not isinstance(reference, library.LibraryTokenizer):
+        if name == "gigatoken":
+            raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
+    elif name == "gigatoken":
+        return fast.FastTokenizer(reference), reference.software | {"gigatoken": fast.version()}
+    elif size >= _LARGE_JOB_BYTES and not library.IS_V1:
+        log.info(
+            f"tokenizers {library.VERSION} is installed, and 1.x is many times quicker. Upgrade "
+            'it, or install the "fast" extra and pass --engine=gigatoken.'
+        )
+    return reference, reference.software
 
 
 def _resolve(
     inputs: Inputs | Iterable[str], out_dir: str, skipped: Skipped
 ) -> tuple[list[InputFile] | None, Iterable[Any]]:
     """Returns the input files, or else None and the documents."""
+    find = functools.partial(find_files, skipped=skipped, out_dir=out_dir, companions="beside data")
     if isinstance(inputs, str | os.PathLike):
-        return find_files(inputs, skipped, out_dir=out_dir), ()
+        return find(inputs), ()
     if not isinstance(inputs, Iterable):
         raise OptionError(f"inputs must be paths or an iterable of strings; got {inputs!r}.")
     if isinstance(inputs, list | tuple):
         try:
-            return find_files(inputs, skipped, out_dir=out_dir), ()
+            return find(inputs), ()
         except (InputError, StorageError) as error:
             if not any(isinstance(each, str) and len(each.split()) != 1 for each in inputs):
                 raise
@@ -172,16 +208,5 @@ def _resolve(
     rest = iter(inputs)
     first = list(itertools.islice(rest, 1))
     if first and isinstance(first[0], os.PathLike):  # Such as `Path.glob` gives, in no fixed order.
-        return find_files(sorted([*first, *rest], key=os.fspath), skipped, out_dir=out_dir), ()
+        return find(sorted([*first, *rest], key=os.fspath)), ()
     return None, itertools.chain(first, rest)
-
-
-def _check(num_tokens: int, skipped: Skipped) -> None:
-    if num_tokens:
-        return
-    if bad := skipped.counts["bad_rows"]:
-        raise InputError(
-            f"There is no document to write, and {bad:,} rows are bad. "
-            f"{skipped.remarks['bad_rows']}"
-        )
-    log.warning("There is no document to write, so the dataset is empty.")

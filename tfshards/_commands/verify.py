@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from tfshards._base.errors import DatasetError
-from tfshards._base.words import counted
+from tfshards._base.words import counted, without_secrets
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._format import layout, storage
@@ -43,7 +43,8 @@ def verify(dataset: storage.PathLike, *, quick: bool = False) -> str:
         lines = [f"{path} has {counted(len(problems), 'damaged file')}. {REMEDY}"]
         raise DatasetError("\n  ".join(lines + [problems[url] for url in sorted(problems)]))
     checked = "sizes" if quick else "sizes and checksums"
-    return f"{path} is whole: {contents(manifest.to_json())}. All {checked} match."
+    name = without_secrets(path)
+    return f"{name} is whole: {contents(manifest.to_json())}. All {checked} match."
 
 
 def _content_problems(path: str, manifest: Manifest, skip: set[str]) -> dict[str, str]:

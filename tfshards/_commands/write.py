@@ -10,15 +10,15 @@ from tfshards._base.errors import OptionError
 from tfshards._build import local
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
-from tfshards._build.recipe import HINT, make_recipe
+from tfshards._build.recipe import HINT, check_version, make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import Schema, describe, parse_schema
-from tfshards._sources.fingerprint import fingerprint
-from tfshards._sources.inference import infer_schema, take_sample
-from tfshards._sources.rows import RowRules, iterable_source
-from tfshards._sources.user_tasks import ReadTask, sampled_schema, task_source
+from tfshards._sources.user.fingerprint import fingerprint
+from tfshards._sources.user.inference import infer_schema, take_sample
+from tfshards._sources.user.rows import RowRules, iterable_source
+from tfshards._sources.user.tasks import ReadTask, sampled_schema, task_source
 
 
 def write(
@@ -89,10 +89,7 @@ def write_tasks(
     if not callable(read_task):
         raise OptionError(f"read_task must be a function of one task; got {read_task!r:.80}.")
     _check_iterable("tasks", tasks, "tasks, such as range(8)")
-    if version is not None and type(version) not in (str, int):
-        raise OptionError(
-            f'version must be a string or a number, such as "1"; got {version!r:.80}.'
-        )
+    check_version(version)
     listed = list(tasks)
     if schema is None:
         sample = functools.partial(sampled_schema, read_task, listed)

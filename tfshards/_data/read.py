@@ -16,6 +16,7 @@ from tfshards._data.shards import reader_of, split_at_shards
 from tfshards._format.schema import Schema, describe, parse_schema
 from tfshards._format.selection import Selection, as_ranges
 from tfshards._format.stored import Stored
+from tfshards._inputs.doubts import note_doubts
 from tfshards._inputs.files import Inputs, as_list
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
@@ -65,6 +66,7 @@ def read(
         return _read_ranges(data, [share.start], [share.stop], host.stride, cycle_length, schema)
     skipped = Skipped()
     files = find_record_files(paths, skipped)
+    note_doubts([each.file.name for each in files], skipped)
     skipped.report()
     if schema is None:
         fields = sampled_schema(files)

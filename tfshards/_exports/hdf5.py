@@ -13,7 +13,7 @@ from tfshards._base.errors import DatasetError
 from tfshards._exports.table import ColumnFacts
 from tfshards._format.columns import Column, Columns, Ragged
 from tfshards._format.schema import STRINGS, numpy_dtype
-from tfshards._sources.hdf5 import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
+from tfshards._sources.arrays.hdf5 import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 
 
 def write_hdf5(raw: BinaryIO, columns: dict[str, ColumnFacts], batches: Iterable[Columns]) -> None:

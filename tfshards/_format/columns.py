@@ -53,6 +53,15 @@ def slice_rows(column: Column, start: int, stop: int) -> Column:
     return Ragged(column.values[splits[0] : splits[-1]], splits - splits[0])
 
 
+def take_rows(column: Column, rows: np.ndarray) -> Column:
+    """Takes rows whose numbers ascend."""
+    if not isinstance(column, Ragged):
+        return column[rows]
+    lengths = np.diff(column.splits)
+    is_taken = np.repeat(np.isin(np.arange(len(lengths)), rows), lengths)
+    return Ragged(column.values[is_taken], splits_of(lengths[rows]))
+
+
 class Cursor:
     """Hands out a column's rows in any portions, whatever blocks they are read in."""
 

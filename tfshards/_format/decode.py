@@ -22,9 +22,11 @@ def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
     """Splits one Example from the file `name` into its features, leaving the values encoded."""
     try:
         features: dict[str, Feature] = {}
-        for number, entries in _fields(memoryview(payload)):
+        for number, entries in message_fields(memoryview(payload)):
             if number == 1:
-                features.update(_parse_entry(entry) for n, entry in _fields(entries) if n == 1)
+                features.update(
+                    _parse_entry(entry) for n, entry in message_fields(entries) if n == 1
+                )
             elif number == 2 and len(entries) > 1 and entries[0] == 0x0A:
                 raise ValueError("the lists of a SequenceExample would be lost")
     except (IndexError, ValueError):
@@ -36,15 +38,18 @@ def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
 
 
 def _parse_entry(entry: memoryview) -> tuple[str, Feature]:
-    fields = dict(_fields(entry))
+    fields = dict(message_fields(entry))
     kind, runs = None, []
-    for number, values in _fields(fields.get(2, entry[:0])):
+    for number, values in message_fields(fields.get(2, entry[:0])):
         if number in _KINDS:
-            kind, runs = _KINDS[number], [run for field, run in _fields(values) if field == 1]
+            kind, runs = (
+                _KINDS[number],
+                [run for field, run in message_fields(values) if field == 1],
+            )
     return str(fields.get(1, b""), "utf-8"), (kind, runs)
 
 
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Yields each field's number and bytes. An unpacked number looks like a packed run of one."""
     position, end = 0, len(message)
     while position < end:

@@ -107,6 +107,11 @@ def token_ids(records: Sequence[dict[str, Feature]], key: str, url: str) -> Ragg
     return ids
 
 
+def numbers_of(feature: Feature) -> list[Any]:
+    field = Field(_DTYPES[str(feature[0])], (-1,))
+    return decode_values([feature], field).values.tolist()
+
+
 def document_starts(records: Sequence[dict[str, Feature]], url: str) -> Ragged:
     """Only shards that tfshards wrote have any."""
     return _integers(records, STARTS_KEY, url)

@@ -21,10 +21,11 @@ MANIFEST_SHAPE = {
     "shared_fields": [str],
     "index_fields": [str],
     "files": {str: {"size": int, "crc32c": str}},
-    "tokenizer": Or({"name": str, "sha256": str, "file": str}),
+    "tokenizer": Or({"name": str, "sha256": str, "file": str, "fields": Or([str])}),
     "recipe": Or(_RECIPE, {}),
     "skipped": {str: int},
     "noted": {str: int},
+    "warnings": [str],
     "software": {str: str},
 }
 

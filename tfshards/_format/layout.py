@@ -4,6 +4,7 @@ import re
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
+PIECES = "tfshards-tokenizer.model"  # In its place, for a SentencePiece model.
 FIELD_INDEX = "tfshards-fields.sqlite"
 EXPORT = "export.json"  # Lists the files of an export.
 WORK = ".tfshards-work"  # Exists only while a dataset is being written.
@@ -14,7 +15,7 @@ SHARD = re.compile(rf"{TOKEN_SHARD.pattern}|rows-\d{{5,}}-of-\d{{5,}}\.tfrecord"
 INDEX = re.compile(rf"index-\d{{5,}}\.bin|{re.escape(FIELD_INDEX)}")
 _MIXING_PLAN = r"indices_\d+\.npy|lookup_table\.pkl|meta_data\.pkl"
 _DATA_FILE = re.compile(
-    "|".join([SHARD.pattern, INDEX.pattern, re.escape(TOKENIZER), _MIXING_PLAN])
+    "|".join([SHARD.pattern, INDEX.pattern, *map(re.escape, [TOKENIZER, PIECES]), _MIXING_PLAN])
 )
 
 

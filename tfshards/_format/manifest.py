@@ -68,6 +68,7 @@ class Manifest:
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     noted: dict[str, int] = dataclasses.field(default_factory=dict)
+    warnings: list[str] = dataclasses.field(default_factory=list)
     software: dict[str, str] = dataclasses.field(default_factory=dict)
     checksum: str | None = None
     mark: bytes = dataclasses.field(default=b"", compare=False)  # `MARK` of the file that was read.
@@ -77,8 +78,9 @@ class Manifest:
         if self.kind == "tokens":
             check_choice("token_key", self.token_key, list(self.schema))
         check_shape(vars(self), MANIFEST_SHAPE, "the manifest")
-        for name in (*self.index_fields, *self.shared_fields):
-            check_choice("An indexed or shared field", name, list(self.schema))
+        encoded = (self.tokenizer or {}).get("fields") or ()
+        for name in (*self.index_fields, *self.shared_fields, *encoded):
+            check_choice("An indexed, shared or tokenized field", name, list(self.schema))
         for name in ("vocab_size", "record_tokens", "samples_per_record"):
             if getattr(self, name) is not None:
                 check_int(name, getattr(self, name), 1, 2**40)
@@ -127,8 +129,7 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         unused = () if self.kind == "tokens" else ("tokens", "documents")
         left_out = ["checksum", "mark", "kind", "schema", "shards"]
-        if not self.index_fields:
-            left_out.append("index_fields")
+        left_out += [name for name in ("index_fields", "warnings") if not getattr(self, name)]
         if not self.adopted:
             left_out += ["adopted", "samples_per_record", "shared_fields"]
         rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from tfshards._base.errors import OptionError
-from tfshards._format import storage
+from tfshards._format import layout, storage
 
 
 def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
@@ -15,9 +15,7 @@ def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
         return
     # Another copy of one tokenizer may have been saved with other spacing or defaults.
     meanings = {
-        _canonical_form(
-            storage.read(storage.join(path, about["file"]))
-        ): f"{path} with {about['name']}"
+        _canonical_form(storage.join(path, about["file"])): f"{path} with {about['name']}"
         for path, about in distinct.values()
     }
     if len(meanings) > 1:
@@ -27,10 +25,13 @@ def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
         )
 
 
-def _canonical_form(content: bytes) -> bytes:
+def _canonical_form(url: str) -> bytes:
     """Returns the parts of a `tokenizer.json` that decide the ids, as the library saves them."""
     import tokenizers  # Late, since a reader seldom needs it.
 
+    content = storage.read(url)
+    if storage.base_name(url) == layout.PIECES:
+        return content
     saved = orjson.loads(tokenizers.Tokenizer.from_str(content.decode("utf-8-sig")).to_str())
     for key in ("truncation", "padding", "post_processor", "decoder"):
         saved.pop(key, None)

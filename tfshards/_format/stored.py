@@ -50,10 +50,9 @@ class Stored:
         except GaveUpError:
             raise
         except StorageError:
-            if storage.info(url):
-                raise
             is_same = False
-        if not is_same:
+        # A store that keeps the file compressed cannot send a range of it.
+        if not is_same and (storage.read_if_present(url) or b"")[MARK] != self.manifest.mark:
             raise DatasetError(f"{self.path} {REPLACED}") from None
 
     @contextlib.contextmanager
@@ -81,6 +80,12 @@ class Stored:
         if problems := list(size_problems(self.path, self.manifest).values()):
             more = f" In all, {len(problems):,} files are damaged." if len(problems) > 1 else ""
             raise DatasetError(f"{problems[0]}{more} {REMEDY}")
+
+    def check_copyable(self) -> None:
+        """A copy would give wrongly read values a checksum of their own."""
+        if self.manifest.is_edited:
+            raise DatasetError(f"{storage.join(self.path, layout.MANIFEST)} {EDITED} {REMEDY}")
+        self.check_sizes()
 
     def check_readable(self) -> None:
         """Checks the sizes before a reader starts, and mentions what it will not read."""

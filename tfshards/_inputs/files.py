@@ -1,16 +1,19 @@
 """From the files, folders and globs that a user names to a list of input files."""
 
+import datetime
 import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tfshards._base.errors import DatasetError, InputError
 from tfshards._base.words import without_secrets
 from tfshards._format import layout, storage, stores
 from tfshards._format.manifest import find_manifest
+from tfshards._inputs import kinds
+from tfshards._inputs.companions import caches, find_companions, may_be_companion
 from tfshards._inputs.skipped import Skipped
 
 STDIN = "-"
@@ -66,12 +69,14 @@ def find_files(
     *,
     out_dir: str | None = None,
     suffixes: tuple[str, ...] = ("",),
+    companions: str = "skip",
 ) -> list[InputFile]:
     """Expands each input in sorted order, and keeps the inputs in the order given.
 
     Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
     is given, over that folder and other tfshards datasets. In a folder, only names that end in
-    one of `suffixes` are taken.
+    one of `suffixes` are taken. Cards, licences and markers are passed over if `companions` is
+    `skip`. With `beside data`, cards stay where the rest is plain text, and with `keep` all do.
     """
     files = []
     for path in as_list(inputs):
@@ -80,8 +85,25 @@ def find_files(
             continue
         url = storage.to_url(path)
         with storage.reporting(url):
-            files += _Search(url, out_dir, suffixes, skipped).files()
+            found = _Search(url, out_dir, suffixes, skipped).files()
+        if len(found) > 1 and companions != "keep":
+            sizes = [(file.url, file.size or 0) for file in found]
+            read_start = _start_of if companions == "beside data" else None
+            extras = find_companions(sizes, read_start) | caches([url for url, _ in sizes])
+            skipped.add("other_files", len(extras))
+            found = [file for file in found if file.url not in extras]
+        files += found
     return files
+
+
+def as_they_are(urls: Sequence[str]) -> list[InputFile]:
+    """Describes files that are known by name. Those that are missing are left out."""
+    found = storage.infos(urls)
+    return [_input_file(url, details) for url in urls if (details := found[url])]
+
+
+def _start_of(url: str) -> bytes:
+    return storage.read(url, 0, 1 << 14)
 
 
 class _Search:
@@ -95,11 +117,12 @@ class _Search:
         self._out_dir = out_dir and storage.real_url(out_dir)
         self._skipped = skipped
         self._fs = storage.filesystem(url)
+        self._other = ""  # A file that was passed over for its ending.
         self._is_output: dict[str, bool] = {}
 
     def files(self) -> list[InputFile]:
         details = storage.info(self._url)
-        if details and details["type"] != "directory":
+        if details and details["type"] != "directory" and not self._is_web_folder(details):
             return [_input_file(self._url, details)]
         if details:
             found, problem = (
@@ -118,9 +141,26 @@ class _Search:
             raise InputError(f"{self._url} does not exist. Check the path.")
         # `**` matches a folder and also what is in it.
         files = sorted({file.url: file for file in found}.values())
+        if not files and details and storage.real_url(self._url) != self._out_dir:
+            files = self._shards()
+        if not files and self._other:
+            kind = kinds.identify(self._other, kinds.peek_at(self._other))
+            raise InputError(f"{self._url} {problem}. {kinds.describe(self._other, kind)}")
         if not files:
             raise InputError(f"{self._url} {problem}. Check the path.")
         return files
+
+    def _is_web_folder(self, details: dict[str, Any]) -> bool:
+        """A web server shows a folder as a page that links to what is in it."""
+        is_page = details.get("mimetype") == "text/html" and "?" not in self._url
+        return is_page and any(self._entries(self._url))
+
+    def _shards(self) -> list[InputFile]:
+        """A dataset that is named, and not just come across, stands for its shards."""
+        manifest = find_manifest(self._url) if self._holds_output(self._url) else None
+        shards = manifest.shards if manifest and self._suffixes == ("",) else []
+        urls = (storage.resolve(self._url, shard.name) for shard in shards)
+        return find_files(list(urls), self._skipped) if shards else []
 
     def _glob(
         self, folder: str, pattern: list[str], ancestors: tuple[str, ...]
@@ -181,6 +221,7 @@ class _Search:
             details = storage.info(url) or details
         if details["type"] == "file" and ancestors and not url.lower().endswith(self._suffixes):
             self._skipped.add("other_files")
+            self._other = self._other if may_be_companion(url) else url
         elif details["type"] == "file":
             yield _input_file(url, details)
         elif details["type"] != "directory":
@@ -223,7 +264,10 @@ def stamp_of(url: str, details: dict[str, Any]) -> str:
     """Returns a value that changes with a file's content, or the empty string if there is none."""
     keys = ("ETag", "Content-MD5") if stores.is_web(url) and "?" in url else _STAMP_KEYS
     # A link's query is not recorded, and may choose the file. So a time alone says too little.
-    return str(next((details[key] for key in keys if details.get(key)), ""))
+    key = next(filter(details.get, keys), None)
+    if key == "created" and isinstance(details[key], datetime.datetime):
+        return str(details[key].timestamp())  # As the listings of memory:// give it.
+    return str(details[key]) if key else ""
 
 
 def _with_protocol(name: str, like: str) -> str:

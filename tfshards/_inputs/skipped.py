@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from tfshards._base import log
+from tfshards._base.errors import InputError
 from tfshards._base.words import without_secrets
 
 
@@ -25,7 +27,7 @@ class Skipped:
     def note(self, reason: str, count: int, advice: str) -> None:
         if count:
             self.noted[reason] += count
-            self.remarks[reason] = advice
+            self.remarks.setdefault(reason, without_secrets(advice))
 
     def to_json(self) -> dict[str, Any]:
         return {name: dict(values) for name, values in vars(self).items()}
@@ -55,4 +57,20 @@ class Skipped:
         return {
             "skipped": dict(sorted(self.counts.items())),
             "noted": dict(sorted(self.noted.items())),
+            "warnings": [self.remarks[reason] for reason in sorted(self.noted)],
         }
+
+
+def refusing_only_bad(noun: str) -> Callable[[int, Skipped], None]:
+    """Returns the check of a job's result: a dataset may be empty, but not through bad rows."""
+
+    def check(count: int, skipped: Skipped) -> None:
+        if not count and (bad := skipped.counts["bad_rows"]):
+            raise InputError(
+                f"There is no {noun} to write, and {bad:,} rows are bad. "
+                f"{skipped.remarks['bad_rows']}"
+            )
+        if not count:
+            log.warning(f"There is no {noun} to write, so the dataset is empty.")
+
+    return check

@@ -10,6 +10,7 @@ from tfshards._format import foreign, layout, storage
 from tfshards._format.decode import decode_records
 from tfshards._format.manifest import find_manifest, has_manifest, is_unfinished, load_manifest
 from tfshards._format.schema import Schema
+from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile, Inputs, find_files
 from tfshards._inputs.skipped import Skipped
 
@@ -43,10 +44,14 @@ def find_record_files(inputs: Inputs, skipped: Skipped, out_dir: str = "") -> li
         if file.url.endswith(_SIDE_FILES) and (compression is None or not file.size):
             skipped.add("other_files")
         elif compression is None:
+            if file.size:
+                kinds.require(file.name, file.url, ["tfrecord"])
             raise InputError(f"{file.name} is not a TFRecord file, or its start is damaged.")
         else:
             found.append(RecordFile(file, compression))
     if not found:
+        for file in files[:1]:
+            kinds.require(file.name, file.url, ["tfrecord"])
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
     check_finished([each.file.url for each in found if storage.parent(each.file.url) != out_dir])
     return found

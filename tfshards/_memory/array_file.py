@@ -14,7 +14,7 @@ from tfshards._format.decode import decode_records
 from tfshards._format.encode import encode_records, raw_record_prefix
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype
 from tfshards._inputs.files import InputFile
-from tfshards._sources import arrays
+from tfshards._sources.arrays import files as arrays
 
 VERSION = 1
 _HEADER_KEY, _VALUES_KEY = "tfshards_array", "values"

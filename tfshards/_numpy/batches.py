@@ -190,7 +190,10 @@ class Batches:
             if self._collate is None:
                 return self._converted(batch)
             seed = collate_seed(NUMPY, run.seed, step.number, run.host.offset * rows + row)
-            return self._collate(self._converted(batch), self._converted({"": seed})[""])
+            result = self._collate(self._converted(batch), seed)
+            return (
+                tuple(result) if size and isinstance(result, list) else result
+            )  # As tf.data does.
 
         if size is None:
             return group(step.batch, 0)

@@ -111,8 +111,9 @@ def check_alike(known: Sequence[Stored], added: Sequence[Stored]) -> None:
                 f"A mixture needs one schema, but {first.path} holds {_holds(first)} and "
                 f"{other.path} holds {_holds(other)}."
             )
-    if first.manifest.kind == "tokens" and others and added:
+    if others and added:
         check_same_tokenizer({each.path: each.manifest.tokenizer for each in datasets})
+    if first.manifest.kind == "tokens" and others and added:
         unchecked = datasets if len(known) < 2 else added
         if unnamed := [each.path for each in unchecked if not each.manifest.tokenizer]:
             more = f" So it is with {len(unnamed) - 1:,} more." if unnamed[1:] else ""

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice, check_int
+from tfshards._base.words import without_secrets
 from tfshards._format import layout, storage
 from tfshards._format.manifest import find_manifest, has_manifest
 from tfshards._format.stored import Stored
@@ -45,10 +46,12 @@ def write(url: str, timeline: Timeline, opened: Mapping[str, Stored]) -> None:
     labels, described = dict[Stream, str](), dict[str, Any]()
     for source in timeline.sources:
         data = opened[source.stream.name]
-        label = labels[source.stream] = _label(storage.base_name(data.path), described)
+        label = labels[source.stream] = _label(
+            storage.base_name(without_secrets(data.path)), described
+        )
         described[label] = {
-            "path": _relative(data.path, folder),
-            "absolute_path": data.path,
+            "path": without_secrets(_relative(data.path, folder)),
+            "absolute_path": without_secrets(data.path),
             "sha256": datasets.content_digest(data.manifest),
             "shards": len(data.manifest.shards),
             **_order_of(source),

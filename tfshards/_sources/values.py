@@ -38,11 +38,11 @@ def converter(field: Field, leniency: Leniency) -> Callable[[Any], Any]:
     The result shares nothing with the value, which a generator may go on to overwrite.
     """
     if field.dtype in STRINGS:
-        as_bytes = _string if field.dtype == "string" else _bytes
+        each_one = _string if field.dtype == "string" else _bytes
         if not field.shape:
-            return as_bytes
+            return each_one
         return lambda value: [
-            as_bytes(each) for each in _shaped(as_array(value), field, leniency).flat
+            each_one(each) for each in _shaped(as_array(value), field, leniency).flat
         ]
     dtype, shape = numpy_dtype(field.dtype), field.shape
     exact = np.ndarray, dtype.type
@@ -50,7 +50,7 @@ def converter(field: Field, leniency: Leniency) -> Callable[[Any], Any]:
     def general(value: Any) -> bytes:
         if type(value) in exact and value.dtype == dtype and value.shape == shape:
             return value.tobytes()
-        return _shaped(_numbers(value, dtype, leniency.rounds), field, leniency).tobytes()
+        return _shaped(as_numbers(value, dtype, leniency.rounds), field, leniency).tobytes()
 
     if dtype == np.float64 and not shape:
         return lambda value: struct.pack("d", value) if type(value) is float else general(value)
@@ -102,7 +102,7 @@ def _may_hide_integers(value: Any, array: np.ndarray) -> bool:
     return array.dtype.kind == "f" and isinstance(value, list | tuple)
 
 
-def _numbers(value: Any, dtype: np.dtype, rounds: bool) -> np.ndarray:
+def as_numbers(value: Any, dtype: np.dtype, rounds: bool) -> np.ndarray:
     array = as_array(value)
     if not _may_hide_integers(value, array):
         return _cast(value, array, dtype, rounds)
@@ -152,6 +152,10 @@ def _shaped(array: np.ndarray, field: Field, leniency: Leniency) -> np.ndarray:
     if divides and (array.shape == (0,) or (leniency.flattens and is_flat)):
         return array
     raise MisfitError(f"has the shape {list(array.shape)}")
+
+
+def as_bytes(value: Any, *, must_be_text: bool) -> bytes:
+    return _string(value) if must_be_text else _bytes(value)
 
 
 def _bytes(value: Any) -> bytes:

@@ -1,5 +1,6 @@
 """`tfshards.torch.train_batches` and `tfshards.torch.eval_batches`."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,8 @@ from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
 from tfshards._plan.plan import Plan
 from tfshards._torch.transformers import for_transformers
+
+_MAX_WORKERS = 1024
 
 
 def train_batches(
@@ -90,10 +93,10 @@ def _world() -> Host:
 
 def _host(stride: int | None, offset: int | None) -> Host:
     world = _world()
-    if offset is None and world.stride > 1 and stride not in (None, 1, world.stride):
+    if offset is None and stride not in (None, 1, world.stride):
         raise OptionError(
-            f"stride is {stride}, but torch.distributed has {world.stride} processes, so the rank "
-            "cannot be the offset. Pass offset too."
+            f"stride is {stride}, but the world size of torch.distributed is {world.stride}, so "
+            "the rank cannot be the offset. Pass offset too."
         )
     stride = world.stride if stride is None else stride
     return Host(stride, (0 if stride == 1 else world.offset) if offset is None else offset)
@@ -101,6 +104,12 @@ def _host(stride: int | None, offset: int | None) -> Host:
 
 def _is_alone(stride: int | None) -> bool:
     return stride is None and _world().stride == 1
+
+
+def _worker() -> tuple[int, int]:
+    """Returns this worker's number, and how many there are."""
+    info = torch.utils.data.get_worker_info()
+    return (info.id, info.num_workers) if info else (0, 1)
 
 
 class Batches(batches.Batches, torch.utils.data.IterableDataset):
@@ -112,25 +121,40 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         super().__init__(steps, collate, collate_size)
         self._is_alone = is_alone
         self._step = steps.run.steps.start  # The next one. A worker's own is its number later.
-        self._resumes = False
+        self._takers: torch.Tensor | None = None  # See `_resumes`.
 
-    def __iter__(self) -> Iterator[Any]:
-        if self._is_alone and _world().stride > 1:
+    def __getstate__(self) -> dict[str, Any]:
+        self._check_world()  # A worker that is spawned does not see the process group.
+        return dict(vars(self))
+
+    def _check_world(self) -> None:
+        if self._is_alone and (_world().stride > 1 or os.environ.get("WORLD_SIZE", "1") != "1"):
             raise OptionError(
                 "These batches were made before torch.distributed was initialized, so every "
                 "process would get all the rows. Make them later, or pass stride and offset."
             )
-        steps, worker = self._steps.run.steps, torch.utils.data.get_worker_info()
-        self._step, self._resumes = self._step if self._resumes else steps.start, False
-        number, count = (worker.id, worker.num_workers) if worker else (0, 1)
-        if not (self._steps.schema or self._has_slow_collate):
-            # There is no work to share, and each worker would have to read all the blocks.
+
+    def __iter__(self) -> Iterator[Any]:
+        self._check_world()
+        steps, (number, count) = self._steps.run.steps, _worker()
+        if not self._resumes(number, count):
+            self._step = steps.start
+        if not self._shares_work:
             return iter(()) if number else self._counted(range(self._step, steps.stop), 0)
         return self._counted(range(self._step + number, steps.stop, count), number)
 
+    def _resumes(self, number: int, count: int) -> bool:
+        """A loaded state serves one pass. Its workers each have a copy, so they tell the rest."""
+        takers = self._takers
+        if takers is None or takers[number] or ((takers != 0) & (takers != count)).any():
+            return False
+        takers[number] = count
+        return True
+
     @property
-    def _has_slow_collate(self) -> bool:
-        return self._collate not in (None, for_transformers)
+    def _shares_work(self) -> bool:
+        """Plain windows leave no work to share, and each worker would read all the blocks."""
+        return bool(self._steps.schema) or self._collate not in (None, for_transformers)
 
     def _counted(self, steps: range, worker: int) -> Iterator[Any]:
         for step in self._steps.read(steps):
@@ -140,13 +164,21 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
 
     def state_dict(self) -> dict[str, int]:
         """Returns the step that comes next. `StatefulDataLoader` calls this in each worker."""
-        return {"step": self._step}
+        return {"step": self._step} | ({"shared": self._shares_work} if _worker()[1] > 1 else {})
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next iteration go on from where `state_dict` was called."""
         step = state.get("step") if isinstance(state, Mapping) else None
-        self._step = check_int("The state's step", step, self._steps.run.steps.start)
-        self._resumes = True
+        is_idle = _worker()[0] and not self._shares_work
+        self._step = check_int(
+            "The state's step", step, 0 if is_idle else self._steps.run.steps.start
+        )
+        if state.get("shared", self._shares_work) != self._shares_work:
+            raise OptionError(
+                "The state was saved with another collate, under which the workers divided the "
+                "steps in another way. Resume with start_step instead."
+            )
+        self._takers = torch.zeros(_MAX_WORKERS, dtype=torch.int32).share_memory_()
 
     def _converted(self, batch: Batch) -> Any:
         schema = self._steps.schema

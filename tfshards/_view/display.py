@@ -52,8 +52,12 @@ def table(rows: dict[str, str]) -> str:
     return printable("\n".join(lines))
 
 
-def row_text(number: int, row: dict[str, Any], limit: int) -> str:
-    lines = [f"{name}: {short(value, limit)}" for name, value in row.items()]
+def row_text(
+    number: int, row: dict[str, Any], limit: int, texts: dict[str, str] | None = None
+) -> str:
+    """`texts` stand in for the values of some fields."""
+    shown = {name: short(value, limit) for name, value in row.items()} | (texts or {})
+    lines = [f"{name}: {text}" for name, text in shown.items()]
     return "\n".join([f"--- record {number} ---", *lines])
 
 

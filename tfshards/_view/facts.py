@@ -54,6 +54,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
         "Skipped": skipped_counts(report) or "nothing",
         "Found": skipped_counts(report, "noted"),
+        "Warnings": " ".join(report.get("warnings", ())),
         **origin,
     }
 

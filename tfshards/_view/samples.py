@@ -7,7 +7,7 @@ import numpy as np
 from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._sources.text.library import LibraryTokenizer
+from tfshards._tokenizers.files import load
 
 _DOCUMENTS = 1000
 _STRETCHES, _STRETCH_TOKENS = 128, 1 << 14
@@ -21,7 +21,7 @@ def decoder(data: Dataset) -> Callable[[np.ndarray], str]:
     if not about:
         return lambda ids: " ".join(map(str, ids.tolist()))
     url = storage.join(data.path, about["file"])
-    tokenizer = LibraryTokenizer(storage.read(url), url)
+    tokenizer = load(storage.read(url), url)
     return lambda ids: tokenizer.decode(ids.tolist())
 
 

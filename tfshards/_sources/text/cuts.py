@@ -11,8 +11,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._sources.text.library import UnencodableError
+from tfshards._sources.text import reach
 from tfshards._sources.text.reach import Places
+from tfshards._tokenizers.files import Tokenizer
+from tfshards._tokenizers.library import UnencodableError
+from tfshards._tokenizers.pieces import PieceTokenizer
 
 # Never after white space: a special token may swallow a run of it, however long.
 _CANDIDATES = {
@@ -46,12 +49,31 @@ class Piece(NamedTuple):
 
 
 class Cutter(NamedTuple):
-    """Finds cuts. `reach.py` works out the last three attributes from the tokenizer."""
+    """Finds cuts.
+
+    Attributes:
+        normalizer: Gives an id for each character that the tokenizer's normalizer leaves.
+    """
 
     engine: Engine
     places: Places
     window: int
     words_stand_alone: bool
+    normalizer: Engine | None = None
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, engine: Engine, *, whole_documents: bool) -> "Cutter":
+        if isinstance(tokenizer, PieceTokenizer):
+            may_cut = not whole_documents and tokenizer.words_stand_alone()
+            return cls(engine, Places.SPACES if may_cut else Places.NOWHERE, reach.MIN_WINDOW, True)
+        description = tokenizer.description
+        return cls(
+            engine,
+            Places.NOWHERE if whole_documents else reach.cut_places(description),
+            reach.window_chars(description),
+            reach.words_stand_alone(description),
+            tokenizer.normalizer(),
+        )
 
     def find(self, text: str, start: int = 0) -> tuple[int, Cut] | None:
         """Returns an early safe cut from `start` on, in text that lies inside one document."""
@@ -65,7 +87,9 @@ class Cutter(NamedTuple):
                 left = text[position - self.window : position]
                 cut = self._try(left, text[position : position + self.window])
                 is_certain = places == Places.SPACES and self.words_stand_alone
-                if cut and (is_certain or self._holds_in_other_windows(cut)):
+                if cut and (
+                    is_certain or (self._is_full(cut) and self._holds_in_other_windows(cut))
+                ):
                     return position, cut
                 position += self.window // 8 + 1
         return None
@@ -76,6 +100,12 @@ class Cutter(NamedTuple):
         if left_ids and right_ids and both[: len(left_ids)] == left_ids:
             return Cut(left, right, left_ids, right_ids)
         return None
+
+    def _is_full(self, cut: Cut) -> bool:
+        """A window shows too little if the normalizer removes most of it, as BERT does marks."""
+        return self.normalizer is None or all(
+            2 * len(self.normalizer.encode(side)) >= self.window for side in (cut.left, cut.right)
+        )
 
     def _holds_in_other_windows(self, cut: Cut) -> bool:
         """In a run of digits or of one word, the ids depend on where the run begins or ends."""

@@ -1,13 +1,12 @@
 """Text to batches for the encoder: splitting, holding out, and cutting what is long."""
 
 import dataclasses
-import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfshards._base import log
 from tfshards._base.errors import InputError
-from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records.options import Reading
 from tfshards._sources.text.cuts import Cut, Cutter, Piece
 from tfshards._sources.text.encoder import TextBatch
 from tfshards._sources.text.options import MAX_STRETCH, TextOptions
@@ -17,30 +16,18 @@ _LARGE_STRETCH = 20_000_000
 _BYTES_PER_CHARACTER = 50  # Measured with GPT-2 under `tokenizers` 1.0.
 
 
-def is_held_out(text: str, fraction: float) -> bool:
-    """Whether a document belongs to the validation split.
-
-    >>> [is_held_out(text, 0.5) for text in ("a", "b", "c")]
-    [False, True, True]
-    """
-    digest = hashlib.sha256(text[:_HASHED_BYTES].encode()[:_HASHED_BYTES]).digest()
-    return int.from_bytes(digest[:8], "big") < fraction * 2**64
-
-
 @dataclasses.dataclass(frozen=True)
-class Batcher:
-    """Turns the text of the input called `name` into batches."""
+class Batcher(Reading):
+    """Turns the text of an input into batches."""
 
-    name: str
     options: TextOptions
     cutter: Cutter
-    skipped: Skipped
 
-    def documents(self, texts: list[str]) -> Iterator[TextBatch]:
+    def documents(self, texts: Sequence[str]) -> Iterator[TextBatch]:
         """Takes whole documents."""
         kept = list(filter(None, texts))
         self.skipped.add("empty_documents", len(texts) - len(kept))
-        if self.options.holdout is not None:
+        if self.options.holdout:
             kept = list(filter(self.is_wanted, kept))
         size = self.options.block_size
         for is_long, group in itertools.groupby(kept, lambda text: len(text) > size):
@@ -76,8 +63,7 @@ class Batcher:
 
     def is_wanted(self, text: str) -> bool:
         """Whether the document that begins with `text` belongs to this run's split."""
-        fraction = self.options.holdout
-        if fraction is None or is_held_out(text, fraction) == (self.options.split == "validation"):
+        if self.options.holdout.wants(text[:_HASHED_BYTES].encode()[:_HASHED_BYTES]):
             return True
         self.skipped.add("documents_of_the_other_split")
         return False
@@ -92,7 +78,7 @@ class _OpenDocument:
         self._parts: list[str] = []
         self._size = 0  # Of the parts.
         self._searched = 0  # Their size when a cut was last looked for.
-        self._wanted = True if before or batcher.options.holdout is None else None
+        self._wanted = True if before or not batcher.options.holdout else None
 
     def add(self, text: str) -> Iterator[TextBatch]:
         self._append(text)

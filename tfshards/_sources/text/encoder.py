@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._format.columns import splits_of
+from tfshards._format.columns import Ragged, splits_of
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Tokens
 from tfshards._sources.text.cuts import Engine, Piece, encode_piece
-from tfshards._sources.text.library import LibraryTokenizer, UnencodableError
+from tfshards._tokenizers.files import Tokenizer
+from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
 
 # Whole documents, none of them empty, or one piece of a long document.
 TextBatch = list[str] | Piece
@@ -26,8 +27,10 @@ class Joiner(NamedTuple):
     token_id: int
 
     @classmethod
-    def find(cls, tokenizer: LibraryTokenizer) -> "Joiner | None":
-        for token in tokenizer.added_tokens[:16] if tokenizer.match_special else []:
+    def find(cls, tokenizer: Tokenizer) -> "Joiner | None":
+        if not (isinstance(tokenizer, LibraryTokenizer) and tokenizer.match_special):
+            return None
+        for token in tokenizer.added_tokens[:16]:
             token_id = tokenizer.token_to_id(token["content"])
             if token_id is not None and _always_matches(token, tokenizer):
                 joiner = cls(token["content"], token_id)
@@ -65,7 +68,7 @@ class Encoder(NamedTuple):
     def encode(self, batch: TextBatch, skipped: Skipped) -> Tokens:
         if isinstance(batch, Piece):
             return self._piece(batch)
-        ids, ends = self._with_gaps(batch)
+        ids, ends = _with_gaps(batch, self.engine, self.joiner)
         starts = np.append(0, ends[:-1] + 1)
         numbers = np.arange(len(batch))
         if self.eos is None:
@@ -79,18 +82,6 @@ class Encoder(NamedTuple):
         skipped.add("empty_documents", len(batch) - len(starts))
         return Tokens(ids, starts)
 
-    def _with_gaps(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the texts' ids with one spare place after each text, and those places."""
-        if self.joiner and len(texts) > 1:
-            ids = self.engine.encode(self.joiner.text.join([*texts, ""]))
-            ends = np.flatnonzero(ids == self.joiner.token_id)
-            if len(ends) == len(texts):  # Otherwise a text holds the joiner itself.
-                return np.require(ids, requirements="W"), ends
-        each = list(map(self.engine.encode, texts))
-        parts = [np.zeros(1, each[0].dtype)] * (2 * len(each))
-        parts[::2] = each
-        return np.concatenate(parts), splits_of([len(ids) + 1 for ids in each])[1:] - 1
-
     def _piece(self, piece: Piece) -> Tokens:
         ids = encode_piece(piece, self.engine)
         if not piece.before and self.bos is not None:
@@ -98,3 +89,41 @@ class Encoder(NamedTuple):
         if not piece.after and self.eos is not None:
             ids = np.insert(ids, len(ids), self.eos)
         return Tokens(ids, np.zeros(0 if piece.before else 1, np.int64))
+
+
+class FramedEncoder(NamedTuple):
+    """Gives each text the ids that a model's own code does: with all of the post-processor's."""
+
+    engine: Engine
+    joiner: Joiner | None
+    before: list[int]
+    after: list[int]
+
+    def encode(self, texts: list[str]) -> Ragged:
+        ids, ends = _with_gaps(texts, self.engine, self.joiner)
+        lengths = np.diff(ends, prepend=-1) - 1
+        splits = splits_of(lengths + len(self.before) + len(self.after))
+        framed, is_text = np.empty(splits[-1], np.int32), np.ones(splits[-1], bool)
+        for firsts, frame in [
+            (splits[:-1], self.before),
+            (splits[1:] - len(self.after), self.after),
+        ]:
+            for offset, token_id in enumerate(frame):
+                framed[firsts + offset], is_text[firsts + offset] = token_id, False
+        framed[is_text] = np.delete(ids, ends)
+        return Ragged(framed, splits)
+
+
+def _with_gaps(
+    texts: list[str], engine: Engine, joiner: Joiner | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the texts' ids with one spare place after each text, and those places."""
+    if joiner and len(texts) > 1:
+        ids = engine.encode(joiner.text.join([*texts, ""]))
+        ends = np.flatnonzero(ids == joiner.token_id)
+        if len(ends) == len(texts):  # Otherwise a text holds the joiner itself.
+            return np.require(ids, requirements="W"), ends
+    each = list(map(engine.encode, texts))
+    parts = [np.zeros(1, each[0].dtype)] * (2 * len(each))
+    parts[::2] = each
+    return np.concatenate(parts), splits_of([len(ids) + 1 for ids in each])[1:] - 1

@@ -1,49 +1,33 @@
 """The options that say how inputs become documents."""
 
-import codecs
 import dataclasses
-import functools
-import numbers
+import shlex
 
-from tfshards._base.errors import OptionError, check_choice
+from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._inputs import kinds
+from tfshards._sources.holdout import Holdout
+from tfshards._sources.records.options import BadRowError, RecordOptions
 
-MAX_STRETCH = 300_000_000  # Characters with no safe cut, and bytes in one JSON line.
-MAX_JSON_VALUES = 20_000_000  # In one line. Each takes about 100 bytes of memory.
+MAX_STRETCH = 300_000_000  # Characters with no safe cut.
 MAX_SEPARATOR = 1000
-DEFAULT_ENCODING = "utf-8-sig"
-
-BLOCK_SIZE = 1 << 19  # Read and encoded at once.
-TASK_SIZE = 1 << 22  # Of the input, at least. A large job gets larger tasks.
+_USUAL_KEYS = ("text", "content", "body", "document", "raw_content", "code")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TextOptions:
-    """`tfshards.tokenize` describes these. The two sizes never change the output."""
+class TextOptions(RecordOptions):
+    """`tfshards.tokenize` describes these."""
 
-    input_format: str
     text_key: str
     separator: str | None
-    text_encoding: str
-    bad_rows: str
-    holdout: float | None
-    split: str | None
-    block_size: int = dataclasses.field(default_factory=lambda: BLOCK_SIZE)
-    task_size: int = dataclasses.field(default_factory=lambda: TASK_SIZE)
+    holdout: Holdout
+
+    needs_numbers = False
 
     def __post_init__(self) -> None:
-        check_choice("input_format", self.input_format, ("auto", "text", "jsonl", "parquet"))
-        check_choice("bad_rows", self.bad_rows, ("fail", "skip"))
-        try:
-            "".encode(self.text_encoding)
-        except (LookupError, TypeError):
-            raise OptionError(
-                f"Unknown text_encoding {self.text_encoding!r}. Try utf-8, utf-16 or latin-1."
-            ) from None
-        if self.separator is not None:
-            self._check_separator(self.separator)
-        self._check_holdout()
-
-    def _check_separator(self, separator: str) -> None:
+        check_choice("input_format", self.input_format, ("auto", "text", *kinds.TABLES))
+        super().__post_init__()
+        if (separator := self.separator) is None:
+            return
         if not isinstance(separator, str) or not 0 < len(separator) <= MAX_SEPARATOR:
             raise OptionError(
                 f"separator must be text of 1 to {MAX_SEPARATOR:,} characters; got {separator!r}."
@@ -51,22 +35,33 @@ class TextOptions:
         # The text that it is looked for in has had its line ends made uniform.
         object.__setattr__(self, "separator", separator.replace("\r\n", "\n").replace("\r", "\n"))
 
-    def _check_holdout(self) -> None:
-        if self.holdout is None:
-            if self.split not in (None, "train"):
-                check_choice("split", self.split, ("train", "validation"))
-                raise OptionError("--split=validation needs --holdout, such as --holdout=0.01.")
-            object.__setattr__(self, "split", None)
-            return
-        if not isinstance(self.holdout, numbers.Real) or not 0 <= self.holdout < 1:
-            raise OptionError(f"holdout must be a fraction in [0, 1); got {self.holdout!r}.")
-        object.__setattr__(self, "holdout", float(self.holdout))
-        check_choice("split", self.split, ("train", "validation"))
+    def wants(self, column: str) -> bool:
+        return column == self.text_key
 
-    @functools.cached_property
-    def is_utf8(self) -> bool:
-        return codecs.lookup(self.text_encoding).name in ("utf-8", "utf-8-sig")
+    def check_columns(self, name: str, types: dict[str, str]) -> None:
+        if (key := self.text_key) not in types:
+            holds_text = {column: kind == "text" for column, kind in types.items()}
+            raise InputError(f"{name}: {missing_key(key, 'column', holds_text)}")
+        if types[key] != "text":
+            raise InputError(
+                f'{name}: the column "{key}" holds {types[key]}, not text. '
+                "Name another with --text_key."
+            )
 
     def recipe(self) -> dict[str, object]:
-        options = dataclasses.asdict(self)
-        return {key: value for key, value in options.items() if not key.endswith("_size")}
+        own = {"text_key": self.text_key, "separator": self.separator}
+        return super().recipe() | own | self.holdout.recipe()
+
+
+def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError:
+    """`holds_text` has the names that were found, and whether each could be the one meant."""
+    found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(holds_text)[:12]) or "none"
+    likely = sorted(
+        filter(holds_text.get, holds_text),
+        key=lambda name: (name.lower() != key.lower(), name.lower() not in _USUAL_KEYS),
+    )
+    is_sure = len(likely) == 1 or (likely and likely[0].lower() in (key.lower(), *_USUAL_KEYS))
+    remedy = "Name the one that holds the text with --text_key." if likely else ""
+    if is_sure:
+        remedy = f"Pass --text_key={shlex.quote(ascii(likely[0][:40])[1:-1])}."
+    return BadRowError(f'no "{key}" {kind} (found: {found})', remedy)

@@ -9,10 +9,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from tfshards._sources.records.decoding import text_chunks
+from tfshards._sources.records.streams import Span, byte_range
 from tfshards._sources.text.cuts import Cut
 from tfshards._sources.text.documents import Batcher
 from tfshards._sources.text.encoder import TextBatch
-from tfshards._sources.text.reading import Span, byte_range, text_chunks
 
 _PROBE_BYTES = (1 << 13, 1 << 20)
 _MAX_OVERLAPS = 1 << 12
@@ -27,7 +28,7 @@ class _Boundary(NamedTuple):
 
 
 def read_span(raw: BinaryIO, span: Span, batcher: Batcher) -> Iterator[TextBatch]:
-    size, step = span.text_file.file.size or 0, span.stop - span.start
+    size, step = span.size, span.stop - span.start
     first = _find_boundary(raw, span.start, span.stop, batcher)
     if first is None:
         return
@@ -37,7 +38,7 @@ def read_span(raw: BinaryIO, span: Span, batcher: Batcher) -> Iterator[TextBatch
     last = next(filter(None, later), None)
     options = batcher.options
     chunks = byte_range(raw, batcher.name, first.offset, last and last.offset, options.block_size)
-    text = _without_first(len(first.lead), text_chunks(chunks, batcher.name, options, first.offset))
+    text = _without_first(len(first.lead), text_chunks(chunks, batcher, first.offset))
     if last is None:
         yield from batcher.stream(text, first.cut)
     else:
@@ -57,7 +58,7 @@ def _find_boundary(raw: BinaryIO, start: int, stop: int, batcher: Batcher) -> _B
         ):
             skip += 1
         offset = start - 1 + skip
-        text = "".join(text_chunks([data[skip:]], batcher.name, batcher.options, offset, False))
+        text = "".join(text_chunks([data[skip:]], batcher, offset, final=False))
         if found := _boundary_in(text, batcher):
             return _Boundary(offset, text[: found[0]], found[1])
     return None
@@ -76,7 +77,7 @@ def _boundary_in(text: str, batcher: Batcher) -> tuple[int, Cut | None] | None:
         if (position := text.find(separator, start)) >= 0:
             return position + len(separator), None
         text = text[: len(text) - reach]
-    if batcher.options.holdout is not None:  # Only the start of a document says whose it is.
+    if batcher.options.holdout:  # Only the start of a document says whose it is.
         return None
     return batcher.cutter.find(text, start + batcher.cutter.window)
 

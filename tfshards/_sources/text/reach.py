@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-_MIN_WINDOW = 256
+MIN_WINDOW = 256
 _SHORT_REPEAT = 32
 _SPACE_SPLITTERS = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer", "Metaspace", "ByteLevel"}
 
@@ -41,7 +41,7 @@ def window_chars(description: dict[str, Any]) -> int:
     whole = [token["content"] for token in description.get("added_tokens") or []]
     whole += [part.get("pattern", {}).get("String", "") for part in _components(description)]
     longest_word = description["model"].get("max_input_chars_per_word", 0)
-    return max(_MIN_WINDOW, 2 * longest_word, *(2 * len(text) for text in whole))
+    return max(MIN_WINDOW, 2 * longest_word, *(2 * len(text) for text in whole))
 
 
 def cut_places(description: dict[str, Any]) -> Places:
@@ -59,7 +59,11 @@ def cut_places(description: dict[str, Any]) -> Places:
 def words_stand_alone(description: dict[str, Any]) -> bool:
     """Whether it is certain that the model never sees two words at once."""
     has_patterns = any("pattern" in part for part in _components(description))
-    return _has_space_splitter(description) and not has_patterns
+    added = description.get("added_tokens") or []
+    has_phrases = any(
+        token.get("normalized") and " " in token["content"].strip() for token in added
+    )
+    return _has_space_splitter(description) and not (has_patterns or has_phrases)
 
 
 def _has_space_splitter(description: dict[str, Any]) -> bool:

@@ -1,31 +1,31 @@
-"""From one task's text to its tokens."""
+"""From files or strings to tokens."""
 
 import dataclasses
-import functools
-import itertools
-import re
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
 
 from tfshards._base import log
+from tfshards._base.errors import InputError
+from tfshards._inputs import kinds
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Tokens
-from tfshards._sources.text import jsonl, parquet, plain
+from tfshards._sources.records import readers
+from tfshards._sources.records.batches import Batch
+from tfshards._sources.records.decoding import text_chunks
+from tfshards._sources.records.options import BadRowError
+from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
+from tfshards._sources.records.tasks import Division, total_size
+from tfshards._sources.source import Source, Tokens
+from tfshards._sources.text import formats, plain
 from tfshards._sources.text.cuts import Cutter, Piece
 from tfshards._sources.text.documents import Batcher
 from tfshards._sources.text.encoder import Encoder, TextBatch
+from tfshards._sources.text.members import Archive
 from tfshards._sources.text.options import TextOptions
-from tfshards._sources.text.reading import Span, TextFile, byte_chunks, open_raw, text_chunks
-from tfshards._sources.text.rows import BadRowError, checked_text, reject
+from tfshards._sources.text.values import checked_text, texts_of
 
-_SPAN_READERS = {"text": plain.read_span, "jsonl": jsonl.read_span, "parquet": parquet.read_span}
-
-
-class Prepared(NamedTuple):
-    """Text that the driver has read, because no worker could."""
-
-    batches: list[TextBatch]
-    skipped: dict[str, Any]
+MAX_NESTING = 4  # Of archives within archives.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,60 +34,86 @@ class TextReader:
     encoder: Encoder
     cutter: Cutter
 
-    def __call__(self, work: list[Span] | Prepared, skipped: Skipped) -> Iterator[Tokens]:
-        batches: Iterable[TextBatch]
-        if isinstance(work, Prepared):
-            skipped.update(work.skipped)
-            batches = work.batches
-        else:
-            batches = (batch for span in work for batch in self._read_span(span, skipped))
-        for batch in _gathered(batches, self.options.block_size):
+    @property
+    def division(self) -> Division[TextBatch]:
+        return Division(self.options, self._read_span, _size_of)
+
+    def file_source(
+        self, files: Sequence[KnownFile], skipped: Skipped, *, driver_reads: bool
+    ) -> Source[Tokens]:
+        tasks = self.division.tasks(files, driver_reads=driver_reads)
+        return Source(tasks, self._tokens, total_size(files), skipped=skipped)
+
+    def string_source(self, strings: Iterable[Any]) -> Source[Tokens]:
+        batches = self._read_strings(strings, skipped := Skipped())
+        tasks = self.division.prepared("the iterable", batches, skipped, None)
+        return Source(tasks, self._tokens, None)
+
+    def _tokens(self, work: Any, skipped: Skipped) -> Iterator[Tokens]:
+        for batch in _gathered(self.division.items(work, skipped), self.options.block_size):
             yield self.encoder.encode(batch, skipped)
 
-    def has_spans(self, text_file: TextFile) -> bool:
-        """Whether a file can be read from the middle."""
-        is_plain = text_file.file.size is not None and not text_file.compression
-        return text_file.format == "parquet" or (is_plain and self.options.is_utf8)
+    def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[TextBatch]:
+        (file, kind), batcher = span.known, self._batcher(span.known.file.name, skipped)
+        if kind is None:
+            return self._read_pipe(Stream(raw), batcher)
+        if kind.format in readers.FORMATS:
+            return _documents(readers.read_span(raw, span, batcher), batcher)
+        if kind.format == "text" and readers.has_spans(span.known, self.options):
+            return plain.read_span(raw, span, batcher)
+        return self._read_whole(raw, kind, batcher, file)
 
-    def _read_span(self, span: Span, skipped: Skipped) -> Iterator[TextBatch]:
-        text_file = span.text_file
-        with open_raw(text_file.file) as raw:
-            if self.has_spans(text_file):
-                batcher = self._batcher(text_file.file.name, skipped)
-                yield from _SPAN_READERS[text_file.format](raw, span, batcher)
-            else:
-                yield from self.read_stream(raw, text_file, skipped)
+    def _read_pipe(self, stream: Stream, batcher: Batcher) -> Iterator[TextBatch]:
+        options = self.options
+        kind = kinds.identify(
+            batcher.name, stream.start, options.text_encoding, given=options.input_format
+        )
+        # A pipe has no name to tell its format by, so a broken first line must be reported.
+        kind = formats.settle(kind._replace(is_guess=False), stream.start, batcher, False)
+        if options.input_format == "auto":
+            log.info(f"Reading {batcher.name} as {kind.format}; --input_format can say otherwise.")
+        return self._read_whole(stream, kind, batcher)
 
-    def read_stream(
-        self, raw: BinaryIO, text_file: TextFile, skipped: Skipped
+    def _read_whole(
+        self, raw: Any, kind: Kind, batcher: Batcher, file: InputFile | None = None, depth: int = 0
     ) -> Iterator[TextBatch]:
-        """Reads an open file from its start to its end."""
-        batcher, kind = self._batcher(text_file.file.name, skipped), text_file.format
-        chunks = byte_chunks(raw, text_file, self.options.block_size)
-        if kind == "auto":
-            first = next(chunks, b"")
-            kind = "jsonl" if _begins_as_json_lines(first, self.options.text_encoding) else "text"
-            log.info(f"Reading {batcher.name} as {kind}; --input_format can say otherwise.")
-            chunks = itertools.chain([first], chunks)
-        if kind == "jsonl":
-            return jsonl.read_stream(chunks, batcher)
-        return batcher.stream(text_chunks(chunks, batcher.name, self.options))
+        if kind.format in kinds.ARCHIVES:
+            if depth == MAX_NESTING:
+                raise InputError(f"{batcher.name} lies in {MAX_NESTING} archives. Unpack it.")
+            for name, stream, inner in Archive(kind, batcher, file).members(raw):
+                own = self._batcher(name, batcher.skipped)
+                yield from self._read_whole(stream, inner, own, None, depth + 1)
+            return
+        stream = content_of(raw, batcher.name, kind)
+        if kind.format == "text":
+            yield from batcher.stream(text_chunks(stream.chunks(self.options.block_size), batcher))
+        else:
+            yield from _documents(readers.read_stream(stream, kind.format, batcher), batcher)
 
-    def read_strings(self, strings: Iterable[Any], skipped: Skipped) -> Iterator[TextBatch]:
+    def _read_strings(self, strings: Iterable[Any], skipped: Skipped) -> Iterator[TextBatch]:
         batcher, texts, size = self._batcher("The iterable", skipped), [], 0
         for number, value in enumerate(strings):
             try:
                 texts.append(checked_text(value, "it"))
                 size += len(value) + 16
             except BadRowError as error:
-                reject(error, batcher, functools.partial("item {}".format, number))
+                batcher.reject(error, f"item {number}")
             if size >= self.options.block_size:
                 yield from batcher.documents(texts)
                 texts, size = [], 0
         yield from batcher.documents(texts)
 
     def _batcher(self, name: str, skipped: Skipped) -> Batcher:
-        return Batcher(name, self.options, self.cutter, skipped)
+        return Batcher(name, self.options, skipped, self.cutter)
+
+
+def _size_of(batch: TextBatch) -> int:
+    return sum(map(len, batch.parts if isinstance(batch, Piece) else batch))
+
+
+def _documents(batches: Iterator[Batch], batcher: Batcher) -> Iterator[TextBatch]:
+    for batch in batches:
+        yield from batcher.documents(texts_of(batch, batcher))
 
 
 def _gathered(batches: Iterable[TextBatch], block_size: int) -> Iterator[TextBatch]:
@@ -105,8 +131,3 @@ def _gathered(batches: Iterable[TextBatch], block_size: int) -> Iterator[TextBat
             size += sum(map(len, batch))
     if texts:
         yield texts
-
-
-def _begins_as_json_lines(start: bytes, encoding: str) -> bool:
-    """A pipe has no name to tell its format by. A broken first line must still be reported."""
-    return bool(re.match(r'[\s\ufeff]*\{\s*"', start[:4096].decode(encoding, "ignore")))

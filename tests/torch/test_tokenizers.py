@@ -1,0 +1,35 @@
+"""A tokenizer's folder, against `AutoTokenizer`."""
+
+import json
+import shutil
+
+import pytest
+import transformers
+from huggingface_hub import hf_hub_download
+
+import tfshards
+
+TEXT = "ask<|tool|>now <pad> a  <think> b<extra> the cat"
+
+
+@pytest.mark.parametrize("name", ["gpt2", "google-bert/bert-base-uncased", "google-t5/t5-small"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        {
+            "added_tokens_decoder": {
+                "60001": {"content": "<think>", "lstrip": True},
+                "60000": {"content": "<|tool|>", "special": True},
+                "9": {"content": "at"},
+            }
+        },
+        {"pad_token": "<pad>", "additional_special_tokens": ["<extra>", "<|tool|>"]},
+    ],
+)
+def test_tokens_that_only_the_config_adds(name, config, tmp_path, out):
+    shutil.copy(hf_hub_download(name, "tokenizer.json"), tmp_path)
+    config = config | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXT, add_special_tokens=False)
+    data = tfshards.tokenize(iter([TEXT]), out, tokenizer=tmp_path, bos=None, eos=None, workers=1)
+    assert data.tokens().tolist() == expected["input_ids"]

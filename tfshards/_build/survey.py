@@ -1,0 +1,47 @@
+"""A pass over a source that writes nothing, such as one to find its schema."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from tfshards._build.progress import progress_bar
+from tfshards._build.runner import Runner
+from tfshards._build.steps import Step
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Task
+
+Facts = TypeVar("Facts")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Look:
+    number: int
+    task: Task
+
+    @property
+    def name(self) -> str:
+        return self.task.name
+
+    def run(self, context: tuple[Callable[..., Iterator[Any]], Callable[..., Any]]) -> Any:
+        read, merge = context
+        return merge(read(self.task.work, Skipped()))
+
+
+def surveyed(
+    runner: Runner, source: Source[Facts], merge: Callable[[Iterable[Facts]], Facts]
+) -> Facts:
+    """Merges what all the tasks yield, in their order. It must be small, and survive JSON."""
+    whole, early, done = merge([]), dict[int, Facts](), 0
+    with progress_bar("schema", source.total_weight, source.unit) as bar:
+
+        def on_done(step: _Look, found: Facts) -> list[Step]:
+            nonlocal whole, done
+            bar.update(step.task.weight)
+            early[step.number] = found
+            while done in early:
+                whole, done = merge([whole, early.pop(done)]), done + 1
+            return []
+
+        steps = (_Look(number, task) for number, task in enumerate(source.tasks))
+        runner.run(steps, (source.read, merge), on_done)
+    return whole

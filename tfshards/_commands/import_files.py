@@ -1,0 +1,121 @@
+"""`tfshards import-files`: labelled folders and WebDataset tars to a row dataset."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from tfshards._base import log
+from tfshards._base.errors import InputError, as_names
+from tfshards._build.job import Job
+from tfshards._build.options import RowOptions
+from tfshards._build.recipe import make_recipe
+from tfshards._build.rows import write_rows
+from tfshards._commands.tables import write_table
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._inputs import kinds
+from tfshards._inputs.files import InputFile, Inputs, as_list, find_files
+from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._sources.holdout import Holdout
+from tfshards._sources.records import readers
+from tfshards._sources.samples import labelled, webdataset
+from tfshards._sources.tables.reader import TableReader
+
+
+def import_files(
+    inputs: Inputs,
+    out_dir: storage.PathLike,
+    *,
+    labels: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    bad_rows: str = "fail",
+    holdout: float | None = None,
+    split: str = "train",
+    **options: Any,
+) -> Dataset:
+    """Imports folders that have a subfolder for each label, or WebDataset's tar files.
+
+    Each file keeps its bytes, so an image stays encoded. Nothing is extracted to disk.
+
+    Args:
+        inputs: A folder, tar file or glob, or a list of them.
+        out_dir: The dataset's folder.
+        labels: The subfolders' names in the order of their numbers, such as `cat,dog`. By default,
+            those that are found, sorted.
+        columns: The members of a tar's samples to take, such as `jpg,cls`. By default, all.
+        optional: The members that a sample may lack. Each becomes a list of one value or none.
+        bad_rows: Whether a sample that lacks a member should `fail` the run, or be counted and
+            left out (`skip`).
+        holdout: The fraction of the rows that belongs to the validation split.
+        split: With `holdout`, the side to write: `train` or `validation`.
+        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
+            `runner` and `beam_options`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
+    chosen = webdataset.SampleOptions(
+        columns=tuple(as_names("columns", columns)),
+        optional=tuple(as_names("optional", optional)),
+        bad_rows=bad_rows,
+        holdout=Holdout(holdout, split),
+    )
+    tars, samples = list[InputFile](), list[labelled.Sample]()
+    for path in as_list(inputs):
+        files = find_files(path, skipped, out_dir=out_dir, companions="keep")
+        if own := _tars_among(files):
+            tars += own
+            skipped.add("other_files", len(files) - len(own))
+        else:
+            samples += labelled.samples_under(storage.to_url(path), files, skipped)
+    if tars and samples:
+        raise InputError(
+            f"{tars[0].name} is a tar file, and {samples[0].file.name} lies in a label's folder. "
+            "Their fields differ, so import each kind by itself."
+        )
+    unused = {"labels": labels} if tars else {"columns": columns, "optional": optional}
+    for flag in filter(unused.get, unused):
+        log.warning(
+            f"--{flag} has no effect, since the inputs are {'tars' if tars else 'folders'}."
+        )
+    if not tars:
+        return _write_labelled(samples, as_names("labels", labels), chosen, out_dir, write, skipped)
+    known = readers.identified(tars, chosen)
+    for file, kind in known:
+        if kind and kind.format != "tar":
+            raise InputError(kinds.describe(file.name, kind))
+    reader = TableReader(chosen, webdataset.read_span)
+    return write_table("import-files", reader, known, out_dir, write, skipped)
+
+
+def _tars_among(files: list[InputFile]) -> list[InputFile]:
+    """Returns the tar files, if they are the bulk of what was found."""
+    if len(files) == 1:
+        if (file := files[0]).size is None:
+            raise InputError(f"A tar file is read twice, and {file.name} cannot be. Save it first.")
+        return files if kinds.identify(file.name, kinds.peek_at(file.url)).format == "tar" else []
+    tars = [file for file in files if kinds.by_name(file.name).format == "tar"]
+    is_bulk = 2 * sum(file.size or 0 for file in tars) > sum(file.size or 0 for file in files)
+    return tars if is_bulk else []
+
+
+def _write_labelled(
+    samples: list[labelled.Sample],
+    names: list[str],
+    chosen: webdataset.SampleOptions,
+    out_dir: str,
+    write: RowOptions,
+    skipped: Skipped,
+) -> Dataset:
+    samples, field = labelled.without_strays(samples, skipped)
+    labels, files = labelled.numbered_labels(samples, names), [each.file for each in samples]
+    if write.index_fields is None:
+        write = dataclasses.replace(write, index_fields=["label", "label_name"])
+    settings = {"labels": list(labels), **chosen.holdout.recipe(), **write._recipe()}
+    job = Job(out_dir, write, make_recipe("import-files", settings, files), inputs=files)
+    rows = labelled.LabelledFiles(field, labels, chosen.holdout)
+    return write_rows(
+        job, rows.source(samples, skipped), rows.schema, check=refusing_only_bad("row")
+    )

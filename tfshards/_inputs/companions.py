@@ -1,0 +1,67 @@
+"""The files that come with data and are none: cards, licences, markers and caches."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Sequence
+
+from tfshards._format import storage
+from tfshards._inputs import kinds
+
+_MARKER = re.compile(r"_(SUCCESS|(committed|started)_\w+|(common_)?metadata)")
+_CARD = re.compile(
+    r"(readme|licen[cs]e|copying|notice|citation)([-_][a-z0-9.-]+)?(\.(md|txt|rst|cff))?"
+    r"|(dataset_(infos?|dict)|state|features|croissant)\.json|(md5|sha\d+)sums(\.txt)?",
+    re.IGNORECASE,
+)
+_HUB_CARD = re.compile(
+    rb"(\xef\xbb\xbf)?---\r?\n(.*\n)*?(dataset_info|configs|task_categories|size_categories):"
+)
+
+
+def _is_card(name: str) -> bool:
+    """`license_000123.jpg` and `notice_17.txt` are data."""
+    match = _CARD.fullmatch(name)
+    return bool(match and (not match[2] or match[1].isupper()))
+
+
+def may_be_companion(url: str) -> bool:
+    name = storage.base_name(url)
+    return _is_card(name) or bool(_MARKER.fullmatch(name))
+
+
+def find_companions(
+    files: Sequence[tuple[str, int]], read_start: Callable[[str], bytes] | None
+) -> set[str]:
+    """Picks them out of the names and sizes of what a folder, a glob or an archive holds.
+
+    `read_start` is given where plain text is data. A README among source code then is data too.
+    """
+    names = {url: storage.base_name(url) for url, _ in files}
+    markers = {url for url, name in names.items() if name[:1] == "_" and _MARKER.fullmatch(name)}
+    cards = {url for url, name in names.items() if _is_card(name)}
+    if cards and read_start:
+        rest = [(url, size) for url, size in files if url not in cards and url not in markers]
+        text = sum(size for url, size in rest if _may_be_text(url))
+        if 2 * text > sum(size for _, size in rest):
+            readmes = (url for url in cards if names[url] == "README.md")
+            cards = {url for url in readmes if _HUB_CARD.match(read_start(url))}
+    return set() if len(cards | markers) == len(names) else cards | markers
+
+
+def _may_be_text(url: str) -> bool:
+    is_known = kinds.by_name(url).format not in ("text", "unknown")
+    return not is_known and not re.search(r"\.(tfrec|wet|warc)", storage.base_name(url).lower())
+
+
+def caches(urls: Sequence[str]) -> set[str]:
+    """Returns the Arrow files of `save_to_disk` folders that are no part of their dataset."""
+    found = set()
+    for state in (url for url in urls if url.endswith("/state.json")):
+        folder = storage.parent(state)
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            listed = json.loads(storage.read(state))["_data_files"]
+            own = {storage.join(folder, each["filename"]) for each in listed}
+            beside = (url for url in urls if storage.parent(url) == folder)
+            found |= {url for url in beside if url.endswith(".arrow") and url not in own}
+    return found

@@ -1,0 +1,229 @@
+"""What a file is, from its name and its first bytes, and which command takes it."""
+
+import codecs
+import functools
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import orjson
+
+from tfshards._base.errors import InputError
+from tfshards._format import framing, storage
+from tfshards._inputs import compression
+from tfshards._inputs.compression import Peek
+
+START_BYTES = 1 << 12
+_FIRST_LINE_BYTES = 1 << 20
+LFS_MAGIC = b"version https://git-lfs.github.com/spec/v1"
+
+TEXT_TABLES = ("jsonl", "json", "csv", "tsv")
+TABLES = (*TEXT_TABLES, "parquet", "arrow")
+TEXTS = ("text", *TEXT_TABLES)
+ARCHIVES = ("tar", "zip")
+
+
+class Kind(NamedTuple):
+    """A file's format and compression.
+
+    Attributes:
+        format: A key of `_FORMATS`. `unknown` is whatever else, be it text or bare numbers.
+        is_guess: The text only looks like that format. Its name does not say so.
+    """
+
+    format: str
+    compression: str | None = None
+    is_guess: bool = False
+
+
+class _Format(NamedTuple):
+    what: str
+    remedy: str
+    suffixes: str = ""
+    magic: tuple[bytes, ...] = ()
+
+
+_TABLE = "`tfshards import-table` imports its rows, and `tfshards tokenize` its text."
+_UNPACK = "Unpack it, and give the folder."
+_OWN_READER = "Read it with its own library, and pass the rows to `tfshards.write`."
+_FILES = "`tfshards import-files` imports folders of such files as they are."
+_FORMATS = {
+    "unknown": _Format("of no format that tfshards knows", _OWN_READER),
+    "text": _Format("plain text", "`tfshards tokenize` takes it.", "txt md"),
+    "jsonl": _Format("JSON Lines", _TABLE, "jsonl ndjson json"),
+    "json": _Format("JSON", _TABLE),
+    "csv": _Format("a CSV file", _TABLE, "csv"),
+    "tsv": _Format("a TSV file", _TABLE, "tsv"),
+    "parquet": _Format("a Parquet file", _TABLE, "parquet pq", (b"PAR1\x15",)),
+    "arrow": _Format("an Arrow file", _TABLE, "arrow arrows feather", (b"ARROW1\0\0",)),
+    "tfrecord": _Format(
+        "a TFRecord file",
+        "`tfshards reshard` makes a dataset of it, and `tfshards tokenize` takes a text feature.",
+        "tfrecord tfrecords",
+    ),
+    "warc": _Format(
+        "a WARC file", "`tfshards tokenize` takes those of text, called WET.", "", (b"WARC/1.",)
+    ),
+    "tar": _Format(
+        "a tar archive",
+        "`tfshards tokenize` takes one of text, and `tfshards import-files` one of WebDataset. "
+        "Unpack any other.",
+        "tar tgz txz",
+    ),
+    "zip": _Format(
+        "a zip archive",
+        "`tfshards tokenize` takes one of text. Unpack any other.",
+        "zip",
+        (b"PK\x03\x04", b"PK\x05\x06"),
+    ),
+    "hdf5": _Format(
+        "an HDF5 file", "`tfshards import-hdf5` takes it.", "", (b"\x89HDF\r\n\x1a\n",)
+    ),
+    "npy": _Format(
+        "a numpy array",
+        "`tfshards import-memmap` imports its rows, and `tfshards import-tokens` its token ids.",
+        "",
+        (b"\x93NUMPY",),
+    ),
+    "npz": _Format("an .npz file", "`tfshards import-memmap` takes it."),
+    "lfs": _Format(
+        "a Git LFS pointer, and not the data that it stands for",
+        "Fetch the data with `git lfs pull`.",
+        "",
+        (LFS_MAGIC,),
+    ),
+    "arrayrecord": _Format(
+        "an ArrayRecord file", _OWN_READER, "", (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
+    ),
+    "excel": _Format(
+        "a spreadsheet or an office document",
+        "Save it as CSV or as text, in UTF-8.",
+        "",
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",),
+    ),
+    "7z": _Format("a 7z or RAR archive", _UNPACK, "7z", (b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07")),
+    "lz4": _Format(
+        "compressed with LZ4 or Snappy",
+        "Decompress it.",
+        "",
+        (b"\x04\x22\x4d\x18", b"\xff\x06\0\0sNaPpY"),
+    ),
+    "avro": _Format("an Avro file", _OWN_READER, "", (b"Obj\x01\x02", b"Obj\x01\x04")),
+    "sqlite": _Format("an SQLite database", _OWN_READER, "", (b"SQLite format 3\0",)),
+    "torch": _Format("a file of PyTorch's", _OWN_READER),
+    "pdf": _Format("a PDF file", "Extract its text first.", "", (b"%PDF-1.", b"%PDF-2.")),
+    "image": _Format(
+        "an image", _FILES, "", (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1")
+    ),
+}
+_BY_SUFFIX = {each: name for name, known in _FORMATS.items() for each in known.suffixes.split()}
+_MAGIC = tuple(magic for known in _FORMATS.values() for magic in known.magic)
+_ZIPPED = {"npz": "npz", "pt": "torch", "pth": "torch"}
+_ZIPPED |= dict.fromkeys(["xlsx", "xlsm", "ods", "docx", "odt", "pptx"], "excel")
+_ARROW_STREAM = re.compile(rb"\xff{4}...\0\x10\0\0\0\0\0\x0a\0", re.DOTALL)
+_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]+")
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+
+
+def _suffixes(name: str) -> list[str]:
+    return ["", "", *storage.base_name(name).lower().split(".")[1:]]
+
+
+def by_name(name: str) -> Kind:
+    """Returns what a name claims.
+
+    >>> by_name("a/b.JSONL.zst")
+    Kind(format='jsonl', compression='zst', is_guess=False)
+    """
+    *_, before, last = _suffixes(name)
+    packed = compression.BY_SUFFIX.get(last)
+    return Kind(_BY_SUFFIX.get(last) or _BY_SUFFIX.get(before if packed else "", "unknown"), packed)
+
+
+def identify(name: str, peek: Peek, encoding: str = "utf-8", *, given: str = "auto") -> Kind:
+    """The first bytes count for more than the name. A `given` format counts for more than both."""
+    named, start = by_name(name), peek(START_BYTES)
+    # A record's length can look like any magic number, so the formats come first.
+    found, packed = _by_magic(start, name), None
+    if not found and (packed := compression.by_magic(start) or named.compression):
+        inside = functools.partial(compression.peek_inside, peek, packed)
+        found = _by_magic(content := inside(START_BYTES), name)
+        # Text and numbers can begin like compressed data, so what that leads to must bear it out.
+        if (found if packed == "zlib" else content) or packed == named.compression:
+            peek, start = inside, content
+        else:
+            packed = named.compression
+    chosen = given if given != "auto" else found or named.format
+    if chosen in ("jsonl", "json"):
+        chosen = _json_format(start, peek, encoding)
+    may_be_json = given == "auto" and chosen in ("text", "unknown")
+    if may_be_json and _JSON_START.match(decoded_start(start, encoding)):
+        return Kind(_json_format(start, peek, encoding), packed, is_guess=True)
+    return Kind(chosen, packed)
+
+
+def _by_magic(start: bytes, name: str) -> str | None:
+    if framing.record_length(start[: framing.HEADER_BYTES]) is not None:
+        return "tfrecord"
+    if start[257:263] in (b"ustar\0", b"ustar ") and b"\0" in start[:257]:
+        return "tar"
+    if not start.startswith(_MAGIC):
+        return "arrow" if _ARROW_STREAM.match(start) else None
+    found = next(key for key, known in _FORMATS.items() if start.startswith(known.magic))
+    return _ZIPPED.get(_suffixes(name)[-1], found) if found == "zip" else found
+
+
+def decoded_start(start: bytes, encoding: str) -> str:
+    """Returns the text of a file's first bytes, for a look at it. Its reader reports bad bytes."""
+    try:
+        return codecs.decode(start, encoding, "replace").removeprefix("\ufeff")
+    except UnicodeError:
+        return ""
+
+
+def _json_format(start: bytes, peek: Peek, encoding: str) -> str:
+    """Tells JSON Lines from an array, and from objects that take several lines each."""
+    if not re.search(r"\S.*[\r\n]\s*\S", text := decoded_start(start, encoding)):
+        text = decoded_start(peek(_FIRST_LINE_BYTES), encoding)
+    first, *rest = re.split(r"\s*[\r\n]", text.strip(), maxsplit=1)
+    if first.startswith("[") and rest:
+        try:
+            orjson.loads(first)
+        except ValueError:
+            return "json"
+        return "jsonl"
+    return "json" if first.startswith("[") or (rest and first.endswith(tuple("{[,"))) else "jsonl"
+
+
+def is_text(start: bytes) -> bool:
+    return bool(_TEXT.fullmatch(start))
+
+
+def peek_at(url: str) -> Peek:
+    return functools.lru_cache(2)(functools.partial(storage.read, url, 0))
+
+
+def what(format: str) -> str:
+    return _FORMATS[format].what
+
+
+def describe(name: str, kind: Kind) -> str:
+    """Says what a file is, and what takes it."""
+    known = _FORMATS[kind.format]
+    if kind.compression and kind.format == "unknown":
+        return f"{name} is compressed. Decompress it."
+    is_read = kind.format in (*TABLES, "text", "warc", "tar", "zip") or (
+        kind.format == "tfrecord" and kind.compression in ("gz", "zlib")
+    )
+    if kind.compression and not is_read:
+        return f"{name} is {known.what}, compressed. Decompress it first. Then {known.remedy}"
+    return f"{name} is {known.what}. {known.remedy}"
+
+
+def require(name: str, url: str, formats: Collection[str]) -> None:
+    """Refuses a file that is compressed, or is plainly of another format."""
+    kind = identify(name, peek := peek_at(url))
+    if kind.format in TEXTS and not kind.compression and not is_text(peek(START_BYTES)):
+        return  # Bare numbers may have any name, and may begin like JSON.
+    if kind.compression or kind.format not in (*formats, "unknown"):
+        raise InputError(describe(name, kind))

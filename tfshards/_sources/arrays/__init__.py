@@ -1,0 +1,1 @@
+"""Arrays on disk: numpy's files, memmaps, kNN datastores and HDF5."""

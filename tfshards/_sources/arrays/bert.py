@@ -1,0 +1,102 @@
+"""The NVIDIA and MLPerf BERT layouts, as the seven features that Google's trainer parses."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format.columns import Column, Columns, Ragged
+from tfshards._format.schema import Field, Schema
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.arrays import hdf5
+from tfshards._sources.arrays.hdf5 import Table
+from tfshards._sources.source import Source
+
+_BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
+_BY_PREDICTION = ("masked_lm_positions", "masked_lm_ids")
+_LABEL = "next_sentence_labels"
+_PACKED = ("packed_input_len", "packed_masked_lm_len")
+_MLPERF_WIDTHS = 512, 76
+
+
+def open_table(file: InputFile, skipped: Skipped) -> Table:
+    names = hdf5.column_names(file.url)
+    if packed := [name for name in _PACKED if name in names]:
+        raise InputError(
+            f"{file.url} has the packed MLPerf layout ({', '.join(packed)}): each row holds "
+            "several "
+            "examples, which BERT's trainer cannot parse. Use the unpacked files, or drop --preset."
+        )
+    wanted = [
+        name
+        for name in (*_BY_TOKEN, *_BY_PREDICTION, _LABEL)
+        if name in names or name != "input_mask"
+    ]
+    table = hdf5.open_table(file, wanted, skipped)
+    skipped.add("other_columns", len(names) - len(wanted))
+    if "input_mask" not in wanted and not table.schema["input_ids"].is_ragged:
+        raise InputError(f'{file.url} has padded "input_ids" but no column "input_mask".')
+    for name, field in table.schema.items():
+        shape_fits = field.shape in ((), (1,)) if name == _LABEL else len(field.shape) == 1
+        if ("int" not in field.dtype and field.dtype != "bool") or not shape_fits:
+            raise InputError(f'{file.url}: column "{name}" is {field}, which is no BERT layout.')
+    return table
+
+
+def checked_schema(tables: Sequence[Table], seq_len: int | None, predictions: int | None) -> Schema:
+    """Rows of variable length are padded to the given widths, those of other files, or MLPerf's."""
+    schema: Schema = {}
+    groups = [
+        (_BY_TOKEN, seq_len, "--max_seq_length"),
+        (_BY_PREDICTION, predictions, "--max_predictions"),
+    ]
+    for (names, given, flag), default in zip(groups, _MLPERF_WIDTHS, strict=True):
+        width, origin = given, f"by {flag}"
+        for table in tables:
+            for name in names:
+                if name in table.schema and not (field := table.schema[name]).is_ragged:
+                    if width is None:
+                        width, origin = field.size, f'for "{name}" in {table.url}'
+                    if field.size != width:
+                        raise InputError(
+                            f'Column "{name}" is {field.size} wide in {table.url}, but the width '
+                            f"is {width} {origin}."
+                        )
+        schema |= {name: Field("int64", (default if width is None else width,)) for name in names}
+    weights = Field("float32", schema["masked_lm_ids"].shape)
+    return {**schema, "masked_lm_weights": weights, _LABEL: Field("int64", (1,))}
+
+
+def bert_source(tables: Sequence[Table], schema: Schema, skipped: Skipped) -> Source[Columns]:
+    source = hdf5.table_source(tables, skipped)
+    return dataclasses.replace(source, read=functools.partial(_read, schema))
+
+
+def _read(schema: Schema, work: tuple[Table, int, int], skipped: Skipped) -> Iterator[Columns]:
+    for columns in hdf5.read_table(work, skipped):
+        if isinstance(ids := columns["input_ids"], Ragged):
+            columns.setdefault("input_mask", Ragged(np.ones(len(ids.values), np.int8), ids.splits))
+        batch = {
+            name: _padded(each, name, schema[name].size, work[0].url)
+            for name, each in columns.items()
+        }
+        # No layout stores the weights. Position 0 is [CLS], which is never predicted.
+        yield {**batch, "masked_lm_weights": (batch["masked_lm_positions"] != 0).astype(np.float32)}
+
+
+def _padded(column: Column, name: str, width: int, url: str) -> np.ndarray:
+    if not isinstance(column, Ragged):
+        return column.reshape(len(column), width)
+    lengths = np.diff(column.splits)
+    if lengths.max() > width:
+        flag = "--max_seq_length" if name in _BY_TOKEN else "--max_predictions"
+        raise InputError(
+            f'{url}: column "{name}" has a row of {lengths.max()} values, and the width is '
+            f"{width}. Pass {flag}."
+        )
+    padded = np.zeros((len(lengths), width), column.values.dtype)
+    padded[np.arange(width) < lengths[:, None]] = column.values
+    return padded

@@ -1,0 +1,90 @@
+"""Named columns of arrays, each in one or more files, as a source of rows."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format.columns import Columns, Cursor, splits_of
+from tfshards._format.schema import Schema
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.arrays.files import ArrayFile, read_rows
+from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
+
+ArrayColumns = Mapping[str, Sequence[ArrayFile]]
+# For each column, rows `start` up to `stop` of each array that a task touches.
+Work = dict[str, list[tuple[ArrayFile, int, int]]]
+
+
+def checked_schema(columns: ArrayColumns) -> Schema:
+    """Checks that each column's files agree, and that the columns are equally long."""
+    for name, (first, *others) in columns.items():
+        for other in others:
+            if other.field != first.field:
+                raise InputError(
+                    f'Column "{name}" is {first.field} in {first}, but {other.field} in {other}.'
+                )
+    lengths = {name: sum(array.rows for array in arrays) for name, arrays in columns.items()}
+    for (one, count), (another, other_count) in itertools.pairwise(lengths.items()):
+        if count != other_count:
+            raise InputError(
+                f'Column "{one}" has {count:,} rows ({columns[one][0]}), but "{another}" has '
+                f"{other_count:,} ({columns[another][0]}). Check the files, dtypes and shapes."
+            )
+    return {name: arrays[0].field for name, arrays in columns.items()}
+
+
+def column_tasks(columns: ArrayColumns, first_row: int = 0) -> Iterator[Task]:
+    splits = {name: splits_of([array.rows for array in arrays]) for name, arrays in columns.items()}
+    total = int(next(iter(splits.values()))[-1])
+    cuts = np.arange(0, total, task_rows(_row_bytes(columns), total))
+    # A compressed array can be read only from its start, so no task begins inside one.
+    packed = [
+        (splits[name][n], splits[name][n + 1])
+        for name, arrays in columns.items()
+        for n, array in enumerate(arrays)
+        if array.member
+    ]
+    cuts = np.append(cuts, np.array(packed, np.int64))
+    for low, high in packed:
+        cuts = cuts[(cuts <= low) | (cuts >= high)]
+    for start, stop in itertools.pairwise(np.unique([0, *cuts, total]).tolist()):
+        work = {
+            name: _pieces(arrays, splits[name], start, stop) for name, arrays in columns.items()
+        }
+        name = f"{next(iter(work.values()))[0][0]}, rows {start:,} to {stop:,}"
+        reads = Reads([piece[0].url for pieces in work.values() for piece in pieces], repr(work))
+        yield Task(name, work, stop - start, range(first_row + start, first_row + stop), reads)
+
+
+def _pieces(
+    arrays: Sequence[ArrayFile], splits: np.ndarray, start: int, stop: int
+) -> list[tuple[ArrayFile, int, int]]:
+    numbers = range(np.searchsorted(splits, start, "right") - 1, np.searchsorted(splits, stop))
+    return [
+        (arrays[n], max(start - int(splits[n]), 0), min(stop - int(splits[n]), arrays[n].rows))
+        for n in numbers
+    ]
+
+
+def _row_bytes(columns: ArrayColumns) -> int:
+    return sum(arrays[0].row_bytes for arrays in columns.values())
+
+
+def read_columns(work: Work, _: Skipped) -> Iterator[Columns]:
+    step = batch_rows(sum(pieces[0][0].row_bytes for pieces in work.values()))
+    read = functools.partial(read_rows, step=step)
+    cursors = {
+        name: Cursor(itertools.chain.from_iterable(itertools.starmap(read, pieces)))
+        for name, pieces in work.items()
+    }
+    count = sum(stop - start for _, start, stop in next(iter(work.values())))
+    for first in range(0, count, step):
+        yield {name: cursor.take(min(step, count - first)) for name, cursor in cursors.items()}
+
+
+def column_source(columns: ArrayColumns, skipped: Skipped) -> Source[Columns]:
+    rows = sum(array.rows for array in next(iter(columns.values())))
+    return Source(column_tasks(columns), read_columns, rows, "row", skipped, num_rows=rows)

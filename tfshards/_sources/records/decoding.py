@@ -1,0 +1,74 @@
+"""Bytes to text, with a message that names the cause where they are none."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Iterator
+
+from tfshards._base.errors import InputError
+from tfshards._sources.records.options import DEFAULT_ENCODING, Reading
+
+ENCODING_REMEDY = "Pass its encoding, such as --text_encoding=utf-16 or --text_encoding=latin-1."
+_WIDE_MARKS = {"utf-32": (b"\xff\xfe\0\0", b"\0\0\xfe\xff"), "utf-16": (b"\xff\xfe", b"\xfe\xff")}
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
+
+
+def text_chunks(
+    chunks: Iterable[bytes],
+    reading: Reading,
+    offset: int = 0,
+    *,
+    final: bool = True,
+    translate: bool = True,
+) -> Iterator[str]:
+    r"""Decodes bytes that begin at `offset`, with no BOM. `translate` makes each line end `\n`."""
+    encoding = "utf-8" if reading.options.is_utf8 else reading.options.text_encoding
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate)
+    at_start, chunk = offset == 0, b""
+    try:
+        for chunk in chunks:
+            if offset == 0:
+                check_start(chunk, reading)
+            offset += len(chunk)
+            if text := decoder.decode(chunk):
+                yield text.removeprefix("\ufeff") if at_start else text
+                at_start = False
+        yield decoder.decode(b"", final)
+    except UnicodeError as error:
+        place = f" ({error})"
+        if isinstance(error, UnicodeDecodeError):
+            position = offset - len(error.object) + error.start
+            place = f": byte {position:,} is {error.object[error.start]:#04x}"
+        remedy = "It seems to be binary, so leave it out." if is_binary(chunk) else ENCODING_REMEDY
+        raise InputError(f"{reading.name} is not {encoding} text{place}. {remedy}") from None
+
+
+def is_binary(data: bytes) -> bool:
+    """Whether bytes that are no UTF-8 are also unlike text in any other encoding."""
+    data = data[: 1 << 12]
+    is_wide = data.startswith(_WIDE_MARKS["utf-16"]) or _utf16_order(data)
+    return not is_wide and 100 * len(_CONTROL.findall(data)) > len(data)
+
+
+def _utf16_order(start: bytes) -> str | None:
+    start = start[:1024]
+    few, many = sorted([start[0::2].count(0), start[1::2].count(0)])
+    if many >= max(0.45 * len(start), 2) or (many >= 16 and not few):
+        return "le" if start[1::2].count(0) == many else "be"
+    return None
+
+
+def check_start(start: bytes, reading: Reading) -> None:
+    """Refuses UTF-16 and UTF-32 by name. Without a BOM, they can even be valid UTF-8."""
+    if reading.options.text_encoding != DEFAULT_ENCODING:
+        return
+    for encoding, marks in _WIDE_MARKS.items():
+        if start.startswith(marks):
+            raise InputError(
+                f"{reading.name} is {encoding.upper()} text. Pass --text_encoding={encoding}."
+            )
+    if order := _utf16_order(start):
+        raise InputError(
+            f"{reading.name} has a NUL in every other byte, as UTF-16 has. Pass "
+            f"--text_encoding=utf-16-{order}, or --text_encoding=utf-8 to take it as it is."
+        )

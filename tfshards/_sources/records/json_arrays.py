@@ -1,0 +1,110 @@
+"""Reading a JSON array, or objects that take several lines each, one item at a time.
+
+The parser is the standard library's. ijson turns half a character into `?` without a word, and
+refuses NaN and large integers, so it would not give what JSON Lines gives.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tfshards._sources.records import json_values, options
+from tfshards._sources.records.batches import Objects
+from tfshards._sources.records.decoding import text_chunks
+from tfshards._sources.records.options import BadRowError, Reading
+from tfshards._sources.records.streams import Stream
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_LONGEST_WORD = 16  # A number, `-Infinity` or an escape that the end of the text cuts is shorter.
+
+
+class _Text:
+    """The part of a file's text that is being parsed."""
+
+    def __init__(self, stream: Stream, reading: Reading) -> None:
+        self._chunks = text_chunks(stream.chunks(reading.options.block_size), reading)
+        self._reading, self._text, self._at, self._lines = reading, "", 0, 1
+        self._dropped = 0
+
+    @property
+    def position(self) -> int:
+        return self._dropped + self._at
+
+    def _grow(self) -> bool:
+        """At least doubles what is left, so that a long item is parsed only a few times."""
+        left, more = len(self._text) - self._at, [""]
+        size = 0
+        while size <= left and (chunk := next(self._chunks, None)) is not None:
+            more.append(chunk)
+            size += len(chunk)
+        if not size:
+            return False
+        if left > options.MAX_RECORD:
+            self.refuse(f"an item is longer than {options.MAX_RECORD:,} characters. Split it.")
+        self._lines += self._text.count("\n", 0, self._at)
+        more[0], self._dropped = self._text[self._at :], self.position
+        self._text, self._at = "".join(more), 0
+        if left + size > options.MAX_JSON_VALUES:
+            try:
+                json_values.check_size(self._text.encode(errors="replace"))
+            except BadRowError as error:
+                self.refuse(error)
+        return True
+
+    def refuse(self, problem: object, at: int | None = None) -> None:
+        line = self._lines + self._text.count("\n", 0, self._at if at is None else at)
+        self._reading.refuse(problem, f"line {line}")
+
+    def next_is(self, mark: str) -> bool:
+        """Passes over a mark, if that comes next. The empty mark is the end of the file."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._grow():
+                found = self._text[self._at : self._at + 1] == mark
+                self._at += found * len(mark)
+                return found
+
+    def value(self) -> Any:
+        self.next_is("")
+        while True:
+            try:
+                value, end = json_values.DECODER.raw_decode(self._text, self._at)
+                if end + _LONGEST_WORD < len(self._text) or not self._grow():
+                    self._at = end
+                    return value
+            except json.JSONDecodeError as error:
+                is_near_end = error.pos + _LONGEST_WORD > len(self._text)
+                if not ((is_near_end or "Unterminated" in error.msg) and self._grow()):
+                    problem = error.msg.removesuffix(" at").removesuffix(" starting")
+                    self.refuse(f"broken JSON ({problem}). Mend it, or fetch it again.", error.pos)
+            except RecursionError:
+                self.refuse(f"{json_values.TOO_DEEP}.")
+
+
+def _items(text: _Text) -> Iterator[Any]:
+    while not text.next_is(""):
+        if not text.next_is("["):
+            yield text.value()
+        elif not text.next_is("]"):
+            yield text.value()
+            while text.next_is(","):
+                yield text.value()
+            if not text.next_is("]"):
+                text.refuse("the array is cut short, or lacks a comma. Mend it, or fetch it again.")
+
+
+def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
+    text, name_of = _Text(stream, reading), "item {}".format
+    objects, numbers, start = list[dict[str, Any]](), list[int](), 0
+    for number, value in enumerate(_items(text), 1):
+        if type(value) is not dict:
+            reading.reject(json_values.no_object(value), name_of(number))
+            continue
+        objects.append(value)
+        numbers.append(number)
+        if text.position - start >= reading.options.block_size:
+            yield Objects(numbers, name_of, text.position - start, objects)
+            objects, numbers, start = [], [], text.position
+    if objects:
+        yield Objects(numbers, name_of, text.position - start, objects)

@@ -1,0 +1,135 @@
+"""Reading JSON Lines."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, BinaryIO
+
+import orjson
+
+from tfshards._sources.records import json_values, options
+from tfshards._sources.records.batches import Objects
+from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start, text_chunks
+from tfshards._sources.records.options import BadRowError, Reading
+from tfshards._sources.records.streams import Span, Stream, byte_range
+
+# orjson makes a float of an integer that 64 bits do not hold.
+_LONG_INTEGER = re.compile(rb"[\s,:\[]-?[0-9]{19}")
+
+
+def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
+    chunks: Iterable[bytes] = stream.chunks(reading.options.block_size)
+    if not reading.options.is_utf8:
+        chunks = (text.encode() for text in text_chunks(chunks, reading))
+    return _read(chunks, reading, "line {}".format, at_start=True)
+
+
+def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Objects]:
+    """Reads the lines that begin in the span, and numbers them from 1."""
+    size = reading.options.block_size
+
+    def chunks() -> Iterator[bytes]:
+        inside, ended = span.start == 0, False
+        # The byte before the span shows whether a line begins at its first byte.
+        stop = None if span.stop >= span.size else span.stop - 1
+        for chunk in byte_range(raw, reading.name, max(span.start - 1, 0), stop, size):
+            if not inside:
+                _, newline, chunk = chunk.partition(b"\n")
+                inside = bool(newline)
+            yield chunk
+        while inside and not ended and (chunk := raw.read(min(size, 1 << 14))):
+            chunk, newline, _ = chunk.partition(b"\n")
+            ended = bool(newline)
+            yield chunk
+
+    def name_of(line: int) -> str:
+        if span.start and reading.options.bad_rows == "skip":
+            # Counting from the top for every task of a dirty file would take quadratic time.
+            return f"a line after byte {span.start:,}"
+        before = byte_range(raw, reading.name, 0, span.start - 1, size) if span.start else []
+        return f"line {sum(chunk.count(10) for chunk in before) + bool(span.start) + line}"
+
+    return _read(chunks(), reading, name_of, at_start=span.start == 0)
+
+
+def _read(
+    chunks: Iterable[bytes], reading: Reading, name_of: Callable[[int], str], *, at_start: bool
+) -> Iterator[Objects]:
+    done, most = 0, options.MAX_JSON_VALUES
+    for lines in _line_blocks(chunks):
+        if lines is None:
+            reading.refuse(
+                f"the line is longer than {options.MAX_RECORD:,} bytes. Put each record on a line "
+                "of its own, or split this one.",
+                name_of(done + 1),
+            )
+        if at_start and not done:
+            check_start(b"\n".join(line[:1024] for line in lines[:64]), reading)
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+        size, is_slow = sum(map(len, lines)), False
+        objects, numbers = list[dict[str, Any]](), list[int]()
+        is_doubtful = size > most or (
+            reading.options.needs_numbers and _LONG_INTEGER.search(b"\n".join(lines))
+        )
+        for number, line in enumerate(lines, done + 1):
+            try:
+                value = None if is_doubtful else orjson.loads(line)
+            except ValueError:
+                value = None
+            if type(value) is not dict:
+                if not line.strip():
+                    continue
+                try:
+                    value, is_slow = _parse_slowly(line), True
+                except BadRowError as error:
+                    if (
+                        objects and reading.options.bad_rows == "fail"
+                    ):  # They may hold an error too.
+                        yield Objects(numbers, name_of, size, objects)
+                    reading.reject(error, name_of(number))
+                    continue
+            objects.append(value)
+            numbers.append(number)
+        done += len(lines)
+        if objects:
+            yield Objects(numbers, name_of, size, objects, may_hold_halves=is_slow)
+
+
+def _line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:
+    """Yields whole lines, about a chunk at a time, and None for a line past the limit."""
+    held: list[bytes] = []
+    held_size = 0
+    for chunk in chunks:
+        *lines, rest = chunk.split(b"\n")
+        if held_size + len(lines[0] if lines else rest) > options.MAX_RECORD:
+            yield None
+        if lines:
+            lines[0] = b"".join([*held, lines[0]])
+            held, held_size = [], 0
+            yield lines
+        held.append(rest)
+        held_size += len(rest)
+    if held_size:
+        yield b"".join(held).splitlines()  # A file with only CR for line ends arrives here whole.
+
+
+def _parse_slowly(line: bytes) -> dict[str, Any]:
+    """Decides on a line that orjson refused, or might get wrong."""
+    if len(line) > options.MAX_JSON_VALUES:
+        json_values.check_size(line)
+    try:
+        value = json_values.DECODER.decode(line.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        problem = f"not utf-8 text: it has the byte {line[error.start]:#04x}"
+        raise BadRowError(problem, ENCODING_REMEDY) from None
+    except json.JSONDecodeError as error:
+        if b"\0" in line:
+            raise BadRowError("broken JSON, with NULs as in UTF-16", ENCODING_REMEDY) from None
+        remedy = "JSON Lines has one whole object on each line."
+        raise BadRowError(json_values.broken(error), remedy) from None
+    except RecursionError:
+        raise BadRowError(json_values.TOO_DEEP) from None
+    if not isinstance(value, dict):
+        raise json_values.no_object(value)
+    return value

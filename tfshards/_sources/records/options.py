@@ -1,0 +1,101 @@
+"""The options that say how a file becomes records, and what happens to a bad one."""
+
+import codecs
+import dataclasses
+import functools
+from typing import NoReturn
+
+from tfshards._base.errors import InputError, OptionError, check_choice, check_int
+from tfshards._inputs.skipped import Skipped
+
+MAX_RECORD = 300_000_000  # The bytes in one JSON line, and the characters in one cell or item.
+MAX_JSON_VALUES = 20_000_000  # In one record. Each takes about 100 bytes of memory.
+DEFAULT_ENCODING = "utf-8-sig"
+
+BLOCK_SIZE = 1 << 19  # Read and encoded at once.
+TASK_SIZE = 1 << 22  # Of the input, at least. A large job gets larger tasks.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordOptions:
+    """The commands describe these. The two sizes never change the records."""
+
+    input_format: str = "auto"
+    text_encoding: str = DEFAULT_ENCODING
+    bad_rows: str = "fail"
+    delimiter: str | None = None
+    quoting: str = "double"
+    header_line: int | None = None
+    block_size: int = dataclasses.field(default_factory=lambda: BLOCK_SIZE)
+    task_size: int = dataclasses.field(default_factory=lambda: TASK_SIZE)
+
+    needs_numbers = True  # If not, a reader may be quicker and round a huge integer.
+
+    def __post_init__(self) -> None:
+        check_choice("bad_rows", self.bad_rows, ("fail", "skip"))
+        check_choice("quoting", self.quoting, ("double", "none"))
+        if self.header_line is not None:
+            check_int("header_line", self.header_line, 0, 1000)
+        try:
+            "".encode(self.text_encoding)
+        except (LookupError, TypeError):
+            raise OptionError(
+                f"Unknown text_encoding {self.text_encoding!r}. Try utf-8, utf-16 or latin-1."
+            ) from None
+        delimiter = "\t" if self.delimiter in ("tab", r"\t") else self.delimiter
+        if delimiter is not None and (
+            not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter in '"\r\n\0'
+        ):
+            raise OptionError(f"delimiter must be one character, or tab; got {delimiter!r}.")
+        object.__setattr__(self, "delimiter", delimiter)
+
+    @functools.cached_property
+    def is_utf8(self) -> bool:
+        return codecs.lookup(self.text_encoding).name in ("utf-8", "utf-8-sig")
+
+    def wants(self, column: str) -> bool:
+        """Whether a column is needed. A reader may leave out the others."""
+        return True
+
+    def check_columns(self, name: str, types: dict[str, str]) -> None:
+        """Sees the columns of a file that declares them, each with `text` or another type."""
+
+    def recipe(self) -> dict[str, object]:
+        names = ("input_format", "text_encoding", "bad_rows")
+        return {name: getattr(self, name) for name in names} | self.table_flags()
+
+    def table_flags(self) -> dict[str, object]:
+        """Returns those options for CSV and TSV files that were given."""
+        usual = {"delimiter": None, "quoting": "double", "header_line": None}
+        return {name: getattr(self, name) for name in usual if getattr(self, name) != usual[name]}
+
+
+class BadRowError(Exception):
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(f"{problem}. {remedy}".rstrip())
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """The reading of the input called `name`."""
+
+    name: str
+    options: RecordOptions
+    skipped: Skipped
+
+    def reject(self, error: BadRowError, place: str, count: int = 1) -> None:
+        """Stops the run, or counts the rows."""
+        if self.options.bad_rows == "fail":
+            self.refuse(f"{error} To count such rows and go on, pass --bad_rows=skip.", place)
+        self.skipped.add("bad_rows", count, f"{self.name}, {place}: {error}")
+
+    def refuse(self, problem: object, place: str) -> NoReturn:
+        """Stops the run at something that skipping could not get past."""
+        raise InputError(f"{self.name}, {place}: {problem}") from None
+
+    def check_names(self, names: list[str]) -> None:
+        for name in filter(self.options.wants, names) if len(set(names)) < len(names) else ():
+            if names.count(name) > 1:
+                raise InputError(
+                    f'{self.name} has several columns called "{name}". Rename all but one.'
+                )

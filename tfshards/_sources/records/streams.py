@@ -1,0 +1,122 @@
+"""An input's bytes: whole, in spans, or from a stream that cannot go back."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from tfshards._base.errors import InputError
+from tfshards._format import storage
+from tfshards._inputs import compression
+from tfshards._inputs.files import STDIN, InputFile
+from tfshards._inputs.kinds import Kind
+
+MAX_HELD_BYTES = 1 << 30
+
+
+class KnownFile(NamedTuple):
+    """An input, and what it is. That of a pipe is known only once it is read."""
+
+    file: InputFile
+    kind: Kind | None
+
+    @property
+    def format(self) -> str:
+        return self.kind.format if self.kind else "auto"
+
+
+class Span(NamedTuple):
+    """The bytes `start` up to `stop` of a file. Its reader moves both to a fitting boundary."""
+
+    known: KnownFile
+    start: int
+    stop: int
+
+    @property
+    def size(self) -> int:
+        """The size of the whole file."""
+        return self.known.file.size or 0
+
+    def has_part(self, number: int, count: int) -> bool:
+        """Deals out a file's parts, such as row groups, among its spans."""
+        return self.start <= number * self.size // count < self.stop
+
+
+@contextlib.contextmanager
+def open_raw(file: InputFile) -> Iterator[BinaryIO]:
+    with storage.reporting(file.name):
+        if file.url == STDIN:
+            if sys.stdin is None:
+                raise InputError("Standard input is closed. Name a file, or pipe text in.")
+            yield sys.stdin.buffer
+        else:
+            # fsspec seeks in what it opens, which a pipe does not allow.
+            is_pipe = file.size is None and storage.is_local(file.url)
+            with open(file.url, "rb") if is_pipe else storage.open_file(file.url) as raw:
+                yield raw
+
+
+class Stream(io.RawIOBase):
+    """Bytes that are read once. Their `start` can be seen first, and their `end` afterwards."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._held, self.end = file, b"", b""
+
+    def start(self, size: int) -> bytes:
+        while len(self._held) < size and (more := self._file.read(size - len(self._held))):
+            self._held += more
+        return self._held[:size]
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        """Returns fewer bytes only at the end."""
+        if size < 0:
+            return self.readall()
+        data, self._held = self.start(size), self._held[size:]
+        self.end = (self.end + data[-8:])[-8:]
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        return iter(lambda: self.read(size), b"")
+
+    def in_memory(self, name: str) -> BinaryIO:
+        """For the formats that are read from their end."""
+        held = io.BytesIO()
+        for chunk in self.chunks(1 << 20):
+            if held.write(chunk) and held.tell() > MAX_HELD_BYTES:
+                raise InputError(
+                    f"{name} must be held in memory, and is over {MAX_HELD_BYTES:,} bytes. Unpack "
+                    "it, and give the file."
+                )
+        held.seek(0)
+        return held
+
+
+def content_of(raw: Any, name: str, kind: Kind) -> Stream:
+    stream = Stream(raw)
+    if kind.compression and not stream.start(1):
+        raise compression.damaged(name, kind.compression, "it is empty")
+    return Stream(compression.decompressed(stream, name, kind.compression))  # type: ignore[arg-type]
+
+
+def byte_range(
+    raw: BinaryIO, name: str, start: int, stop: int | None, size: int
+) -> Iterator[bytes]:
+    """Yields part of an uncompressed file, or with no `stop` the rest of it."""
+    raw.seek(start)
+    while stop is None or start < stop:
+        chunk = raw.read(size if stop is None else min(size, stop - start))
+        if not chunk:
+            if stop is None:
+                return
+            raise InputError(f"{name} shrank while it was being read. Run the command again.")
+        start += len(chunk)
+        yield chunk

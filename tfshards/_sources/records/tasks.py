@@ -1,0 +1,127 @@
+"""Dividing files of text or records into tasks."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records.options import RecordOptions
+from tfshards._sources.records.readers import has_spans
+from tfshards._sources.records.streams import KnownFile, Span, open_raw
+from tfshards._sources.source import Reads, Task
+
+Item = TypeVar("Item")
+
+_TARGET_TASKS = 4096
+_MAX_GROWTH = 32  # Of the task size, for a very large job.
+_FILES_PER_TASK = 256
+# With fewer large streams than this, one task for each would leave cores idle. The driver then
+# reads them, and hands out what they hold.
+_FEW_FILES = 16
+
+
+class _Prepared(NamedTuple):
+    """What the driver has read, because no worker could."""
+
+    items: list[Any]
+    skipped: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Division(Generic[Item]):
+    """Gets the items of some files to the workers.
+
+    Attributes:
+        read: Yields the items in a span of an open file.
+        size_of: Returns about the bytes of an item.
+    """
+
+    options: RecordOptions
+    read: Callable[[BinaryIO, Span, Skipped], Iterator[Item]]
+    size_of: Callable[[Item], int]
+
+    def items(self, work: list[Span] | _Prepared, skipped: Skipped) -> Iterator[Item]:
+        """Yields a task's items, in a worker."""
+        if isinstance(work, _Prepared):
+            skipped.update(work.skipped)
+            yield from work.items
+            return
+        for span in work:
+            with open_raw(span.known.file) as raw:
+                yield from self.read(raw, span, skipped)
+
+    def tasks(self, files: Sequence[KnownFile], *, driver_reads: bool) -> Iterator[Task]:
+        task_size = self._task_size(files)
+        streamed = self.few_large_streams(files) if driver_reads else set()
+        for by_driver, group in itertools.groupby(
+            files, lambda known: known.file.size is None or known in streamed
+        ):
+            if not by_driver:
+                yield from self._span_tasks(group, task_size)
+                continue
+            for known in group:
+                yield from self._stream_tasks(known)
+
+    def few_large_streams(self, files: Sequence[KnownFile]) -> set[KnownFile]:
+        """Returns the files that the driver reads, where it may."""
+        least = self._task_size(files) // 4
+        large = (known for known in files if (known.file.size or 0) > least)
+        streams = {known for known in large if not has_spans(known, self.options)}
+        return streams if len(streams) < _FEW_FILES else set()
+
+    def _task_size(self, files: Sequence[KnownFile]) -> int:
+        total, smallest = sum(known.file.size or 0 for known in files), self.options.task_size
+        # It grows in steps, so that mending one line does not move the tasks of every file.
+        return smallest * min(max(total // _TARGET_TASKS // smallest, 1), _MAX_GROWTH)
+
+    def _span_tasks(self, files: Iterable[KnownFile], task_size: int) -> Iterator[Task]:
+        """Splits large files and gathers small ones."""
+        spans: list[Span] = []
+        weight = 0
+        for known in files:
+            size = known.file.size or 0
+            step = task_size if has_spans(known, self.options) else max(size, 1)
+            for start in range(0, max(size, 1), step):
+                spans.append(Span(known, start, min(start + step, size)))
+                weight += spans[-1].stop - start
+                if weight >= task_size or len(spans) == _FILES_PER_TASK:
+                    yield _span_task(spans, weight)
+                    spans, weight = [], 0
+        if spans:
+            yield _span_task(spans, weight)
+
+    def _stream_tasks(self, known: KnownFile) -> Iterator[Task]:
+        file, skipped = known.file, Skipped()
+        with open_raw(file) as raw:
+            items = self.read(raw, Span(known, 0, file.size or 0), skipped)
+            tasks = self.prepared(file.name, items, skipped, raw.tell if file.size else None)
+            for number, task in enumerate(tasks):
+                yield task._replace(reads=Reads([file.url], f"{known.kind} stretch {number}"))
+
+    def prepared(
+        self, name: str, items: Iterator[Item], skipped: Skipped, tell: Callable[[], int] | None
+    ) -> Iterator[Task]:
+        """Gathers items into tasks. Progress is the file's position, or else the items' size."""
+        group: list[Item] = []
+        size = position = 0
+        for item in itertools.chain(items, [None]):
+            if item is not None:
+                group.append(item)
+                size += self.size_of(item)
+            if item is None or size >= self.options.task_size:
+                weight = max(tell() - position, 0) if tell else size
+                yield Task(name, _Prepared(group, skipped.take()), weight)
+                group, size, position = [], 0, position + weight
+
+
+def total_size(files: Sequence[KnownFile]) -> int | None:
+    sizes = [known.file.size for known in files]
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def _span_task(spans: list[Span], weight: int) -> Task:
+    more = f" and {len(spans) - 1} more files" if len(spans) > 1 else ""
+    name = f"{spans[0].known.file.name} from byte {spans[0].start:,}{more}"
+    bounds = [(span.known.format, span.start, span.stop) for span in spans]
+    return Task(name, spans, weight, reads=Reads([s.known.file.url for s in spans], str(bounds)))

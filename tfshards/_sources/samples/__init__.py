@@ -1,0 +1,1 @@
+"""Whole files as rows, for `import-files`."""

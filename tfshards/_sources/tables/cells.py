@@ -1,0 +1,108 @@
+"""Whether the text of CSV cells is numbers, such that nothing is lost by reading it so."""
+
+import collections
+import decimal
+import math
+import re
+from collections.abc import Sequence
+
+_SHORT_INTEGERS = re.compile(r"(?:(?:[1-9][0-9]{0,14}|0|-[1-9][0-9]{0,14})\0)*")
+_FRACTIONS = re.compile(r"(?:-?(?:[1-9][0-9]*|0)\.[0-9]+\0)*")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
+_FRACTION = re.compile(r"-?(?:(?:[1-9][0-9]*|0)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
+_WITH_COMMA = re.compile(r"-?(?:[1-9][0-9]*|0),[0-9]+(?:[eE][-+]?[0-9]{1,3})?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_LIKE_A_NUMBER = re.compile(r"[-+]?[1-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?|-?0?[.,][0-9]+")
+_CODE = re.compile(r"0[0-9][0-9.]*")
+_NOT_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
+_MISSING = {"na", "n/a", "#n/a", "null", "none", "-", "?", "\\n"}
+_LONGEST = 400
+_LOOKED_AT = 16
+_SAFE_DIGITS = 15
+
+INTEGERS = ("int", "wide", "negative wide", "huge", "giant")
+NUMERIC = (*INTEGERS, "float", "comma", "thousands")
+
+
+def integer_tag(number: int) -> str:
+    """`wide` is past what a float64 holds, `huge` past an int64, and `giant` past a uint64."""
+    if abs(number) <= 2**53:
+        return "int"
+    if not -(2**63) <= number < 2**64:
+        return "giant"
+    return "negative wide" if number < 0 else "wide" if number < 2**63 else "huge"
+
+
+def tags_of(cells: Sequence[str], delimiter: str) -> collections.Counter[str]:
+    """Counts the cells of each kind. Where the first ones are plainly text, all count as that."""
+    tags = collections.Counter[str]()
+    first = [_tag(cell, delimiter) for cell in cells[:_LOOKED_AT]]
+    for tag in ("code", "word"):
+        if 2 * first.count(tag) > len(first):
+            return collections.Counter({tag: len(cells)})
+    joined = "\0".join([*cells, ""])
+    if cells and joined.count("\0") == len(cells):
+        if _SHORT_INTEGERS.fullmatch(joined):
+            return collections.Counter(int=len(cells), negative=joined.count("-"))
+        if max(map(len, cells)) <= _SAFE_DIGITS + 1 and _FRACTIONS.fullmatch(joined):
+            return collections.Counter(float=len(cells))
+    for cell, count in collections.Counter(cells).items():
+        tags[tag := _tag(cell, delimiter)] += count
+        tags["negative"] += tag == "int" and "-" in cell
+    return tags
+
+
+def _tag(cell: str, delimiter: str) -> str:
+    """Spaces around a number are no part of it.
+
+    >>> [_tag(each, ",") for each in ("7", " 0.5", "00501", "+1", "0.12345678901234567890", "NA")]
+    ['int', 'float', 'code', 'odd', 'odd', 'missing']
+    """
+    if len(cell) > _LONGEST:
+        return "word"
+    if not (cell := cell.strip(" ")):
+        return "empty"
+    if _INTEGER.fullmatch(cell):
+        return integer_tag(int(cell))
+    if _FRACTION.fullmatch(cell):
+        return "float" if _is_kept(cell) else "odd"
+    if delimiter == ";" and _WITH_COMMA.fullmatch(cell) and _is_kept(cell.replace(",", ".")):
+        return "thousands" if _THOUSANDS.fullmatch(cell) else "comma"
+    if _CODE.fullmatch(cell):
+        return "code"
+    if cell.lower() in _NOT_FINITE:
+        return "not finite"
+    if cell.lower() in _MISSING:
+        return "missing"
+    return "odd" if _LIKE_A_NUMBER.fullmatch(cell) else "word"
+
+
+def _is_kept(text: str) -> bool:
+    """Whether the nearest float64, printed with as many digits, is that number again."""
+    if repr(number := float(text)) == text:
+        return True
+    exact = decimal.Decimal(text)
+    digits = len(exact.as_tuple().digits)
+    return math.isfinite(number) and exact in (
+        decimal.Decimal(repr(number)),
+        decimal.Decimal(f"{number:.{digits - 1}e}"),
+    )
+
+
+def number_of(cell: str, delimiter: str, dtype: str) -> int | float | None:
+    """Reads a cell of a column that is known to be numbers. A whole number stays exact."""
+    text = cell.strip().replace(",", ".") if delimiter == ";" else cell.strip()
+    if dtype == "bool" and text.lower() in ("false", "true"):
+        return text.lower() == "true"
+    if len(text) > _LONGEST or "_" in text or not text.isascii():
+        return None
+    try:
+        number = float(text)
+        exact = decimal.Decimal(text)
+    except (ValueError, decimal.InvalidOperation):
+        return None
+    if not math.isfinite(number):
+        return None if exact.is_finite() else number
+    if "float" in dtype:
+        return int(text) if _INTEGER.fullmatch(text) else number
+    return int(exact) if exact == exact.to_integral_value() else None

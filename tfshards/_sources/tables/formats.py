@@ -1,0 +1,47 @@
+"""Which of the inputs are tables."""
+
+from tfshards._base.errors import InputError
+from tfshards._format import storage
+from tfshards._inputs import kinds
+from tfshards._inputs.files import Inputs, as_list, find_files
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records import readers
+from tfshards._sources.records.streams import KnownFile
+from tfshards._sources.tables.options import TableOptions
+
+
+def find_tables(
+    inputs: Inputs, out_dir: str, options: TableOptions, skipped: Skipped
+) -> list[KnownFile]:
+    """Beside tables in a folder, scripts, notes and images are passed over, and counted."""
+    tables = []
+    for path in as_list(inputs):
+        found = readers.identified(find_files(path, skipped, out_dir=out_dir), options)
+        own = [known for known in found if known.format in kinds.TABLES]
+        for known in (known for known in found if known.format not in kinds.TABLES):
+            if not own or known.format not in ("text", "unknown", "image", "pdf"):
+                raise _no_table(known)
+            if kinds.by_name(known.file.name).format in kinds.TABLES:
+                raise _no_table(known)
+            skipped.add("other_files", example=known.file.name)
+        tables += own
+    readers.require_libraries(tables)
+    readers.warn_of_unused_flags({known.format for known in tables}, options)
+    return tables
+
+
+def _no_table(known: KnownFile) -> InputError:
+    file, kind = known
+    if kind is None:
+        return InputError(f"A table is read twice, and {file.name} cannot be. Save it to a file.")
+    if kind.format == "text" or (kind.format == "unknown" and _is_text(known)):
+        return InputError(
+            f"{file.name} is not named as a table. If it is one, pass --input_format=csv, tsv or "
+            "jsonl. If it is plain text, `tfshards tokenize` takes it."
+        )
+    return InputError(kinds.describe(file.name, kind))
+
+
+def _is_text(known: KnownFile) -> bool:
+    assert known.kind is not None
+    return bool(known.kind.compression) or kinds.is_text(storage.read(known.file.url, 0, 1 << 12))

@@ -1,0 +1,150 @@
+"""A batch of records as flat runs of values, one for each field that they will become."""
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format.schema import MAX_RANK
+from tfshards._sources.records.batches import Absent, Batch, Cells, Objects
+from tfshards._sources.records.options import BadRowError
+from tfshards._sources.tables.options import JSON, TableOptions, dtype_flag
+
+MAX_DEPTH = 32  # Of structs and lists within each other.
+MAX_FIELDS = 10_000
+_FORMS: dict[type, str] = {dict: "an object", list: "a list"}
+
+
+class Axis(NamedTuple):
+    """The lists at one depth: the length and the row of each, and the length that a type fixes."""
+
+    lengths: np.ndarray
+    rows: np.ndarray
+    fixed: int | None = None
+
+
+class Place(NamedTuple):
+    """Where some values lie: under which name, in which row each, and within which lists."""
+
+    name: str
+    rows: np.ndarray
+    axes: tuple[Axis, ...] = ()
+    depth: int = 0
+
+    def member(self, key: str) -> "Place":
+        return self._deeper()._replace(name=f"{self.name}/{key}")
+
+    def items(self, lengths: np.ndarray, fixed: int | None = None) -> "Place":
+        axes = (*self.axes, Axis(lengths, self.rows, fixed))
+        return self._deeper()._replace(rows=np.repeat(self.rows, lengths), axes=axes)
+
+    def _deeper(self) -> "Place":
+        if self.depth == MAX_DEPTH or len(self.axes) == MAX_RANK:
+            top = self.name.partition("/")[0]
+            raise InputError(
+                f'"{top}" is nested more than {MAX_DEPTH} deep, or in {MAX_RANK} lists. Leave it '
+                f"out with --columns, or keep it as text with {dtype_flag(top, JSON)}."
+            )
+        return self._replace(depth=self.depth + 1)
+
+
+class Leaf(NamedTuple):
+    """Values that are no lists, structs or nulls.
+
+    Attributes:
+        values: An array if the file gives their type, and otherwise plain Python.
+        declared: The dtype that the file gives, if any.
+        delimiter: That of their file, if they are CSV cells.
+    """
+
+    place: Place
+    values: Any
+    declared: str = ""
+    delimiter: str = ""
+
+
+@dataclasses.dataclass
+class Leaves:
+    """What is found in a batch. A row that has a hole cannot be written."""
+
+    options: TableOptions
+    found: dict[str, Leaf] = dataclasses.field(default_factory=dict)
+    holes: dict[int, BadRowError] = dataclasses.field(default_factory=dict)
+
+    def add(self, leaf: Leaf) -> None:
+        if (name := leaf.place.name) in self.found:
+            raise InputError(f'Two columns would both be the field "{name}". Rename one.')
+        if len(self.found) == MAX_FIELDS:
+            raise too_many_fields(name)
+        self.found[name] = leaf
+
+    def add_holes(self, rows: np.ndarray, name: str, what: str) -> None:
+        error = BadRowError(f'"{name}" {what}', self.options.remedy(name))
+        self.holes = dict.fromkeys(rows.tolist(), error) | self.holes
+
+    def add_nulls(self, place: Place, is_null: np.ndarray, what: str = "is null") -> Place:
+        """Returns the place of the other values."""
+        self.add_holes(place.rows[is_null], place.name, what)
+        return place._replace(rows=place.rows[~is_null])
+
+    def add_json(self, place: Place, values: Sequence[Any]) -> None:
+        def plain(value: Any) -> str | None:
+            if isinstance(value, bytes):
+                raise InputError(
+                    f'"{place.name}" holds bytes, which JSON cannot. Drop its --dtype.'
+                )
+            return None if value is Absent else str(value)
+
+        encoder = json.JSONEncoder(ensure_ascii=False, default=plain)
+        self.add(Leaf(place, list(map(encoder.encode, values)), "string"))
+
+    def add_batch(self, batch: Batch) -> None:
+        rows = np.arange(len(batch))
+        if isinstance(batch, Objects):
+            self._add_members(batch.objects, lambda key: Place(key, rows))
+            return
+        assert isinstance(batch, Cells)
+        columns = zip(*batch.rows, strict=False) if batch.rows else itertools.repeat(())
+        for name, cells in zip(batch.names, columns, strict=False):
+            if self.options.wants(name):
+                self.add(Leaf(Place(name, rows), cells, delimiter=batch.delimiter))
+
+    def _add_members(self, objects: Sequence[dict[str, Any]], place_of: Any) -> None:
+        for key in dict.fromkeys(itertools.chain.from_iterable(objects)):
+            if self.options.wants((place := place_of(key)).name):
+                self._add_values(place, [each.get(key, Absent) for each in objects])
+
+    def _add_values(self, place: Place, values: list[Any]) -> None:
+        if self.options.dtypes.get(place.name) == JSON:
+            return self.add_json(place, values)
+        types = set(map(type, values))
+        for hole, what in [(None, "is null"), (Absent, "is missing")]:
+            if type(hole) in types:
+                types.remove(type(hole))
+                place = self.add_nulls(place, np.array([v is hole for v in values]), what)
+                values = [value for value in values if value is not hole]
+        if len(types) > 1 and types & {dict, list}:
+            forms = [_FORMS.get(type(value), "one value") for value in values]
+            usual = max(dict.fromkeys(forms), key=forms.count)
+            is_odd = np.array([form != usual for form in forms])
+            place = self.add_nulls(place, is_odd, f"is not {usual}, as it is in other rows")
+            values = list(itertools.compress(values, ~is_odd))
+            types = set(map(type, values))
+        if types == {list}:
+            lengths = np.fromiter(map(len, values), np.int64, len(values))
+            self._add_values(place.items(lengths), list(itertools.chain.from_iterable(values)))
+        elif types == {dict} and any(values):
+            self._add_members(values, place.member)
+        elif types != {dict}:
+            self.add(Leaf(place, values))
+
+
+def too_many_fields(name: str) -> InputError:
+    return InputError(
+        f'The table has over {MAX_FIELDS:,} fields, such as "{name[:100]}". Choose some with '
+        f"--columns, or keep an object whole with {dtype_flag('NAME', JSON)}."
+    )

@@ -1,0 +1,63 @@
+"""The options that say how a table's columns become fields."""
+
+import dataclasses
+import shlex
+
+from tfshards._base.errors import OptionError, check_choice
+from tfshards._format.schema import NUMBERS, STRINGS, dtype_name
+from tfshards._inputs import kinds
+from tfshards._sources.holdout import Holdout
+from tfshards._sources.records.options import RecordOptions
+
+JSON = "json"  # As a dtype, it keeps any value as its JSON text.
+_DTYPES = (*(name for name in NUMBERS if not name.startswith("complex")), *STRINGS, JSON)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableOptions(RecordOptions):
+    """`tfshards.import_table` describes these."""
+
+    holdout: Holdout
+    columns: tuple[str, ...] = ()
+    dtypes: dict[str, str] = dataclasses.field(default_factory=dict)
+    tokenize: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("input_format", self.input_format, ("auto", *kinds.TABLES))
+        super().__post_init__()
+        dtypes = {n: d if d in _DTYPES else dtype_name(d) for n, d in self.dtypes.items()}
+        for name, dtype in dtypes.items():
+            check_choice(f'The dtype of "{name}"', dtype, _DTYPES)
+            if name in self.tokenize and dtype not in ("string", JSON):
+                raise OptionError(
+                    f'"{name}" cannot be both tokenized and {dtype}. Drop its --dtype.'
+                )
+        object.__setattr__(self, "dtypes", dtypes)
+
+    def wants(self, column: str) -> bool:
+        """Naming a struct takes all that is in it, and naming a part needs the struct."""
+        path = f"{column}/"
+        return not self.columns or any(
+            path.startswith(f"{each}/") or each.startswith(path) for each in self.columns
+        )
+
+    def recipe(self) -> dict[str, object]:
+        own = {"columns": self.columns, "dtypes": self.dtypes, "tokenize": self.tokenize}
+        return super().recipe() | {k: v or None for k, v in own.items()} | self.holdout.recipe()
+
+    def remedy(self, name: str) -> str:
+        """Says what to do about a field that some rows lack, or have in another form."""
+        flag = dtype_flag(name.partition("/")[0], JSON)
+        return f"Leave it out with --columns, or keep it as JSON text with {flag}."
+
+    def misfit_remedy(self, name: str) -> str:
+        """Says what to do about a value that is not of its column's dtype."""
+        return f"Leave it out with --columns, or keep it as text with {dtype_flag(name, 'string')}."
+
+    def hashed(self, names: list[str]) -> list[str]:
+        """Returns the fields that decide a row's split."""
+        return names
+
+
+def dtype_flag(name: str, dtype: str) -> str:
+    return f"--dtype={shlex.quote(f'{name}:{dtype}')}"

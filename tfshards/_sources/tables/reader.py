@@ -1,0 +1,112 @@
+"""From files of records to a survey of their columns, and then to rows."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tfshards._format.columns import Columns, flatten, take_rows
+from tfshards._format.schema import Field, Schema
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records.batches import Arrow, Batch
+from tfshards._sources.records.options import Reading
+from tfshards._sources.records.streams import KnownFile, Span
+from tfshards._sources.records.tasks import Division, total_size
+from tfshards._sources.source import Source
+from tfshards._sources.tables import arrow_leaves, survey
+from tfshards._sources.tables.columns import columns_of
+from tfshards._sources.tables.leaves import Leaves
+from tfshards._sources.tables.options import TableOptions
+from tfshards._sources.tables.survey import Survey
+from tfshards._sources.text.encoder import FramedEncoder
+
+_Named = tuple[str, Batch]  # With the name of its file.
+
+
+@dataclasses.dataclass(frozen=True)
+class TableReader:
+    """Reads tables twice. `records` yields those in a span, and `encoder` makes any token ids."""
+
+    options: TableOptions
+    records: Callable[[BinaryIO, Span, Reading], Iterator[Batch]]
+    encoder: FramedEncoder | None = None
+
+    def surveys(self, files: Sequence[KnownFile]) -> Source[Survey]:
+        division = Division(self.options, self._survey_span, len)
+        tasks = division.tasks(files, driver_reads=False)
+        return Source(tasks, division.items, total_size(files))
+
+    def _survey_span(self, raw: BinaryIO, span: Span, _: Skipped) -> Iterator[Survey]:
+        for name, batch in self._read_span(raw, span, Skipped()):
+            found = self._leaves(name, batch).found
+            yield {field: survey.tags_of(leaf) for field, leaf in found.items()}
+            inner = (axis for leaf in found.values() for axis in leaf.place.axes[1:])
+            if isinstance(batch, Arrow) and all(axis.fixed is not None for axis in inner):
+                return  # Its types say it all.
+
+    def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[_Named]:
+        reading = Reading(span.known.file.name, self.options, skipped)
+        return ((reading.name, batch) for batch in self.records(raw, span, reading))
+
+    def _leaves(self, name: str, batch: Batch) -> Leaves:
+        leaves = Leaves(self.options)
+        if isinstance(batch, Arrow):
+            arrow_leaves.add_table(leaves, batch.table, name)
+        else:
+            leaves.add_batch(batch)
+        return leaves
+
+    @property
+    def division(self) -> Division[_Named]:
+        return Division(self.options, self._read_span, _size_of)
+
+    def rows(
+        self, files: Sequence[KnownFile], schema: Schema, skipped: Skipped, *, driver_reads: bool
+    ) -> tuple[Source[Columns], Schema]:
+        """Takes the schema of the table, and returns it as it is after tokenizing."""
+        tasks = self.division.tasks(files, driver_reads=driver_reads)
+        source = Source(tasks, _Rows(self, schema), total_size(files), skipped=skipped)
+        return source, schema | dict.fromkeys(self.options.tokenize, Field("int32", (-1,)))
+
+    def columns(self, batch: Batch, schema: Schema, reading: Reading) -> Columns | None:
+        """Returns the rows of a batch that are good, and of this split."""
+        while len(batch):
+            leaves = self._leaves(reading.name, batch)
+            columns = columns_of(leaves, schema, len(batch))
+            if not leaves.holes:
+                break
+            first = min(leaves.holes)
+            reading.reject(leaves.holes[first], batch.place(first), len(leaves.holes))
+            batch = batch.without(leaves.holes)
+        else:
+            return None
+        if holdout := self.options.holdout:
+            hashed = {name: schema[name] for name in self.options.hashed(list(schema))}
+            wanted = np.flatnonzero(holdout.wanted_rows(columns, hashed))
+            reading.skipped.add("rows_of_the_other_split", len(batch) - len(wanted))
+            if not len(wanted):
+                return None
+            columns = {name: take_rows(column, wanted) for name, column in columns.items()}
+        for name in self.options.tokenize:
+            assert self.encoder is not None
+            columns[name] = self.encoder.encode(
+                [text.decode() for text in flatten(columns[name]).values]
+            )
+        return columns
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rows:
+    reader: TableReader
+    schema: Schema
+
+    def __call__(self, work: Any, skipped: Skipped) -> Iterator[Columns]:
+        for name, batch in self.reader.division.items(work, skipped):
+            reading = Reading(name, self.reader.options, skipped)
+            if columns := self.reader.columns(batch, self.schema, reading):
+                yield columns
+
+
+def _size_of(item: _Named) -> int:
+    return item[1].size

@@ -1,0 +1,74 @@
+"""The members of an archive that `tokenize` reads, and how it reads each."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from tfshards._inputs import kinds
+from tfshards._inputs.companions import find_companions, may_be_companion
+from tfshards._inputs.files import InputFile
+from tfshards._inputs.kinds import Kind
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records import archives
+from tfshards._sources.records.decoding import is_binary
+from tfshards._sources.records.options import BadRowError, Reading
+from tfshards._sources.records.streams import Stream, content_of, open_raw
+from tfshards._sources.text import formats
+
+
+class Archive:
+    """An archive's members are taken as a folder's files are.
+
+    For a README or a CSV file, that depends on what else is there. So the archive is gone through
+    once more if it has any, and if it is a `file` and no stream.
+    """
+
+    def __init__(self, kind: Kind, reading: Reading, file: InputFile | None) -> None:
+        self._kind, self._reading, self._file = kind, reading, file
+
+    def members(self, raw: Any) -> Iterator[tuple[str, Stream, Kind]]:
+        """Yields the name, the bytes and the kind of each member that holds text."""
+        outer, options = self._reading, self._reading.options
+        for name, _, stream in self._all(raw, outer):
+            if may_be_companion(name) and name in self._companions:
+                outer.skipped.add("other_files")
+                continue
+            reading = Reading(f"{outer.name}:{name}", options, outer.skipped)
+            given, encoding = options.input_format, options.text_encoding
+            kind = kinds.identify(name, stream.start, encoding, given=given)
+            if problem := self._why_no_text(kind, stream.start(kinds.START_BYTES)):
+                outer.reject(BadRowError(f"it is {problem}"), f"member {name}")
+                continue
+            among_text = (kind.is_guess or kind.format in ("csv", "tsv")) and self._has_text
+            yield reading.name, stream, formats.settle(kind, stream.start, reading, among_text)
+
+    def _all(self, raw: Any, reading: Reading) -> Iterator[archives.Member]:
+        if self._kind[:2] == ("zip", None) and self._file:
+            return archives.zip_members(raw, reading)
+        stream = content_of(raw, reading.name, self._kind)
+        if self._kind.format == "zip":
+            return archives.zip_members(stream.in_memory(reading.name), reading)
+        return archives.tar_members(stream, reading)
+
+    def _why_no_text(self, kind: Kind, start: bytes) -> str | None:
+        if kind.format not in (*formats.TAKEN, "unknown"):
+            return kinds.what(kind.format)
+        is_plain = kind[:2] == ("unknown", None) and self._reading.options.is_utf8
+        return "binary" if is_plain and b"\0" in start and is_binary(start) else None
+
+    @functools.cached_property
+    def _listing(self) -> list[tuple[str, int]]:
+        if self._file is None:
+            return []
+        with open_raw(self._file) as raw:
+            members = self._all(raw, Reading(self._reading.name, self._reading.options, Skipped()))
+            return [(member.name, member.size) for member in members]
+
+    @functools.cached_property
+    def _companions(self) -> set[str]:
+        return find_companions(self._listing, lambda _: b"")
+
+    @functools.cached_property
+    def _has_text(self) -> bool:
+        names = (name for name, _ in self._listing if name not in self._companions)
+        return any(kinds.by_name(name).format in ("text", "unknown") for name in names)

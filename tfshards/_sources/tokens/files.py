@@ -1,0 +1,172 @@
+"""Token files as a source of tokens, with documents from their index or from an EOS id."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format import storage
+from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
+from tfshards._sources.tokens.formats import PIECE, SIDE_SUFFIXES, SUFFIXES
+from tfshards._sources.tokens.ids import Ids, TokenFile, read_ids, urls_of
+
+_BATCH_TOKENS = 1 << 20
+_DOUBTED_TOKENS = 1 << 12
+
+
+class _Work(NamedTuple):
+    ids: Ids
+    start: int
+    stop: int
+    starts: np.ndarray  # Those that are known without reading the ids, from the file's start.
+    eos_id: int | None  # If documents are to be found by it.
+    eos_leads: bool
+
+
+def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[tuple[InputFile, ...]]:
+    """Returns each token file, or its pieces. An index or a Megatron prefix stands for its file."""
+    files: list[tuple[InputFile, ...]] = []
+    for path in as_list(inputs):
+        url = storage.to_url(path)
+        if not storage.info(url) and storage.info(f"{url}.idx"):
+            url += ".idx"
+        elif not storage.info(url) and storage.info(f"{url}.bin"):
+            url += ".bin"
+        found = find_files(url, skipped, out_dir=out_dir, suffixes=(*SUFFIXES, *SIDE_SUFFIXES))
+        files += _with_their_sides_left_out({file.url: file for file in found}, skipped)
+    return files
+
+
+def _with_their_sides_left_out(
+    listed: dict[str, InputFile], skipped: Skipped
+) -> Iterable[tuple[InputFile, ...]]:
+    wanted: dict[str, tuple[InputFile, ...]] = {}
+    pieces_of = functools.cache(_pieces_of)
+    for url in listed:
+        side = next((each for each in SIDE_SUFFIXES if url.endswith(each)), None)
+        main = url.removesuffix(side) + SIDE_SUFFIXES[side] if side else url
+        if side is None and (match := PIECE.fullmatch(url)) and (own := pieces_of(match[1])):
+            # Some of the pieces alone are bare ids, which the index does not describe.
+            is_whole = len(own) >= int(match[3]) and all(each.url in listed for each in own)
+            if f"{match[1]}.bin" in listed:
+                skipped.add("pieces_of_a_joined_file")
+                continue
+            if is_whole or f"{match[1]}.idx" in listed:
+                wanted[f"{match[1]}.bin"] = own
+                continue
+        if main in listed:
+            wanted[main] = (listed[main],)
+        elif side == ".ds.metadata" and len(listed) > 1 and _is_total(main, listed):
+            skipped.add("other_files")
+        elif side == ".idx" and not storage.info(main) and (own := pieces_of(url[:-4])):
+            wanted[main] = own
+        else:
+            wanted[main] = (find_files(main, skipped)[0],)
+    return wanted.values()
+
+
+def _is_total(main: str, listed: dict[str, InputFile]) -> bool:
+    """datatrove's merger writes `000_NAME.ds` and so on, and their total in `NAME.ds.metadata`."""
+    return storage.join(storage.parent(main), f"000_{storage.base_name(main)}") in listed
+
+
+def _pieces_of(prefix: str) -> tuple[InputFile, ...]:
+    """Pythia's `document.bin` comes as `document-00000-of-00020.bin` and so on, with one index."""
+    if not storage.info(f"{prefix}.idx"):
+        return ()
+    urls = [storage.join(storage.parent(prefix), n) for n in storage.sizes(storage.parent(prefix))]
+    own = {int(m[2]): m[0] for m in map(PIECE.fullmatch, urls) if m and m[1] == prefix}
+    return tuple(as_they_are([own[number] for number in sorted(own)])) if len(own) > 1 else ()
+
+
+def doubt_dtype(file: TokenFile, skipped: Skipped) -> None:
+    """Ids that are read at half their width have a small number in every second place."""
+    size, count = file.ids.dtype.itemsize, min(file.ids.rows // 2 * 2, _DOUBTED_TOKENS)
+    if count < 8 or size == 8:
+        return
+    low, high = (next(read_ids(file.ids, 0, count, count)).view(f"u{size}") < 16).reshape(-1, 2).T
+    if high.all() and low.mean() < 0.6:
+        wider = f"uint{16 * size}"
+        advice = (
+            f"Every second id of {file.ids} is tiny, as if it held {wider}. Try --dtype={wider}."
+        )
+        skipped.note("files_that_look_like_a_wider_dtype", 1, advice)
+
+
+def check_index(file: TokenFile, skipped: Skipped) -> None:
+    """Goes through an index before anything is written, and counts its empty documents."""
+    if file.starts is None:
+        return
+    last, index = None, file.sides[-1].url
+    for chunk in filter(len, file.starts()):
+        lengths = np.diff(chunk) if last is None else np.diff(chunk, prepend=last)
+        if (last is None and chunk[0]) or (lengths < 0).any():
+            raise InputError(f"{index} is damaged: its documents are out of order.")
+        skipped.add("empty_documents", int((lengths == 0).sum()))
+        last = int(chunk[-1])
+    if (last or 0) != file.ids.rows:
+        raise InputError(
+            f"{index} ends at token {last or 0:,}, but {file.ids} has {file.ids.rows:,} tokens of "
+            f"{file.ids.dtype}. One of them is cut short, or the dtype is another."
+        )
+
+
+def token_source(
+    files: Sequence[TokenFile], eos_id: int | None, max_id: int, skipped: Skipped
+) -> Source[Tokens]:
+    total = sum(file.ids.rows for file in files)
+    return Source(
+        _tasks(files, eos_id, total), functools.partial(_read, max_id), total, "token", skipped
+    )
+
+
+def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
+    is_open = False  # Whether the last document of the file before goes on into this one.
+    for file in filter(lambda file: file.ids.rows, files):
+        ids, by_eos = file.ids, file.starts is None and eos_id is not None
+        chunks = (
+            file.starts()
+            if file.starts
+            else iter([np.zeros(int(not (by_eos and is_open)), np.int64)])
+        )
+        pending, step = np.zeros(0, np.int64), task_rows(ids.dtype.itemsize, total)
+        for start in range(0, ids.rows, step):
+            stop = min(start + step, ids.rows)
+            while (not len(pending) or pending[-1] < stop) and (
+                chunk := next(chunks, None)
+            ) is not None:
+                pending = np.append(pending, chunk)
+            mine, pending = np.split(pending, [np.searchsorted(pending, stop)])
+            work = _Work(ids, start, stop, mine, eos_id if by_eos else None, file.eos_leads)
+            reads = Reads(
+                [*urls_of(ids), *(side.url for side in file.sides)], str((start, stop, is_open))
+            )
+            yield Task(f"{ids}, from token {start:,}", work, stop - start, reads=reads)
+        last = next(read_ids(ids, ids.rows - 1, ids.rows, 1))[0]
+        is_open = by_eos and (file.eos_leads or last != eos_id)
+
+
+def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
+    position, follows_eos = work.start, False
+    if work.start and work.eos_id is not None:
+        follows_eos = next(read_ids(work.ids, work.start - 1, work.start, 1))[0] == work.eos_id
+    for ids in read_ids(work.ids, work.start, work.stop, _BATCH_TOKENS):
+        if ids.min() < 0 or ids.max() > max_id:
+            place = int(((ids < 0) | (ids.astype(np.float64) > max_id)).argmax())
+            raise InputError(
+                f"{work.ids}: token {position + place:,} is {ids[place]}, and ids run from 0 to "
+                f"{max_id:,}. "
+                "Check --dtype and --tokenizer."
+            )
+        first, after = np.searchsorted(work.starts, [position, position + len(ids)])
+        starts = work.starts[first:after] - position
+        if work.eos_id is not None:
+            is_eos = ids == work.eos_id
+            begins = is_eos if work.eos_leads else np.append(follows_eos, is_eos[:-1])
+            starts, follows_eos = np.append(starts, np.flatnonzero(begins)), is_eos[-1]
+        yield Tokens(ids, np.unique(starts))
+        position += len(ids)

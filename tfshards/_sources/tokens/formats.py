@@ -1,0 +1,176 @@
+"""Other projects' token files: where the ids lie, and where their indexes say documents start."""
+
+import csv
+import functools
+import gzip
+import io
+import itertools
+import math
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfshards._base.errors import InputError, OptionError, StorageError
+from tfshards._format import storage, stores
+from tfshards._format.outages import GaveUpError
+from tfshards._inputs import kinds
+from tfshards._inputs.files import InputFile, find_files
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.arrays import files as arrays
+from tfshards._sources.arrays.files import ArrayFile
+from tfshards._sources.tokens import ids, megatron
+from tfshards._sources.tokens.ids import TokenFile, check_size
+
+SUFFIXES = (".bin", ".ds", ".npy")
+# What each kind of side file has in place of its token file's ending.
+SIDE_SUFFIXES = {".idx": ".bin", ".ds.index": ".ds", ".ds.metadata": ".ds", ".csv.gz": ".npy"}
+
+_LLMC_DTYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
+_LLMC_EVALUATION = 20240522
+_LLMC_HEADER_BYTES = 1024
+_LIT_HEADER = struct.Struct("<7sQBQ")
+PIECE = re.compile(r"(.*)-(\d+)-of-(\d+)\.bin")
+
+
+def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> TokenFile:
+    """Takes a file, or the pieces of one. `dtype` is for files that do not record their own."""
+    file = files[0]
+    if index := _side(InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file, ".idx"):
+        return megatron.open_indexed(files, index)
+    if arrays.has_header(file):
+        return _with_dolma_index(file, _flat_npy(file))
+    if file.name.lower().endswith(".ds"):
+        return _datatrove(file, dtype)
+    return _llmc(file) or _lit_gpt(file) or _with_dolma_index(file, _headerless(file, dtype))
+
+
+def _side(file: InputFile, suffix: str) -> InputFile | None:
+    ending = SIDE_SUFFIXES[suffix]
+    path, mark, query = file.url.partition("?") if stores.is_web(file.url) else (file.url, "", "")
+    for each in (suffix, suffix.upper()) if path.lower().endswith(ending) else ():
+        url = path[: -len(ending)] + each + mark + query
+        try:
+            if storage.info(url):
+                return find_files(url, Skipped())[0]
+        except StorageError as error:
+            if not query or isinstance(error, GaveUpError):  # A signed link opens only one file.
+                raise
+    return None
+
+
+def _headerless(file: InputFile, dtype: np.dtype | None) -> ArrayFile:
+    if dtype is None:
+        kinds.require(file.name, file.url, ())
+        raise OptionError(
+            f"{file.url} does not record its dtype. Pass --dtype=uint16 (nanoGPT, and most "
+            "vocabularies "
+            "of up to 65,536 tokens) or --dtype=uint32."
+        )
+    return arrays.raw_array(file, dtype, (), "the token stream")
+
+
+def _flat_npy(file: InputFile) -> ArrayFile:
+    array = arrays.npy_array(file)
+    if array.dtype.kind not in "iu" or array.fortran:
+        order = " in Fortran order" if array.fortran else ""
+        raise InputError(
+            f"{file.url} holds {array.dtype}{list(array.shape)}{order}, which is no run of token "
+            "ids."
+        )
+    return array._replace(shape=(math.prod(array.shape),))
+
+
+def _llmc(file: InputFile) -> TokenFile | None:
+    magic, version, count = struct.unpack("<iiI", storage.read(file.url, 0, 12).ljust(12, b"\0"))
+    if magic == _LLMC_EVALUATION:
+        raise InputError(
+            f"{file.url} is an llm.c evaluation file, which is no token stream. Leave it out."
+        )
+    if all(magic != known for known, _ in _LLMC_DTYPES):
+        return None
+    if (magic, version) not in _LLMC_DTYPES:
+        raise InputError(f"{file.url} is an llm.c file of the unknown version {version}.")
+    dtype = np.dtype(_LLMC_DTYPES[magic, version])
+    return TokenFile(_after_header(file, dtype, count, _LLMC_HEADER_BYTES), eos_leads=True)
+
+
+def _lit_gpt(file: InputFile) -> TokenFile | None:
+    size = _LIT_HEADER.size
+    header = storage.read(file.url, 0, size).ljust(size, b"\0")
+    magic, version, code, count = _LIT_HEADER.unpack(header)
+    if magic != b"LITPKDS":
+        return None
+    if version != 1:
+        raise InputError(f"{file.url} is a lit-gpt file of the unknown version {version}.")
+    return TokenFile(_after_header(file, megatron.dtype_of(code, file.url), count, size))
+
+
+def _after_header(file: InputFile, dtype: np.dtype, count: int, size: int) -> ArrayFile:
+    reason = f"its header's {count:,} tokens"
+    check_size(file.name, file.size, size + count * dtype.itemsize, reason)
+    return ArrayFile(file.url, dtype, (count,), size)
+
+
+def _datatrove(file: InputFile, dtype: np.dtype | None) -> TokenFile:
+    metadata, index = _side(file, ".ds.metadata"), _side(file, ".ds.index")
+    if metadata:
+        line = storage.read(metadata.url, 0, 1 << 16).partition(b"\n")[0]
+        recorded = {b"2": "<u2", b"4": "<u4"}.get(line.rpartition(b"|")[2].strip())
+        dtype = np.dtype(recorded) if recorded and b"|" in line else dtype
+    array, sides = _headerless(file, dtype), tuple(filter(None, (metadata, index)))
+    if index is None:
+        return TokenFile(array, sides)
+    ends = arrays.raw_array(index, np.dtype("<i8"), (), "the index")
+    return TokenFile(
+        array,
+        sides,
+        lambda: itertools.chain(
+            [np.zeros(1, np.int64)], arrays.read_rows(ends, 0, ends.rows, ids.CHUNK)
+        ),
+    )
+
+
+def _with_dolma_index(file: InputFile, array: ArrayFile) -> TokenFile:
+    index = _side(file, ".csv.gz")
+    return (
+        TokenFile(array, (index,), functools.partial(_dolma_starts, index.url))
+        if index
+        else TokenFile(array)
+    )
+
+
+def _dolma_starts(url: str) -> Iterator[np.ndarray]:
+    yield np.zeros(1, np.int64)
+    with storage.reporting(url), storage.open_file(url) as raw:
+        # Only the first two columns are read, so any byte may stand in the others.
+        reader = csv.reader(
+            io.TextIOWrapper(gzip.GzipFile(fileobj=raw), "utf-8-sig", "replace", newline="")
+        )
+        end = 0
+        try:
+            while chunk := [
+                (int(row[0]), int(row[1]))
+                for row in itertools.islice(filter(None, reader), ids.CHUNK >> 4)
+            ]:
+                starts, ends = np.array(chunk, np.int64).T
+                if len(wrong := np.flatnonzero(starts != np.append(end, ends[:-1]))):
+                    raise ValueError(
+                        f"a document starts at {starts[wrong[0]]:,}, not where the last one ends"
+                    )
+                end = int(ends[-1])
+                yield ends
+        except (
+            ValueError,
+            IndexError,
+            OverflowError,
+            EOFError,
+            csv.Error,
+            zlib.error,
+            gzip.BadGzipFile,
+        ) as error:
+            raise InputError(
+                f"{url}, near line {reader.line_num}, is no Dolma index of start and end: {error}."
+            ) from None

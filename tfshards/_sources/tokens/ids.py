@@ -1,0 +1,77 @@
+"""Where a run of token ids lies: in one file, or in the pieces that one file was cut into."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import InputError
+from tfshards._format import storage
+from tfshards._inputs.files import InputFile
+from tfshards._sources.arrays import files as arrays
+from tfshards._sources.arrays.files import ArrayFile
+
+CHUNK = 1 << 20  # Index entries in memory at once.
+
+
+class Pieces(NamedTuple):
+    """Files to be read as one. A cut may lie inside an id."""
+
+    files: tuple[InputFile, ...]
+    dtype: np.dtype
+    rows: int
+
+    def __str__(self) -> str:
+        return name_of(self.files)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        start, stop, parts = start * self.dtype.itemsize, stop * self.dtype.itemsize, []
+        wanted = stop - start
+        for url, size, _ in self.files:
+            if stop > 0 and start < (size or 0):
+                parts.append(storage.read(url, max(start, 0), min(stop, size or 0)))
+            start, stop = start - (size or 0), stop - (size or 0)
+        if sum(map(len, parts)) != wanted:
+            raise InputError(f"{self} shrank while it was being read. Run the command again.")
+        return np.frombuffer(b"".join(parts), self.dtype)
+
+
+Ids = ArrayFile | Pieces
+
+
+class TokenFile(NamedTuple):
+    """A flat run of ids.
+
+    Attributes:
+        ids: Where they lie.
+        sides: The other files that describe them.
+        starts: If there is an index, yields in chunks where each document starts, and then the end.
+        eos_leads: Whether the end-of-text token comes before each document rather than after.
+    """
+
+    ids: Ids
+    sides: tuple[InputFile, ...] = ()
+    starts: Callable[[], Iterator[np.ndarray]] | None = None
+    eos_leads: bool = False
+
+
+def name_of(files: tuple[InputFile, ...]) -> str:
+    return files[0].name + (f" with its {len(files) - 1:,} other pieces" if files[1:] else "")
+
+
+def urls_of(ids: Ids) -> list[str]:
+    return [file.url for file in ids.files] if isinstance(ids, Pieces) else [ids.url]
+
+
+def read_ids(ids: Ids, start: int, stop: int, step: int) -> Iterator[np.ndarray]:
+    if isinstance(ids, Pieces):
+        return (ids.read(first, min(first + step, stop)) for first in range(start, stop, step))
+    return arrays.read_rows(ids, start, stop, step)
+
+
+def check_size(name: str, size: int | None, expected: int, reason: str) -> None:
+    if size != expected:
+        problem = "is cut short" if (size or 0) < expected else "is too long"
+        raise InputError(
+            f"{name} {problem}: it has {size:,} bytes, and {reason} take {expected:,}."
+        )

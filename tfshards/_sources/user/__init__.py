@@ -1,0 +1,1 @@
+"""Rows that a user's own code gives."""

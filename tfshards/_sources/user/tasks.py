@@ -1,0 +1,89 @@
+"""Running a user's own function, which yields the rows of one task."""
+
+import contextlib
+import dataclasses
+import itertools
+import random
+import reprlib
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import InputError, UserCodeError
+from tfshards._format.columns import Columns
+from tfshards._format.schema import Schema
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.source import Source, Task
+from tfshards._sources.user.inference import SAMPLE_ROWS, infer_schema, take_sample
+from tfshards._sources.user.rows import RowRules
+
+_SAMPLED_TASKS = 8
+_OUR_FILES = (f"{Path(__file__).parents[2]}/", contextlib.__file__, "<frozen importlib")
+
+ReadTask = Callable[[Any], Iterable[Mapping[str, Any]]]
+
+
+@contextlib.contextmanager
+def user_code(what: str) -> Iterator[None]:
+    """Reports an exception with the user's own part of the traceback."""
+    try:
+        yield
+    except SystemExit as error:  # As `argparse` raises, once it has printed its message.
+        raise UserCodeError(f"{what} called sys.exit({error.code!r}).") from None
+    except Exception as error:
+        report = traceback.TracebackException.from_exception(error)
+        report.stack[:] = [
+            frame
+            for frame in report.stack
+            if not frame.filename.startswith(_OUR_FILES) and "/importlib/" not in frame.filename
+        ]
+        raise UserCodeError(f"{what} failed:\n{''.join(report.format()).rstrip()}") from None
+
+
+def seed_globally(seed: int) -> None:
+    """Otherwise what `random` and `np.random` give would depend on which worker asks."""
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def task_name(number: int, task: Any) -> str:
+    is_its_number = type(task) is int and task == number
+    return f"task {number}" if is_its_number else f"task {number} ({reprlib.repr(task)})"
+
+
+def _rows(read_task: ReadTask, number: int, task: Any) -> Iterator[Any]:
+    name = task_name(number, task)
+    seed_globally(number)
+    with user_code(f"Reading {name}"):
+        rows: Any = read_task(task)
+    if isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable):
+        raise InputError(f"{name} gave a {type(rows).__name__}. It must yield rows, a dict each.")
+    with user_code(f"Reading {name}"):
+        yield from rows
+
+
+def sampled_schema(read_task: ReadTask, tasks: Sequence[Any]) -> Schema:
+    """Looks at the first rows of tasks from all over the list."""
+    step = max(len(tasks) // _SAMPLED_TASKS, 1)
+    numbers = (n for start in range(step) for n in range(start, len(tasks), step))
+    count = SAMPLE_ROWS // min(max(len(tasks), 1), _SAMPLED_TASKS)
+    rows = (row for n in numbers for row in itertools.islice(_rows(read_task, n, tasks[n]), count))
+    return infer_schema(take_sample(rows))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Reader:
+    read_task: ReadTask
+    rules: RowRules
+
+    def __call__(self, work: tuple[int, Any], skipped: Skipped) -> Iterator[Columns]:
+        rows, place = _rows(self.read_task, *work), f"{task_name(*work)}, "
+        return (columns for columns, _ in self.rules.batches(rows, place, skipped))
+
+
+def task_source(read_task: ReadTask, tasks: Sequence[Any], rules: RowRules) -> Source[Columns]:
+    planned = (Task(task_name(*work), work, 1) for work in enumerate(tasks))
+    return Source(planned, _Reader(read_task, rules), len(tasks), "task", runs_user_code=True)

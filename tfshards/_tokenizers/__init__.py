@@ -1,0 +1,1 @@
+"""Finding a tokenizer, and one face for the libraries that run one."""

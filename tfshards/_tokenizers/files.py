@@ -1,0 +1,158 @@
+"""Finding a tokenizer's files."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+import orjson
+
+from tfshards._base import log
+from tfshards._base.errors import OptionError
+from tfshards._base.words import counted, without_secrets
+from tfshards._format import layout, storage
+from tfshards._inputs import kinds
+from tfshards._tokenizers import pieces
+from tfshards._tokenizers.added import with_added_tokens
+from tfshards._tokenizers.library import LibraryTokenizer
+
+CONFIG = "tokenizer_config.json"
+_MAIN_FILE = "tokenizer.json"
+# XLM-R's `sentencepiece.bpe.model` is not among them, since its models shift the ids.
+_MAIN_FILES = (_MAIN_FILE, "tokenizer.model", "spiece.model")
+
+Tokenizer = LibraryTokenizer | pieces.PieceTokenizer
+# Returns the content of a file of the tokenizer's folder or hub repository, if it is there.
+_Fetch = Callable[[str], bytes | None]
+
+
+class _UnfetchedError(OptionError):
+    """The hub did not say whether a file is there."""
+
+
+def load(content: bytes, name: str, *, match_special: bool = True) -> Tokenizer:
+    if pieces.is_model(content):
+        return pieces.PieceTokenizer(content, name)
+    if (kind := kinds.identify("", lambda size: content[:size])).format == "lfs":
+        raise OptionError(kinds.describe(name, kind))
+    return LibraryTokenizer(content, name, match_special=match_special)
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerFile:
+    """A `tokenizer.json` or a SentencePiece model, with access to the files beside it.
+
+    Attributes:
+        settings: Its `tokenizer_config.json`, if it has one of its own.
+    """
+
+    name: str
+    content: bytes
+    fetch: _Fetch
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def find(cls, tokenizer: storage.PathLike) -> "TokenizerFile":
+        """Takes a file, a folder, or else a name on the Hugging Face hub."""
+        url, name = storage.to_url(tokenizer), os.fspath(tokenizer)
+        details = storage.info(url)
+        if details and details["type"] != "directory":
+            file = cls(name, storage.read(url), _folder(storage.parent(url)))
+            return file._configured() if storage.base_name(url) in _MAIN_FILES else file
+        places = [_folder(url)] if details else []
+        # A folder that happens to be called `gpt2`, such as an earlier out_dir, hides nothing.
+        problem = f"it is a folder with no {_MAIN_FILE}" if details else "there is no such file"
+        if storage.is_local(name) and not name.startswith(("/", ".", "~")):
+            places.append(_hub(name))
+            problem += f", and no {_MAIN_FILE} could be fetched from the hub under that name"
+        for fetch in places:
+            with contextlib.suppress(_UnfetchedError):
+                if content := next(filter(None, map(fetch, _MAIN_FILES)), None):
+                    return cls(name, content, fetch)._configured()
+        raise OptionError(
+            f'Unknown tokenizer "{name}": {problem}. Give --tokenizer a hub name such as gpt2 '
+            f"(set HF_TOKEN for a gated one), a folder, a {_MAIN_FILE} or a SentencePiece model."
+        )
+
+    def _configured(self) -> "TokenizerFile":
+        try:
+            settings = self.config(CONFIG)
+        except OptionError as error:
+            problem = "could not be fetched" if isinstance(error, _UnfetchedError) else "is broken"
+            log.warning(
+                f"{CONFIG} of {self.name} {problem}, so any tokens that it adds are absent."
+            )
+            return self
+        content, added = self.content, list[str]()
+        # Whatever is no tokenizer.json stays as it is, and `load` has the word on it.
+        with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+            content, added = with_added_tokens(content, settings)
+        if added:
+            log.info(f"{CONFIG} adds {counted(len(added), 'token')}: {' '.join(added[:8])}")
+        return dataclasses.replace(self, content=content, settings=settings)
+
+    def load(self, *, match_special: bool = True) -> Tokenizer:
+        return load(self.content, self.name, match_special=match_special)
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        """The copy that a dataset keeps, by its name."""
+        return {layout.PIECES if pieces.is_model(self.content) else layout.TOKENIZER: self.content}
+
+    def describe(self) -> dict[str, Any]:
+        """What a manifest says of the tokenizer."""
+        (file,) = self.kept
+        return {"name": without_secrets(self.name), "sha256": self.sha256, "file": file}
+
+    def config(self, file_name: str) -> dict[str, Any]:
+        content = self.fetch(file_name) or b"{}"
+        try:
+            return dict(orjson.loads(content.decode("utf-8-sig")))
+        except (TypeError, ValueError) as error:
+            raise OptionError(f"{file_name} of {self.name} is not valid: {error}.") from None
+
+
+def _folder(url: str) -> _Fetch:
+    return lambda file_name: storage.read_if_present(storage.join(url, file_name))
+
+
+def _hub(repository: str) -> _Fetch:
+    """The cached copy comes first: a rerun must get the tokenizer of the first run."""
+    return lambda name: _from_snapshot(repository, name) or _from_client(repository, name)
+
+
+def _from_snapshot(repository: str, file_name: str) -> bytes | None:
+    """Reads the hub cache's documented layout. Importing the client takes a fifth of a second."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    folder = storage.join(storage.to_url(HF_HUB_CACHE), f"models--{repository.replace('/', '--')}")
+    commit = storage.read_if_present(storage.join(folder, "refs", "main"))
+    if not commit:
+        return None
+    return storage.read_if_present(storage.join(folder, "snapshots", commit.decode(), file_name))
+
+
+def _from_client(repository: str, file_name: str) -> bytes | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        # The cache also remembers that a repository lacks a file.
+        path = try_to_load_from_cache(repository, file_name)
+        path = path or hf_hub_download(repository, file_name)
+    except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError) as error:
+        is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
+            error, errors.LocalEntryNotFoundError
+        )
+        if not is_absent:  # The EOS must not depend on the network.
+            raise _UnfetchedError(
+                f"{file_name} of {repository} could not be fetched, and it may name the EOS "
+                "token. Pass --eos=TOKEN, or try again online."
+            ) from None
+        return None
+    return storage.read(path) if isinstance(path, str) else None
