@@ -4,4 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . tools/env.sh dev
 
-python -m pytest --quiet --numprocesses=auto --maxprocesses=8 --dist=worksteal "$@"
+# Many tests wait for a server or a subprocess, so one more process than cores keeps them all busy.
+processes=$(($(getconf _NPROCESSORS_ONLN) + 1))
+python -m pytest --quiet --numprocesses="$processes" --maxprocesses=8 --dist=worksteal "$@"

@@ -14,6 +14,7 @@ import pytest
 import tfshards
 from tests.support import s3, user
 from tests.support.datasets import write_files
+from tests.support.tables import save
 from tfshards._cli.commands import COMMANDS
 from tfshards._inputs.compression import zstd
 
@@ -56,6 +57,8 @@ def write_arrays(folder):
 def write_rows(folder):
     write_files(folder / "bert", [{"input_ids": np.arange(128)}] * 9, [9])
     write_files(folder / "neo", [{"text": np.arange(99)}] * 9, [9], name="{}.tfrecords")
+    reviews = "text,label,stars\nA fine film.,1,4.5\nToo long.,0,2\n"
+    save(folder, {"reviews.csv": reviews, "photos/cat/1.jpg": "a", "photos/dog/1.jpg": "b"})
     (folder / "my_plugin/mr_api.py").write_text(PLUGIN)
     mention = np.eye(16, dtype=int)[3]
     names = ("span_starts", "span_ends", "mention_mask", "mention_ids")

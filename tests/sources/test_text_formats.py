@@ -1,5 +1,6 @@
 """Tokenizing tables, archives and their neighbours, and naming what cannot be taken."""
 
+import csv
 import gzip
 import io
 import json
@@ -181,6 +182,36 @@ def test_damaged_records_are_read_or_refused(name):
         if format == "json":
             assert [each for batch in batches for each in batch.objects] == json.loads(content)
     assert 30 < refused < 150
+
+
+def test_a_csv_is_divided_as_pythons_csv_does():
+    rng, quick = random.Random(0), 0
+    atoms = ["a", "é", ",", '"', '""', "\n", "\r\n", "\r", " ", "\xa0", "x,y"]
+    for _ in range(400):
+        cells = ("".join(rng.choices(atoms, k=rng.randrange(4))) for _ in range(40))
+        rows = [rng.sample([cell, "b" if rng.random() < 0.97 else ""], 2) for cell in cells]
+        writer = csv.writer(file := io.StringIO(), lineterminator=rng.choice(["\n", "\r\n"]))
+        writer.writerows([["x", "y"], ["1", "2"], *rows])
+        text, at = file.getvalue(), rng.randrange(20, 200)
+        text = text[:at] + rng.choice(["", "", "", *atoms]) + text[at:]
+        reader, expected, line = csv.reader(io.StringIO(text, ""), strict=True), [], 1
+        options = RecordOptions(block_size=256, bad_rows="skip", delimiter=",", header_line=1)
+        stream = Stream(io.BytesIO(text.encode()))
+        batches = readers.read_stream(stream, "csv", Reading("a", options, Skipped()))
+        try:
+            for row in reader:
+                if "".join(row).strip() and row != ["x", "y"] and row[1:] and not any(row[2:]):
+                    expected.append((line, *row[:2]))
+                line = reader.line_num + 1
+        except csv.Error:
+            with pytest.raises(tfshards.InputError, match=f"line {line}: the row is broken"):
+                list(batches)
+            continue
+        batches = list(batches)
+        quick += any(isinstance(batch.cells, bytes) for batch in batches)
+        found = [zip(b.numbers, b.column("x"), b.column("y"), strict=True) for b in batches]
+        assert [row for rows in found for row in rows] == expected
+    assert quick > 50
 
 
 def test_a_csv_from_a_pipe(run, out):

@@ -32,7 +32,8 @@ def write_table(
 ) -> Dataset:
     files = [each.file for each in known]
     with unchanged(files):
-        found = surveyed(Runner(write, out_dir), reader.surveys(known), survey.merged)
+        surveys = reader.surveys(known, driver_reads=write.runner == "local")
+        found = surveyed(Runner(write, out_dir), surveys, survey.merged)
     schema = survey.schema_of(found, reader.options, skipped)
     # A shuffle's order depends on the tasks, so those must be the same under every runner.
     driver_reads = write.runner == "local" and write.seed is None

@@ -13,7 +13,7 @@ import numpy as np
 from tfshards._base.errors import InputError
 from tfshards._format import framing, varint
 from tfshards._format.columns import Column, Columns, count_rows, flatten, splits_of
-from tfshards._format.schema import Field, Schema, numpy_dtype
+from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._format.storage import Buffer
 
 _SMALL_BYTES = 128
@@ -25,12 +25,13 @@ def encode_records(columns: Columns, schema: Schema) -> framing.Records:
     parts: list[Sequence[Buffer]] = []
     lengths = np.zeros(count_rows(columns), np.int64)
     for name in sorted(schema):  # The order of protobuf's own deterministic serialization.
-        bodies = _bodies(columns[name], schema[name])
-        sizes = list(map(len, bodies))
-        by_size = {size: _prefix(name, schema[name].stored_as, size) for size in set(sizes)}
-        prefixes = list(map(by_size.__getitem__, sizes))
-        parts += [prefixes, bodies]
-        lengths += np.array(sizes, np.int64) + np.fromiter(map(len, prefixes), np.int64)
+        bodies, sizes = _bodies(columns[name], field := schema[name])
+        # One string is laid out as raw bytes are.
+        stored_as = field.stored_as if field.shape or field.dtype not in STRINGS else "raw:uint8"
+        distinct, which = np.unique(sizes, return_inverse=True)
+        prefixes = [_prefix(name, stored_as, size) for size in distinct.tolist()]
+        parts += [np.fromiter(prefixes, object)[which].tolist(), bodies]
+        lengths += sizes + np.fromiter(map(len, prefixes), np.int64)[which]
     if np.max(lengths, initial=0) > framing.MAX_RECORD_BYTES - 8:
         raise InputError(
             f"A row takes {int(np.max(lengths)):,} bytes, and a tf.train.Example must stay under "
@@ -76,23 +77,27 @@ def scalar_spans(
     return spans
 
 
-def _bodies(column: Column, field: Field) -> Sequence[Buffer]:
-    """Returns each row's encoded values."""
+def _bodies(column: Column, field: Field) -> tuple[Sequence[Buffer], np.ndarray]:
+    """Returns each row's encoded values, and their sizes."""
     values, splits = flatten(column)
     if field.stored_as == "bytes_list":
-        items = [_field_head(len(value)) + value for value in values]
-        if not field.shape:
-            return items
-        return [b"".join(items[start:stop]) for start, stop in itertools.pairwise(splits.tolist())]
+        items = values.tolist()
+        if field.shape:
+            items = [_field_head(len(value)) + value for value in items]
+            items = [b"".join(items[a:b]) for a, b in itertools.pairwise(splits.tolist())]
+        return items, np.fromiter(map(len, items), np.int64, len(items))
     data: Buffer
     if field.stored_as == "int64_list":
         data, splits = varint.encode(values, splits)
     else:
         values = np.ascontiguousarray(values, numpy_dtype(field.raw_dtype or "float32"))
         data, splits = values.view(np.uint8).data, splits * values.itemsize
+    sizes = np.diff(splits)
     if len(data) < _SMALL_BYTES * len(splits):  # A copy of each is quicker than a view.
         data = bytes(data)
-    return [data[start:stop] for start, stop in itertools.pairwise(splits.tolist())]
+        if len(sizes) and sizes.min() == sizes.max() > 0:
+            return np.frombuffer(data, f"V{sizes[0]}", len(sizes), splits[0]).tolist(), sizes
+    return [data[start:stop] for start, stop in itertools.pairwise(splits.tolist())], sizes
 
 
 @functools.lru_cache(maxsize=1 << 16)

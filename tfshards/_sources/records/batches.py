@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import operator
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
@@ -62,19 +61,29 @@ class Objects(Batch):
 
 @dataclasses.dataclass
 class Cells(Batch):
-    """The rows of a CSV or TSV file. Nothing in one says whether a cell is a number."""
+    """The rows of a CSV or TSV file. Nothing in one says whether a cell is a number.
+
+    Attributes:
+        cells: Row after row. As bytes they are UTF-8, each followed by a NUL, and quick to send.
+    """
 
     names: list[str]
-    rows: list[list[str]]
+    cells: list[str] | bytes
     delimiter: str
+
+    def _split(self) -> list[str]:
+        if isinstance(self.cells, bytes):
+            self.cells = self.cells.decode().split("\0")[:-1]
+        return self.cells
 
     def column(self, name: str) -> Sequence[Any]:
         if name not in self.names:
             return [Absent] * len(self)
-        return list(map(operator.itemgetter(self.names.index(name)), self.rows))
+        return self._split()[self.names.index(name) :: len(self.names)]
 
     def _only(self, kept: list[int]) -> dict[str, Any]:
-        return {"rows": [self.rows[index] for index in kept]}
+        cells, width = self._split(), len(self.names)
+        return {"cells": [cell for n in kept for cell in cells[n * width : (n + 1) * width]]}
 
 
 @dataclasses.dataclass

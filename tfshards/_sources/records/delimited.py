@@ -1,15 +1,17 @@
 """Reading CSV and TSV. A cell keeps its text exactly, with any line ends inside its quotes."""
 
+import codecs
 import csv
+import functools
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tfshards._inputs.compression import Peek
 from tfshards._inputs.kinds import decoded_start
-from tfshards._sources.records import dialects, options
+from tfshards._sources.records import dialects, options, regular
 from tfshards._sources.records.batches import Cells
 from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start
 from tfshards._sources.records.options import BadRowError, Reading
@@ -42,55 +44,82 @@ def _names(cells: list[str], reading: Reading) -> list[str]:
 
 def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Cells]:
     (delimiter, skipped), given = _layout(stream.start, format, reading)[0], reading.options
-    encoding = "utf-8-sig" if given.is_utf8 else given.text_encoding
+    table = _Table(delimiter, reading, skipped + 1)
+    if given.is_utf8 and stream.start(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
+        stream.read(len(codecs.BOM_UTF8))
+    if given.is_utf8 and given.quoting == "double" and delimiter.isascii() and not skipped:
+        size = given.block_size // 16  # The first stretch has the header, and takes the slow way.
+        while stretch := regular.first_stretch(stream.start(size), delimiter):
+            yield from table.stretch(stretch)
+            stream.read(len(stretch.data))
+            size = given.block_size
+    encoding = "utf-8" if given.is_utf8 else given.text_encoding
     text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 18), encoding, newline="")
-    lines = iter(lambda: text.readline(2 * options.MAX_RECORD), "")
-    reader = dialects.parser(itertools.islice(lines, skipped, None), delimiter, reading)
-    progress = [skipped + 1]  # The line on which the next row begins.
+    lines = iter(functools.partial(text.readline, 2 * options.MAX_RECORD), "")
     try:
-        yield from _batches(reader, delimiter, progress, reading)
-    except csv.Error as error:
-        remedy = (
-            "Split it."
-            if "limit" in str(error)
-            else "Mend its quotes or, if a quote is plain text in this file, pass --quoting=none."
-        )
-        reading.refuse(f"the row is broken ({error}). {remedy}", f"line {progress[0]}")
+        yield from table.parsed(itertools.islice(lines, skipped, None))
     except UnicodeError as error:
         is_placed = isinstance(error, UnicodeDecodeError)
         found = f": it has the byte {error.args[1][error.args[2]]:#04x}" if is_placed else ""
-        problem = f"it is not {encoding.removesuffix('-sig')} text{found}. {ENCODING_REMEDY}"
-        reading.refuse(problem, f"at or after line {progress[0]}")
+        problem = f"it is not {encoding} text{found}. {ENCODING_REMEDY}"
+        reading.refuse(problem, f"at or after line {table.line}")
 
 
-def _batches(reader: Any, delimiter: str, progress: list[int], reading: Reading) -> Iterator[Cells]:
-    first, name_of, limit = progress[0], "line {}".format, reading.options.block_size
-    names, header = list[str](), list[str]()
-    rows, numbers, size = list[list[str]](), list[int](), 0
-    for cells in reader:
-        line, progress[0] = progress[0], first + reader.line_num
-        length = sum(map(len, cells))
-        if len(cells) != len(names) or length <= len(cells) or cells == header:
-            if not "".join(cells).strip():
+class _Table:
+    """Takes a file's rows in order. `line` is where the next one begins."""
+
+    def __init__(self, delimiter: str, reading: Reading, line: int) -> None:
+        self._delimiter, self._reading, self.line = delimiter, reading, line
+        self._names, self._header = list[str](), list[str]()
+
+    def stretch(self, stretch: regular.Stretch) -> Iterator[Cells]:
+        header = "\0".join(self._header).encode()
+        if not 0 < stretch.width == len(self._names) or (header and header in stretch.cells):
+            yield from self.parsed(io.StringIO(stretch.data.decode(), newline=""))
+            return
+        *numbers, self.line = (stretch.lines + self.line).tolist()
+        yield self._batch(numbers, len(stretch.data), stretch.cells)
+
+    def parsed(self, lines: Iterable[str]) -> Iterator[Cells]:
+        try:
+            yield from self._batches(dialects.parser(lines, self._delimiter, self._reading))
+        except csv.Error as error:
+            remedy = (
+                "Mend its quotes or, if a quote is plain text in this file, pass --quoting=none."
+            )
+            remedy = "Split it." if "limit" in str(error) else remedy
+            self._reading.refuse(f"the row is broken ({error}). {remedy}", f"line {self.line}")
+
+    def _batch(self, numbers: list[int], size: int, cells: list[str] | bytes) -> Cells:
+        return Cells(numbers, "line {}".format, size, self._names, cells, self._delimiter)
+
+    def _batches(self, reader: Any) -> Iterator[Cells]:
+        first, reading, names = self.line, self._reading, self._names
+        held, numbers, size = list[str](), list[int](), 0
+        for cells in reader:
+            line, self.line = self.line, first + reader.line_num
+            if not any(map(str.strip, cells)):
                 reading.skipped.add("empty_rows", int(bool(cells) or len(names) == 1))
                 continue
             if not names:
-                names = _checked_names(cells, reading)
+                names += _checked_names(cells, reading)
                 if reading.options.header_line != 0:
-                    header = cells if len(cells) > 1 else []
+                    self._header = cells if len(cells) > 1 else []
                     continue
-            if cells == header or len(cells) < len(names) or any(cells[len(names) :]):
-                if rows and reading.options.bad_rows == "fail":  # They may hold an error too.
-                    yield Cells(numbers, name_of, size, names, rows, delimiter)
-                reading.reject(_misfit(cells, names, delimiter), name_of(line))
+            if cells == self._header or len(cells) < len(names) or any(cells[len(names) :]):
+                if held and reading.options.bad_rows == "fail":  # They may hold an error too.
+                    yield self._batch(numbers, size, held)
+                reading.reject(_misfit(cells, names, self._delimiter), f"line {line}")
                 continue
-        rows.append(cells)
-        numbers.append(line)
-        if (size := size + length + 16 * len(cells)) >= limit:
-            yield Cells(numbers, name_of, size, names, rows, delimiter)
-            rows, numbers, size = [], [], 0
-    if names:
-        yield Cells(numbers, name_of, size, names, rows, delimiter)
+            held += cells[: len(names)]
+            numbers.append(line)
+            if (
+                size := size + sum(map(len, cells)) + 16 * len(cells)
+            ) >= reading.options.block_size:
+                yield self._batch(numbers, size, held)
+                held, numbers, size = [], [], 0
+        if names:
+            yield self._batch(numbers, size, held)
 
 
 def _checked_names(cells: list[str], reading: Reading) -> list[str]:

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -14,8 +13,7 @@ from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start, tex
 from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import Span, Stream, byte_range
 
-# orjson makes a float of an integer that 64 bits do not hold.
-_LONG_INTEGER = re.compile(rb"[\s,:\[]-?[0-9]{19}")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
@@ -69,12 +67,15 @@ def _read(
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
         size, is_slow = sum(map(len, lines)), False
         objects, numbers = list[dict[str, Any]](), list[int]()
-        is_doubtful = size > most or (
-            reading.options.needs_numbers and _LONG_INTEGER.search(b"\n".join(lines))
-        )
+        doubted = set(range(len(lines))) if size > most else _with_long_integers(lines, reading)
+        if not doubted and (whole := _all_objects(lines)):
+            yield Objects(
+                range(done + 1, (done := done + len(lines)) + 1), name_of, size, whole, False
+            )
+            continue
         for number, line in enumerate(lines, done + 1):
             try:
-                value = None if is_doubtful else orjson.loads(line)
+                value = None if number - done - 1 in doubted else orjson.loads(line)
             except ValueError:
                 value = None
             if type(value) is not dict:
@@ -94,6 +95,28 @@ def _read(
         done += len(lines)
         if objects:
             yield Objects(numbers, name_of, size, objects, may_hold_halves=is_slow)
+
+
+def _all_objects(lines: list[bytes]) -> list[dict[str, Any]] | None:
+    try:
+        values = list(map(orjson.loads, lines))
+    except ValueError:
+        return None
+    return values if set(map(type, values)) == {dict} else None
+
+
+def _with_long_integers(lines: list[bytes], reading: Reading) -> set[int]:
+    """orjson makes a float of an integer that 64 bits do not hold."""
+    if not reading.options.needs_numbers:
+        return set()
+    text, found = b"\n".join(lines).translate(_DIGITS_AS_ZEROS), set()
+    line = counted = stop = 0
+    while (start := text.find(b"0" * 19, stop)) >= 0:
+        stop = start + 19
+        if text[start - 1 : start] == b"-" or text[stop : stop + 1] == b"0":
+            line, counted = line + text.count(b"\n", counted, start), start
+            found.add(line)
+    return found
 
 
 def _line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:

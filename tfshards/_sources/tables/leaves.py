@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,15 +108,17 @@ class Leaves:
             self._add_members(batch.objects, lambda key: Place(key, rows))
             return
         assert isinstance(batch, Cells)
-        columns = zip(*batch.rows, strict=False) if batch.rows else itertools.repeat(())
-        for name, cells in zip(batch.names, columns, strict=False):
-            if self.options.wants(name):
-                self.add(Leaf(Place(name, rows), cells, delimiter=batch.delimiter))
+        for name in filter(self.options.wants, batch.names):
+            self.add(Leaf(Place(name, rows), batch.column(name), delimiter=batch.delimiter))
 
     def _add_members(self, objects: Sequence[dict[str, Any]], place_of: Any) -> None:
-        for key in dict.fromkeys(itertools.chain.from_iterable(objects)):
+        keys: Iterable[str] = objects[0] if objects else ()
+        if len(set().union(*objects)) > len(list(keys)):
+            keys = dict.fromkeys(itertools.chain.from_iterable(objects))
+        for key in keys:
             if self.options.wants((place := place_of(key)).name):
-                self._add_values(place, [each.get(key, Absent) for each in objects])
+                gets = itertools.repeat(key), itertools.repeat(Absent)
+                self._add_values(place, list(map(dict.get, objects, *gets)))
 
     def _add_values(self, place: Place, values: list[Any]) -> None:
         if self.options.dtypes.get(place.name) == JSON:

@@ -32,18 +32,22 @@ class TableReader:
     records: Callable[[BinaryIO, Span, Reading], Iterator[Batch]]
     encoder: FramedEncoder | None = None
 
-    def surveys(self, files: Sequence[KnownFile]) -> Source[Survey]:
-        division = Division(self.options, self._survey_span, len)
-        tasks = division.tasks(files, driver_reads=False)
-        return Source(tasks, division.items, total_size(files))
+    def surveys(self, files: Sequence[KnownFile], *, driver_reads: bool) -> Source[Survey]:
+        division = Division(self.options, self._telling_batches, _size_of)
+        tasks = division.tasks(files, driver_reads=driver_reads)
+        return Source(tasks, division.items, total_size(files)).mapped(self._survey, None)
 
-    def _survey_span(self, raw: BinaryIO, span: Span, _: Skipped) -> Iterator[Survey]:
+    def _telling_batches(self, raw: BinaryIO, span: Span, _: Skipped) -> Iterator[_Named]:
+        """An Arrow file's types say it all, unless it has lists within lists."""
         for name, batch in self._read_span(raw, span, Skipped()):
-            found = self._leaves(name, batch).found
-            yield {field: survey.tags_of(leaf) for field, leaf in found.items()}
-            inner = (axis for leaf in found.values() for axis in leaf.place.axes[1:])
-            if isinstance(batch, Arrow) and all(axis.fixed is not None for axis in inner):
-                return  # Its types say it all.
+            yield name, batch
+            if isinstance(batch, Arrow) and not len(batch):
+                leaves = self._leaves(name, batch).found.values()
+                if all(axis.fixed is not None for leaf in leaves for axis in leaf.place.axes[1:]):
+                    return
+
+    def _survey(self, item: _Named) -> Survey:
+        return {name: survey.tags_of(leaf) for name, leaf in self._leaves(*item).found.items()}
 
     def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[_Named]:
         reading = Reading(span.known.file.name, self.options, skipped)

@@ -3,6 +3,7 @@
 import collections
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -44,11 +45,14 @@ def tags_of(leaf: Leaf) -> Tags:
     return +tags
 
 
-def _python_tags(values: list[object]) -> Tags:
-    counts = collections.Counter(map(type, values))
+def _python_tags(values: list[Any]) -> Tags:
+    types = set(map(type, values))
+    counts = collections.Counter(
+        map(type, values) if len(types) > 1 else dict.fromkeys(types, len(values))
+    )
     tags = Tags({_TAGS[kind]: count for kind, count in counts.items() if kind is not int})
     if int in counts:
-        whole = [value for value in values if type(value) is int]
+        whole = [value for value in values if type(value) is int] if len(types) > 1 else values
         tags["negative"] = min(whole) < 0
         is_small = max(whole) <= 2**53 and min(whole) >= -(2**53)
         tags.update({"int": len(whole)} if is_small else map(cells.integer_tag, whole))
