@@ -36,7 +36,8 @@ def first_stretch(start: bytes, delimiter: str) -> Stretch | None:
     is_inside = np.logical_xor.accumulate(found == _QUOTE)
     if not len(row_ends := np.flatnonzero((found == _LF) & ~is_inside)):
         return None
-    places, found, is_inside = (each[: row_ends[-1] + 1] for each in (places, found, is_inside))
+    count = row_ends[-1] + 1
+    places, found, is_inside = places[:count], found[:count], is_inside[:count]
     data, raw = start[: places[-1] + 1], raw[: places[-1] + 1].copy()
     quotes, returns = places[found == _QUOTE], np.flatnonzero(found == _CR)
     opening, closing, is_alone = quotes[0::2], quotes[1::2], raw[places[returns] + 1] != _LF
