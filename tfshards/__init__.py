@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from tfshards._commands.query import query
     from tfshards._commands.reshard import reshard
     from tfshards._commands.tokenize import tokenize
+    from tfshards._commands.trace import trace
     from tfshards._commands.verify import verify
     from tfshards._commands.write import write, write_tasks
     from tfshards._data.batches import eval_batches, train_batches
@@ -74,6 +75,7 @@ _MODULES = {
     "read": "_data.read",
     "reshard": "_commands.reshard",
     "tokenize": "_commands.tokenize",
+    "trace": "_commands.trace",
     "train_batches": "_data.batches",
     "verify": "_commands.verify",
     "write": "_commands.write",
@@ -113,6 +115,7 @@ __all__ = [
     "read",
     "reshard",
     "tokenize",
+    "trace",
     "train_batches",
     "verify",
     "write",

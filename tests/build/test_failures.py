@@ -72,6 +72,8 @@ def test_an_input_that_changes_in_mid_run(name, change, ran, sizes, small_tasks,
     path = tmp_path / name
     if name == "a.npy":
         np.save(path, np.arange(900))
+    elif name == "a.bin":
+        np.arange(3000, dtype=np.uint16).tofile(path)
     else:
         path.write_text(lines("a"))
     write = {

@@ -77,7 +77,10 @@ def test_a_writer_rides_out_an_outage_and_a_longer_one_ends_it(
     s3.wait_for_bucket("s3://data")
     assert "Resuming" in complete(arguments, f"{bucket}/hasty")
     clean = jobs.clean_run(arguments, tmp_path / "clean")[0]
-    assert files_of(f"{bucket}/hasty") == files_of(f"{bucket}/patient") == clean
+    for name in ("hasty", "patient"):
+        # A store that was killed may list a temporary file again later.
+        found = files_of(f"{bucket}/{name}").items()
+        assert {file: data for file, data in found if not file.startswith(jobs.WORK)} == clean
 
 
 def test_readers_give_what_they_give_locally(bucket, tmp_path):

@@ -36,6 +36,11 @@ def write_text(folder):
     (folder / "corpus/book.txt").write_text(text)
     lines = "".join(json.dumps({"text": each}) + "\n" for each in text.split("\n\n"))
     (folder / "corpus/a.jsonl.zst").write_bytes(zstd.compress(lines.encode()))
+    pages = (
+        {"id": n, "url": f"https://example.org/{n}", "text": each}
+        for n, each in enumerate(text.split("\n\n")[:200])
+    )
+    save(folder, {"crawl/pages.jsonl": "".join(json.dumps(each) + "\n" for each in pages)})
     for name in ("train", "code"):
         tfshards.tokenize(folder / "corpus", folder / "data" / name, workers=1)
 
@@ -116,6 +121,8 @@ def test_the_example_in_each_commands_help_runs(folder):
     for name in ("wiki", "books"):
         shutil.copytree(folder / "data/code", folder / "data" / name)
     shutil.rmtree(folder / "data/train")
+    plan = tfshards.Plan(folder / "data/code", global_batch_size=2, seq_len=8, seed=0)
+    plan.save(folder / "plan.json")
     lines = (f"tfshards {each.name} {each.example}" for each in COMMANDS.values())
     run_blocks([("sh", "\n".join(lines))], folder, user.PYTHON)
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from tfshards._base.errors import OptionError, StorageError
 from tfshards._build.workspace import PARTS, Workspace
-from tfshards._format import framing, layout, storage
+from tfshards._format import framing, storage
 from tfshards._format.columns import splits_of
 from tfshards._format.decode import decode_values
 from tfshards._format.encode import scalar_spans
@@ -102,11 +102,11 @@ class _Notes:
 
 @dataclasses.dataclass(frozen=True)
 class BuildFieldIndex:
-    """Returns the file's entry in the manifest."""
+    """Takes each shard's number and first row, and returns the file's entry in the manifest."""
 
     fields: list[Field]
-    shard_rows: list[int]
-    name: str = layout.FIELD_INDEX
+    shards: list[tuple[int, int]]
+    name: str
 
     def run(self, workspace: Workspace) -> dict[str, Any]:
         folder = workspace.url(PARTS) if storage.is_local(workspace.out_dir) else None
@@ -136,7 +136,7 @@ class BuildFieldIndex:
         connection.commit()
 
     def _notes(self, workspace: Workspace) -> Iterator[tuple[int, Any, bytes]]:
-        for shard, first in enumerate(splits_of(self.shard_rows)[:-1].tolist()):
+        for shard, first in self.shards:
             url = _notes_url(workspace, shard)
             with storage.reporting(url), storage.open_file(url) as file:
                 notes = zip(*[framing.scan(file, url)] * 4, strict=True)

@@ -11,6 +11,7 @@ from tfshards import __version__
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
 from tfshards._build import commit, recipe
+from tfshards._build.growth import Base
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
 from tfshards._build.runner import Runner
@@ -49,6 +50,8 @@ class Job:
         replaces: Names that are replaced even if another program wrote them.
         writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
         division: What decides the tasks and not the output. A resumed run must have the same.
+        base: The dataset that it appends to, if any.
+        taken: What a later append should count as this job's inputs, if not `inputs`.
     """
 
     out_dir: str
@@ -60,6 +63,17 @@ class Job:
     writes_shards: bool = True
     division: dict[str, Any] = dataclasses.field(default_factory=dict)
     inputs: Sequence[InputFile] = ()
+    base: Base | None = None
+    taken: Sequence[InputFile] | None = None
+
+    @property
+    def first_shard(self) -> int:
+        return len(self.base.manifest.shards) if self.base else 0
+
+    @property
+    def part(self) -> int:
+        """0 for a dataset's first write, and then one more for each append."""
+        return len(self.base.manifest.first_shards) if self.base else 0
 
     @property
     def runner(self) -> Runner:
@@ -77,6 +91,8 @@ class Job:
 
     def run(self, writer: Writer, total_weight: int | None) -> Dataset:
         can_resume = recipe.is_certain(self.recipe)
+        if self.base:
+            self.base.check_options(self.recipe)
         if self.options.runner == "beam" and not recipe.is_repeatable(self.recipe):
             raise OptionError(
                 "Beam's workers cannot read a pipe or an iterable. Give files, use write_tasks, "
@@ -99,14 +115,16 @@ class Job:
                 f"{error} Once that is put right, run the same command again{kept}."
             ) from error.__cause__
         data = Dataset(self.out_dir)
-        data._written_afresh = afresh
+        data._written_afresh = afresh and not self.base
         return data
 
     def _run_locked(self, writer: Writer, total_weight: int | None) -> bool:
         """Returns whether all the work was done in this run."""
         just_committed = commit.complete_commit(self.out_dir)
         old = find_manifest(self.out_dir)
-        if old and self._is_done(old, just_committed):
+        if self.options.append and old != (self.base and self.base.manifest):
+            raise DatasetError(f"{self.out_dir} was written to meanwhile. Run the command again.")
+        if old and not self.base and self._is_done(old, just_committed):
             log.info(f"{self.out_dir} is already finished, so there is nothing to do.")
             leftovers = Workspace(self.out_dir)  # Of a kill at the very end, or of a late worker.
             if storage.info(leftovers.url()) and not is_unfinished(self.out_dir):
@@ -115,7 +133,7 @@ class Job:
         old_files = old.written_files() if old else set()
         if self.replaces:
             old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
-        workspace, earlier_files = self._resume(old, old_files), set[str]()
+        workspace, earlier_files = self._resume(old_files, bool(old)), set[str]()
         if workspace:
             receipts, earlier_files = (
                 workspace.finished_receipts(),
@@ -123,12 +141,14 @@ class Job:
             )
             log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
         else:
-            workspace, receipts = self._start(old, old_files), {}
+            workspace, receipts = self._start(old_files, bool(old)), {}
         self._declare(workspace, total_weight)
-        note_doubts([file.name for file in self.inputs], doubts := Skipped())
+        known = (self.base and self.base.known) or ()
+        note_doubts([file.name for file in (*known, *self.inputs)], doubts := Skipped())
         doubted = doubts.report()
         manifest = self._write(writer, workspace, receipts)
-        if old and not self.options.overwrite and recipe.hides_changes(old.recipe, self.recipe):
+        is_rerun = old and not (self.options.overwrite or self.base)
+        if old and is_rerun and recipe.hides_changes(old.recipe, self.recipe):
             self._check_same(old, manifest, workspace)
         manifest = dataclasses.replace(
             manifest,
@@ -138,6 +158,8 @@ class Job:
             recipe=self.recipe,
             software=self._software(),
         )
+        if self.base:
+            manifest = self._grown(self.base, manifest, workspace)
         workspace.remove_outputs(earlier_files - manifest.written_files())
         commit.commit(workspace, manifest.sealed(), old_files)
         if old and storage.info(storage.join(self.out_dir, layout.EXPORT)):
@@ -165,6 +187,13 @@ class Job:
             storage.write(failed, _USER_CODE, sync=False)
             raise
 
+    def _grown(self, base: Base, new: Manifest, workspace: Workspace) -> Manifest:
+        try:
+            return base.grown_by(new)
+        except InputError:
+            _discard(workspace)
+            raise
+
     def _check_same(self, old: Manifest, new: Manifest, workspace: Workspace) -> None:
         if old.shards != new.shards:
             _discard(workspace)
@@ -177,11 +206,13 @@ class Job:
         changes = recipe.describe_changes(old.recipe, self.recipe)
         is_certain = recipe.is_certain(old.recipe) and recipe.is_certain(self.recipe)
         if self.options.overwrite:
-            return just_committed and is_certain and not changes
-        if changes:
+            return just_committed and is_certain and not (changes or old.appends)
+        if changes := "it has been appended to" if old.appends else changes:
+            may_grow = old.appends or "new input" in changes
             raise DatasetError(
                 f"{self.out_dir} holds a different dataset: {changes}. "
-                "Pass --overwrite to replace it, or choose another out_dir."
+                f"Pass {'--append to add to it, or ' * bool(may_grow)}--overwrite to replace it, "
+                "or choose another out_dir."
             )
         if not is_certain:
             log.info(f"Writing {self.out_dir} again: {recipe.doubt(old.recipe, self.recipe)}.")
@@ -190,9 +221,9 @@ class Job:
             raise DatasetError(f"{problem} Pass --overwrite to write the dataset again.")
         return True
 
-    def _resume(self, old: Manifest | None, old_files: set[str]) -> Workspace | None:
+    def _resume(self, old_files: set[str], has_old: bool) -> Workspace | None:
         """Takes up an earlier run of this job. That of another job is refused or discarded."""
-        workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
+        workspace = self._workspace(old_files, has_old)
         try:
             earlier = workspace.job()
         except DatasetError:
@@ -218,10 +249,12 @@ class Job:
         changes = recipe.describe_changes(earlier, self._identity())
         if failure == _BAD_INPUT and not (changes or self.inputs):
             return "what the code reads may have been mended"
-        if not changes or (failure == _BAD_INPUT and recipe.is_mended(earlier, self._identity())):
+        # More inputs may well arrive between two runs of an append.
+        may_differ = failure == _BAD_INPUT or self.base is not None
+        if not changes or (may_differ and recipe.is_mended(earlier, self._identity())):
             return recipe.doubt(earlier, self.recipe)
         # After a failure the same command would fail again, so a corrected one needs no flag.
-        is_corrected = failure == _BAD_INPUT or (
+        is_corrected = may_differ or (
             failure is not None and earlier["command"] == self.recipe["command"]
         )
         if recipe.is_repeatable(earlier) and not (self.options.overwrite or is_corrected):
@@ -231,9 +264,12 @@ class Job:
             )
         return changes
 
-    def _start(self, old: Manifest | None, old_files: set[str]) -> Workspace:
+    def _workspace(self, old_files: set[str], has_old: bool) -> Workspace:
+        return Workspace(self.out_dir, replacing=not self.base and (has_old or bool(old_files)))
+
+    def _start(self, old_files: set[str], has_old: bool) -> Workspace:
         self._refuse_foreign_files(old_files)
-        workspace = Workspace(self.out_dir, replacing=bool(old or old_files))
+        workspace = self._workspace(old_files, has_old)
         workspace.remove()
         return workspace
 
@@ -260,7 +296,7 @@ class Job:
 
     def _write_files(self, workspace: Workspace) -> dict[str, dict[str, Any]]:
         entries = {}
-        for name, content in self.files.items():
+        for name, content in self._side_files().items():
             with workspace.create_output(name) as raw:
                 file = SummingFile(raw)
                 content(file) if callable(content) else file.write(content)
@@ -268,8 +304,18 @@ class Job:
             entries[name] = {"size": file.size, "crc32c": file.checksum}
         return entries
 
+    def _side_files(self) -> dict[str, Content]:
+        """An append needs a list of all the inputs, and a recipe has room for only some."""
+        files, inputs = {} if self.base else dict(self.files), self.recipe["inputs"]
+        taken = self.inputs if self.taken is None else self.taken
+        if self.base or len(taken) > len(inputs.get("files", ())):
+            listed = [file.recorded() for file in taken]
+            files[layout.input_list(self.part)] = json.dumps(listed, indent=0).encode()
+        return files
+
     def _identity(self) -> dict[str, Any]:
-        return {**self.recipe, "software": self._software(), "division": self.division}
+        division = self.division | ({"append": self.part} if self.base else {})
+        return {**self.recipe, "software": self._software(), "division": division}
 
     def _software(self) -> dict[str, str]:
         return {"tfshards": __version__, **self.software}

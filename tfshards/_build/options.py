@@ -20,6 +20,7 @@ class WriteOptions:
             expects. `bytes` stores arrays as raw bytes, which is faster to write and to read.
         workers: The number of processes. By default, the CPUs that this process may use.
         overwrite: Replace the dataset in `out_dir`. Only files that tfshards wrote are removed.
+        append: Add to the dataset in `out_dir`, and read only the inputs that it does not have.
         runner: `local` runs on this machine's cores, and `beam` as Apache Beam pipelines.
         beam_options: Beam's own flags, such as `--runner=DataflowRunner`. Repeatable.
     """
@@ -27,11 +28,14 @@ class WriteOptions:
     store_as: str = "list"
     workers: int | None = None
     overwrite: bool = False
+    append: bool = False
     runner: str = "local"
     beam_options: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_choice("store_as", self.store_as, STORE_AS)
+        if self.append and self.overwrite:
+            raise OptionError("--append keeps a dataset, and --overwrite replaces it. Pass one.")
         if self.workers is not None:
             check_int("workers", self.workers, 1)
         check_choice("runner", self.runner, ("local", "beam"))

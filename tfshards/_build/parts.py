@@ -22,12 +22,13 @@ from tfshards._sources.source import Task
 
 
 class Part(NamedTuple):
-    """A file of data, followed by a table of int64 numbers.
+    """A file of data, followed by a table.
 
     Attributes:
         items: Its tokens or rows.
         data_bytes: Where the table starts.
         largest: Of token ids, the largest.
+        next_row: That of the last of its `Tokens` to have one.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Part(NamedTuple):
     items: int
     data_bytes: int
     largest: int = 0
+    next_row: int = 0
 
     @property
     def task_number(self) -> int:

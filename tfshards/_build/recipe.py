@@ -25,13 +25,17 @@ def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile
             "repeatable": all(file.size is not None for file in files),
             "count": len(files),
             "size": sum(file.size or 0 for file in files),
-            "sha256": hashlib.sha256(json.dumps(files).encode()).hexdigest(),
+            "sha256": inputs_digest(files),
             "files": [file._asdict() for file in files[:_LISTED_FILES]],
         }
         if not all(file.stamp for file in files[_LISTED_FILES:]):
             inputs["unstamped"] = True
     # As it will be read back, so that a tuple equals the list that it becomes.
     return json.loads(json.dumps({"command": command, "options": options, "inputs": inputs}))
+
+
+def inputs_digest(files: Sequence[InputFile]) -> str:
+    return hashlib.sha256(json.dumps([file.recorded() for file in files]).encode()).hexdigest()
 
 
 def is_repeatable(recipe: Recipe) -> bool:

@@ -59,6 +59,9 @@ def write_rows(
     assert isinstance(options, RowOptions)
     stored = {name: as_stored(field, options.store_as) for name, field in schema.items()}
     indexed = list(options.index_fields or ())
+    if job.base:
+        job.base.check_schema(stored)
+        indexed = job.base.manifest.index_fields
     field_index.check_index_fields(indexed, stored)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
@@ -66,19 +69,23 @@ def write_rows(
         order = options.seed if places is None else places
         if order is not None:
             records = shuffle.shuffled(job, records, order, workspace, receipts)
-        plan = _RowPlan(options.num_shards, shard_rows, stored, indexed)
+        plan = _RowPlan(options.num_shards, shard_rows, stored, indexed, job.first_shard)
         if records.num_rows is not None:
             plan.expect(
                 records.num_rows, records.num_bytes or _known_bytes(stored, records.num_rows)
             )
         context = Context(workspace, records.read, _fill_part)
-        _, shards = write_parts(job, records, context, receipts, plan)
+        _, shards, files = write_parts(job, records, context, receipts, plan)
         if check:
             check(sum(shard.records for shard in shards), source.skipped)
-        files = {}
         if indexed:
-            counts = [shard.records for shard in shards]
-            step = field_index.BuildFieldIndex([stored[name] for name in indexed], counts)
+            earlier = job.base.manifest.shards if job.base else []
+            firsts = splits_of([shard.records for shard in earlier + shards])[:-1].tolist()
+            step = field_index.BuildFieldIndex(
+                [stored[name] for name in indexed],
+                list(enumerate(firsts))[len(earlier) :],
+                layout.field_index(job.part),
+            )
             files[step.name] = job.runner.run_one(step, workspace)
         facts = {"tokenizer": tokenizer, **source.skipped.report()}
         return Manifest("rows", stored, shards, index_fields=indexed, files=files, **facts)
@@ -120,8 +127,9 @@ class _RowPlan:
         sizes: Sequence[int] | None,
         schema: Schema,
         indexed: list[str],
+        first_shard: int,
     ) -> None:
-        self._schema, self._indexed = schema, indexed
+        self._schema, self._indexed, self._first_shard = schema, indexed, first_shard
         self._num_shards, self._sizes = num_shards, sizes
 
     def expect(self, rows: int, size: int | None) -> None:
@@ -141,7 +149,7 @@ class _RowPlan:
             )
 
     def step(self, number: int, ranges: list[PartRange]) -> "WriteRowShard":
-        name = layout.row_shard(number, len(self._sizes or ()))
+        name = layout.row_shard(number, self._first_shard + len(self._sizes or ()))
         return WriteRowShard(number, name, ranges, self._schema, self._indexed)
 
 
@@ -166,7 +174,7 @@ class WriteRowShard:
     indexed: list[str]
 
     def run(self, context: Context) -> Receipt:
-        def fill(writer: ShardWriter) -> None:
+        def fill(writer: ShardWriter, _: object) -> dict[str, Any]:
             with field_index.noting(
                 context.workspace, self.number, self.schema, self.indexed
             ) as note:
@@ -174,6 +182,7 @@ class WriteRowShard:
                     for records in _records(context.workspace, each):
                         writer.write(records)
                         note(records)
+            return {}
 
         return context.workspace.write_shard(self.number, self.name, 1, fill, digest(self))
 

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tfshards._base.errors import InputError
 from tfshards._build.job import Job
@@ -26,13 +26,21 @@ class ShardPlan(Protocol):
     """How the items, tokens or rows, are divided among shards."""
 
     def size(self, number: int) -> int | None:
-        """Returns a shard's items, or None if there is no such shard or that is not yet known."""
+        """Returns the items of this job's shard `number`, or None if that is not yet known."""
 
     def finish(self, parts: list[Part]) -> None:
         """Learns of all the parts, once every task is done."""
 
     def step(self, number: int, ranges: list[PartRange]) -> Step:
-        """Returns the step that writes a shard and returns its receipt."""
+        """Returns the step that writes a shard. Here `number` counts all the dataset's shards."""
+
+
+class Written(NamedTuple):
+    """`files` are the manifest's entries for what was written beside the shards."""
+
+    parts: list[Part]
+    shards: list[Shard]
+    files: dict[str, Any]
 
 
 def write_parts(
@@ -42,13 +50,15 @@ def write_parts(
     receipts: dict[str, Receipt],
     plan: ShardPlan | None,
     stage: str = "task",
-) -> tuple[list[Part], list[Shard]]:
+) -> Written:
     """Runs a source's tasks and, with a `plan`, cuts their parts into shards as they come."""
     label = source.label or job.recipe["command"]
     with progress_bar(label, source.total_weight, source.unit) as bar:
         schedule = _Schedule(job, source, stage, plan, context.workspace, receipts, bar)
         job.runner.run(schedule.steps(), context, schedule.on_done, isolated=source.runs_user_code)
-    return schedule.parts, [shard for _, shard in sorted(schedule.shards.items())]
+    done = [receipt for _, receipt in sorted(schedule.shards.items())]
+    files = {name: entry for each in done for name, entry in each.get("files", {}).items()}
+    return Written(schedule.parts, [Shard(**each["shard"]) for each in done], files)
 
 
 class _Schedule:
@@ -70,7 +80,7 @@ class _Schedule:
         bar: Any,
     ) -> None:
         self.parts: list[Part] = []
-        self.shards: dict[int, Shard] = {}
+        self.shards: dict[int, Receipt] = {}
         self._source, self._stage, self._plan = source, stage, plan
         self._job, self._receipts, self._bar = job, receipts, bar
         self._earlier = EarlierParts(workspace)
@@ -127,7 +137,8 @@ class _Schedule:
         while (
             size := self._plan.size(self._next_shard)
         ) is not None and size <= self._waiting_items:
-            number, self._next_shard = self._next_shard, self._next_shard + 1
+            number = self._job.first_shard + self._next_shard
+            self._next_shard += 1
             self._ranges[number] = self._take(size)
             step = self._plan.step(number, self._ranges[number])
             receipt = self._receipts.get(shard_key(number), {})
@@ -166,7 +177,7 @@ class _Schedule:
         return ranges
 
     def _shard_done(self, number: int, receipt: Receipt) -> list[Step]:
-        self.shards[number] = Shard(**receipt["shard"])
+        self.shards[number] = receipt
         used_up = []
         for part, start, stop in self._ranges.pop(number):
             self._unwritten[part.name] -= stop - start

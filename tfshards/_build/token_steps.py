@@ -1,21 +1,30 @@
-"""Token parts, and the shards cut from them. A part's table is the positions of document starts."""
+"""Token parts, and the shards cut from them.
 
+A part's table is the number of its documents, the positions of their starts, and their side data.
+"""
+
+import contextlib
 import dataclasses
 from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfshards._build.parts import Context, PartRange, read_into
+from tfshards._build.parts import Context, Part, PartRange, read_into
 from tfshards._build.workspace import Receipt, digest
 from tfshards._format import layout, storage
 from tfshards._format.columns import Ragged
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
+from tfshards._format.origins import OriginsWriter
 from tfshards._format.schema import Schema
 from tfshards._format.shard import ShardWriter, SummingFile
+from tfshards._format.sides import Sides
 from tfshards._sources.source import Tokens
 
-_PART_TOKENS = 1 << 23  # Bounds the document starts in memory, however long a task is.
+_PART_TOKENS = 1 << 23  # These two bound the table in memory, however long a task is.
+_TABLE_BYTES = 1 << 23
+_DOCUMENT_BYTES = 32
 _BATCH_TOKENS = 1 << 19  # Encoded at once.
 _BATCH_RECORDS = 1 << 12
 
@@ -23,34 +32,60 @@ _BATCH_RECORDS = 1 << 12
 def fill_part(
     dtype: np.dtype, file: SummingFile, first: Tokens, rest: Iterator[Tokens]
 ) -> tuple[int, ...]:
-    tokens, largest, starts = 0, 0, []
+    tokens = largest = next_row = held = 0
+    starts, sides = [], []
     batch: Tokens | None = first
     while batch is not None:
         ids = np.ascontiguousarray(batch.ids, dtype)
         file.write(ids.view(np.uint8).data)
         starts.append(batch.starts.astype("<i8") + tokens)
+        if batch.sides is not None:
+            sides.append(batch.sides)
+            held += len(batch.sides.kept.values) + batch.sides.size * _DOCUMENT_BYTES
         tokens, largest = tokens + len(ids), max(largest, int(ids.max(initial=0)))
-        batch = next(rest, None) if tokens < _PART_TOKENS else None
-    file.write(np.concatenate(starts).tobytes())
-    return tokens, tokens * dtype.itemsize, largest
+        next_row = batch.next_row or next_row
+        batch = next(rest, None) if tokens < _PART_TOKENS and held < _TABLE_BYTES else None
+    file.write(np.concatenate([[sum(map(len, starts))], *starts], dtype="<i8").tobytes())
+    file.write(Sides.joined(sides).to_bytes())
+    return tokens, tokens * dtype.itemsize, largest, next_row
+
+
+def _table_of(file: BinaryIO, url: str, part: Part) -> tuple[np.ndarray, Sides]:
+    table = read_into(file, url, part.data_bytes, np.empty(part.size - part.data_bytes, np.uint8))
+    end = 8 * (int(table[:8].view("<i8")[0]) + 1)
+    starts, sides = table[8:end].view("<i8"), Sides.from_bytes(table[end:].data)
+    return starts, sides if sides.size else Sides.unknown(len(starts))
 
 
 @dataclasses.dataclass(frozen=True)
 class WriteTokenShard:
+    """`first_rows` has, for each range, the true number of the row that its task began with."""
+
     number: int
     ranges: list[PartRange]
+    first_rows: list[int]
     schema: Schema
     record_tokens: int
     part_dtype: np.dtype
+    origins_root: str | None
 
     @property
     def name(self) -> str:
         return layout.token_shard(self.number)
 
     def run(self, context: Context) -> Receipt:
-        def fill(writer: ShardWriter) -> None:
+        name, root = layout.origins_of(layout.shard_index(self.number)), self.origins_root
+
+        def fill(writer: ShardWriter, files: contextlib.ExitStack) -> dict[str, Any]:
+            origins = None
+            if root is not None:
+                raw = files.enter_context(context.workspace.create_output(name))
+                origins = OriginsWriter(SummingFile(raw), root)
             for batch in self._batches(context):
                 self._write(writer, batch)
+                if origins and batch.sides is not None:
+                    origins.write(batch.sides)
+            return {name: origins.finish()} if origins else {}
 
         return context.workspace.write_shard(self.number, self.name, 3, fill, digest(self))
 
@@ -60,23 +95,25 @@ class WriteTokenShard:
         size = min(
             records * self.record_tokens, sum(each.stop - each.start for each in self.ranges)
         )
-        ids, filled, starts = np.empty(size, self.part_dtype), 0, []
-        for part, position, stop in self.ranges:
+        ids, filled, starts, sides = np.empty(size, self.part_dtype), 0, [], []
+        for (part, position, stop), first_row in zip(self.ranges, self.first_rows, strict=True):
+            if position == stop:
+                continue
             url = context.workspace.part_url(part.name)
             with storage.reporting(url), storage.open_file(url) as file:
-                table = np.empty((part.size - part.data_bytes) // 8, "<i8")
-                read_into(file, url, part.data_bytes, table)
+                table, all_sides = _table_of(file, url, part)
                 while position < stop:
                     count = min(stop - position, size - filled)
                     read_into(file, url, position * ids.itemsize, ids[filled : filled + count])
                     first, last = np.searchsorted(table, [position, position + count])
                     starts.append(table[first:last] + (filled - position))
+                    sides.append(all_sides.between(first, last).counted_from(first_row))
                     position, filled = position + count, filled + count
                     if filled == size:
-                        yield Tokens(ids, np.concatenate(starts))
-                        filled, starts = 0, []
+                        yield Tokens(ids, np.concatenate(starts), Sides.joined(sides))
+                        filled, starts, sides = 0, [], []
         if filled:
-            yield Tokens(ids[:filled], np.concatenate(starts))
+            yield Tokens(ids[:filled], np.concatenate(starts), Sides.joined(sides))
 
     def _write(self, writer: ShardWriter, batch: Tokens) -> None:
         splits = np.append(np.arange(0, len(batch.ids), self.record_tokens), len(batch.ids))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,11 +20,13 @@ from tfshards._format.columns import splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.framing import Records
 from tfshards._format.manifest import TOKEN_KEY, Manifest, token_schema
+from tfshards._format.sides import Sides
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Source, Tokens
 
 SHARD_TOKENS = 1 << 24
 RECORD_TOKENS = 1 << 13
+_SIZE_BYTES = 4
 MAX_RECORD_TOKENS = 200_000_000  # Up to 5 bytes for an id and 4 for a start, in under 2 GiB.
 
 
@@ -66,18 +69,20 @@ def write_tokens(
         seed: Shuffles the documents. Each of the source's batches must then hold whole ones.
         check: Sees the number of tokens and what was skipped, and can still refuse the dataset.
     """
-    plan = _TokenPlan(sizes, job.options.store_as, max_id)
+    least_id = (job.base.manifest.vocab_size or 1) - 1 if job.base else 0
+    plan = _TokenPlan(sizes, job.options.store_as, max_id, least_id, source.origins_root)
+    form = plan.part_dtype, source.origins_root is not None
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
         dtype = plan.part_dtype
-        ordered = dataclasses.replace(source, form=repr(dtype))
+        ordered = dataclasses.replace(source, form=repr(form))
         if seed is not None:
-            documents = source.mapped(functools.partial(_as_records, dtype), dtype)
+            documents = source.mapped(functools.partial(_as_records, dtype), form)
             ordered = shuffle.shuffled(job, documents, seed, workspace, receipts).mapped(
-                functools.partial(_as_tokens, dtype), dtype
+                functools.partial(_as_tokens, dtype), form
             )
         context = Context(workspace, ordered.read, functools.partial(fill_part, dtype))
-        _, shards = write_parts(job, ordered, context, receipts, plan)
+        _, shards, files = write_parts(job, ordered, context, receipts, plan)
         if check:
             check(sum(shard.tokens for shard in shards) + plan.remainder, source.skipped)
         if plan.remainder and not shards:
@@ -93,6 +98,7 @@ def write_tokens(
             tokenizer,
             vocab_size=(plan.max_id or 0) + 1,
             record_tokens=sizes.record_tokens,
+            files=files,
             **source.skipped.report(),
         )
 
@@ -100,22 +106,37 @@ def write_tokens(
 
 
 def _as_records(dtype: np.dtype, batch: Tokens) -> Records:
-    sizes = np.diff(batch.starts, append=len(batch.ids)) * dtype.itemsize
-    return Records(batch.ids.astype(dtype).view(np.uint8).data, sizes)
+    """A record is the bytes of its side data's size, that side data, and the document's ids."""
+    sides = (batch.sides or Sides.unknown(len(batch.starts))).each_as_bytes()
+    ids = batch.ids.astype(dtype).view(np.uint8).data
+    bounds = np.append(batch.starts, len(batch.ids)) * dtype.itemsize
+    heads = [len(each).to_bytes(_SIZE_BYTES, "little") + each for each in sides]
+    bodies = (ids[start:stop] for start, stop in itertools.pairwise(bounds.tolist()))
+    data = b"".join(itertools.chain.from_iterable(zip(heads, bodies, strict=True)))
+    return Records(data, np.diff(bounds) + np.fromiter(map(len, heads), np.int64, len(heads)))
 
 
 def _as_tokens(dtype: np.dtype, documents: Records) -> Tokens:
-    return Tokens(
-        np.frombuffer(documents.data, dtype), splits_of(documents.sizes)[:-1] // dtype.itemsize
-    )
+    data, sides, bodies = memoryview(documents.data), [], []
+    for start, stop in itertools.pairwise(splits_of(documents.sizes).tolist()):
+        middle = start + _SIZE_BYTES + int.from_bytes(data[start : start + _SIZE_BYTES], "little")
+        sides.append(bytes(data[start + _SIZE_BYTES : middle]))
+        bodies.append(data[middle:stop])
+    starts = splits_of(list(map(len, bodies)))[:-1] // dtype.itemsize
+    return Tokens(np.frombuffer(b"".join(bodies), dtype), starts, Sides.from_each(sides))
 
 
 class _TokenPlan:
-    def __init__(self, sizes: TokenSizes, store_as: str, max_id: int | None) -> None:
-        self.max_id, self.remainder = max_id, 0
+    """`least_id` is the largest id of a dataset that is appended to, whose dtype must stay."""
+
+    def __init__(
+        self, sizes: TokenSizes, store_as: str, max_id: int | None, least_id: int, root: str | None
+    ) -> None:
+        self.max_id, self.remainder = None if max_id is None else max(max_id, least_id), 0
         self.part_dtype = np.dtype("<u2" if max_id is not None and max_id < 2**16 else "<u4")
-        self._sizes, self._store_as = sizes, store_as
+        self._sizes, self._store_as, self._least_id, self._root = sizes, store_as, least_id, root
         self._total: int | None = None
+        self._first_row = 1  # That with which the task of the next part began.
 
     def size(self, number: int) -> int | None:
         full = self._sizes.shard_tokens
@@ -129,8 +150,15 @@ class _TokenPlan:
         self.remainder = total % self._sizes.record_tokens if self._sizes.drop_remainder else 0
         self._total = total - self.remainder
         if self.max_id is None:
-            self.max_id = max((part.largest for part in parts), default=0)
+            self.max_id = max([self._least_id, *(part.largest for part in parts)])
 
     def step(self, number: int, ranges: list[PartRange]) -> WriteTokenShard:
-        schema = token_schema(self._store_as, self.max_id or 0)
-        return WriteTokenShard(number, ranges, schema, self._sizes.record_tokens, self.part_dtype)
+        first_rows = []
+        for part, _, stop in ranges:
+            first_rows.append(self._first_row)
+            if stop == part.items and (row := part.next_row):
+                self._first_row = row if row > 0 else self._first_row - 1 - row
+        schema, size = token_schema(self._store_as, self.max_id or 0), self._sizes.record_tokens
+        return WriteTokenShard(
+            number, ranges, first_rows, schema, size, self.part_dtype, self._root
+        )

@@ -119,20 +119,24 @@ class Workspace:
         number: int,
         name: str,
         index_width: int,
-        fill: Callable[[ShardWriter], None],
+        fill: Callable[[ShardWriter, contextlib.ExitStack], dict[str, Any]],
         identity: str,
     ) -> Receipt:
-        """Writes a shard, its index and its receipt, which it returns."""
+        """Writes a shard, its index and its receipt, which it returns.
+
+        `fill` may open more outputs on the stack, and returns their entries in the manifest.
+        """
         index_name = layout.shard_index(number)
         self.retire(shard_key(number), identity)
-        with self.create_output(name) as file, self.create_output(index_name) as index_file:
-            writer = ShardWriter(file, index_width)
+        with contextlib.ExitStack() as files:
+            writer = ShardWriter(files.enter_context(self.create_output(name)), index_width)
             with storage.reporting(self.output_url(name)):
-                fill(writer)
+                others = fill(writer, files)
             shard, index = writer.finish(name, index_name)
-            index_file.write(index)
+            files.enter_context(self.create_output(index_name)).write(index)
             outputs = {name: shard.size, index_name: len(index)}
-            receipt = {"identity": identity, "shard": vars(shard)}
+            outputs |= {other: entry["size"] for other, entry in others.items()}
+            receipt = {"identity": identity, "shard": vars(shard), "files": others}
             self.save_receipt(shard_key(number), receipt, outputs)
         return receipt
 

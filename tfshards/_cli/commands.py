@@ -107,6 +107,12 @@ COMMANDS = {
             "What a dataset holds and how it was made, or a plan's stages",
             "data/train",
         ),
+        Command(
+            "trace",
+            "PLAN",
+            "What a step of a run gets, or at which step a document comes",
+            "plan.json --step=41200",
+        ),
         Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),
         Command(
             "query",

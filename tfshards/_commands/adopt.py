@@ -5,6 +5,7 @@ from typing import Any
 
 from tfshards._base.errors import InputError, OptionError, check_int
 from tfshards._build.adoption import RESHARD, Context, IndexFile
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
@@ -39,7 +40,7 @@ def adopt(
         token_key: The int64 feature in which the files are one stream of tokens. Without it, each
             record is a row.
         samples_per_example: How many rows each record packs end to end.
-        **options: `workers`, `overwrite`, `runner` and `beam_options`.
+        **options: `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -62,12 +63,16 @@ def adopt(
                 "Use `tfshards reshard`."
             )
         files.append(file)
+    out_dir = _out_dir(out_dir, files)
+    if (base := Base.of(out_dir, write, "adopt")) and not (files := base.new_among(files)):
+        return base.as_it_is()
     recipe = make_recipe("adopt", {"token_key": token_key, "samples_per_example": samples}, files)
-    job = Job(_out_dir(out_dir, files), write, recipe, inputs=files, writes_shards=False)
+    job = Job(out_dir, write, recipe, inputs=files, writes_shards=False, base=base)
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
         steps = [
-            IndexFile(n, file.url, file.size or 0, digest(file)) for n, file in enumerate(files)
+            IndexFile(n, file.url, file.size or 0, digest(file))
+            for n, file in enumerate(files, job.first_shard)
         ]
         done = {(key, receipt.get("identity")) for key, receipt in receipts.items()}
         todo = [step for step in steps if (shard_key(step.number), step.identity) not in done]
@@ -82,9 +87,17 @@ def adopt(
         manifest = _manifest(
             [receipts[shard_key(step.number)] for step in steps], token_key, samples
         )
+        if base:
+            manifest = dataclasses.replace(manifest, schema=_widened(manifest.schema, base))
         return dataclasses.replace(manifest, **skipped.report())
 
     return job.run(writer, recipe["inputs"]["size"])
+
+
+def _widened(schema: Schema, base: Base) -> Schema:
+    """A feature of any length may happen to have one length in the new files."""
+    free = {name: field for name, field in base.manifest.schema.items() if field.is_ragged}
+    return schema | {n: f for n, f in free.items() if schema.get(n, f).dtype == f.dtype}
 
 
 def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:

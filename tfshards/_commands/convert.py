@@ -5,11 +5,12 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from tfshards._base.errors import OptionError
+from tfshards._base.errors import InputError, OptionError
 from tfshards._build import local
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
-from tfshards._build.recipe import check_version, make_recipe
+from tfshards._build.recipe import Recipe, check_version, make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
@@ -38,7 +39,7 @@ def convert(
         version: Your name for this state of the plug-in and of all that it reads. With one, a
             rerun keeps finished work. Without one, every run does all the tasks.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -49,7 +50,8 @@ def convert(
     check_version(version)
     name, arguments = os.fspath(plugin), list(map(str, args))
     facts = local.call_in_worker(Plugin(name, arguments).facts, f"the import of {name}")
-    if write.index_fields is None:
+    base = Base.of(out_dir, write, "convert")
+    if write.index_fields is None and not base:
         write = dataclasses.replace(write, index_fields=facts.index_fields)
     rules = RowRules(facts.schema, bad_rows, flattens=True)
     settings = {
@@ -60,5 +62,25 @@ def convert(
         **{f"{key}_sha256": digest for key, digest in facts.lists.items()},
     }
     recipe = make_recipe("convert", {**settings, **rules.recipe(), **write._recipe()}, facts.files)
+    if base and _has_run(base, recipe):
+        return base.as_it_is()
     source = task_source(Plugin(name, arguments, facts), range(facts.num_tasks), rules)
-    return write_rows(Job(out_dir, write, recipe), source, facts.schema)
+    return write_rows(
+        Job(out_dir, write, recipe, base=base, taken=facts.files), source, facts.schema
+    )
+
+
+def _has_run(base: Base, recipe: Recipe) -> bool:
+    """A task's number says nothing of what it reads. So one list of arguments is one input."""
+    new = recipe["options"]
+    for old in (each["options"] for each in [base.manifest.recipe, *base.manifest.appends]):
+        if old.get("args") == new["args"]:
+            facts = [name for name in new if name == "num_tasks" or name.endswith("_sha256")]
+            if any(old.get(name) != new[name] for name in facts):
+                raise InputError(
+                    f"The plug-in now has other tasks than when these arguments went into "
+                    f"{base.path}, and nothing shows which are new. Give it arguments that name "
+                    "only the new data, or write the whole dataset again with --overwrite."
+                )
+            return True
+    return False

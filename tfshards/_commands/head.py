@@ -40,7 +40,7 @@ def head(
     key, blocks = data.manifest.get("token_key"), []
     samples: list[Any] = []
     encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
-    decode = decoder(data) if key or encoded else str
+    decode = decoder(data._stored) if key or encoded else str
     for number in numbers:
         if key is None:
             samples.append(data[number])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import as_names, check_choice, check_int
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
@@ -34,7 +35,7 @@ def import_datastore(
         langs: The languages to take, in order. By default, all that have subsets.
         drop_unfilled: Leave out the rows whose key is all zeros. They are counted either way.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -55,6 +56,10 @@ def write_stores(
     write: RowOptions,
     drop_unfilled: bool,
 ) -> Dataset:
+    if base := Base.of(storage.to_url(out_dir), write, "import-datastore"):
+        new = set(base.new_among([file for store in stores for file in store.files]))
+        if not (stores := [store for store in stores if new.intersection(store.files)]):
+            return base.as_it_is()
     schema = datastore.checked_schema(stores)
     settings = {
         "keys": str(schema["keys"]),
@@ -63,5 +68,5 @@ def write_stores(
     }
     files = [file for store in stores for file in store.files]
     recipe = make_recipe("import-datastore", settings, files)
-    job = Job(storage.to_url(out_dir), write, recipe, inputs=files)
+    job = Job(storage.to_url(out_dir), write, recipe, inputs=files, base=base)
     return write_rows(job, datastore.store_source(stores, drop_unfilled), schema)

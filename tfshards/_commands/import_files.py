@@ -6,6 +6,7 @@ from typing import Any
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, as_names
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
@@ -50,7 +51,7 @@ def import_files(
         holdout: The fraction of the rows that belongs to the validation split.
         split: With `holdout`, the side to write: `train` or `validation`.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -111,10 +112,16 @@ def _write_labelled(
 ) -> Dataset:
     samples, field = labelled.without_strays(samples, skipped)
     labels, files = labelled.numbered_labels(samples, names), [each.file for each in samples]
-    if write.index_fields is None:
+    if base := Base.of(out_dir, write, "import-files"):
+        if not (new := set(files := base.new_among(files))):
+            return base.as_it_is()
+        samples = [each for each in samples if each.file in new]
+        earlier = [base.manifest.recipe, *base.manifest.appends][-1]["options"].get("labels", [])
+        labels = labelled.numbered_labels(samples, list(dict.fromkeys([*earlier, *labels])))
+    elif write.index_fields is None:
         write = dataclasses.replace(write, index_fields=["label", "label_name"])
     settings = {"labels": list(labels), **chosen.holdout.recipe(), **write._recipe()}
-    job = Job(out_dir, write, make_recipe("import-files", settings, files), inputs=files)
+    job = Job(out_dir, write, make_recipe("import-files", settings, files), inputs=files, base=base)
     rows = labelled.LabelledFiles(field, labels, chosen.holdout)
     return write_rows(
         job, rows.source(samples, skipped), rows.schema, check=refusing_only_bad("row")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
@@ -37,7 +38,7 @@ def import_hdf5(
             that of the other files, or 512.
         max_predictions: The same for the masked positions, or 76.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -49,6 +50,8 @@ def import_hdf5(
         name: check_int(name, width, 1) for name, width in widths.items() if width is not None
     }
     files = find_files(inputs, skipped, out_dir=out_dir, suffixes=hdf5.SUFFIXES)
+    if (base := Base.of(out_dir, write, "import-hdf5")) and not (files := base.new_among(files)):
+        return base.as_it_is()
     if preset is None:
         if widths:
             raise OptionError(f"{' and '.join(widths)} only go with --preset=bert.")
@@ -66,7 +69,7 @@ def import_hdf5(
         source = bert.bert_source(tables, schema, skipped)
     settings = {"columns": names, "preset": preset, **widths, **write._recipe()}
     return write_rows(
-        Job(out_dir, write, make_recipe("import-hdf5", settings, files), inputs=files),
+        Job(out_dir, write, make_recipe("import-hdf5", settings, files), inputs=files, base=base),
         source,
         schema,
     )

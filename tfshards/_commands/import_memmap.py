@@ -10,6 +10,7 @@ import numpy as np
 
 from tfshards._base.errors import InputError, OptionError, by_name, check_choice
 from tfshards._base.words import without_secrets
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
@@ -46,7 +47,7 @@ def import_memmap(
         shape: `NAME:1024` or `NAME:3,32,32`, the shape of one row of such a column. By default, a
             row is one value.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -56,12 +57,20 @@ def import_memmap(
     shapes = {name: _shape(name, value) for name, value in by_name("shape", shape).items()}
     columns: dict[str, list[ArrayFile]] = {}
     files: list[InputFile] = []
+    named = []
     for name, path in _named_paths(inputs):
         member = _MEMBER.fullmatch(os.fspath(path))
         found = find_files(member[1] if member else path, skipped, out_dir=out_dir)
         if name in dtypes and find_folders(path):
             _check_one_kind(found)
-        for file in found:
+        named.append((name, member, found))
+    new = {file for _, _, found in named for file in found}
+    if (base := Base.of(out_dir, write, "import-memmap")) and not (
+        new := {*base.new_among([*new])}
+    ):
+        return base.as_it_is()
+    for name, member, found in named:
+        for file in filter(new.__contains__, found):
             files.append(file)
             for column, array in _arrays(name, file, member and member[2], dtypes, shapes).items():
                 _check_declared(column, array, dtypes, shapes)
@@ -77,7 +86,7 @@ def import_memmap(
     recipe = make_recipe(
         "import-memmap", {"columns": described, "arrays_sha256": digest, **write._recipe()}, files
     )
-    job = Job(out_dir, write, recipe, inputs=files)
+    job = Job(out_dir, write, recipe, inputs=files, base=base)
     return write_rows(job, memmap.column_source(columns, skipped), schema)
 
 

@@ -67,7 +67,7 @@ def import_table(
         header_line: The line that names the columns, where a title comes first. With 0 there is
             none, and the columns are called 1, 2 and so on.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, check_choice, check_int
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
@@ -49,7 +50,7 @@ def import_tokens(
         record_tokens: The tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
-        **options: `store_as`, `workers`, `overwrite`, `runner` and `beam_options`.
+        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -60,6 +61,10 @@ def import_tokens(
     if dtype is not None:
         check_choice("dtype", dtype := dtype_name(dtype), _DTYPES)
     found = token_files.find_token_files(inputs, out_dir, skipped)
+    if base := Base.of(out_dir, write, "import-tokens"):
+        new = set(base.new_among([file for group in found for file in group]))
+        if not (found := [group for group in found if new.intersection(group)]):
+            return base.as_it_is()
     files = [open_token_file(file, np.dtype(dtype) if dtype else None) for file in found]
     for file in files:
         if dtype and file.ids.dtype.name != dtype and len(files) == 1:
@@ -103,7 +108,7 @@ def import_tokens(
         files, eos_id, MAX_TOKEN_ID if max_id is None else max_id, skipped
     )
     data = write_tokens(
-        Job(out_dir, write, recipe, files=dict(kept), inputs=all_files),
+        Job(out_dir, write, recipe, files=dict(kept), inputs=all_files, base=base),
         source,
         sizes,
         max_id=max_id,

@@ -3,7 +3,6 @@
 import json as json_module
 from typing import Any
 
-from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._build.commit import interrupted_commit
 from tfshards._build.workspace import Workspace
@@ -14,6 +13,7 @@ from tfshards._plan.saved import is_plan
 from tfshards._view import page
 from tfshards._view.display import table
 from tfshards._view.facts import facts
+from tfshards._view.markup import write_page
 from tfshards._view.plans import plan_facts, plan_text
 
 
@@ -54,16 +54,17 @@ def inspect(
         its settings, `stages` and `sources`.
     """
     if isinstance(dataset, Plan):
-        report = Report(path=None, **plan_facts(dataset._timeline, steps))
+        report = Report(path=None, **plan_facts(dataset, steps))
     elif is_plan(path := storage.to_url(dataset)):
-        report = Report(path=path, **plan_facts(Plan.load(path)._timeline, steps))
+        report = Report(path=path, **plan_facts(Plan.load(path), steps))
     elif steps is not None:
         raise OptionError(f"steps is for a plan, and {path} is none. Leave it out.")
     else:
         report = _dataset_report(path)
     report._as_json = json
     if html is not None:
-        _write_page(report, storage.to_url(html))
+        title = storage.base_name(report["path"] or "Plan")
+        write_page(storage.to_url(html), title, page.fragment(report))
     return report
 
 
@@ -76,15 +77,6 @@ def _dataset_report(path: str) -> Report:
     shards = content["shards"]
     size = sum(shard["size"] for shard in shards)
     return Report(path=path, finished=bool(manifest), num_shards=len(shards), size=size, **content)
-
-
-def _write_page(report: Report, url: str) -> None:
-    if storage.info(url) and not storage.read(url, 0, 200).startswith(page.START.encode()):
-        raise OptionError(f"{url} exists, and is no page of tfshards. Choose another name.")
-    content = page.document(report).encode()
-    storage.make_folder(storage.parent(url))
-    storage.write(url, content)
-    log.info(f"Wrote {url}.")
 
 
 def _progress(path: str) -> dict[str, Any]:

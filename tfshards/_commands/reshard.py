@@ -7,6 +7,7 @@ from typing import Any
 
 from tfshards._base.errors import InputError, OptionError
 from tfshards._build import commit
+from tfshards._build.growth import Base
 from tfshards._build.job import Content, Job
 from tfshards._build.lock import locked
 from tfshards._build.options import RowOptions
@@ -53,7 +54,7 @@ def reshard(
         token_key: The int64 feature in which files or rows are one stream of tokens. Their other
             features are left out.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -61,8 +62,17 @@ def reshard(
     out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
     completed = _complete_in_place(out_dir)
     opened = [each for path in as_list(inputs) for each in _open(path, out_dir, skipped)]
-    stored = [each for each in opened if isinstance(each, Stored)]
     files = [_fingerprint(each) if isinstance(each, Stored) else each.file for each in opened]
+    if base := Base.of(out_dir, write, "reshard"):
+        if any(_is_in(file.url, out_dir) for file in files):
+            raise OptionError(
+                f"{out_dir} cannot be appended to itself. Leave it out of the inputs."
+            )
+        new = set(base.new_among(files))
+        opened = [each for each, file in zip(opened, files, strict=True) if file in new]
+        if not (files := [file for file in files if file in new]):
+            return base.as_it_is()
+    stored = [each for each in opened if isinstance(each, Stored)]
     loose = [each.file for each in opened if isinstance(each, RecordFile)]
     # An adopted shard can be replaced while its manifest stays.
     watched = loose + as_they_are([url for each in stored for url in each.places[1:]])
@@ -73,12 +83,12 @@ def reshard(
             )
         fields = _row_schema(opened, Runner(write, out_dir))
         schema = {name: as_stored(field, write.store_as) for name, field in fields.items()}
-        if write.index_fields is None:
+        if write.index_fields is None and not base:
             indexed = [name for each in stored for name in each.manifest.index_fields]
             write = dataclasses.replace(write, index_fields=indexed)
         about, kept = _common_tokenizer(stored, loose)
         recipe = make_recipe("reshard", write._recipe(), files)
-        job = Job(out_dir, write, recipe, files=kept, inputs=watched)
+        job = Job(out_dir, write, recipe, files=kept, inputs=watched, base=base, taken=files)
         if completed == _call(job.recipe, out_dir):
             return Dataset(out_dir)
         return write_rows(
@@ -106,7 +116,7 @@ def reshard(
     if completed == _call(recipe, out_dir):
         return Dataset(out_dir)
     return write_tokens(
-        Job(out_dir, write, recipe, files=kept, inputs=watched),
+        Job(out_dir, write, recipe, files=kept, inputs=watched, base=base, taken=files),
         datasets.token_source(opened, token_key, write.seed is not None, skipped),
         sizes,
         max_id=max(filter(None, bounds)) - 1 if all(bounds) else None,

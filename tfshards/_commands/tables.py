@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base import log
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
@@ -31,10 +32,14 @@ def write_table(
     software: dict[str, str] | None = None,
 ) -> Dataset:
     files = [each.file for each in known]
+    if base := Base.of(out_dir, write, command):
+        if not (new := set(files := base.new_among(files))):
+            return base.as_it_is()
+        known = [each for each in known if each.file in new]
     with unchanged(files):
         surveys = reader.surveys(known, driver_reads=write.runner == "local")
         found = surveyed(Runner(write, out_dir), surveys, survey.merged)
-    schema = survey.schema_of(found, reader.options, skipped)
+    schema = survey.schema_of(found, reader.options, skipped, base.manifest.schema if base else {})
     # A shuffle's order depends on the tasks, so those must be the same under every runner.
     driver_reads = write.runner == "local" and write.seed is None
     source, schema = reader.rows(known, schema, skipped, driver_reads=driver_reads)
@@ -52,5 +57,6 @@ def write_table(
         tokenizer.kept if tokenizer else {},
         division={"runner": write.runner} if reader.division.few_large_streams(known) else {},
         inputs=files,
+        base=base,
     )
     return write_rows(job, source, schema, tokenizer=about, check=refusing_only_bad("row"))

@@ -4,11 +4,12 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfshards._base import log
-from tfshards._base.errors import InputError, OptionError, StorageError, check_choice
+from tfshards._base.errors import InputError, OptionError, StorageError, as_names, check_choice
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
@@ -52,6 +53,7 @@ def tokenize(
     bad_rows: str = "fail",
     holdout: float | None = None,
     split: str = "train",
+    keep: Sequence[str] = (),
     delimiter: str | None = None,
     quoting: str = "double",
     header_line: int | None = None,
@@ -87,12 +89,13 @@ def tokenize(
             counted and left out (`skip`).
         holdout: The fraction of the documents that belongs to the validation split.
         split: With `holdout`, the side to write: `train` or `validation`.
+        keep: Keys or columns to keep with each document's origin, such as `id,url`.
         delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
             found from the first lines.
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
         header_line: The line that names the columns, where a title comes first. With 0 there is
             none, and the columns are called 1, 2 and so on.
-        **options: `store_as`, `workers`, `overwrite`, `runner` and `beam_options`.
+        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -110,6 +113,7 @@ def tokenize(
         text_encoding=text_encoding,
         bad_rows=bad_rows,
         holdout=Holdout(holdout, split),
+        keep=tuple(as_names("keep", keep)),
         delimiter=delimiter,
         quoting=quoting,
         header_line=header_line,
@@ -118,6 +122,9 @@ def tokenize(
     check_choice("engine", engine, ("tokenizers", "gigatoken"))
     skipped = Skipped()
     files, strings = _resolve(inputs, out_dir, skipped)
+    base = Base.of(out_dir, write, "tokenize")
+    if base and files:
+        files = base.new_among(files)
     known = formats.settled(files, text, skipped) if files else []
     file = TokenizerFile.find(tokenizer)
     with library.one_thread():
@@ -154,7 +161,11 @@ def tokenize(
             replaces,
             division=division,
             inputs=files or (),
+            base=base,
         )
+        if base and files == []:
+            base.check_options(recipe)
+            return base.as_it_is()
         source = (
             reader.string_source(strings)
             if files is None

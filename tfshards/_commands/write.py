@@ -2,19 +2,23 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from tfshards._base import log
-from tfshards._base.errors import OptionError
+from tfshards._base.errors import DatasetError, OptionError
+from tfshards._base.words import without_secrets
 from tfshards._build import local
+from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import HINT, check_version, make_recipe
 from tfshards._build.rows import write_rows
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._format.schema import Schema, describe, parse_schema
+from tfshards._format.schema import Field, Schema, describe, parse_schema
+from tfshards._inputs.files import InputFile
 from tfshards._sources.user.fingerprint import fingerprint
 from tfshards._sources.user.inference import infer_schema, take_sample
 from tfshards._sources.user.rows import RowRules, iterable_source
@@ -38,7 +42,7 @@ def write(
             inferred from the first 1,000 rows.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -46,7 +50,10 @@ def write(
     out_dir, write_options = storage.to_url(out_dir), RowOptions(**options)
     _check_iterable("rows", rows, "dicts")
     count = len(rows) if isinstance(rows, list | tuple) else None
-    if schema is None:
+    base = Base.of(out_dir, write_options, "write")
+    if schema is None and base:
+        fields = _plain(base.manifest.schema)
+    elif schema is None:
         sample = take_sample(rows := iter(rows))
         fields, rows = _inferred(infer_schema(sample)), itertools.chain(sample, rows)
     else:
@@ -54,7 +61,7 @@ def write(
     rules = RowRules(fields, bad_rows, is_inferred=schema is None)
     recipe = make_recipe("write", {**rules.recipe(), **write_options._recipe()}, None)
     return write_rows(
-        Job(out_dir, write_options, recipe), iterable_source(rows, rules, count), fields
+        Job(out_dir, write_options, recipe, base=base), iterable_source(rows, rules, count), fields
     )
 
 
@@ -80,7 +87,7 @@ def write_tasks(
         version: Your name for this state of the code and of all that it reads. With one, a rerun
             keeps finished work. Without one, every call runs all the tasks.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `runner` and `beam_options`.
+            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -90,8 +97,21 @@ def write_tasks(
         raise OptionError(f"read_task must be a function of one task; got {read_task!r:.80}.")
     _check_iterable("tasks", tasks, "tasks, such as range(8)")
     check_version(version)
-    listed = list(tasks)
-    if schema is None:
+    listed, base = list(tasks), Base.of(out_dir, write_options, "write_tasks")
+    taken = list(map(_as_input, listed))
+    if base:
+        if not base.known and base.manifest.recipe["options"].get("num_tasks"):
+            raise DatasetError(
+                f"{out_dir} was written by version 0.1.0, which did not record its tasks, so "
+                "nothing shows which are new. Write them to another folder, and mix the two."
+            )
+        new = set(base.new_among(taken))
+        listed = [task for task, each in zip(listed, taken, strict=True) if each in new]
+        if not (taken := [each for each in taken if each in new]):
+            return base.as_it_is()
+    if schema is None and base:
+        fields = _plain(base.manifest.schema)
+    elif schema is None:
         sample = functools.partial(sampled_schema, read_task, listed)
         fields = _inferred(local.call_in_worker(sample, "the first rows"))
     else:
@@ -106,9 +126,21 @@ def write_tasks(
     recipe = make_recipe(
         "write_tasks", {**settings, **rules.recipe(), **write_options._recipe()}, []
     )
-    return write_rows(
-        Job(out_dir, write_options, recipe), task_source(read_task, listed, rules), fields
+    source = task_source(read_task, listed, rules, len(base.known or ()) if base else 0)
+    return write_rows(Job(out_dir, write_options, recipe, base=base, taken=taken), source, fields)
+
+
+def _as_input(task: Any) -> InputFile:
+    """A task is known by its value, and has changed if a local file that it names has."""
+    value, state = (fingerprint([task], with_files=each)[:24] for each in (False, True))
+    name = os.fspath(task) if isinstance(task, str | os.PathLike) else ""
+    return InputFile(
+        f"task {value} {storage.base_name(without_secrets(name))[:80]}".rstrip(), 0, state
     )
+
+
+def _plain(schema: Schema) -> Schema:
+    return {name: Field(field.dtype, field.shape) for name, field in schema.items()}
 
 
 def _check_iterable(name: str, value: Any, holding: str) -> None:

@@ -18,6 +18,7 @@ from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
+from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
 
 _PREFETCHED_BATCHES = 2
@@ -86,9 +87,10 @@ def train_batches(
         GRAPH, run.timeline, run.host, steps, arrangement.bases, arrangement.unit_bytes
     )
 
+    labels = Labels(GRAPH, run, arrangement)
+
     def finish(step: Step, batch: Batch) -> Batch:
-        ids = arrangement.ids(GRAPH, step.starts) if with_ids else {}
-        return collation.prepare(step, {**batch, **ids})
+        return collation.prepare(step, labels.added(batch, *step))
 
     units = run.host_rows[-1] * run.seq_lens[-1]
     size = _batch_bytes(arrangement, units, segments)

@@ -43,7 +43,7 @@ class NativeReader:
         self._width = datasets[0].manifest.index_width
         self._files, self._indexes = paths(files), paths(indexes)
         self._folders = paths(data.path for data in datasets)
-        self._marks = tf.constant([data.manifest.mark for data in datasets])
+        self._marks = tf.constant([data.manifest.marks for data in datasets])
         # The mean size of each shard's records, or 0 to read them with no buffer.
         sizes = np.array([data.record_bytes for data, _ in shards], np.int64)
         is_local = all(map(storage.is_local, files))
@@ -113,7 +113,9 @@ class NativeReader:
         @traced
         def check(found: tuple[tf.Tensor, tf.Tensor], numbers: tf.Tensor) -> tf.Tensor:
             joined = tf.strings.reduce_join(tf.reshape(found[1], [-1, size]), 1)
-            differs = tf.not_equal(joined, tf.gather(self._marks, numbers))
+            differs = tf.reduce_all(
+                tf.not_equal(joined[:, None], tf.gather(self._marks, numbers)), 1
+            )
             folder = tf.gather(self._folders, tf.boolean_mask(numbers, differs))
             return unless(tf.reduce_any(differs), [folder, REPLACED], numbers)
 

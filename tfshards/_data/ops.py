@@ -98,6 +98,7 @@ class _Table:
 
 GRAPH = Ops(
     int64=_int64,
+    float32=lambda values: tf.cast(values, tf.float32),
     unsigned=_unsigned,
     signed=lambda bits: tf.bitcast(bits, tf.int64),
     right_shift=tf.bitwise.right_shift,
@@ -106,6 +107,7 @@ GRAPH = Ops(
     reshape=lambda values, shape: tf.reshape(values, int64(shape)),
     concatenate=lambda parts: tf.concat(list(parts), 0),
     owners=_owners,
+    repeat=lambda values, counts: _take(values, _owners(counts)),
     where=lambda flags, yes, no: tf.where(flags, int64(yes), int64(no)),
     equal=tf.equal,
     minimum=tf.minimum,

@@ -73,7 +73,7 @@ def _token_table(data: Stored) -> Table:
 
     def batches() -> Iterator[Columns]:
         position = 0
-        for ids, starts in stored_tokens(data, None, 0, data.num_rows):
+        for ids, starts, *_ in stored_tokens(data, None, 0, data.num_rows):
             yield {TOKEN_KEY: ids.astype(dtype), STARTS_KEY: starts.astype(np.int64) + position}
             position += len(ids)
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tfshards._base.errors import OptionError, RangeError
+from tfshards._base.errors import DatasetError, OptionError, RangeError
 from tfshards._base.words import counted
-from tfshards._format import index, storage
-from tfshards._format.columns import flatten, rows_of, splits_of
+from tfshards._format import documents, origins, storage
+from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
-from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.schema import Schema, describe
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
@@ -38,10 +37,6 @@ class Dataset:
         self.schema: Schema = self._manifest.schema
         self.index_fields = list(self._manifest.index_fields)
         self._field_index = FieldIndex(self._stored)
-        shards = self._manifest.shards
-        self._token_splits = splits_of([shard.tokens for shard in shards])
-        self._document_splits = splits_of([shard.documents for shard in shards])
-        self._last_index: tuple[int, np.ndarray] | None = None
 
     def __fspath__(self) -> str:
         return self.path
@@ -87,35 +82,27 @@ class Dataset:
 
     def where(self, field: str, value: Any) -> Selection:
         """Returns the rows that have a value in an indexed field, in stored order."""
-        return Selection(self._stored, self._field_index, self._field_index.find(field, value))
+        return Selection(self._stored, self._field_index.find(field, value))
 
     @property
     def num_tokens(self) -> int:
         self._token_key()
-        return int(self._token_splits[-1])
+        return self._stored.num_tokens
 
     @property
     def num_documents(self) -> int:
         self._token_key()
-        return int(self._document_splits[-1])
+        return int(self._stored.document_splits[-1])
 
     def tokens(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Returns ids `start` up to `stop` of the whole stream, as int32."""
-        key, total = self._token_key(), self.num_tokens
+        total = self.num_tokens
         start, stop = operator.index(start), total if stop is None else operator.index(stop)
         if not 0 <= start <= stop <= total:
             raise RangeError(f"{self.path} has {total:,} tokens; asked for {start:,} to {stop:,}.")
-        ids = np.empty(stop - start, np.int32)
-        if start < stop:
-            first, position, _ = self._locate(index.TOKENS, start)
-            last = self._locate(index.TOKENS, stop - 1)[0]
-            for columns in self._stored.rows(first, last + 1, {key: self.schema[key]}):
-                values = flatten(columns[key]).values
-                wanted = values[max(start - position, 0) : stop - position]
-                done = max(position - start, 0)
-                ids[done : done + len(wanted)] = wanted
-                position += len(values)
-        return ids
+        if start == stop:
+            return np.empty(0, np.int32)
+        return documents.read_stretch(self._stored, start, stop).ids
 
     def document(self, number: int) -> np.ndarray:
         """Returns the ids of one document, with its BOS and EOS."""
@@ -124,34 +111,31 @@ class Dataset:
     def document_range(self, number: int) -> tuple[int, int]:
         """Returns where a document starts and stops in the token stream."""
         number = self._position("document", number, self.num_documents)
-        return self._document_start(number), self._document_start(number + 1)
+        start, stop = documents.starts_of(self._stored, np.array([number, number + 1])).tolist()
+        return start, stop
 
-    def _document_start(self, number: int) -> int:
-        if number == self.num_documents:
-            return self.num_tokens
-        record, tokens, documents = self._locate(index.DOCUMENTS, number)
-        columns = next(self._stored.rows(record, record + 1, {STARTS_KEY: self.schema[STARTS_KEY]}))
-        return tokens + int(flatten(columns[STARTS_KEY]).values[number - documents])
+    def document_at(self, token: int) -> int:
+        """Returns the number of the document that holds this position of the stream."""
+        token = self._position("token", token, self.num_tokens)
+        number = documents.read_stretch(self._stored, token, token + 1).first_document
+        if number < 0:
+            raise RangeError(f"{self.path} records no document that holds token {token:,}.")
+        return number
 
-    def _locate(self, column: int, number: int) -> tuple[int, int, int]:
-        """Finds the record that holds a token or a document's start.
+    def origin(self, number: int) -> dict[str, Any]:
+        """Returns a document's `file` and `row`, and the fields that were kept of it.
 
-        Returns:
-            The records, the tokens and the document starts that precede it in the dataset.
+        `row` counts the file's lines or rows from 1. A document from an iterable has no `file`.
         """
-        splits = self._token_splits if column == index.TOKENS else self._document_splits
-        shard = int(np.searchsorted(splits, number, "right")) - 1
-        last = self._last_index
-        if last is None or last[0] != shard:
-            entry = self._manifest.shards[shard]
-            last = self._last_index = shard, self._stored.entries(entry, 0, entry.records)
-        entries = last[1]
-        record = int(np.searchsorted(entries[:, column], number - splits[shard], "right")) - 1
-        return (
-            int(self._stored.record_splits[shard]) + record,
-            int(self._token_splits[shard] + entries[record, index.TOKENS]),
-            int(self._document_splits[shard] + entries[record, index.DOCUMENTS]),
-        )
+        number = self._position("document", number, self.num_documents)
+        found = origins.origin_of(origins.read_sides(self._stored, number, number + 1), 0)
+        if found is None:
+            which = f" for document {number:,}" if origins.roots_of(self._stored) else ""
+            raise DatasetError(
+                f"{self.path} has no origins{which}. It was imported without them, or written by "
+                "the first release. To record them, tokenize its text again."
+            )
+        return found
 
     def _rows(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
         for columns in self._stored.rows(start, stop, self.schema):

@@ -4,6 +4,7 @@ All row numbers form one long list, ordered by field, value and row. `counts` sa
 value's stretch of that list lies, so any page of any value is found without a scan.
 """
 
+import collections
 import contextlib
 import functools
 import math
@@ -66,38 +67,31 @@ def _sought(value: Any, name: str, field: Field) -> Any:
 
 
 class FieldIndex:
-    """Queries of one dataset. It holds no connection between them."""
+    """Queries of one dataset, which has one file for its first write and one for each append."""
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
-        self._url = stored.url(layout.FIELD_INDEX)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FieldIndex, (self._stored,)
+        parts = range(len(stored.manifest.first_shards))
+        self._files = [_File(stored, layout.field_index(part)) for part in parts]
 
     def counts(self, name: str, start: int = 0, count: int = -1) -> dict[Any, int]:
         """Returns the rows of each value, for `count` values from number `start` in order."""
         number, field = self._field(name)
         query = "SELECT value, count FROM counts WHERE field = ? ORDER BY value LIMIT ? OFFSET ?"
-        return {_from_key(key, field): rows for key, rows in self._ask(query, number, count, start)}
+        if len(self._files) == 1:
+            found = self._files[0].ask(query, number, count, start)
+        else:
+            stop, totals = None if count < 0 else start + count, collections.Counter[Any]()
+            for file in self._files:
+                totals.update(dict(file.ask(query, number, -1 if stop is None else stop, 0)))
+            found = sorted(totals.items(), key=_in_sqlites_order)[start:stop]
+        return {_from_key(key, field): rows for key, rows in found}
 
-    def find(self, name: str, value: Any) -> range:
-        """Returns a value's stretch of the list of rows."""
+    def find(self, name: str, value: Any) -> "Matches":
         number, field = self._field(name)
         query = "SELECT first, first + count FROM counts WHERE field = ? AND value = ?"
-        found = self._ask(query, number, _sought(value, name, field))
-        return range(*found[0]) if found else range(0)
-
-    def rows(self, stretch: range) -> np.ndarray:
-        if not stretch:
-            return np.zeros(0, np.int64)
-        low, high = sorted((stretch[0], stretch[-1]))
-        query = "SELECT rows FROM chunks WHERE number BETWEEN ? AND ? ORDER BY number"
-        chunks = self._ask(query, low // CHUNK_ROWS, high // CHUNK_ROWS)
-        rows = np.frombuffer(b"".join(chunk for (chunk,) in chunks), "<i8")
-        return rows[
-            np.arange(stretch.start, stretch.stop, stretch.step) - low // CHUNK_ROWS * CHUNK_ROWS
-        ]
+        key = _sought(value, name, field)
+        return Matches([(f, range(*row)) for f in self._files for row in f.ask(query, number, key)])
 
     def _field(self, name: str) -> tuple[int, Field]:
         manifest = self._stored.manifest
@@ -109,7 +103,46 @@ class FieldIndex:
             )
         return manifest.index_fields.index(name), manifest.schema[name]
 
-    def _ask(self, query: str, *values: Any) -> list[Any]:
+
+def _in_sqlites_order(item: tuple[Any, int]) -> tuple[int, Any]:
+    return isinstance(item[0], str) + 2 * isinstance(item[0], bytes), item[0]
+
+
+class Matches:
+    """The rows that have one value: a stretch of each file's list."""
+
+    def __init__(self, stretches: list[tuple["_File", range]]) -> None:
+        self._stretches = stretches
+        self.count = sum(len(stretch) for _, stretch in stretches)
+
+    def rows(self, wanted: range) -> np.ndarray:
+        """Returns the row numbers of some of the matches."""
+        if not wanted:
+            return np.zeros(0, np.int64)
+        (low, high), parts = sorted((wanted[0], wanted[-1])), []
+        for file, stretch in self._stretches:
+            if own := stretch[max(low, 0) : max(high + 1, 0)]:
+                parts.append(file.rows(own))
+            low, high = low - len(stretch), high - len(stretch)
+        return np.concatenate(parts)[:: wanted.step]
+
+
+class _File:
+    """It holds no connection between queries."""
+
+    def __init__(self, stored: Stored, name: str) -> None:
+        self._stored, self._name, self._url = stored, name, stored.url(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _File, (self._stored, self._name)
+
+    def rows(self, stretch: range) -> np.ndarray:
+        query = "SELECT rows FROM chunks WHERE number BETWEEN ? AND ? ORDER BY number"
+        chunks = self.ask(query, stretch[0] // CHUNK_ROWS, stretch[-1] // CHUNK_ROWS)
+        rows = np.frombuffer(b"".join(chunk for (chunk,) in chunks), "<i8")
+        return rows[stretch.start % CHUNK_ROWS :][: len(stretch)]
+
+    def ask(self, query: str, *values: Any) -> list[Any]:
         path = Path(self._url if storage.is_local(self._url) else self._copy.name)
         try:
             # `immutable` takes no locks, which network drives and read-only folders may refuse.

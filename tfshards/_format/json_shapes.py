@@ -16,11 +16,13 @@ _INPUTS = {"repeatable": bool, "count": int, "size": int, "files": [_FILE]}
 _RECIPE = {"command": str, "options": dict, "inputs": Or(_INPUTS, {"repeatable": False})}
 MANIFEST_SHAPE = {
     "checksum": Or(str),
+    "original": Or(str),
+    "appends": [{"first_shard": int, "options": dict, "count": int, "size": int}],
     "adopted": bool,
     "samples_per_record": int,
     "shared_fields": [str],
     "index_fields": [str],
-    "files": {str: {"size": int, "crc32c": str}},
+    "files": {str: {"size": int, "crc32c": str, "root": Or(str)}},
     "tokenizer": Or({"name": str, "sha256": str, "file": str, "fields": Or([str])}),
     "recipe": Or(_RECIPE, {}),
     "skipped": {str: int},

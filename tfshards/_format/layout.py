@@ -5,14 +5,15 @@ import re
 MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
 PIECES = "tfshards-tokenizer.model"  # In its place, for a SentencePiece model.
-FIELD_INDEX = "tfshards-fields.sqlite"
 EXPORT = "export.json"  # Lists the files of an export.
 WORK = ".tfshards-work"  # Exists only while a dataset is being written.
 JOB = "job.json"  # In `WORK`.
 
 TOKEN_SHARD = re.compile(r"tokens-\d{5,}\.tfrecord")
 SHARD = re.compile(rf"{TOKEN_SHARD.pattern}|rows-\d{{5,}}-of-\d{{5,}}\.tfrecord")
-INDEX = re.compile(rf"index-\d{{5,}}\.bin|{re.escape(FIELD_INDEX)}")
+INDEX = re.compile(
+    r"(index|origins)-\d{5,}\.bin|tfshards-(fields(-\d{5,})?\.sqlite|inputs-\d{5,}\.json)"
+)
 _MIXING_PLAN = r"indices_\d+\.npy|lookup_table\.pkl|meta_data\.pkl"
 _DATA_FILE = re.compile(
     "|".join([SHARD.pattern, INDEX.pattern, *map(re.escape, [TOKENIZER, PIECES]), _MIXING_PLAN])
@@ -29,6 +30,19 @@ def row_shard(number: int, count: int) -> str:
 
 def shard_index(number: int) -> str:
     return f"index-{number:05d}.bin"
+
+
+def origins_of(index_name: str) -> str:
+    return index_name.replace("index", "origins")
+
+
+def field_index(part: int) -> str:
+    """Part 0 is the first write, and each append is one more."""
+    return f"tfshards-fields-{part:05d}.sqlite" if part else "tfshards-fields.sqlite"
+
+
+def input_list(part: int) -> str:
+    return f"tfshards-inputs-{part:05d}.json"
 
 
 def is_data_file(name: str) -> bool:

@@ -1,6 +1,7 @@
 """`manifest.json`: what a dataset holds, and how it was made."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from typing import Any
@@ -12,14 +13,15 @@ from tfshards._format.outages import GaveUpError
 from tfshards._format.schema import Field, Schema, parse_schema
 
 FORMAT = "tfshards"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The highest. A dataset has version 1 unless that reader would misread it.
 
 TOKEN_KEY = "text"
 STARTS_KEY = "document_starts"
 MAX_TOKEN_ID = 2**31 - 1
 
-# These bytes of a manifest lie in its checksum, so they change when the dataset does.
-MARK = slice(64, 88)
+# These bytes of a manifest lie in the checksum that it had before any append.
+MARK, _MARK_IN_CHECKSUM = slice(64, 88), slice(3, 27)
+HEAD_BYTES = 256  # These also show an append.
 
 # What decides the values that are read. The rest only tells how they were made.
 _CHECKED = (
@@ -70,8 +72,10 @@ class Manifest:
     noted: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     software: dict[str, str] = dataclasses.field(default_factory=dict)
+    appends: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     checksum: str | None = None
-    mark: bytes = dataclasses.field(default=b"", compare=False)  # `MARK` of the file that was read.
+    original: str | None = None
+    head: bytes = dataclasses.field(default=b"", compare=False)  # Of the file that was read.
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, ("tokens", "rows"))
@@ -86,12 +90,28 @@ class Manifest:
                 check_int(name, getattr(self, name), 1, 2**40)
         if self.kind == "tokens" and "int" not in self.schema[str(self.token_key)].dtype:
             raise ValueError("its tokens are no integers")
+        if (firsts := self.first_shards) != sorted(firsts):
+            raise ValueError("its appends are out of order")
         if self.kind == "rows" and self.token_key is not None:
             raise ValueError("it holds rows, and has a token_key")
 
     @property
     def index_width(self) -> int:
         return 3 if self.kind == "tokens" else 1
+
+    @property
+    def first_shards(self) -> list[int]:
+        """Where the first write and each append begin."""
+        return [0, *(each["first_shard"] for each in self.appends)]
+
+    @functools.cached_property
+    def first_checksum(self) -> str:
+        return str(self.original or self.checksum or self.sealed().checksum)
+
+    @property
+    def marks(self) -> tuple[bytes, bytes]:
+        """What `MARK` is in the file, and what it is after an append. With a checksum, the same."""
+        return self.head[MARK], self.first_checksum[_MARK_IN_CHECKSUM].encode()
 
     def record_schema(self, schema: Schema) -> Schema:
         """Returns fields as the records hold them, which differs where those pack several rows."""
@@ -111,7 +131,9 @@ class Manifest:
     def sealed(self) -> "Manifest":
         """Returns it with the checksum that its content has now."""
         content = self.to_json()
-        checked = json.dumps({key: content.get(key) for key in _CHECKED}, sort_keys=True)
+        values = {key: content.get(key) for key in _CHECKED}
+        values |= {"first_shards": self.first_shards} if self.appends else {}
+        checked = json.dumps(values, sort_keys=True)
         return dataclasses.replace(self, checksum=hashlib.sha256(checked.encode()).hexdigest())
 
     @property
@@ -128,14 +150,18 @@ class Manifest:
 
     def to_json(self) -> dict[str, Any]:
         unused = () if self.kind == "tokens" else ("tokens", "documents")
-        left_out = ["checksum", "mark", "kind", "schema", "shards"]
-        left_out += [name for name in ("index_fields", "warnings") if not getattr(self, name)]
+        left_out = ["checksum", "original", "head", "first_checksum", "kind", "schema", "shards"]
+        left_out += [
+            name for name in ("index_fields", "warnings", "appends") if not getattr(self, name)
+        ]
         if not self.adopted:
             left_out += ["adopted", "samples_per_record", "shared_fields"]
         rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}
         return {
             "format": FORMAT,
-            "format_version": FORMAT_VERSION,
+            # The reader of version 1 would look only in the first part's index of fields.
+            "format_version": 2 if self.appends and self.index_fields else 1,
+            **({"original": self.original} if self.original else {}),
             **({"checksum": self.checksum} if self.checksum else {}),
             "kind": self.kind,
             **self.totals(),
@@ -158,7 +184,7 @@ class Manifest:
         """Keys that this version does not know are ignored."""
         shard_keys = {field.name for field in dataclasses.fields(Shard)}
         known = {f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content}
-        known["mark"] = b""
+        known["head"] = b""
         known["schema"] = parse_schema(content["schema"])
         known["shards"] = [
             Shard(**{key: shard[key] for key in shard_keys.intersection(shard)})
@@ -197,7 +223,7 @@ def find_manifest(folder: str) -> Manifest | None:
                 f"{url} has format version {content['format_version']}, and this tfshards reads "
                 f"up to version {FORMAT_VERSION}. Upgrade tfshards."
             )
-        return dataclasses.replace(Manifest.from_json(content), mark=data[MARK])
+        return dataclasses.replace(Manifest.from_json(content), head=data[:HEAD_BYTES])
     except (KeyError, TypeError, ValueError, RecursionError, OptionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise DatasetError(

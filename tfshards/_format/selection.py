@@ -8,7 +8,7 @@ import numpy as np
 from tfshards._base.errors import RangeError
 from tfshards._base.words import counted
 from tfshards._format.columns import rows_of
-from tfshards._format.field_index import FieldIndex
+from tfshards._format.field_index import Matches
 from tfshards._format.stored import Stored
 
 _PAGE_ROWS = 1 << 12
@@ -23,9 +23,9 @@ class Selection(Sequence[dict[str, Any]]):
         path: The dataset's folder.
     """
 
-    def __init__(self, stored: Stored, index: FieldIndex, stretch: range) -> None:
+    def __init__(self, stored: Stored, matches: Matches) -> None:
         self.path = stored.path
-        self._stored, self._index, self._stretch = stored, index, stretch
+        self._stored, self._matches, self._stretch = stored, matches, range(matches.count)
 
     def __repr__(self) -> str:
         return f"<tfshards.Selection of {counted(len(self), 'row')} of {self.path!r}>"
@@ -46,11 +46,11 @@ class Selection(Sequence[dict[str, Any]]):
 
     def row_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Returns where the rows, or those from `start` up to `stop`, lie in the dataset."""
-        return self._index.rows(self._stretch[start:stop])
+        return self._matches.rows(self._stretch[start:stop])
 
     def _rows(self, stretch: range) -> Iterator[dict[str, Any]]:
         schema = self._stored.manifest.schema
-        starts, stops = as_ranges(self._index.rows(stretch))
+        starts, stops = as_ranges(self._matches.rows(stretch))
         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
             for columns in self._stored.rows(start, stop, schema):
                 yield from rows_of(columns, schema)

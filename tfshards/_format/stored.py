@@ -1,6 +1,8 @@
 """Reading ranges of a finished dataset, without TensorFlow."""
 
 import contextlib
+import copy
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +12,7 @@ from tfshards._base.errors import DatasetError, Error, StorageError
 from tfshards._format import framing, index, layout, storage
 from tfshards._format.columns import Columns, slice_rows, splits_of
 from tfshards._format.decode import decode_rows
-from tfshards._format.manifest import MARK, Shard, load_manifest
+from tfshards._format.manifest import HEAD_BYTES, MARK, Manifest, Shard, load_manifest
 from tfshards._format.outages import GaveUpError
 from tfshards._format.schema import Schema
 from tfshards._format.verify import size_problems
@@ -29,34 +31,55 @@ class Stored:
     def __init__(self, path: storage.PathLike) -> None:
         self.path = storage.to_url(path)
         self.real_path = storage.real_url(self.path)
-        self.manifest = load_manifest(self.path)
+        self._describe(load_manifest(self.path))
         if self.manifest.is_edited:
             log.warning(f"{storage.join(self.path, layout.MANIFEST)} {EDITED}")
-        self.record_splits = splits_of([shard.records for shard in self.manifest.shards])
-        self.num_records = int(self.record_splits[-1])
-        self.num_rows = self.num_records * self.manifest.samples_per_record
-        self.num_tokens = sum(shard.tokens for shard in self.manifest.shards)
-        self.size = sum(shard.size for shard in self.manifest.shards)
+
+    def _describe(self, manifest: Manifest) -> None:
+        self.manifest, shards = manifest, manifest.shards
+        self.record_splits = splits_of([shard.records for shard in shards])
+        self.token_splits = splits_of([shard.tokens for shard in shards])
+        self.document_splits = splits_of([shard.documents for shard in shards])
+        self.num_records, self.num_tokens = int(self.record_splits[-1]), int(self.token_splits[-1])
+        self.num_rows = self.num_records * manifest.samples_per_record
+        self.size = sum(shard.size for shard in shards)
         self.record_bytes = self.size // max(self.num_records, 1)
+        self._indexes: dict[int, np.ndarray] = {}
+
+    def part(self, shards: range) -> "Stored":
+        """Returns some of the shards, as if they were the whole dataset."""
+        if len(shards) == len(self.manifest.shards):
+            return self
+        part, own = copy.copy(self), self.manifest.shards[shards.start : shards.stop]
+        part._describe(dataclasses.replace(self.manifest, shards=own))
+        return part
+
+    def is_current(self) -> bool:
+        """Whether a quick look shows that it has been neither replaced nor appended to."""
+        return bool(self.manifest.checksum) and self._head(0, HEAD_BYTES) == self.manifest.head
+
+    def _head(self, start: int, stop: int) -> bytes | None:
+        try:
+            return storage.read(storage.join(self.path, layout.MANIFEST), start, stop)
+        except GaveUpError:
+            raise
+        except StorageError:
+            return None
 
     def check_unchanged(self) -> None:
         """Proves that all that was read so far is this dataset's.
 
-        A writer removes the manifest before it replaces any file, and writes the new one last.
+        A writer removes the manifest before it replaces any file, and writes the new one last. An
+        append replaces no file, and keeps the mark.
         """
         url = storage.join(self.path, layout.MANIFEST)
-        try:
-            is_same = storage.read(url, MARK.start, MARK.stop) == self.manifest.mark
-        except GaveUpError:
-            raise
-        except StorageError:
-            is_same = False
+        is_same = self._head(MARK.start, MARK.stop) in self.manifest.marks
         # A store that keeps the file compressed cannot send a range of it.
-        if not is_same and (storage.read_if_present(url) or b"")[MARK] != self.manifest.mark:
+        if not is_same and (storage.read_if_present(url) or b"")[MARK] not in self.manifest.marks:
             raise DatasetError(f"{self.path} {REPLACED}") from None
 
     @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self) -> Iterator[None]:
         """A dataset that is being replaced looks damaged."""
         try:
             yield
@@ -101,8 +124,17 @@ class Stored:
             )
 
     def entries(self, shard: Shard, start: int, stop: int) -> np.ndarray:
-        with self._reading():
+        with self.reading():
             return index.read(self.url(shard.index), self.manifest.index_width, start, stop)
+
+    def whole_index(self, number: int) -> np.ndarray:
+        """Returns all the entries of one shard. The last few that were asked for are kept."""
+        if (entries := self._indexes.get(number)) is None:
+            shard = self.manifest.shards[number]
+            entries = self.entries(shard, 0, shard.records)
+            is_full = sum(map(len, list(self._indexes.values()))) > _INDEX_RECORDS * 4
+            self._indexes = ({} if is_full else self._indexes) | {number: entries}
+        return entries
 
     def records(
         self, start: int, stop: int
@@ -125,7 +157,7 @@ class Stored:
     def between(self, shard: Shard, offsets: np.ndarray) -> tuple[bytes, list[memoryview], str]:
         """Reads the records between some offsets: framed, as payloads, and with their URL."""
         url, start, stop = self.url(shard.name), int(offsets[0]), int(offsets[-1])
-        with self._reading():
+        with self.reading():
             if not 0 <= start <= stop <= shard.size:
                 raise DatasetError(f"{self.url(shard.index)} is not the index of {url}. {REMEDY}")
             data = storage.read(url, start, stop)

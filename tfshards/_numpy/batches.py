@@ -20,6 +20,7 @@ from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
+from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
 
 Collate = Callable[[Any, Any], Any]
@@ -116,9 +117,11 @@ class TrainingSteps(Steps):
         arrangement, pipeline = _pipeline(run.datasets, run.host, run.segments)
         between, sizes = range(steps.start, steps.stop), (arrangement.bases, arrangement.unit_bytes)
         spans = TrainingSpans(NUMPY, run.timeline, run.host, between, *sizes)
+        labels = Labels(NUMPY, run, arrangement)
         for step in pipeline.steps(spans, steps):
-            step.batch.update(arrangement.ids(NUMPY, step.starts) if run.with_ids else {})
-            yield step
+            yield step._replace(
+                batch=labels.added(step.batch, step.number, step.starts, step.seq_len)
+            )
 
 
 class EvaluationSteps(Steps):

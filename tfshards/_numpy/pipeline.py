@@ -40,10 +40,11 @@ class Examples(Protocol):
 
 
 class Step(NamedTuple):
-    """One batch of a host: its step, where its pieces begin, and the batch itself."""
+    """One batch of a host: its step, where its pieces begin, their length, and the batch."""
 
     number: int
     starts: np.ndarray
+    seq_len: int
     batch: Batch
 
 
@@ -115,7 +116,8 @@ class Pipeline:
                     range(ready.first_step, ready.first_step + len(ready.rows))
                 ):
                     if step in wanted:
-                        yield Step(step, ready.starts[number], self._batch(ready, number))
+                        batch = self._batch(ready, number)
+                        yield Step(step, ready.starts[number], ready.seq_len, batch)
         finally:
             stopped.set()
             for executor in (ahead, readers):

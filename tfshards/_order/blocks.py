@@ -31,7 +31,7 @@ _FEWEST_STEPS = 8  # A source with fewer examples for each lane is shuffled in f
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    """What the order knows of a dataset.
+    """What the order knows of a dataset, or of a part that was appended to one.
 
     Attributes:
         name: What to call it in a message.
@@ -39,6 +39,8 @@ class Stream:
         row_bytes: About the size of a row, or None for tokens.
         record_rows: The rows that each record packs.
         copy: Tells apart the entries of a mixture that name one dataset.
+        shards: The dataset's shards that it covers.
+        start: The token or row of the dataset with which it begins.
     """
 
     name: str
@@ -46,6 +48,13 @@ class Stream:
     row_bytes: int | None
     record_rows: int = 1
     copy: int = 0
+    shards: range = range(0)
+    start: int = 0
+
+    @property
+    def entry(self) -> tuple[str, int]:
+        """The same for all the parts that one entry of a mixture stands for."""
+        return self.name, self.copy
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,15 +32,16 @@ def evenly_spaced(ops: Ops, key: Array, numbers: Array) -> Array:
     return ops.signed(ops.right_shift(bits, 1))
 
 
-def permute(ops: Ops, positions: Array, size: Any, key: Array) -> Array:
+def permute(ops: Ops, positions: Array, size: Any, key: Array, *, undo: bool = False) -> Array:
     """Maps positions through a keyed permutation of `range(size)`, which is never built.
 
     This is the swap-or-not shuffle. Each round pairs every position with its mirror image about a
-    random point, and swaps each pair or not, so it is a permutation for any size.
+    random point, and swaps each pair or not, so it is a permutation for any size. The same rounds
+    in the opposite order `undo` it.
     """
 
     def swap(number: Any, positions: Array) -> Array:
-        round_key = keyed(ops, key, number)
+        round_key = keyed(ops, key, _SWAP_ROUNDS - 1 - number if undo else number)
         partners = (round_key - positions) % size
         swapped = keyed(ops, round_key, ops.maximum(positions, partners)) & 1 > 0
         return ops.where(swapped, partners, positions)

@@ -21,6 +21,7 @@ class Ops:
 
     Attributes:
         int64: Converts to int64.
+        float32: Converts to float32.
         unsigned: Gives the same bits as uint64, whose arithmetic wraps around.
         signed: Undoes `unsigned`.
         owners: For groups of some sizes, end to end, the group that each member belongs to.
@@ -40,6 +41,7 @@ class Ops:
     """
 
     int64: Callable[[Any], Array]
+    float32: Callable[[Array], Array]
     unsigned: Callable[[Any], Array]
     signed: Callable[[Array], Array]
     right_shift: Callable[[Array, int], Array]
@@ -48,6 +50,7 @@ class Ops:
     reshape: Callable[[Array, Sequence[Any]], Array]
     concatenate: Callable[[Sequence[Array]], Array]
     owners: Callable[[Array], Array]
+    repeat: Callable[[Array, Array], Array]
     where: Callable[[Array, Any, Any], Array]
     equal: Callable[[Any, Any], Array]
     minimum: Callable[[Any, Any], Array]
@@ -125,6 +128,7 @@ def _loop(count: int, body: Callable[[Any, Any], Any], state: Any) -> Any:
 
 NUMPY = Ops(
     int64=lambda values: np.asarray(values, np.int64),
+    float32=lambda values: values.astype(np.float32),
     # A scalar's arithmetic would warn when it wraps around.
     unsigned=lambda values: np.atleast_1d(np.asarray(values, np.int64)).view(np.uint64),
     signed=lambda bits: bits.view(np.int64),
@@ -134,6 +138,7 @@ NUMPY = Ops(
     reshape=np.reshape,
     concatenate=np.concatenate,
     owners=lambda sizes: np.repeat(np.arange(len(sizes)), sizes),
+    repeat=np.repeat,
     where=np.where,
     equal=np.equal,
     minimum=np.minimum,

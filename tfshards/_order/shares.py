@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base.errors import OptionError
-from tfshards._order.ops import Array, Ops
+from tfshards._order.ops import NUMPY, Array, Ops
 
 _MAX_DENOMINATOR = 1 << 20
 _PRIMES = (2, 3, 7, 13, 19, 29, 31, 43, 53, 61)  # Their roots give each depth unrelated phases.
@@ -46,7 +46,6 @@ def divide(weights: Sequence[Fraction], taken: Sequence[int], lanes: int) -> tup
     `taken` are the examples that each source has given in earlier mixtures. They turn the phases,
     so that a fork's rounding goes on where it was.
 
-    >>> from tfshards._order.ops import NUMPY
     >>> tree, leaves = divide([Fraction(3), Fraction(1)], [0, 0], 4)
     >>> counts(NUMPY, tree, np.array([1, 1, 1, 1])).tolist()
     [[0, 1, 1, 1], [1, 0, 0, 0]]
@@ -115,6 +114,16 @@ def counts(ops: Ops, tree: Tree, turns: Array) -> Array:
         return ops.interleave(left, turns - left)
 
     return ops.loop(tree.depth, descend, turns[None])
+
+
+def count_of(tree: Tree, leaf: int, turns: np.ndarray) -> np.ndarray:
+    """Returns one row of `counts`, without working out the others."""
+    fork, lanes = 0, len(turns)
+    for level in reversed(range(tree.depth)):
+        left = _to_left(NUMPY, turns, tree.left[fork], tree.whole[fork], tree.phases[fork], lanes)
+        goes_right = leaf >> level & 1
+        fork, turns = 2 * fork + 1 + goes_right, turns - left if goes_right else left
+    return turns
 
 
 def path(tree: Tree, leaf: int) -> list[Fraction]:

@@ -167,7 +167,7 @@ class Shuffles:
         firsts, starts = rounds.first * layout.length, ops.before(sizes)
         steps_key = keyed(ops, layout.steps_key, rounds.lane)
         owner, number = ops.spread(rounds.after - rounds.first + 2 * ops.minimum(leftover, 1))
-        begins, lengths = self._blocks(ops.rows(rounds, owner), number, ops.take(leftover, owner))
+        begins, lengths = self.blocks(ops.rows(rounds, owner), number, ops.take(leftover, owner))
 
         block, within = ops.spread(lengths)
         own, count = ops.take(owner, block), ops.take(ops.take(layout.count, owner), block)
@@ -188,7 +188,7 @@ class Shuffles:
         block = 2 * ops.take(block, order) + wrapped
         return Dealt(own, position, example - wrapped * count, block, sizes)
 
-    def _blocks(self, rounds: Rounds, number: Array, leftover: Array) -> tuple[Array, Array]:
+    def blocks(self, rounds: Rounds, number: Array, leftover: Array) -> tuple[Array, Array]:
         """Returns where each round's block `number` begins, and its length.
 
         The two after a round's last block are the parts of its leftover. Where blocks are aligned,
@@ -219,10 +219,7 @@ class Shuffles:
             in_stretch + dealt % layout.blocks * layout.length,
             ops.minimum(stretches, lanes) * in_blocks + start,
         )
-        # Going round by the golden ratio keeps successive remainders apart.
-        turned = rounds.epoch * ops.maximum(layout.count * 618 // 1000, 1)
-        shift = (layout.shift_key % layout.count + turned) % layout.count
-        begins = (begins + shift - shift % aligned) % layout.count
+        begins = (begins + ring_start(ops, layout, rounds.epoch)) % layout.count
         return begins, ops.where(is_block, layout.length, stop - start)
 
     def in_full(self, source: Array, draw: Array) -> Array:
@@ -230,6 +227,14 @@ class Shuffles:
         ops = self._ops
         count, key = ops.take(self._layouts.count, source), self._layouts.blocks_key
         return permute(ops, draw % count, count, keyed(ops, ops.take(key, source), draw // count))
+
+
+def ring_start(ops: Ops, layout: Layout, epoch: Any) -> Array:
+    """Returns the example with which an epoch's first stretch begins."""
+    # Going round by the golden ratio keeps successive remainders apart.
+    turned = epoch * ops.maximum(layout.count * 618 // 1000, 1)
+    shift = (layout.shift_key % layout.count + turned) % layout.count
+    return shift - shift % layout.aligned
 
 
 def widened(

@@ -37,6 +37,10 @@ class Settings:
     shuffle: str
     max_seq_len: int
 
+    def window(self, seq_len: int) -> int:
+        """The length of the examples of a source that joins at this length."""
+        return seq_len if self.max_seq_len % seq_len else self.max_seq_len
+
 
 @dataclasses.dataclass(frozen=True)
 class Change:
@@ -235,7 +239,7 @@ def _next_mixture(
 
 
 def _join(settings: Settings, number: int, stream: Stream, seq_len: int, share: Fraction) -> Source:
-    window = seq_len if settings.max_seq_len % seq_len else settings.max_seq_len
+    window = settings.window(seq_len)
     count = stream.size if stream.row_bytes is not None else max(stream.size - 1, 0) // window
     if not count and stream.row_bytes is not None:
         raise DatasetError(f"{stream.name} has no rows. Leave it out.")

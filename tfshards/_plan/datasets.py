@@ -67,10 +67,13 @@ def opened(urls: Sequence[str], known: Sequence[Stored]) -> list[Stored]:
     return found
 
 
-def stream_of(data: Stored, copy: int = 0) -> Stream:
+def stream_of(data: Stored, copy: int, shards: range) -> Stream:
+    part, each = data.part(shards), data.manifest.samples_per_record
     if data.manifest.kind == "tokens":
-        return Stream(data.path, data.num_tokens, None, copy=copy)
-    return Stream(data.path, data.num_rows, row_bytes(data), data.manifest.samples_per_record, copy)
+        start = int(data.token_splits[shards.start])
+        return Stream(data.path, part.num_tokens, None, 1, copy, shards, start)
+    start = int(data.record_splits[shards.start]) * each
+    return Stream(data.path, part.num_rows, row_bytes(part), each, copy, shards, start)
 
 
 def row_bytes(data: Stored) -> int:
@@ -81,21 +84,30 @@ def row_bytes(data: Stored) -> int:
     return sum(field.size * numpy_dtype(field.dtype).itemsize for field in fields)
 
 
-def content_digest(manifest: Manifest) -> str:
-    """Hashes what decides a dataset's values, and nothing of where or when it was made."""
+def content_digest(manifest: Manifest, shards: int | None = None) -> str:
+    """Hashes what decides the values in a dataset, or in its first `shards`, and nothing else."""
     content = [
         manifest.kind,
         sorted([name, f.dtype, f.shape, f.stored_as] for name, f in manifest.schema.items()),
         manifest.token_key,
         manifest.samples_per_record,
         sorted(manifest.shared_fields),
-        [[each.size, each.crc32c, each.records, each.tokens] for each in manifest.shards],
+        [[each.size, each.crc32c, each.records, each.tokens] for each in manifest.shards[:shards]],
     ]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def check_content(data: Stored, digest: str) -> None:
-    if content_digest(data.manifest) != digest:
+def as_it_is_now(data: Stored) -> Stored:
+    """Opens a dataset again if its manifest has changed. It may have grown, and nothing else."""
+    if data.is_current():
+        return data
+    now, shards = Stored(data.path), len(data.manifest.shards)
+    check_content(now, content_digest(data.manifest), shards)
+    return now
+
+
+def check_content(data: Stored, digest: str, shards: int) -> None:
+    if content_digest(data.manifest, shards) != digest:
         raise DatasetError(
             f"{data.path} is not the dataset that the plan was made with: its content differs. "
             "Resharding counts as a change too. Put that dataset back, or make a new plan."

@@ -96,11 +96,10 @@ class Arrangement:
             grouped[kind(data), _encoding(data)].append(number)
         self.groups = [Group([datasets[n] for n in numbers]) for numbers in grouped.values()]
         self.splits = splits_of([group.size for group in self.groups])
-        self._numbers = np.concatenate(list(grouped.values()))
-        sizes = [datasets[n].num_tokens or datasets[n].num_rows for n in self._numbers]
-        self._starts = splits_of(sizes)[:-1]
+        order = [number for numbers in grouped.values() for number in numbers]
+        starts = splits_of([datasets[n].num_tokens or datasets[n].num_rows for n in order])[:-1]
         self.bases, self.unit_bytes = np.zeros((2, max(datasets) + 1), np.int64).tolist()
-        for number, start in zip(self._numbers.tolist(), self._starts.tolist(), strict=True):
+        for number, start in zip(order, starts.tolist(), strict=True):
             self.bases[number], self.unit_bytes[number] = start, unit_bytes(datasets[number])
 
     def part(self, ops: Ops, missing: Missing, group: int) -> Missing:
@@ -110,11 +109,3 @@ class Arrangement:
         bounds = ops.count_to(missing.starts, ops.int64(self.splits[group : group + 2] - 1))
         own = Missing(*(each[bounds[0] : bounds[1]] for each in missing))
         return own._replace(starts=own.starts - int(self.splits[group]))
-
-    def ids(self, ops: Ops, starts: Array) -> dict[str, Array]:
-        """Returns the fields that `with_ids` adds, for pieces that begin at `starts`."""
-        place = ops.count_to(ops.int64(self._starts), starts) - 1
-        return {
-            "source_id": ops.take(ops.int64(self._numbers), place),
-            "example_start": starts - ops.take(ops.int64(self._starts), place),
-        }

@@ -36,9 +36,14 @@ def log_end(timeline: Timeline, stop: int) -> None:
         source, tokens = progress.source, progress.passed_over
         lost = f" Changes of length pass over {counted(tokens, 'token')}." if tokens else ""
         log.info(
-            f"{source.stream.name}: {progress.epochs:,.2f} epochs of "
+            f"{_name(source)}: {progress.epochs:,.2f} epochs of "
             f"{counted(source.stream.size, unit_of(source))} by step {stop:,}.{lost}"
         )
+
+
+def _name(source: Source) -> str:
+    stream = source.stream
+    return f"{stream.name} from {unit_of(source)} {stream.start:,}" if stream.start else stream.name
 
 
 def _passed_over(timeline: Timeline) -> int:
@@ -54,7 +59,7 @@ def _size(source: Source, stage: Stage, lanes: int) -> str:
     pace = f"{counted(steps, 'step')} per epoch" if steps else "an epoch in less than a step"
     left = source.count - source.epoch_size(lanes)
     remainder = f" A remainder of {left:,} is left out of each epoch, and differs between epochs."
-    return f"{source.stream.name}: {holds}, {pace}.{remainder if left else ''}"
+    return f"{_name(source)}: {holds}, {pace}.{remainder if left else ''}"
 
 
 def _mixes_poorly(source: Source, lanes: int) -> bool:

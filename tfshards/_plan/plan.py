@@ -3,7 +3,7 @@
 import collections
 import copy
 import os
-from fractions import Fraction
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ from tfshards._order.batches import Locator
 from tfshards._order.blocks import SHUFFLES
 from tfshards._order.ops import NUMPY
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline, Weights
-from tfshards._plan import datasets, messages, saved
+from tfshards._plan import datasets, messages, parts, saved
 from tfshards._plan.datasets import Sources
+from tfshards._plan.exclusions import Exclusion, check_total
 
 
 class Example(NamedTuple):
@@ -60,7 +61,7 @@ class ByDataset(dict[str, Any]):
 class Plan:
     """Says which examples each step of a training run gets, through any changes in mid-run.
 
-    A plan is a value: `change` and `skip` return a new one. Give it to `train_batches`.
+    A plan is a value: `change`, `skip` and `exclude` return a new one. Give it to `train_batches`.
 
     Args:
         source: A dataset, `{dataset: weight, ...}`, or a list of datasets to weight by their size.
@@ -76,7 +77,8 @@ class Plan:
     """
 
     _timeline: Timeline
-    _datasets: dict[str, Stored]  # By the path that the timeline knows.
+    _datasets: dict[str, Stored]  # By the path that the timeline knows. They may have grown since.
+    _exclusions: tuple[Exclusion, ...] = ()
 
     def __init__(
         self,
@@ -102,7 +104,7 @@ class Plan:
         url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
         if url.endswith(".json") and saved.is_plan(url):
             raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")
-        weights = self._add_datasets(source)
+        weights = self._add_datasets(source, 0, length)
         has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
         datasets.check_token_options(self._first_dataset, has_length)
         if settings.max_seq_len % length:
@@ -125,6 +127,7 @@ class Plan:
         Args:
             step: The first step with the new values.
             source: The whole new mixture. A dataset that was there before goes on where it was.
+                What has been appended to it since joins, with its share of the weight by size.
             global_batch_size: The new number of rows.
             seq_len: The new length. It must divide `max_seq_len`, unless all the sources are new.
         """
@@ -136,7 +139,7 @@ class Plan:
             size = _checked_size("global_batch_size", size)
         if (length := _checked_length("seq_len", seq_len)) is not None:
             datasets.check_token_options(self._first_dataset, has_length=True)
-        weights = None if source is None else changed._add_datasets(source)
+        weights = None if source is None else changed._add_datasets(source, step, length)
         changed._apply(Change(step, weights, size, length))
         return changed
 
@@ -151,10 +154,27 @@ class Plan:
         changed._apply(Change(_checked_step(step), skip=check_int("steps", steps, 0, MAX_STEPS)))
         return changed
 
+    def exclude(self, step: int, dataset: storage.PathLike, numbers: Iterable[int]) -> "Plan":
+        """Returns a plan in which some documents, or rows, have weight 0 from a step on.
+
+        Every batch of that plan has `weights`. Nothing else in any batch changes.
+
+        Args:
+            step: The first step at which they do not count.
+            dataset: One of the plan's datasets.
+            numbers: The numbers of its documents, or of its rows, as `trace` shows them.
+        """
+        step, changed = _checked_step(step), copy.copy(self)
+        data = datasets.as_it_is_now(self._dataset(dataset))
+        changed._datasets = self._datasets | {data.path: data}
+        changed._exclusions = (*self._exclusions, Exclusion.of(step, data, numbers))
+        check_total(changed._exclusions)
+        return changed
+
     @property
     def datasets(self) -> list[str]:
         """The datasets' paths, in order of first appearance. `source_id` is an index into this."""
-        return [source.stream.name for source in self._timeline.sources]
+        return [name for name, _ in parts.entries_of(self._timeline)]
 
     def examples(self, step: int) -> list[Example]:
         """Returns what each row of a step's global batch holds. It reads no data."""
@@ -167,28 +187,29 @@ class Plan:
         locator = Locator(NUMPY, timeline, [mixture], bases.tolist())
         pieces, picks = locator.locate(0, first_turn, turns, rows)
         sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
-        starts, paths = pieces.starts[picks] - bases[sources], self.datasets
+        streams = [each.source.stream for each in mixture.progress]
+        starts = pieces.starts[picks] + ([each.start for each in streams] - bases[:-1])[sources]
         return [
-            Example(paths[source], start, start + mixture.seq_len)
+            Example(streams[source].name, start, start + mixture.seq_len)
             for source, start in zip(sources.tolist(), starts.tolist(), strict=True)
         ]
 
     def epochs(self, step: int) -> dict[str, float]:
         """Returns how many times each dataset has been gone through before a step."""
         result = ByDataset.fromkeys(self.datasets, 0.0)
-        for progress in self._timeline.progress_before(self._reachable(step)):
-            result[progress.source.stream.name] += progress.epochs
+        for (name, _), epochs in parts.epochs_before(self._timeline, self._reachable(step)).items():
+            result[name] += epochs
         return result
 
     def save(self, path: storage.PathLike) -> None:
         """Writes the plan as JSON, which names its datasets relative to the file where it can."""
-        saved.write(storage.to_url(path), self._timeline, self._datasets)
+        saved.write(storage.to_url(path), self._timeline, self._datasets, self._exclusions)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "Plan":
         """Reads a saved plan, and checks that its datasets are the ones that it was made with."""
         plan = cls.__new__(cls)
-        plan._timeline, plan._datasets = saved.read(storage.to_url(path))
+        plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path))
         return plan
 
     def __eq__(self, other: object) -> bool:
@@ -202,8 +223,19 @@ class Plan:
         return f"<tfshards.Plan: {sizes[0]} in {sizes[1]}>"
 
     def _value(self) -> tuple[Any, ...]:
-        digests = (datasets.content_digest(self._datasets[p].manifest) for p in self.datasets)
-        return self._timeline.settings, *(each.change for each in self._timeline.stages), *digests
+        digests = (
+            datasets.content_digest(self._datasets[path].manifest, shards)
+            for path, shards in parts.shards_known(self._timeline).items()
+        )
+        changes = (each.change for each in self._timeline.stages)
+        return self._timeline.settings, *changes, *digests, *(e.value for e in self._exclusions)
+
+    def _dataset(self, path: storage.PathLike) -> Stored:
+        known = ByDataset({each: self._datasets[each] for each in self.datasets})
+        if not isinstance(path, str | os.PathLike) or path not in known:
+            listed = ", ".join(known)
+            raise OptionError(f"dataset must be one of the plan's ({listed:.500}); got {path!r}.")
+        return known[os.fspath(path)]
 
     @property
     def _first_dataset(self) -> Stored:
@@ -216,21 +248,22 @@ class Plan:
     def _reachable(self, step: int) -> int:
         return check_int("step", step, 0, self._timeline.last_step())
 
-    def _add_datasets(self, source: Sources) -> Weights:
+    def _add_datasets(self, source: Sources, step: int, seq_len: int | None) -> Weights:
         """Opens the datasets that are new to a plan which is not yet in a user's hands."""
         known, named = list(self._datasets.values()), datasets.named_weights(source)
-        opened, weights = datasets.opened([url for url, _ in named], known), []
+        opened, entries = datasets.opened([url for url, _ in named], known), list[parts.Entry]()
         copies: collections.Counter[str] = collections.Counter()
         for data, (_, weight) in zip(opened, named, strict=True):
             # `train_batches` has always taken two names of one dataset as two sources.
             if copies[data.path] and self._timeline.settings.shuffle != "coarse":
                 raise OptionError(f"The mixture has {data.path} twice. Name it once.")
-            stream = datasets.stream_of(data, copies[data.path])
-            weights.append((stream, weight or Fraction(max(stream.size, 1))))
+            now = datasets.as_it_is_now(data) if data.path in self._datasets else data
+            entries.append((now, copies[data.path], weight))
             copies[data.path] += 1
-        self._datasets = {each.path: each for each in (*known, *opened)}
+        self._datasets = self._datasets | {data.path: data for data, _, _ in entries}
         datasets.check_alike(known, list(self._datasets.values())[len(known) :])
-        return tuple(weights)
+        length = seq_len or self._timeline.stage_at(step).mixture.seq_len
+        return parts.weights_of(entries, self._timeline, self._timeline.settings.window(length))
 
     def _apply(self, change: Change) -> None:
         before, self._timeline = self._timeline, self._timeline.changed(change)

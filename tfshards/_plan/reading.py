@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from tfshards._base import log
@@ -16,6 +16,7 @@ from tfshards._order.ops import NUMPY, Ops
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline
 from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
+from tfshards._plan.exclusions import Exclusion
 from tfshards._plan.plan import Plan
 
 ID_FIELDS = ("source_id", "example_start")
@@ -29,7 +30,8 @@ class Training:
 
     Attributes:
         timeline: The plan's order.
-        datasets: Those of the sources that these steps draw from, by the source's number.
+        datasets: The data of each source that these steps draw from, by the source's number.
+        exclusions: The plan's.
         host: Whose rows these are.
         steps: The steps. There may be none.
         is_endless: Whether the steps only stop at the limit of the arithmetic.
@@ -39,6 +41,7 @@ class Training:
 
     timeline: Timeline
     datasets: dict[int, Stored]
+    exclusions: tuple[Exclusion, ...]
     host: Host
     steps: range
     is_endless: bool
@@ -91,18 +94,22 @@ def training(
     for stage in stages:
         host.rows(stage.batch_size, stage.step)
     numbers = sorted({n for mixture in {each.mixture for each in stages} for n in mixture.leaves})
-    paths = plan.datasets
-    used = {number: plan._datasets[paths[number]] for number in numbers}
-    for data in used.values():
+    sources = timeline.sources
+    streams = {number: sources[number].stream for number in numbers}
+    used = {n: plan._datasets[stream.name].part(stream.shards) for n, stream in streams.items()}
+    for data in map(plan._datasets.__getitem__, dict.fromkeys(s.name for s in streams.values())):
         if plan is source:  # It may have been made long ago.
-            datasets.check_content(Stored(data.path), datasets.content_digest(data.manifest))
+            datasets.as_it_is_now(data)
         datasets.check_token_options(data, plan._has_tokens, segments)
-        _check_dataset(data, segments, ID_FIELDS if with_ids else (), "with_ids")
+        added = dict.fromkeys(ID_FIELDS if with_ids else (), "with_ids")
+        _check_dataset(data, segments, added | ({"weights": "exclude"} if plan._exclusions else {}))
+
     is_endless = epochs is None and stop_step is None
     if not is_endless:
         messages.log_end(timeline, stop)
     steps = range(start, max(stop, start))
-    return Training(timeline, used, host, steps, is_endless, stages, bool(segments), bool(with_ids))
+    flags = bool(segments), bool(with_ids)
+    return Training(timeline, used, plan._exclusions, host, steps, is_endless, stages, *flags)
 
 
 def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
@@ -189,18 +196,19 @@ def evaluation(
         )
     datasets.check_token_options(data := Stored(source), seq_len is not None, segments)
     length = 1 if seq_len is None else check_int("seq_len", seq_len, 1, MAX_SEQ_LEN)
-    _check_dataset(data, segments, ["weights"], "eval_batches")
+    _check_dataset(data, segments, {"weights": "eval_batches"})
     return Evaluation(data, host, int(global_batch_size), length, bool(segments), padding)
 
 
-def _check_dataset(data: Stored, segments: bool, added: Sequence[str], adder: str) -> None:
+def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> None:
+    """`added` has the fields that the reader adds, each with what adds it."""
     data.check_readable()
     schema = data.manifest.schema
     if data.manifest.kind == "rows":
         for name in filter(schema.__contains__, added):
             raise OptionError(
-                f'{data.path} has a field "{name}", which {adder} would replace. Write it under '
-                "another name."
+                f'{data.path} has a field "{name}", which {added[name]} would replace. Write it '
+                "under another name."
             )
         return
     size = data.num_tokens // max(data.num_records, 1)

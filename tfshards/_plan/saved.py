@@ -3,11 +3,18 @@
 import json
 import math
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
-from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice, check_int
+from tfshards._base.errors import (
+    DatasetError,
+    InputError,
+    OptionError,
+    RangeError,
+    check_choice,
+    check_int,
+)
 from tfshards._base.words import without_secrets
 from tfshards._format import layout, storage
 from tfshards._format.manifest import find_manifest, has_manifest
@@ -18,10 +25,11 @@ from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline
 from tfshards._plan import datasets
+from tfshards._plan.exclusions import Exclusion, check_total
 
 _FORMAT = "tfshards-plan"
 _FORMAT_VERSION = 1
-_MAX_BYTES = 1 << 28
+_MAX_BYTES = 1 << 29
 _KEYS = (
     "format",
     "format_version",
@@ -31,11 +39,18 @@ _KEYS = (
     "max_seq_len",
     "datasets",
     "stages",
+    "exclusions",
 )
+_EXCLUSION_KEYS = ("step", "dataset", "numbers", "cache")
 _STAGE_KEYS = ("step", "source", "global_batch_size", "seq_len", "skip")
 
 
-def write(url: str, timeline: Timeline, opened: Mapping[str, Stored]) -> None:
+Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...]]
+
+
+def write(
+    url: str, timeline: Timeline, opened: Mapping[str, Stored], exclusions: Sequence[Exclusion]
+) -> None:
     if (found := storage.info(url)) and (found["type"] != "file" or found["size"]):
         try:
             _content(url)
@@ -45,15 +60,17 @@ def write(url: str, timeline: Timeline, opened: Mapping[str, Stored]) -> None:
     has_tokens = timeline.sources[0].stream.row_bytes is None
     labels, described = dict[Stream, str](), dict[str, Any]()
     for source in timeline.sources:
-        data = opened[source.stream.name]
+        data, shards = opened[source.stream.name], source.stream.shards
         label = labels[source.stream] = _label(
             storage.base_name(without_secrets(data.path)), described
         )
         described[label] = {
             "path": without_secrets(_relative(data.path, folder)),
             "absolute_path": without_secrets(data.path),
-            "sha256": datasets.content_digest(data.manifest),
-            "shards": len(data.manifest.shards),
+            "sha256": datasets.content_digest(data.manifest, shards.stop),
+            **({"copy": source.stream.copy} if source.stream.copy else {}),
+            **({"first_shard": shards.start} if shards.start else {}),
+            "shards": len(shards),
             **_order_of(source),
         }
     stages = [
@@ -74,7 +91,20 @@ def write(url: str, timeline: Timeline, opened: Mapping[str, Stored]) -> None:
         "datasets": described,
         "stages": [{k: v for k, v in stage.items() if v is not None} for stage in stages],
     }
-    storage.write(url, json.dumps(content, indent=1).encode() + b"\n")
+    text = json.dumps(content, indent=1)
+    if exclusions:  # Each on one line, where `indent` would give a line to every number.
+        names = {stream.name: label for stream, label in reversed(labels.items())}
+        lines = (_exclusion(each, names[each.dataset], opened[each.dataset]) for each in exclusions)
+        text = (
+            text.removesuffix("\n}") + ',\n "exclusions": [\n  ' + ",\n  ".join(lines) + "\n ]\n}"
+        )
+    storage.write(url, text.encode() + b"\n")
+
+
+def _exclusion(exclusion: Exclusion, label: str, data: Stored) -> str:
+    content = {"step": exclusion.step, "dataset": label, "numbers": exclusion.numbers.tolist()}
+    has_tokens = data.manifest.kind == "tokens"
+    return json.dumps(content | ({"cache": exclusion.cached(data)} if has_tokens else {}))
 
 
 def _label(name: str, taken: Mapping[str, Any]) -> str:
@@ -142,7 +172,7 @@ def _content(url: str) -> dict[str, Any]:
     return content
 
 
-def read(url: str) -> tuple[Timeline, dict[str, Stored]]:
+def read(url: str) -> Saved:
     content = _content(url)
     try:
         if (version := check_int("format_version", content["format_version"], 1)) > _FORMAT_VERSION:
@@ -151,12 +181,12 @@ def read(url: str) -> tuple[Timeline, dict[str, Stored]]:
                 f"{_FORMAT_VERSION}. Upgrade tfshards."
             )
         return _from_json(content, storage.parent(storage.real_url(url)))
-    except (KeyError, OptionError) as error:
+    except (KeyError, OptionError, RangeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{url} is damaged: {reason}. Mend it, or restore a copy.") from None
 
 
-def _from_json(content: dict[str, Any], folder: str) -> tuple[Timeline, dict[str, Stored]]:
+def _from_json(content: dict[str, Any], folder: str) -> Saved:
     _check_keys("it", content, _KEYS)
     check_choice("shuffle", content["shuffle"], SHUFFLES)
     has_length = content["max_seq_len"] is not None
@@ -167,13 +197,16 @@ def _from_json(content: dict[str, Any], folder: str) -> tuple[Timeline, dict[str
         check_int("max_seq_len", content["max_seq_len"], 1, MAX_SEQ_LEN) if has_length else 1,
     )
     opened, streams = dict[str, Stored](), dict[str, Stream]()
+    ends = dict[tuple[str, int], int]()  # The shard at which each entry's next part must begin.
     for label, about in _of_type("datasets", content["datasets"], dict).items():
-        data = _open(_of_type(label, about, dict), folder)
+        first = check_int("first_shard", _of_type(label, about, dict).get("first_shard", 0), 0)
+        shards = range(first, first + check_int("shards", about["shards"], 1))
+        data, copy = _open(about, folder, shards.stop), check_int("copy", about.get("copy", 0), 0)
+        if first != ends.get((data.path, copy), 0) or shards.stop > len(data.manifest.shards):
+            raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
         datasets.check_token_options(data, has_length)
-        copy = (
-            sum(each.name == data.path for each in streams.values()) if data.path in opened else 0
-        )
-        opened[data.path], streams[label] = data, datasets.stream_of(data, copy)
+        opened[data.path], ends[data.path, copy] = data, shards.stop
+        streams[label] = datasets.stream_of(data, copy, shards)
     timeline = Timeline(settings)
     for stage in _of_type("stages", content["stages"], list):
         change = _change(stage, streams, has_length, is_first=not timeline.stages)
@@ -186,10 +219,22 @@ def _from_json(content: dict[str, Any], folder: str) -> tuple[Timeline, dict[str
         for key, value in orders.get(stream, {}).items():
             if (recorded := content["datasets"][label][key]) != value:
                 raise OptionError(f"the {key} of {label} is {recorded}, where it should be {value}")
-    return timeline, opened
+    exclusions = []
+    for each in _of_type("exclusions", content.get("exclusions", []), list):
+        _check_keys("an exclusion", each, _EXCLUSION_KEYS)
+        check_choice(
+            "an exclusion's dataset", each["dataset"], [n for n in streams if streams[n] in orders]
+        )
+        step, data = (
+            check_int("step", each["step"], 0, MAX_STEPS),
+            opened[streams[each["dataset"]].name],
+        )
+        exclusions.append(Exclusion.of(step, data, each["numbers"], each.get("cache")))
+    check_total(exclusions)
+    return timeline, opened, tuple(exclusions)
 
 
-def _open(about: dict[str, Any], folder: str) -> Stored:
+def _open(about: dict[str, Any], folder: str, shards: int) -> Stored:
     """Looks beside the plan first, and then where the dataset was when the plan was saved."""
     path, absolute = (_of_type(key, about[key], str) for key in ("path", "absolute_path"))
     if storage.is_local(path) and not path.startswith("/"):
@@ -200,11 +245,11 @@ def _open(about: dict[str, Any], folder: str) -> Stored:
         del places[0]
     others = []
     for data in map(Stored, filter(find_manifest, places)):
-        if datasets.content_digest(data.manifest) == about["sha256"]:
+        if datasets.content_digest(data.manifest, shards) == about["sha256"]:
             return data
         others.append(data)
     for data in others:
-        datasets.check_content(data, about["sha256"])
+        datasets.check_content(data, about["sha256"], shards)
     raise DatasetError(
         f"A dataset of the plan is not at {', nor at '.join(places)}. Put it back, or write its "
         'new place as its "path" in the plan.'

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format import foreign
+from tfshards._format import foreign, index, origins
 from tfshards._format.columns import Columns, flatten
 from tfshards._format.decode import decode_records
+from tfshards._format.documents import in_stream
 from tfshards._format.framing import Records
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.schema import Field, Schema
+from tfshards._format.sides import Sides
 from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import RecordFile
@@ -85,11 +87,13 @@ def token_source(
         _read_documents if whole_documents else _read_tokens, inputs, token_key
     )
     tasks = (task._replace(rows=None) for task in _tasks(inputs))
-    return Source(tasks, read, _total_bytes(inputs), skipped=skipped)
+    roots = [root for each in inputs if isinstance(each, Stored) for root in origins.roots_of(each)]
+    root = origins.root_of(roots) if roots else None
+    return Source(tasks, read, _total_bytes(inputs), skipped=skipped, origins_root=root)
 
 
 def _read_tokens(
-    inputs: Sequence[Input], token_key: str | None, work: Any, _: Skipped
+    inputs: Sequence[Input], token_key: str | None, work: Any, skipped: Skipped
 ) -> Iterator[Tokens]:
     number, rows = work
     each = inputs[number]
@@ -97,10 +101,25 @@ def _read_tokens(
         batches, begins = stored_tokens(each, token_key, rows.start, rows.stop), rows.start == 0
     else:
         batches, begins = _file_tokens(each, str(token_key)), _begins_stream(inputs, number)
-    for ids, starts in batches:
-        if len(ids):
-            yield Tokens(ids, np.union1d(starts, [0]) if begins else starts)
-            begins = False
+    document = _documents_before(each, rows.start) if isinstance(each, Stored) else None
+    for ids, starts, *_ in (batch for batch in batches if len(batch.ids)):
+        sides = Sides.unknown(len(starts))
+        if isinstance(each, Stored) and document is not None:
+            sides = origins.read_sides(each, document, document := document + len(starts))
+        if begins and not (len(starts) and starts[0] == 0):
+            starts, sides = np.append(0, starts), Sides.joined([Sides.unknown(1), sides])
+        yield Tokens(ids, starts, sides)
+        begins = False
+
+
+def _documents_before(data: Stored, record: int) -> int | None:
+    """Returns None if there are no origins to look up."""
+    if not origins.roots_of(data):
+        return None
+    number = int(np.searchsorted(data.record_splits, record, "right")) - 1
+    first = record - int(data.record_splits[number])
+    entry = data.entries(data.manifest.shards[number], first, first)[0]
+    return int(data.document_splits[number] + entry[index.DOCUMENTS])
 
 
 def _begins_stream(inputs: Sequence[Input], number: int) -> bool:
@@ -129,7 +148,7 @@ def _file_tokens(file: RecordFile, key: str) -> Iterator[Tokens]:
 def _tokens(ids: Any, starts: Any) -> Tokens:
     if starts is None:
         return Tokens(ids.values, np.zeros(0, np.int64))
-    return Tokens(ids.values, starts.values + np.repeat(ids.splits[:-1], np.diff(starts.splits)))
+    return Tokens(ids.values, in_stream(starts, ids.splits))
 
 
 def _read_documents(
@@ -138,10 +157,11 @@ def _read_documents(
     """Yields the documents that start in a range of records, and reads on to the last one's end."""
     data, rows = inputs[work[0]], work[1]
     assert isinstance(data, Stored)
-    held: list[np.ndarray] = []  # The start of a document that has not ended yet.
+    held: list[np.ndarray] = []  # The start of a document that has not ended yet,
+    first = None  # and its side data.
     inside = ((True, batch) for batch in _read_tokens(inputs, token_key, work, skipped))
     beyond = ((False, batch) for batch in stored_tokens(data, token_key, rows.stop, data.num_rows))
-    for is_mine, (ids, starts) in itertools.chain(inside, beyond):
+    for is_mine, (ids, starts, sides, _) in itertools.chain(inside, beyond):
         if not is_mine and not held:
             return
         if held:
@@ -153,10 +173,14 @@ def _read_documents(
                 )
         if len(starts):
             if held:
-                yield Tokens(np.concatenate(held), np.zeros(1, np.int64))
+                yield Tokens(np.concatenate(held), np.zeros(1, np.int64), first)
             if not is_mine:
                 return
-            yield Tokens(ids[starts[0] : starts[-1]], starts[:-1] - starts[0])
-            held = [ids[starts[-1] :]]
+            assert sides is not None
+            last = len(starts) - 1
+            yield Tokens(
+                ids[starts[0] : starts[-1]], starts[:-1] - starts[0], sides.between(0, last)
+            )
+            held, first = [ids[starts[-1] :]], sides.between(last, last + 1)
     if held:
-        yield Tokens(np.concatenate(held), np.zeros(1, np.int64))
+        yield Tokens(np.concatenate(held), np.zeros(1, np.int64), first)

@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from tfshards._format.sides import Sides
 from tfshards._inputs.skipped import Skipped
 
 Batch = TypeVar("Batch", covariant=True)
@@ -19,10 +20,19 @@ _TARGET_TASKS = 4096
 
 
 class Tokens(NamedTuple):
-    """A stretch of the token stream, and the positions in it at which documents start."""
+    """A stretch of the token stream.
+
+    Attributes:
+        starts: The positions in it at which documents start.
+        sides: The side data of those documents, if the source has any.
+        next_row: At the end of a task, the row at which the next task goes on in the same file.
+            It is counted as `Sides.rows` are.
+    """
 
     ids: np.ndarray
     starts: np.ndarray
+    sides: Sides | None = None
+    next_row: int = 0
 
 
 class Reads(NamedTuple):
@@ -79,6 +89,7 @@ class Source(Generic[Batch]):
         num_bytes: Their size as records, if known.
         runs_user_code: `read` may change or end its process, so that is never the caller's.
         form: How the batches are stored, such as their schema. Mending an input may change that.
+        origins_root: If its documents have side data, the folder that all their files lie in.
     """
 
     tasks: Iterable[Task]
@@ -91,6 +102,7 @@ class Source(Generic[Batch]):
     num_bytes: int | None = None
     runs_user_code: bool = False
     form: str = ""
+    origins_root: str | None = None
 
     def mapped(self, convert: Callable[[Any], Other], form: object) -> "Source[Other]":
         """Returns the source with `convert`, which gives a `form`, applied to each batch."""

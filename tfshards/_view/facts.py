@@ -33,6 +33,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Made by": recipe.get("command", ""),
         "Options": ", ".join(f"{key}={value!r}" for key, value in shown.items()),
         "Inputs": _inputs(recipe.get("inputs", {})),
+        "Appended": _appends(report.get("appends", [])),
         "Software": ", ".join(f"{name} {version}" for name, version in report["software"].items()),
     }
     if not report["finished"]:
@@ -57,6 +58,11 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Warnings": " ".join(report.get("warnings", ())),
         **origin,
     }
+
+
+def _appends(appends: list[dict[str, Any]]) -> str:
+    inputs = counted(sum(each["count"] for each in appends), "more input")
+    return f"{counted(len(appends), 'time')}, from {inputs}" if appends else ""
 
 
 def _inputs(inputs: dict[str, Any]) -> str:

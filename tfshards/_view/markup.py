@@ -1,9 +1,18 @@
-"""The pieces of a page. Whatever is not `Markup` is text, and is escaped."""
+"""Self-contained pages, which have no script and load nothing.
+
+Whatever is not `Markup` is text, and is escaped.
+"""
 
 import html
 from collections.abc import Iterable, Sequence
 
+from tfshards._base import log
+from tfshards._base.errors import OptionError
+from tfshards._format import storage
 from tfshards._view.display import printable
+
+_START = '<!doctype html>\n<html lang="en" data-generator="tfshards">'
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 # Every rule is scoped, and takes its colours from the host, which may have a dark theme.
 STYLE = """
@@ -19,6 +28,9 @@ STYLE = """
  background:#8882;color:inherit;font-size:12px;unicode-bidi:plaintext}
 .tfshards code{white-space:pre-wrap;background:none;color:inherit;font-size:12px}
 .tfshards img{max-height:96px;min-height:48px;max-width:192px;object-fit:contain}
+.tfshards .document{margin-left:1em;padding-left:.8em;border-left:3px solid #3b82c4}
+.tfshards .excluded{border-color:#c4503b}
+.tfshards .excluded pre{opacity:.55}
 .tfshards .wide{overflow-x:auto}
 .tfshards .wide td{min-width:5em}
 .tfshards .bar{background:#3b82c4;min-height:1px;min-width:1px}
@@ -48,6 +60,29 @@ def tag(name: str, /, *children: object, **attributes: str) -> Markup:
 
 def _text(value: object) -> str:
     return html.escape(printable(str(value)))
+
+
+def styled(sections: Iterable[Markup]) -> Markup:
+    """A page's content, for a notebook. Two of its classes keep MathJax off users' `$` signs."""
+    parts = tag("style", Markup(STYLE)), *sections
+    return tag("div", *parts, class_="tfshards tex2jax_ignore mathjax_ignore")
+
+
+def write_page(url: str, title: str, content: Markup) -> None:
+    if storage.info(url) and not storage.read(url, 0, 200).startswith(_START.encode()):
+        raise OptionError(f"{url} exists, and is no page of tfshards. Choose another name.")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", content=_POLICY, **{"http-equiv": "Content-Security-Policy"}),
+        tag("meta", name="viewport", content="width=device-width"),
+        tag("meta", name="color-scheme", content="light dark"),
+        tag("title", title),
+    )
+    body = tag("body", content, style="margin:1em 2em")
+    storage.make_folder(storage.parent(url))
+    storage.write(url, f"{_START}{head}{body}</html>\n".encode())
+    log.info(f"Wrote {url}.")
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:

@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a dataset or a plan. It has no script, and loads nothing."""
+"""The page about a dataset or a plan."""
 
 import base64
 from collections.abc import Callable, Iterator
@@ -14,10 +14,8 @@ from tfshards._format.stored import Stored
 from tfshards._view import plans, samples
 from tfshards._view.display import byte_size, short
 from tfshards._view.facts import facts
-from tfshards._view.markup import STYLE, Markup, bar_table, columns, table, tag
+from tfshards._view.markup import Markup, bar_table, columns, styled, table, tag
 
-START = '<!doctype html>\n<html lang="en" data-generator="tfshards">'
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _COLUMNS = 120
 _TOP_TOKENS = _INDEXED_VALUES = 20
 _SAMPLES, _SAMPLE_LENGTH = 5, 300
@@ -25,23 +23,9 @@ _IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 _IMAGE_BYTES = 500_000
 
 
-def document(report: dict[str, Any]) -> str:
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", content=_POLICY, **{"http-equiv": "Content-Security-Policy"}),
-        tag("meta", name="viewport", content="width=device-width"),
-        tag("meta", name="color-scheme", content="light dark"),
-        tag("title", storage.base_name(report["path"] or "Plan")),
-    )
-    return f"{START}{head}{tag('body', fragment(report), style='margin:1em 2em')}</html>\n"
-
-
 def fragment(report: dict[str, Any]) -> Markup:
-    """The page's content, for a notebook. Two of its classes keep MathJax off users' `$` signs."""
     sections = _plan_sections if report.get("kind") == "plan" else _sections
-    parts = tag("style", Markup(STYLE)), *sections(report)
-    return tag("div", *parts, class_="tfshards tex2jax_ignore mathjax_ignore")
+    return styled(sections(report))
 
 
 def _plan_sections(report: dict[str, Any]) -> Iterator[Markup]:
@@ -73,7 +57,7 @@ def _sections(report: dict[str, Any]) -> Iterator[Markup]:
         yield from _indexed_values(data)
         yield from _rows(data)
     elif data.num_tokens:
-        decode = samples.decoder(data)
+        decode = samples.decoder(data._stored)
         yield from _document_lengths(data)
         yield from _frequent_tokens(data, decode)
         yield from _texts(data, decode)
@@ -155,11 +139,11 @@ def _indexed_values(data: Dataset) -> Iterator[Markup]:
 
 def _rows(data: Dataset) -> list[Markup]:
     numbers = samples.pick(len(data), _SAMPLES)
-    rows = ([f"{n:,}", *map(_value, map(data[n].get, data.schema))] for n in numbers)
+    rows = ([f"{n:,}", *map(cell, map(data[n].get, data.schema))] for n in numbers)
     return [tag("h3", "Samples"), tag("div", table(["Row", *data.schema], rows), class_="wide")]
 
 
-def _value(value: Any) -> Markup:
+def cell(value: Any) -> Markup:
     if isinstance(value, bytes) and len(value) <= _IMAGE_BYTES:
         for magic, kind in _IMAGES.items():
             if value.startswith(magic):

@@ -1,12 +1,15 @@
 """A plan's stages and sources, as facts and as tables."""
 
+import collections
 from typing import Any
 
 from tfshards._base.errors import check_int
 from tfshards._base.words import counted
 from tfshards._format import storage
-from tfshards._order.timeline import Stage, Timeline, trained
+from tfshards._order.timeline import Stage, trained
 from tfshards._plan.messages import unit_of
+from tfshards._plan.parts import epochs_before
+from tfshards._plan.plan import Plan
 from tfshards._view.display import printable
 
 _SHOWN_WEIGHTS = 6
@@ -14,25 +17,34 @@ _SHOWN_WEIGHTS = 6
 Table = tuple[list[str], list[list[str]]]  # The headings, and the rows.
 
 
-def plan_facts(timeline: Timeline, steps: int | None) -> dict[str, Any]:
+def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
     """With `steps`, each source also has what it gives to the batches before that step."""
-    unit = unit_of(timeline.sources[0])
-    sources = [
-        {"path": source.stream.name, "size": source.stream.size} for source in timeline.sources
-    ]
+    timeline = plan._timeline
+    unit, streams = unit_of(timeline.sources[0]), [each.stream for each in timeline.sources]
+    sources: dict[Any, dict[str, Any]] = {
+        each.entry: {"path": each.name, "size": each.start + each.size} for each in streams
+    }
     if steps is not None:
         steps = check_int("steps", steps, 0, timeline.last_step())
-        progress = dict(enumerate(timeline.progress_before(steps)))
-        for number, (source, used) in enumerate(
-            zip(sources, trained(timeline, steps), strict=True)
-        ):
-            own = progress.get(number)
-            source[f"{unit}s"], source["epochs"] = used, own.epochs if own else 0.0
-            if unit == "token":
-                source["passed_over"] = own.passed_over if own else 0
-    settings = vars(timeline.settings) | ({"max_seq_len": None} if unit == "row" else {})
-    stages = [_stage(stage, unit) for stage in timeline.stages]
-    return {"kind": "plan", **settings, "steps": steps, "stages": stages, "sources": sources}
+        used, passed_over = collections.Counter[Any](), collections.Counter[Any]()
+        for stream, count in zip(streams, trained(timeline, steps), strict=True):
+            used[stream.entry] += count
+        for progress in timeline.progress_before(steps):
+            passed_over[progress.source.stream.entry] += progress.passed_over
+        for entry, epochs in epochs_before(timeline, steps).items():
+            sources[entry] |= {f"{unit}s": used[entry], "epochs": epochs}
+            sources[entry] |= {"passed_over": passed_over[entry]} if unit == "token" else {}
+    return {
+        "kind": "plan",
+        **vars(timeline.settings) | ({"max_seq_len": None} if unit == "row" else {}),
+        "steps": steps,
+        "stages": [_stage(stage, unit) for stage in timeline.stages],
+        "sources": list(sources.values()),
+        "exclusions": [
+            {"step": each.step, "dataset": each.dataset, "count": len(each.numbers)}
+            for each in plan._exclusions
+        ],
+    }
 
 
 def _stage(stage: Stage, unit: str) -> dict[str, Any]:
@@ -89,7 +101,16 @@ def tables(report: dict[str, Any]) -> dict[str, Table]:
         if report["steps"] is None
         else f"Sources after {counted(report['steps'], 'step')}"
     )
-    return {"Stages": _table(stages), title: _table(sources)}
+    exclusions = [
+        {
+            "From step": f"{each['step']:,}",
+            "Source": names[each["dataset"]],
+            "Documents" if report["max_seq_len"] else "Rows": f"{each['count']:,}",
+        }
+        for each in report["exclusions"]
+    ]
+    shown = {"Stages": stages, title: sources, "Exclusions": exclusions}
+    return {name: _table(rows) for name, rows in shown.items() if rows}
 
 
 def _weights(weights: dict[str, float], names: dict[str, str]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
+from tfshards._format.stored import Stored
 from tfshards._tokenizers.files import load
 
 _DOCUMENTS = 1000
@@ -15,12 +16,11 @@ _READ_BYTES = 1 << 26  # For one sample. A value costs its whole record.
 _REMOTE_SHARE = 16  # Each read from a store takes a round trip, so a sample there is smaller.
 
 
-def decoder(data: Dataset) -> Callable[[np.ndarray], str]:
+def decoder(data: Stored) -> Callable[[np.ndarray], str]:
     """Returns what turns ids into text. With no tokenizer, it lists the numbers."""
-    about = data.manifest.get("tokenizer")
-    if not about:
+    if not (about := data.manifest.tokenizer):
         return lambda ids: " ".join(map(str, ids.tolist()))
-    url = storage.join(data.path, about["file"])
+    url = data.url(about["file"])
     tokenizer = load(storage.read(url), url)
     return lambda ids: tokenizer.decode(ids.tolist())
 

@@ -46,6 +46,16 @@ class Batch:
 
 
 @dataclasses.dataclass
+class End(Batch):
+    """No records. It ends a span whose lines were counted from 1, and has how many there were."""
+
+    lines: int
+
+    def column(self, name: str) -> Sequence[Any]:
+        return []
+
+
+@dataclasses.dataclass
 class Objects(Batch):
     """Records that each have their own keys, as in JSON."""
 

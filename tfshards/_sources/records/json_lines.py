@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import orjson
 
 from tfshards._sources.records import json_values, options
-from tfshards._sources.records.batches import Objects
+from tfshards._sources.records.batches import Batch, End, Objects
 from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start, text_chunks
 from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import Span, Stream, byte_range
@@ -23,11 +23,12 @@ def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
     return _read(chunks, reading, "line {}".format, at_start=True)
 
 
-def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Objects]:
+def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Batch]:
     """Reads the lines that begin in the span, and numbers them from 1."""
-    size = reading.options.block_size
+    size, lines = reading.options.block_size, 0
 
     def chunks() -> Iterator[bytes]:
+        nonlocal lines
         inside, ended = span.start == 0, False
         # The byte before the span shows whether a line begins at its first byte.
         stop = None if span.stop >= span.size else span.stop - 1
@@ -35,7 +36,9 @@ def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Objects]:
             if not inside:
                 _, newline, chunk = chunk.partition(b"\n")
                 inside = bool(newline)
+            lines += chunk.count(b"\n")
             yield chunk
+        lines += inside
         while inside and not ended and (chunk := raw.read(min(size, 1 << 14))):
             chunk, newline, _ = chunk.partition(b"\n")
             ended = bool(newline)
@@ -48,7 +51,8 @@ def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Objects]:
         before = byte_range(raw, reading.name, 0, span.start - 1, size) if span.start else []
         return f"line {sum(chunk.count(10) for chunk in before) + bool(span.start) + line}"
 
-    return _read(chunks(), reading, name_of, at_start=span.start == 0)
+    yield from _read(chunks(), reading, name_of, at_start=span.start == 0)
+    yield End((), name_of, 0, lines)
 
 
 def _read(

@@ -29,7 +29,10 @@ class RecordOptions:
     block_size: int = dataclasses.field(default_factory=lambda: BLOCK_SIZE)
     task_size: int = dataclasses.field(default_factory=lambda: TASK_SIZE)
 
-    needs_numbers = True  # If not, a reader may be quicker and round a huge integer.
+    @property
+    def needs_numbers(self) -> bool:
+        """If not, a reader may be quicker and round a huge integer."""
+        return True
 
     def __post_init__(self) -> None:
         check_choice("bad_rows", self.bad_rows, ("fail", "skip"))

@@ -9,7 +9,7 @@ import numpy as np
 from tfshards._format.columns import Columns, flatten, take_rows
 from tfshards._format.schema import Field, Schema
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records.batches import Arrow, Batch
+from tfshards._sources.records.batches import Arrow, Batch, End
 from tfshards._sources.records.options import Reading
 from tfshards._sources.records.streams import KnownFile, Span
 from tfshards._sources.records.tasks import Division, total_size
@@ -51,7 +51,8 @@ class TableReader:
 
     def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[_Named]:
         reading = Reading(span.known.file.name, self.options, skipped)
-        return ((reading.name, batch) for batch in self.records(raw, span, reading))
+        batches = self.records(raw, span, reading)
+        return ((reading.name, batch) for batch in batches if not isinstance(batch, End))
 
     def _leaves(self, name: str, batch: Batch) -> Leaves:
         leaves = Leaves(self.options)

@@ -69,8 +69,11 @@ def merged(surveys: Iterable[Survey]) -> Survey:
     return whole
 
 
-def schema_of(survey: Survey, options: TableOptions, skipped: Skipped) -> Schema:
-    """Where a column's values disagree, most of them decide. The others are bad rows."""
+def schema_of(survey: Survey, options: TableOptions, skipped: Skipped, earlier: Schema) -> Schema:
+    """Where a column's values disagree, most of them decide. The others are bad rows.
+
+    A field of the `earlier` schema, that of a dataset to append to, keeps its dtype if it can.
+    """
     fields = {}
     for name, tags in survey.items():
         has_values = any(tag.startswith("rank") for tag in tags)
@@ -81,7 +84,12 @@ def schema_of(survey: Survey, options: TableOptions, skipped: Skipped) -> Schema
             skipped.add("empty_columns")
             continue
         given = "string" if name in options.tokenize else options.dtypes.get(name)
+        before = earlier[name].dtype if name in earlier and not given else None
+        if before == "string" and tags["cell"]:
+            given = before
         dtype = "string" if given == JSON else given or _dtype(name, tags, skipped)
+        if before and ({before, dtype} <= {*NUMBERS} or not has_values):
+            dtype = before
         fields[name] = Field(dtype, _shape(name, tags))
     for name in (*options.columns, *options.dtypes, *options.tokenize):
         is_struct = name in options.columns and any(f.startswith(f"{name}/") for f in fields)

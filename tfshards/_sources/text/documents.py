@@ -3,14 +3,19 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import InputError
+from tfshards._format.sides import Sides
 from tfshards._sources.records.options import Reading
 from tfshards._sources.text.cuts import Cut, Cutter, Piece
 from tfshards._sources.text.encoder import TextBatch
 from tfshards._sources.text.options import MAX_STRETCH, TextOptions
 
+ITERABLE = "The iterable"
 _HASHED_BYTES = 1 << 16
 _LARGE_STRETCH = 20_000_000
 _BYTES_PER_CHARACTER = 50  # Measured with GPT-2 under `tokenizers` 1.0.
@@ -18,48 +23,64 @@ _BYTES_PER_CHARACTER = 50  # Measured with GPT-2 under `tokenizers` 1.0.
 
 @dataclasses.dataclass(frozen=True)
 class Batcher(Reading):
-    """Turns the text of an input into batches."""
+    """Turns the text of an input into batches. `is_midway` if it begins inside a file's lines."""
 
     options: TextOptions
     cutter: Cutter
+    is_midway: bool = False
 
-    def documents(self, texts: Sequence[str]) -> Iterator[TextBatch]:
+    def sides(self, rows: Any, kept: Sequence[bytes] = ()) -> Sides:
+        rows = np.asarray(rows, np.int64)
+        name = "" if self.name == ITERABLE else self.name
+        return Sides.of(name, -rows if self.is_midway else rows, kept)
+
+    def end(self, next_row: int) -> TextBatch:
+        return TextBatch([], Sides.unknown(0), -next_row if self.is_midway else next_row)
+
+    def documents(self, texts: Sequence[str], sides: Sides) -> Iterator[TextBatch]:
         """Takes whole documents."""
-        kept = list(filter(None, texts))
-        self.skipped.add("empty_documents", len(texts) - len(kept))
+        is_kept = list(map(bool, texts))
+        self.skipped.add("empty_documents", is_kept.count(False))
         if self.options.holdout:
-            kept = list(filter(self.is_wanted, kept))
-        size = self.options.block_size
-        for is_long, group in itertools.groupby(kept, lambda text: len(text) > size):
-            if not is_long:
-                yield list(group)
-                continue
-            for text in group:
-                document = _OpenDocument(self)
-                for start in range(0, len(text), size):
-                    yield from document.add(text[start : start + size])
+            is_kept = [bool(text) and self.is_wanted(text) for text in texts]
+        kept, sides = list(itertools.compress(texts, is_kept)), sides.only(is_kept)
+        size, done = self.options.block_size, 0
+        long = np.flatnonzero(np.fromiter(map(len, kept), np.int64, len(kept)) > size).tolist()
+        for number in [*long, len(kept)]:
+            if done < number:
+                yield TextBatch(kept[done:number], sides.between(done, number))
+            if (done := number + 1) <= len(kept):
+                document = _OpenDocument(self, sides.between(number, done))
+                for start in range(0, len(kept[number]), size):
+                    yield from document.add(kept[number][start : start + size])
                 yield from document.close()
 
     def stream(
         self, chunks: Iterable[str], before: Cut | None = None, after: Cut | None = None
     ) -> Iterator[TextBatch]:
         """Takes a text file, or the range of it between two separators or cuts."""
-        separator, held = self.options.separator, ""
-        document = _OpenDocument(self, before)
+        separator, held, line = self.options.separator, "", 1
+        document = _OpenDocument(self, self.sides([line]), before)
         for chunk in chunks:
             if separator:
                 *ended, chunk = (held + chunk).split(separator)
                 if ended:
+                    within = 0 if separator == "\n" else [text.count("\n") for text in ended]
+                    steps = np.full(len(ended), separator.count("\n")) + within
+                    lines = line + np.cumsum(steps)
                     yield from document.close(ended[0])
-                    yield from self.documents(ended[1:])
-                    document = _OpenDocument(self)
+                    yield from self.documents(ended[1:], self.sides(lines[:-1]))
+                    document = _OpenDocument(self, self.sides([line := int(lines[-1])]))
                 # The last characters may be the start of a separator.
                 safe = max(len(chunk) - len(separator) + 1, 0)
                 chunk, held = chunk[:safe], chunk[safe:]
+                line += chunk.count("\n")
             yield from document.add(chunk)
         # Nothing after the last separator is no document, not an empty one.
         if held or not separator or document.has_text:
             yield from document.close(held, after)
+        if separator:
+            yield self.end(line + held.count("\n"))
 
     def is_wanted(self, text: str) -> bool:
         """Whether the document that begins with `text` belongs to this run's split."""
@@ -72,9 +93,9 @@ class Batcher(Reading):
 class _OpenDocument:
     """A document whose end has not been seen. It gives away pieces as it grows."""
 
-    def __init__(self, batcher: Batcher, before: Cut | None = None) -> None:
+    def __init__(self, batcher: Batcher, sides: Sides, before: Cut | None = None) -> None:
         self.has_text = self._has_warned = False
-        self._batcher, self._before = batcher, before
+        self._batcher, self._sides, self._before = batcher, sides, before
         self._parts: list[str] = []
         self._size = 0  # Of the parts.
         self._searched = 0  # Their size when a cut was last looked for.
@@ -97,7 +118,11 @@ class _OpenDocument:
             self._decide()
         if self._wanted:
             is_cut = self._before or after
-            yield Piece(self._parts, self._before, after) if is_cut else ["".join(self._parts)]
+            whole = Piece(self._parts, self._before, after) if is_cut else ["".join(self._parts)]
+            yield self._batch(whole)
+
+    def _batch(self, texts: list[str] | Piece) -> TextBatch:
+        return TextBatch(texts, Sides.unknown(0) if self._before else self._sides)
 
     def _append(self, text: str) -> None:
         self.has_text |= bool(text)
@@ -121,7 +146,7 @@ class _OpenDocument:
     def _decide(self) -> None:
         self._wanted = self._batcher.is_wanted("".join(self._parts))
 
-    def _cut(self) -> Iterator[Piece]:
+    def _cut(self) -> Iterator[TextBatch]:
         """Gives away all but the end of the text, if there is a safe cut near the end."""
         searched = 32 * self._batcher.cutter.window
         last = self._parts.pop()
@@ -132,5 +157,5 @@ class _OpenDocument:
             self._parts.append(last)
             return
         position, cut = found
-        yield Piece([*self._parts, last[:position]], self._before, cut)
+        yield self._batch(Piece([*self._parts, last[:position]], self._before, cut))
         self._parts, self._before, self._size = [last[position:]], cut, len(last) - position

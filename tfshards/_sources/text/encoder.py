@@ -5,16 +5,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._format.columns import Ragged, splits_of
+from tfshards._format.sides import Sides
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Tokens
 from tfshards._sources.text.cuts import Engine, Piece, encode_piece
 from tfshards._tokenizers.files import Tokenizer
 from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
 
-# Whole documents, none of them empty, or one piece of a long document.
-TextBatch = list[str] | Piece
-
 _PROBES = ["a", " b ", "c d", "\n", "'s", "  1", "é.\n\n", " ", "中", "e"]
+
+
+class TextBatch(NamedTuple):
+    """Whole documents, none of them empty, or one piece of a long document.
+
+    The other attributes are those of `Tokens`.
+    """
+
+    texts: list[str] | Piece
+    sides: Sides
+    next_row: int = 0
+
+    @property
+    def size(self) -> int:
+        parts = self.texts.parts if isinstance(self.texts, Piece) else self.texts
+        return sum(map(len, parts)) + len(self.sides.kept.values)
 
 
 class Joiner(NamedTuple):
@@ -66,11 +80,14 @@ class Encoder(NamedTuple):
     eos: int | None
 
     def encode(self, batch: TextBatch, skipped: Skipped) -> Tokens:
-        if isinstance(batch, Piece):
-            return self._piece(batch)
-        ids, ends = _with_gaps(batch, self.engine, self.joiner)
+        texts, sides, next_row = batch
+        if isinstance(texts, Piece):
+            return self._piece(texts)._replace(sides=sides)
+        if not texts:
+            return Tokens(np.zeros(0, np.uint32), np.zeros(0, np.int64), sides, next_row)
+        ids, ends = _with_gaps(texts, self.engine, self.joiner)
         starts = np.append(0, ends[:-1] + 1)
-        numbers = np.arange(len(batch))
+        numbers = np.arange(len(texts))
         if self.eos is None:
             ids, starts = np.delete(ids, ends), starts - numbers
         else:
@@ -78,9 +95,9 @@ class Encoder(NamedTuple):
         if self.bos is not None:
             ids, starts = np.insert(ids, starts, self.bos), starts + numbers
         # With neither BOS nor EOS, a document of nothing but dropped characters has no ids.
-        starts = starts[np.diff(starts, append=len(ids)) > 0]
-        skipped.add("empty_documents", len(batch) - len(starts))
-        return Tokens(ids, starts)
+        has_ids = np.diff(starts, append=len(ids)) > 0
+        skipped.add("empty_documents", len(texts) - int(has_ids.sum()))
+        return Tokens(ids, starts[has_ids], sides.only(has_ids), next_row)
 
     def _piece(self, piece: Piece) -> Tokens:
         ids = encode_piece(piece, self.engine)

@@ -109,6 +109,7 @@ def _warn_of_unused_flags(formats: set[str], options: TextOptions) -> None:
     unused = {
         "text_key": options.text_key != "text" and not has_keys and "no input has keys or columns",
         "separator": options.separator and "text" not in formats and "no input is plain text",
+        "keep": options.keep and formats <= {"text"} and "no input has keys or columns",
         "bad_rows": options.bad_rows != "fail" and formats <= {"text"} and "no input has rows",
     }
     readers.warn_of_unused_flags(formats, options, unused)

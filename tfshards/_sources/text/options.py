@@ -20,10 +20,15 @@ class TextOptions(RecordOptions):
     text_key: str
     separator: str | None
     holdout: Holdout
+    keep: tuple[str, ...] = ()
 
-    needs_numbers = False
+    @property
+    def needs_numbers(self) -> bool:
+        return bool(self.keep)
 
     def __post_init__(self) -> None:
+        for name in {"file", "row"}.intersection(self.keep):
+            raise OptionError(f'keep cannot name "{name}", which every origin has of its own.')
         check_choice("input_format", self.input_format, ("auto", "text", *kinds.TABLES))
         super().__post_init__()
         if (separator := self.separator) is None:
@@ -36,7 +41,7 @@ class TextOptions(RecordOptions):
         object.__setattr__(self, "separator", separator.replace("\r\n", "\n").replace("\r", "\n"))
 
     def wants(self, column: str) -> bool:
-        return column == self.text_key
+        return column == self.text_key or column in self.keep
 
     def check_columns(self, name: str, types: dict[str, str]) -> None:
         if (key := self.text_key) not in types:
@@ -50,6 +55,7 @@ class TextOptions(RecordOptions):
 
     def recipe(self) -> dict[str, object]:
         own = {"text_key": self.text_key, "separator": self.separator}
+        own |= {"keep": ",".join(self.keep)} if self.keep else {}
         return super().recipe() | own | self.holdout.recipe()
 
 

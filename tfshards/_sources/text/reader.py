@@ -1,17 +1,19 @@
 """From files or strings to tokens."""
 
 import dataclasses
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 from tfshards._base import log
 from tfshards._base.errors import InputError
+from tfshards._format.origins import root_of
+from tfshards._format.sides import Sides
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records import readers
-from tfshards._sources.records.batches import Batch
 from tfshards._sources.records.decoding import text_chunks
 from tfshards._sources.records.options import BadRowError
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
@@ -19,11 +21,11 @@ from tfshards._sources.records.tasks import Division, total_size
 from tfshards._sources.source import Source, Tokens
 from tfshards._sources.text import formats, plain
 from tfshards._sources.text.cuts import Cutter, Piece
-from tfshards._sources.text.documents import Batcher
+from tfshards._sources.text.documents import ITERABLE, Batcher
 from tfshards._sources.text.encoder import Encoder, TextBatch
 from tfshards._sources.text.members import Archive
 from tfshards._sources.text.options import TextOptions
-from tfshards._sources.text.values import checked_text, texts_of
+from tfshards._sources.text.values import checked_text, documents_of
 
 MAX_NESTING = 4  # Of archives within archives.
 
@@ -36,18 +38,19 @@ class TextReader:
 
     @property
     def division(self) -> Division[TextBatch]:
-        return Division(self.options, self._read_span, _size_of)
+        return Division(self.options, self._read_span, operator.attrgetter("size"))
 
     def file_source(
         self, files: Sequence[KnownFile], skipped: Skipped, *, driver_reads: bool
     ) -> Source[Tokens]:
         tasks = self.division.tasks(files, driver_reads=driver_reads)
-        return Source(tasks, self._tokens, total_size(files), skipped=skipped)
+        root = root_of(known.file.name for known in files)
+        return Source(tasks, self._tokens, total_size(files), skipped=skipped, origins_root=root)
 
     def string_source(self, strings: Iterable[Any]) -> Source[Tokens]:
         batches = self._read_strings(strings, skipped := Skipped())
         tasks = self.division.prepared("the iterable", batches, skipped, None)
-        return Source(tasks, self._tokens, None)
+        return Source(tasks, self._tokens, None, origins_root="")
 
     def _tokens(self, work: Any, skipped: Skipped) -> Iterator[Tokens]:
         for batch in _gathered(self.division.items(work, skipped), self.options.block_size):
@@ -57,8 +60,10 @@ class TextReader:
         (file, kind), batcher = span.known, self._batcher(span.known.file.name, skipped)
         if kind is None:
             return self._read_pipe(Stream(raw), batcher)
+        if span.start and kind.format != "parquet":  # Only that knows the rows before a span.
+            batcher = dataclasses.replace(batcher, is_midway=True)
         if kind.format in readers.FORMATS:
-            return _documents(readers.read_span(raw, span, batcher), batcher)
+            return documents_of(readers.read_span(raw, span, batcher), batcher)
         if kind.format == "text" and readers.has_spans(span.known, self.options):
             return plain.read_span(raw, span, batcher)
         return self._read_whole(raw, kind, batcher, file)
@@ -88,46 +93,39 @@ class TextReader:
         if kind.format == "text":
             yield from batcher.stream(text_chunks(stream.chunks(self.options.block_size), batcher))
         else:
-            yield from _documents(readers.read_stream(stream, kind.format, batcher), batcher)
+            yield from documents_of(readers.read_stream(stream, kind.format, batcher), batcher)
 
     def _read_strings(self, strings: Iterable[Any], skipped: Skipped) -> Iterator[TextBatch]:
-        batcher, texts, size = self._batcher("The iterable", skipped), [], 0
+        batcher, texts, size = self._batcher(ITERABLE, skipped), [], 0
+        rows: list[int] = []
         for number, value in enumerate(strings):
             try:
                 texts.append(checked_text(value, "it"))
+                rows.append(number + 1)
                 size += len(value) + 16
             except BadRowError as error:
                 batcher.reject(error, f"item {number}")
             if size >= self.options.block_size:
-                yield from batcher.documents(texts)
-                texts, size = [], 0
-        yield from batcher.documents(texts)
+                yield from batcher.documents(texts, batcher.sides(rows))
+                texts, rows, size = [], [], 0
+        yield from batcher.documents(texts, batcher.sides(rows))
 
     def _batcher(self, name: str, skipped: Skipped) -> Batcher:
         return Batcher(name, self.options, skipped, self.cutter)
 
 
-def _size_of(batch: TextBatch) -> int:
-    return sum(map(len, batch.parts if isinstance(batch, Piece) else batch))
-
-
-def _documents(batches: Iterator[Batch], batcher: Batcher) -> Iterator[TextBatch]:
-    for batch in batches:
-        yield from batcher.documents(texts_of(batch, batcher))
-
-
 def _gathered(batches: Iterable[TextBatch], block_size: int) -> Iterator[TextBatch]:
     """Joins small batches, such as those of many small files, which encode faster together."""
-    texts: list[str] = []
-    size = 0
+    texts, sides, size, next_row = list[str](), list[Sides](), 0, 0
     for batch in batches:
-        if texts and (isinstance(batch, Piece) or 4 * size >= block_size):
-            yield texts
-            texts, size = [], 0
-        if isinstance(batch, Piece):
+        if texts and (isinstance(batch.texts, Piece) or 4 * size >= block_size):
+            yield TextBatch(texts, Sides.joined(sides))
+            texts, sides, size = [], [], 0
+        if isinstance(batch.texts, Piece):
             yield batch
         else:
-            texts += batch
-            size += sum(map(len, batch))
-    if texts:
-        yield texts
+            texts += batch.texts
+            sides.append(batch.sides)
+            size, next_row = size + batch.size, batch.next_row or next_row
+    if texts or next_row:
+        yield TextBatch(texts, Sides.joined(sides), next_row)

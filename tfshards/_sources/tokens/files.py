@@ -8,6 +8,7 @@ import numpy as np
 
 from tfshards._base.errors import InputError
 from tfshards._format import storage
+from tfshards._format.sides import Sides
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
@@ -25,6 +26,7 @@ class _Work(NamedTuple):
     starts: np.ndarray  # Those that are known without reading the ids, from the file's start.
     eos_id: int | None  # If documents are to be found by it.
     eos_leads: bool
+    sides: Sides | None  # For each of `starts`.
 
 
 def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[tuple[InputFile, ...]]:
@@ -119,9 +121,9 @@ def token_source(
     files: Sequence[TokenFile], eos_id: int | None, max_id: int, skipped: Skipped
 ) -> Source[Tokens]:
     total = sum(file.ids.rows for file in files)
-    return Source(
-        _tasks(files, eos_id, total), functools.partial(_read, max_id), total, "token", skipped
-    )
+    tasks, read = _tasks(files, eos_id, total), functools.partial(_read, max_id)
+    root = "" if any(file.origins for file in files) else None
+    return Source(tasks, read, total, "token", skipped, origins_root=root)
 
 
 def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
@@ -134,6 +136,7 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
             else iter([np.zeros(int(not (by_eos and is_open)), np.int64)])
         )
         pending, step = np.zeros(0, np.int64), task_rows(ids.dtype.itemsize, total)
+        origins, known = file.origins() if file.origins else None, Sides.unknown(0)
         for start in range(0, ids.rows, step):
             stop = min(start + step, ids.rows)
             while (not len(pending) or pending[-1] < stop) and (
@@ -141,7 +144,12 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
             ) is not None:
                 pending = np.append(pending, chunk)
             mine, pending = np.split(pending, [np.searchsorted(pending, stop)])
-            work = _Work(ids, start, stop, mine, eos_id if by_eos else None, file.eos_leads)
+            sides = None
+            if origins:
+                while known.size < len(mine):
+                    known = Sides.joined([known, next(origins)])
+                sides, known = known.between(0, len(mine)), known.between(len(mine), known.size)
+            work = _Work(ids, start, stop, mine, eos_id if by_eos else None, file.eos_leads, sides)
             reads = Reads(
                 [*urls_of(ids), *(side.url for side in file.sides)], str((start, stop, is_open))
             )
@@ -168,5 +176,9 @@ def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
             is_eos = ids == work.eos_id
             begins = is_eos if work.eos_leads else np.append(follows_eos, is_eos[:-1])
             starts, follows_eos = np.append(starts, np.flatnonzero(begins)), is_eos[-1]
-        yield Tokens(ids, np.unique(starts))
+        # Of the documents that start at one place, all but the last are empty.
+        sides = work.sides and work.sides.between(first, after).only(
+            np.diff(starts, append=-1) != 0
+        )
+        yield Tokens(ids, distinct := np.unique(starts), sides or Sides.unknown(len(distinct)))
         position += len(ids)

@@ -1,15 +1,10 @@
 """Other projects' token files: where the ids lie, and where their indexes say documents start."""
 
-import csv
 import functools
-import gzip
-import io
 import itertools
 import math
 import re
 import struct
-import zlib
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,7 +16,7 @@ from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._sources.tokens import ids, megatron
+from tfshards._sources.tokens import dolma, ids, megatron
 from tfshards._sources.tokens.ids import TokenFile, check_size
 
 SUFFIXES = (".bin", ".ds", ".npy")
@@ -134,43 +129,7 @@ def _datatrove(file: InputFile, dtype: np.dtype | None) -> TokenFile:
 
 
 def _with_dolma_index(file: InputFile, array: ArrayFile) -> TokenFile:
-    index = _side(file, ".csv.gz")
-    return (
-        TokenFile(array, (index,), functools.partial(_dolma_starts, index.url))
-        if index
-        else TokenFile(array)
-    )
-
-
-def _dolma_starts(url: str) -> Iterator[np.ndarray]:
-    yield np.zeros(1, np.int64)
-    with storage.reporting(url), storage.open_file(url) as raw:
-        # Only the first two columns are read, so any byte may stand in the others.
-        reader = csv.reader(
-            io.TextIOWrapper(gzip.GzipFile(fileobj=raw), "utf-8-sig", "replace", newline="")
-        )
-        end = 0
-        try:
-            while chunk := [
-                (int(row[0]), int(row[1]))
-                for row in itertools.islice(filter(None, reader), ids.CHUNK >> 4)
-            ]:
-                starts, ends = np.array(chunk, np.int64).T
-                if len(wrong := np.flatnonzero(starts != np.append(end, ends[:-1]))):
-                    raise ValueError(
-                        f"a document starts at {starts[wrong[0]]:,}, not where the last one ends"
-                    )
-                end = int(ends[-1])
-                yield ends
-        except (
-            ValueError,
-            IndexError,
-            OverflowError,
-            EOFError,
-            csv.Error,
-            zlib.error,
-            gzip.BadGzipFile,
-        ) as error:
-            raise InputError(
-                f"{url}, near line {reader.line_num}, is no Dolma index of start and end: {error}."
-            ) from None
+    if not (index := _side(file, ".csv.gz")):
+        return TokenFile(array)
+    origins = functools.partial(dolma.origins, index.url)
+    return TokenFile(array, (index,), functools.partial(dolma.starts, index.url), origins=origins)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfshards._base.errors import InputError
 from tfshards._format import storage
+from tfshards._format.sides import Sides
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
@@ -47,12 +48,14 @@ class TokenFile(NamedTuple):
         sides: The other files that describe them.
         starts: If there is an index, yields in chunks where each document starts, and then the end.
         eos_leads: Whether the end-of-text token comes before each document rather than after.
+        origins: If the index has them, yields the side data of its documents, in the same chunks.
     """
 
     ids: Ids
     sides: tuple[InputFile, ...] = ()
     starts: Callable[[], Iterator[np.ndarray]] | None = None
     eos_leads: bool = False
+    origins: Callable[[], Iterator[Sides]] | None = None
 
 
 def name_of(files: tuple[InputFile, ...]) -> str:

@@ -9,7 +9,7 @@ import hashlib
 import os
 import stat
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,26 +18,28 @@ _MAX_DEPTH = 32
 _PLAIN = (int, float, complex, range, np.generic, type(None))
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: Any, *, with_files: bool = True) -> str:
     """Covers data, the state of local files that it names, and a function's own code and closure.
 
     >>> fingerprint({"b", "a"}) == fingerprint({"a", "b"}) != fingerprint(["a", "b"])
     True
     """
-    return _digest(value, 0, {})
+    return _digest(value, 0, {}, _file_state if with_files else lambda _: None)
 
 
-def _digest(value: Any, depth: int, seen: dict[int, tuple[str, Any]]) -> str:
+def _digest(
+    value: Any, depth: int, seen: dict[int, tuple[str, Any]], state_of: Callable[[Any], object]
+) -> str:
     """`seen` also holds each value, which keeps its id from being used again."""
     if isinstance(value, _PLAIN):
         return repr(value)
     digest = hashlib.sha256(type(value).__name__.encode())
     if isinstance(value, str | os.PathLike):
-        digest.update(ascii((os.fspath(value), _file_state(value))).encode())
+        digest.update(ascii((os.fspath(value), state_of(value))).encode())
     elif isinstance(value, bytes | bytearray):
         digest.update(value)
     elif isinstance(value, np.memmap):  # It may be far larger than memory.
-        digest.update(ascii((value.shape, _file_state(value.filename or ""))).encode())
+        digest.update(ascii((value.shape, state_of(value.filename or ""))).encode())
     elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
         digest.update(f"{value.dtype}{value.shape}".encode())
         digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
@@ -45,7 +47,7 @@ def _digest(value: Any, depth: int, seen: dict[int, tuple[str, Any]]) -> str:
         return seen[id(value)][0]
     elif depth < _MAX_DEPTH:
         seen[id(value)] = "a cycle", value
-        inner = [_digest(part, depth + 1, seen) for part in _parts(value)]
+        inner = [_digest(part, depth + 1, seen, state_of) for part in _parts(value)]
         is_set = isinstance(value, set | frozenset)
         digest.update(" ".join(sorted(inner) if is_set else inner).encode())
         seen[id(value)] = digest.hexdigest(), value

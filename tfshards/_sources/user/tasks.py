@@ -84,6 +84,9 @@ class _Reader:
         return (columns for columns, _ in self.rules.batches(rows, place, skipped))
 
 
-def task_source(read_task: ReadTask, tasks: Sequence[Any], rules: RowRules) -> Source[Columns]:
-    planned = (Task(task_name(*work), work, 1) for work in enumerate(tasks))
+def task_source(
+    read_task: ReadTask, tasks: Sequence[Any], rules: RowRules, first: int = 0
+) -> Source[Columns]:
+    """`first` is the number of the first task, which seeds it."""
+    planned = (Task(task_name(*work), work, 1) for work in enumerate(tasks, first))
     return Source(planned, _Reader(read_task, rules), len(tasks), "task", runs_user_code=True)

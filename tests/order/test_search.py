@@ -1,0 +1,28 @@
+"""The order backwards, against going through every step."""
+
+import collections
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.timelines import BASE, global_batches, timelines
+from tfshards._order.search import Search
+
+STEPS = 90
+
+
+@pytest.mark.usefixtures("small_blocks")
+@settings(max_examples=70)
+@given(timelines(), st.integers(0, 40), st.randoms(use_true_random=False))
+def test_a_search_finds_where_a_piece_next_comes(run, first_step, rng):
+    comes = collections.defaultdict(set)
+    for step, batch in enumerate(global_batches(run, range(first_step, STEPS)), first_step):
+        for start in batch:
+            for unit in range(start, start + run.stage_at(step).mixture.seq_len):
+                comes[unit].add(step)
+    for source in run.sources:
+        search = Search(run, source.number, first_step)
+        for unit in (rng.randrange(source.stream.size) for _ in range(4)):
+            found = [step for step in search.steps(unit, unit + 1) if step < STEPS]
+            assert found == sorted(comes[source.number * BASE + unit])[:1]

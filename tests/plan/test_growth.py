@@ -1,0 +1,105 @@
+"""Plans over datasets that are appended to."""
+
+import collections
+import json
+
+import pytest
+
+import tfshards
+from tests.support.corpus import word_tokenizer, write_lines
+from tests.support.datasets import listed
+from tfshards import Plan
+
+SIZES = {"global_batch_size": 4, "seed": 1, "seq_len": 8}
+
+
+@pytest.fixture
+def grow(tmp_path, out):
+    options = word_tokenizer(tmp_path) | {"shard_tokens": 3000, "record_tokens": 64}
+
+    def grow(name, documents, longest=30):
+        write_lines(tmp_path / f"in/{name}.jsonl", documents, longest)
+        return tfshards.tokenize(tmp_path / "in", out, append=True, **options)
+
+    return grow
+
+
+def starts(plan, steps):
+    return [example.start for step in steps for example in plan.examples(step)]
+
+
+@pytest.mark.parametrize("shuffle", ["fine", "coarse", "full"])
+def test_a_plan_reads_what_it_knew_until_a_change_takes_in_the_growth(shuffle, grow, tmp_path):
+    old = grow("m", 600)
+    plan = Plan(old, shuffle=shuffle, **SIZES)
+    plan.save(tmp_path / "plan.json")
+    before = starts(plan, range(30))
+    data = grow("a", 300)
+    loaded = Plan.load(tmp_path / "plan.json")
+    assert loaded == plan
+    assert starts(loaded.change(9, global_batch_size=4), range(30)) == before
+
+    later = plan.change(20, source=data)
+    assert later == loaded.change(20, source=data)
+    assert later.datasets == [data.path]
+    found = starts(later, range(220))
+    assert found[:80] == before[:80]
+    assert len(set(found)) == len(found)
+    share = sum(start >= old.num_tokens for start in found) / 800
+    assert share == pytest.approx(1 - old.num_tokens / data.num_tokens, abs=0.01)
+    assert later.epochs(220)[data] == pytest.approx(220 * 32 / data.num_tokens, rel=0.02)
+
+    later.save(tmp_path / "plan.json")
+    grow("z", 100)
+    loaded = Plan.load(tmp_path / "plan.json")
+    assert loaded == later
+    stream, options = data.tokens().tolist(), {"stop_step": 40, "with_ids": True}
+    graph = listed(tfshards.train_batches(loaded, **options))
+    plain = tfshards.numpy.train_batches(loaded, **options)
+    assert graph == [{name: each.tolist() for name, each in batch.items()} for batch in plain]
+    assert [start for batch in graph for start in batch["example_start"]] == found[:160]
+    assert [row for batch in graph for row in batch["targets"]] == [
+        stream[start + 1 : start + 9] for start in found[:160]
+    ]
+    assert {number for batch in graph for number in batch["source_id"]} == {0}
+    (source,) = tfshards.inspect(later, steps=40)["sources"]
+    assert (source["size"], source["tokens"]) == (data.num_tokens, 40 * 32)
+
+
+def test_rows_that_grow_twice_keep_their_share_of_a_mixture(tmp_path, out):
+    def write(numbers, path):
+        return tfshards.write(({"n": n} for n in numbers), path, append=True, workers=1)
+
+    weights = {write(range(400), out): 3, write(range(-500, 0), tmp_path / "other"): 1}
+    plan = Plan(weights, global_batch_size=8, seed=0)
+    for step, numbers in [(5, range(400, 600)), (10, range(600, 1200))]:
+        write(numbers, out)
+        plan = plan.change(step, source=weights)
+    batches = list(tfshards.numpy.train_batches(plan, stop_step=110, with_ids=True))
+    rows = [n for batch in batches for n in batch["n"].tolist()]
+    assert len(set(rows)) == len(rows)
+    counts = collections.Counter((n >= 0) + (n >= 400) + (n >= 600) for n in rows[80:])
+    assert [counts[n] for n in range(4)] == pytest.approx([200, 200, 100, 300], abs=8)
+    assert all((b["n"] == b["example_start"] - 500 * b["source_id"]).all() for b in batches)
+
+
+def test_growth_that_is_too_small_waits(grow, messages):
+    plan = Plan(old := grow("m", 100), **SIZES)
+    changed = plan.change(5, source=grow("a", 1, 2))
+    assert any("too little to mix in" in each for each in messages)
+    assert starts(changed, range(20)) == starts(plan, range(20))
+    assert old.num_tokens in starts(changed.change(9, source=grow("b", 20)), range(120))
+
+
+def test_parts_that_overlap_and_a_replaced_dataset_are_refused(grow, tmp_path, out):
+    plan = Plan(grow("m", 300), **SIZES).change(5, source=grow("a", 100))
+    plan.save(path := tmp_path / "plan.json")
+    content = json.loads(path.read_text())
+    growth = list(content["datasets"].values())[1]
+    growth["first_shard"], growth["shards"] = growth["first_shard"] - 1, growth["shards"] + 1
+    path.write_text(json.dumps(content))
+    with pytest.raises(tfshards.InputError, match="are not the next ones"):
+        Plan.load(path)
+    tfshards.reshard(out, out, seed=0, overwrite=True, workers=1)
+    with pytest.raises(tfshards.DatasetError, match="its content differs"):
+        plan.change(9, source=out)

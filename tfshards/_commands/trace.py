@@ -1,0 +1,103 @@
+"""`tfshards trace`: what a step of a run gets, and at which step a document comes."""
+
+import os
+from typing import Any
+
+from tfshards._base.errors import OptionError, check_int
+from tfshards._base.words import counted
+from tfshards._format import storage
+from tfshards._format.manifest import has_manifest
+from tfshards._format.stored import Stored
+from tfshards._plan import tracing
+from tfshards._plan.plan import Plan
+from tfshards._view import samples, traces
+from tfshards._view.markup import write_page
+
+
+class Trace(list[dict[str, Any]]):
+    """Rows of a run's batches. It prints as the command does, and is a page in a notebook."""
+
+    _title, _as_json = "", False
+    _limit: int | None = None
+
+    def __repr__(self) -> str:
+        if self._as_json:
+            return traces.as_json(self)
+        return traces.as_text(self._title, self, self._limit)
+
+    def _repr_html_(self) -> str | None:
+        return None if self._as_json else traces.as_markup(self._title, self, self._limit)
+
+
+def trace(
+    plan: storage.PathLike | Plan,
+    step: int | None = None,
+    *,
+    document: int | None = None,
+    dataset: storage.PathLike | None = None,
+    json: bool = False,
+    html: storage.PathLike | None = None,
+    max_length: int | None = None,
+) -> Trace:
+    """Shows each row of a step: its source, its documents with their origins, and its text.
+
+    With `document`, it shows instead the rows in which that document next comes.
+
+    Args:
+        plan: A plan, or the file that it was saved in.
+        step: The step to show. With `document`, the step from which to look, by default 0.
+        document: The number of a document to look for, or of a row in a row dataset.
+        dataset: The dataset that has that document, if the plan has several.
+        json: Print the rows as JSON.
+        html: Also write this file: one self-contained page.
+        max_length: The characters to show of each document. By default, all that the row has.
+
+    Returns:
+        A list with a dict for each row. That has `step`, `row`, `dataset`, `start` and `stop`, and
+        either `documents` and `text` or, for a row dataset, `values`.
+    """
+    if step is None and document is None:
+        raise OptionError("step or a document is needed. For example, pass --step=1000.")
+    limit = None if max_length is None else check_int("max_length", max_length, 1)
+    plan = _opened(plan)
+    if document is not None:
+        data = _holder(plan, dataset)
+        places = tracing.places_of(plan, data, document, step or 0)
+        title = _verdict(data, document, sorted({each[0] for each in places}), step)
+    elif step is not None and dataset is None:
+        places = tracing.places_at(plan, step)
+        title = f"Step {step} has {counted(len(places), 'row')}."
+    else:
+        raise OptionError("dataset says where a document lies. Pass --document too, or drop it.")
+    result = Trace(tracing.Describer(plan, samples.decoder).rows(places))
+    result._title, result._as_json, result._limit = title, json, limit
+    if html is not None:
+        write_page(storage.to_url(html), title, traces.as_markup(title, result, limit))
+    return result
+
+
+def _opened(plan: storage.PathLike | Plan) -> Plan:
+    if isinstance(plan, Plan):
+        return plan
+    if not isinstance(plan, str | os.PathLike) or has_manifest(storage.to_url(plan)):
+        raise OptionError(
+            f"trace needs a plan; got {plan!r:.200}. For a run that had none, make one with its "
+            'settings: tfshards.Plan(source, global_batch_size=..., seed=..., shuffle="coarse").'
+        )
+    return Plan.load(plan)
+
+
+def _holder(plan: Plan, dataset: storage.PathLike | None) -> Stored:
+    paths = list(dict.fromkeys(plan.datasets))
+    if dataset is None and len(paths) > 1:
+        raise OptionError(
+            f"dataset is needed, since the plan has several: {', '.join(paths):.500}."
+        )
+    return plan._dataset(paths[0] if dataset is None else dataset)
+
+
+def _verdict(data: Stored, number: int, steps: list[int], first: int | None) -> str:
+    name = f"{'Document' if data.manifest.kind == 'tokens' else 'Row'} {number} of {data.path}"
+    if not steps:
+        return f"{name} comes at no step{f' from {first} on' if first else ''}."
+    return f"{name} next comes at step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}."

@@ -1,0 +1,96 @@
+"""The tokens of a dataset by their position, and where its documents lie."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfshards._format import index, storage
+from tfshards._format.columns import Ragged, flatten
+from tfshards._format.decode import decode_records
+from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.stored import Stored
+
+_RUN_BYTES = 1 << 22
+
+
+def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
+    """Returns the token at which each of some ascending documents starts.
+
+    The number after the last document's gives the end of the stream. No record is read twice.
+    """
+    cuts = np.searchsorted(numbers, data.document_splits)
+    parts = [
+        _in_shard(data, shard, numbers[cuts[shard] : cuts[shard + 1]] - data.document_splits[shard])
+        for shard in np.flatnonzero(np.diff(cuts)).tolist()
+    ]
+    data.check_unchanged()
+    return np.concatenate([*parts, np.full(len(numbers) - cuts[-1], data.num_tokens)])
+
+
+def _in_shard(data: Stored, number: int, documents: np.ndarray) -> np.ndarray:
+    shard, entries = data.manifest.shards[number], data.whole_index(number)
+    records = np.searchsorted(entries[:, index.DOCUMENTS], documents, "right") - 1
+    groups = entries[records, index.OFFSET] // _RUN_BYTES
+    cuts = np.flatnonzero((np.diff(records) > 1) | (np.diff(groups) > 0)) + 1
+    schema = {STARTS_KEY: data.manifest.schema[STARTS_KEY]}
+
+    def read(run: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        own, wanted = run
+        _, payloads, url = data.between(shard, entries[own[0] : own[-1] + 2, index.OFFSET])
+        within = flatten(decode_records(payloads, schema, url)[STARTS_KEY]).values
+        return within[wanted - entries[own[0], index.DOCUMENTS]] + entries[own, index.TOKENS]
+
+    runs = zip(np.split(records, cuts), np.split(documents, cuts), strict=True)
+    found = storage.for_each(read, runs, data.url(shard.name) if len(cuts) else "")
+    return np.concatenate(found) + data.token_splits[number]
+
+
+class Stretch(NamedTuple):
+    """Some tokens of a dataset.
+
+    Attributes:
+        start: The position of the first one in the stream.
+        ids: Their ids, as int32.
+        first_document: The number of the first one's document, or -1 if it lies before them all.
+        starts: 0, and then the places in `ids` at which later documents start.
+    """
+
+    start: int
+    ids: np.ndarray
+    first_document: int
+    starts: np.ndarray
+
+
+def read_stretch(data: Stored, start: int, stop: int) -> Stretch:
+    """Reads at least one token."""
+    key, schema = str(data.manifest.token_key), data.manifest.schema
+    wanted = {name: schema[name] for name in (key, STARTS_KEY) if name in schema}
+    (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]
+    ids, found = np.empty(stop - start, np.int32), [np.zeros(0, np.int64)]
+    for columns in data.rows(first, last + 1, wanted):
+        values, splits = flatten(columns[key])
+        own = values[max(start - position, 0) : stop - position]
+        ids[max(position - start, 0) :][: len(own)] = own
+        if STARTS_KEY in columns:
+            found.append(in_stream(flatten(columns[STARTS_KEY]), splits) + (position - start))
+        position += len(values)
+    starts = np.concatenate(found)
+    later = starts[(starts > 0) & (starts < len(ids))]
+    return Stretch(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later))
+
+
+def in_stream(places: Ragged, splits: np.ndarray) -> np.ndarray:
+    """Counts each record's places from the start of the first record. They begin at `splits`."""
+    return places.values + np.repeat(splits[:-1], np.diff(places.splits))
+
+
+def _record_at(data: Stored, token: int) -> tuple[int, int, int]:
+    """Returns the records, tokens and document starts that precede a token's record."""
+    shard = int(np.searchsorted(data.token_splits, token, "right")) - 1
+    entries, inside = data.whole_index(shard), token - data.token_splits[shard]
+    record = np.searchsorted(entries[:, index.TOKENS], inside, "right") - 1
+    return (
+        int(data.record_splits[shard] + record),
+        int(data.token_splits[shard] + entries[record, index.TOKENS]),
+        int(data.document_splits[shard] + entries[record, index.DOCUMENTS]),
+    )

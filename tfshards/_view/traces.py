@@ -1,0 +1,82 @@
+"""The rows of a trace as text, as JSON and as a page."""
+
+import base64
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfshards._view.display import printable, short
+from tfshards._view.markup import Markup, styled, tag
+from tfshards._view.page import cell
+
+Row = dict[str, Any]
+_VALUE_LENGTH = 500
+
+
+def as_json(rows: Sequence[Row]) -> str:
+    return json.dumps(rows, indent=1, default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+def as_text(title: str, rows: Sequence[Row], limit: int | None) -> str:
+    """Users' text is indented, so that none of it can pass for a heading."""
+    lines = [title]
+    for row in rows:
+        lines.append(f"\n--- {_heading(row)} ---")
+        for name, value in row.get("values", {}).items():
+            lines.append(f"{name}: {short(row['texts'].get(name, value), limit or _VALUE_LENGTH)}")
+        for label, text, _ in _passages(row, limit):
+            lines += [label, textwrap.indent(text, "    ")]
+    return printable("\n".join(lines))
+
+
+def as_markup(title: str, rows: Sequence[Row], limit: int | None) -> Markup:
+    sections = [tag("h2", title)]
+    for row in rows:
+        sections.append(tag("h3", _heading(row)))
+        if "values" in row:
+            values = (row["values"] | row["texts"]).items()
+            cells = (tag("tr", tag("th", name), tag("td", cell(value))) for name, value in values)
+            sections.append(tag("table", *cells))
+        for label, text, is_excluded in _passages(row, limit):
+            content = tag("p", label), tag("pre", "\n", text)
+            sections.append(tag("div", *content, class_="document" + " excluded" * is_excluded))
+    return styled(sections)
+
+
+def _heading(row: Row) -> str:
+    place = f"tokens {row['start']:,} to {row['stop']:,}"
+    if "values" in row:
+        place = f"record {row['start']}{' (excluded)' * row['excluded']}"
+    return f"Step {row['step']}, row {row['row']}: {row['dataset']}, {place}"
+
+
+def _passages(row: Row, limit: int | None) -> Iterator[tuple[str, str, bool]]:
+    """Yields a label, a text and whether that is excluded, for each document of a row."""
+
+    def cut(text: str) -> str:
+        return f"{text[:limit]}..." if limit and len(text) > limit else text
+
+    documents = row.get("documents")
+    if documents == [] or (documents and documents[0]["start"] > row["start"]):
+        yield "No document is recorded at the start of this row.", cut(row["text"]), False
+    for each in documents or ():
+        label = f"Document {each['number']}{' (excluded)' * each['excluded']}"
+        yield f"{label}: {_origin(each['origin'])}", cut(each["text"]), each["excluded"]
+
+
+def _origin(origin: dict[str, Any] | None) -> str:
+    if origin is None:
+        return "no origin is recorded"
+    kept = dict(origin)
+    file, row = kept.pop("file"), kept.pop("row")
+    fields = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in kept.items())
+    return ", ".join([f"{file}:{row}" if file else f"item {row} of an iterable", *fields])
