@@ -156,12 +156,12 @@ def test_one_host_of_eight_fetches_an_eighth(server, bucket, tmp_path, monkeypat
 
 def test_listings_of_over_a_thousand_objects(bucket):
     upload({f"{n:04}.txt": b"word %d" % n for n in range(1100)}, f"{bucket}/in")
-    data = tfshards.tokenize(f"{bucket}/in/*.txt", f"{bucket}/out", shard_tokens=7)
+    data = tfshards.tokenize(f"{bucket}/in/*.txt", f"{bucket}/out", shard_tokens=10)
     assert data.num_documents == 1100
     assert len(fsspec.filesystem("s3").find(f"{bucket}/out")) > 1000
     tfshards.verify(data.path, quick=True)
     tfshards.tokenize(f"{bucket}/in", f"{bucket}/out", overwrite=True)
-    assert len(files_of(f"{bucket}/out")) == 4
+    assert len(files_of(f"{bucket}/out")) == 6
 
 
 def test_importers_and_exports(bucket, tmp_path):

@@ -23,6 +23,7 @@ class Search:
     def __init__(self, timeline: Timeline, source: int, first_step: int) -> None:
         self._source, self._lanes = timeline.sources[source], timeline.settings.lanes
         self._layout = layout_of(self._source, self._lanes, timeline.settings.seed)
+        self._epoch_size = self._layout.steps if self._source.blocks else self._source.count
         widenings = timeline.stages[-1].mixture.progress[source].widenings
         self._shuffles = Shuffles(NUMPY, self._lanes, [self._layout], [widenings])
         self._stages = [
@@ -34,23 +35,36 @@ class Search:
 
     def steps(self, start: int, stop: int) -> list[int]:
         """Returns the steps at which some tokens or rows next come, as a row's inputs."""
-        window, found = self._source.window, set[int]()
+        window, found = self._source.window, dict[int, list[int]]()
         wanted = np.arange(start // window, min(-(-stop // window), self._source.count))
         for epoch in self._epochs():
             for example, place in self._places(wanted, epoch).items():
                 low, high = max(start - example * window, 0), min(stop - example * window, window)
-                if steps := set(self._steps_of(place, low, high)):
-                    found, wanted = found | steps, wanted[wanted != example]
+                if steps := sorted(self._steps_of(place, low, high)):
+                    found[example] = min(steps, found.get(example, steps))
+            # A lane that is ahead may get an example of a later epoch sooner.
+            wanted = wanted[
+                [
+                    n not in found or self._last_epoch_at(found[n][0]) > epoch
+                    for n in wanted.tolist()
+                ]
+            ]
             if not len(wanted):
                 break
-        return sorted(found)
+        return sorted({step for steps in found.values() for step in steps})
+
+    def _last_epoch_at(self, step: int) -> int:
+        """Returns an epoch that no lane has gone past by the end of a step."""
+        stage = next(stage for stage, steps in self._stages if step in steps)
+        used = stage.mixture.progress[self._source.number].used
+        reached = int(self._reached(stage, step + 1).max()) // self._source.window
+        return max(reached, used) // self._epoch_size
 
     def _epochs(self) -> range:
         if not self._stages:
             return range(0)
-        size = self._layout.steps if self._source.blocks else self._source.count
         first, last = (
-            self._reached(stage, steps.start) // (size * self._source.window)
+            self._reached(stage, steps.start) // (self._epoch_size * self._source.window)
             for stage, steps in (self._stages[0], self._stages[-1])
         )
         # A lane may still hold an example that it took over from the epoch before.
