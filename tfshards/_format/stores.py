@@ -103,7 +103,7 @@ def _quick_store(client: Any, bucket: str) -> Any:
     except ImportError:
         return None
     settings = client.s3.meta
-    if client.requester_pays or client.s3_additional_kwargs or settings.config.proxies:
+    if client.req_kw or client.s3_additional_kwargs or settings.config.proxies:
         return None
 
     def credentials() -> dict[str, Any]:

@@ -65,7 +65,7 @@ class Describer:
             schema = data.manifest.schema
             values = next(rows_of(next(data.rows(start, stop, schema)), schema))
             encoded = (data.manifest.tokenizer or {}).get("fields") or ()
-            about |= {"excluded": self._is_excluded(path, start, step), "values": values}
+            about |= {"excluded": self._are_excluded(path, [start], step)[0], "values": values}
             return about | {"texts": {name: decode(values[name]) for name in encoded}}
         stretch = documents.read_stretch(data, start, stop)
         found = list(self._documents(data, step, stretch))
@@ -78,17 +78,20 @@ class Describer:
         starts = stretch.starts[first - stretch.first_document :].tolist()
         sides = origins.read_sides(data, first, first + len(starts))
         stops = [*starts[1:], len(stretch.ids)]
+        are_excluded = self._are_excluded(data.path, np.add(starts, stretch.start), step)
         for index, (start, stop) in enumerate(zip(starts, stops, strict=False)):
             yield {
                 "number": first + index,
                 "start": stretch.start + start,
                 "stop": stretch.start + stop,
-                "excluded": self._is_excluded(data.path, stretch.start + start, step),
+                "excluded": are_excluded[index],
                 "origin": origins.origin_of(sides, index),
                 "text": self._decoders[data.path](stretch.ids[start:stop]),
             }
 
-    def _is_excluded(self, path: str, position: int, step: int) -> bool:
+    def _are_excluded(self, path: str, positions: Any, step: int) -> list[bool]:
         starts, stops, steps = self._excluded[path]
-        before = int(np.searchsorted(starts, position, "right")) - 1
-        return before >= 0 and bool(position < stops[before] and steps[before] <= step)
+        if not len(starts):
+            return [False] * len(positions)
+        before = np.searchsorted(starts, positions, "right") - 1
+        return ((before >= 0) & (positions < stops[before]) & (steps[before] <= step)).tolist()

@@ -44,6 +44,8 @@ def lookups(corpus: Path, out: Path, rounds: int) -> None:
         result = run([*TFSHARDS, "tokenize", path, "--separator=\\n", f"--out_dir={folder}"])
         print(f"{millions}M documents: {result.wall:.1f} s, {result.peak_mb:.0f} MB")
         opened.append(tfshards.open(folder))
+        for file in folder.glob("origins-*"):  # Otherwise only the small one is soon in the cache.
+            file.read_bytes()
     seconds: list[list[float]] = [[] for _ in opened]
     for _ in range(1000 * rounds):
         for data, own in zip(opened, seconds, strict=True):
