@@ -37,9 +37,11 @@ if TYPE_CHECKING:
     from tfshards._commands.import_table import import_table
     from tfshards._commands.import_tokens import import_tokens
     from tfshards._commands.inspect import inspect
+    from tfshards._commands.pack import pack
     from tfshards._commands.query import query
     from tfshards._commands.reshard import reshard
     from tfshards._commands.tokenize import tokenize
+    from tfshards._commands.tokenize_chat import tokenize_chat
     from tfshards._commands.trace import trace
     from tfshards._commands.verify import verify
     from tfshards._commands.write import write, write_tasks
@@ -71,10 +73,12 @@ _MODULES = {
     "inspect": "_commands.inspect",
     "masked_lm_collater": "_memory.masked_lm",
     "open": "_format.dataset",
+    "pack": "_commands.pack",
     "query": "_commands.query",
     "read": "_data.read",
     "reshard": "_commands.reshard",
     "tokenize": "_commands.tokenize",
+    "tokenize_chat": "_commands.tokenize_chat",
     "trace": "_commands.trace",
     "train_batches": "_data.batches",
     "verify": "_commands.verify",
@@ -111,10 +115,12 @@ __all__ = [
     "masked_lm_collater",
     "memory",
     "open",
+    "pack",
     "query",
     "read",
     "reshard",
     "tokenize",
+    "tokenize_chat",
     "trace",
     "train_batches",
     "verify",

@@ -26,6 +26,7 @@ from tfshards._inputs.skipped import Skipped
 _BINDING = (
     *("tokenizer_sha256", "bos_id", "eos_id", "special_tokens", "record_tokens", "store_as"),
     *("holdout", "split", "token_key", "samples_per_example", "preset", "tokenize"),
+    *("chat_template_sha256", "template_vars", "train_on", "date", "seq_len"),
 )
 
 
@@ -120,6 +121,8 @@ class Base:
             if name == "tokenizer_sha256":
                 made_with = (self.manifest.tokenizer or {}).get("name", "no tokenizer")
                 self._refuse(f"it was made with {made_with}, and this is another tokenizer")
+            if name == "chat_template_sha256":
+                self._refuse("it was made with another chat template")
             self._refuse(
                 f"its {name} is {before.get(name)!r}, and this run has {after.get(name)!r}"
             )
@@ -158,6 +161,8 @@ class Base:
             files=old.files | new.files,
             skipped=_summed([old.skipped, new.skipped]),
             noted=_summed([old.noted, new.noted, doubts["noted"]]),
+            layouts=_summed([old.layouts, new.layouts]),
+            lengths=new.lengths,
             warnings=list(dict.fromkeys(old.warnings + new.warnings + doubts["warnings"])),
             appends=[*old.appends, about | {"software": new.software}],
             original=old.first_checksum,

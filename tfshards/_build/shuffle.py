@@ -39,10 +39,12 @@ _BATCH_BYTES = 1 << 22
 _ENTRY = np.dtype([("key", "<u8"), ("end", "<i8")])
 
 # A seed, or else the place in the output of every row of the input.
-Order = int | np.ndarray
+Placing = int | np.ndarray
 
 
-class _Keyed(NamedTuple):
+class Keyed(NamedTuple):
+    """Records, each with a uint64 key. The keys must be spread about evenly."""
+
     records: Records
     keys: np.ndarray
 
@@ -91,14 +93,33 @@ def random_keys(seed: int, stream: int, rows: np.ndarray) -> np.ndarray:
 def shuffled(
     job: Job,
     source: Source[Records],
-    order: Order,
+    order: Placing,
     workspace: Workspace,
     receipts: dict[str, Receipt],
 ) -> Source[Records]:
     """Runs the source, and returns one that yields the same records in the new order."""
-    ranges = _merged_earlier(job, source, workspace, receipts) or _narrowed(
-        job, source, _scattered(job, source, order, workspace, receipts), workspace, receipts
+    tasks = (
+        task._replace(
+            work=(task.work, _keys(order, n, task)),
+            reads=None if isinstance(order, np.ndarray) else task.reads,
+        )
+        for n, task in enumerate(source.tasks)
     )
+    read: Any = functools.partial(_read_keyed, source.read)
+    keyed: Any = dataclasses.replace(source, tasks=tasks, read=read)
+    return sorted_by_key(job, keyed, workspace, receipts)
+
+
+def sorted_by_key(
+    job: Job, source: Source[Keyed], workspace: Workspace, receipts: dict[str, Receipt]
+) -> Source[Records]:
+    """Runs the source, and returns one that yields its records in the order of their keys."""
+    if not (ranges := _merged_earlier(job, source, workspace, receipts)):
+        context = Context(workspace, source.read, _fill_sorted)
+        whole = _Range(
+            0, 2**64 - 1, write_parts(job, source, context, receipts, None, "scatter")[0]
+        )
+        ranges = _narrowed(job, source, whole, workspace, receipts)
     # The work of a resumed run must be that of the first, so nothing here depends on the workers.
     buckets = [
         _Slices(number, 0, len(each.parts), *keys)
@@ -113,28 +134,9 @@ def shuffled(
     )
 
 
-def _scattered(
-    job: Job,
-    source: Source[Records],
-    order: Order,
-    workspace: Workspace,
-    receipts: dict[str, Receipt],
-) -> _Range:
-    tasks = (
-        task._replace(
-            work=(task.work, _keys(order, n, task)),
-            reads=None if isinstance(order, np.ndarray) else task.reads,
-        )
-        for n, task in enumerate(source.tasks)
-    )
-    context = Context(workspace, functools.partial(_read_keyed, source.read), _fill_sorted)
-    keyed = dataclasses.replace(source, tasks=tasks)
-    return _Range(0, 2**64 - 1, write_parts(job, keyed, context, receipts, None, "scatter")[0])
-
-
 def _narrowed(
     job: Job,
-    source: Source[Records],
+    source: Source[Keyed],
     whole: _Range,
     workspace: Workspace,
     receipts: dict[str, Receipt],
@@ -181,7 +183,7 @@ def _merged(
 
 
 def _merged_earlier(
-    job: Job, source: Source[Records], workspace: Workspace, receipts: dict[str, Receipt]
+    job: Job, source: Source[Keyed], workspace: Workspace, receipts: dict[str, Receipt]
 ) -> list[_Range] | None:
     saved = receipts.get(_MERGED, {})
     if saved.get("identity") != digest(job.state_of(None)):
@@ -196,7 +198,7 @@ def _merged_earlier(
 
 def _slices_source(
     workspace: Workspace, ranges: list[_Range], slices: list[_Slices]
-) -> Source[_Keyed]:
+) -> Source[Keyed]:
     state = digest(ranges)
     tasks = [
         Task(f"bucket {n} of the shuffle", each, 1, reads=Reads((), f"{state} {each}"))
@@ -206,7 +208,7 @@ def _slices_source(
     return Source(tasks, read, len(tasks), unit="bucket", label="shuffle")
 
 
-def _keys(order: Order, number: int, task: Task) -> Callable[[np.ndarray], np.ndarray]:
+def _keys(order: Placing, number: int, task: Task) -> Callable[[np.ndarray], np.ndarray]:
     """Returns what gives the keys of a task's rows, from their numbers within the task."""
     if isinstance(order, np.ndarray):
         assert task.rows is not None
@@ -223,17 +225,17 @@ def _seeded_keys(seed: int, stream: int, first: int, rows: np.ndarray) -> np.nda
 
 def _read_keyed(
     read: Callable[..., Iterator[Records]], work: Any, skipped: Skipped
-) -> Iterator[_Keyed]:
+) -> Iterator[Keyed]:
     inner, keys_of = work
     done = 0
     for records in read(inner, skipped):
-        yield _Keyed(records, keys_of(np.arange(done, done + len(records.sizes))))
+        yield Keyed(records, keys_of(np.arange(done, done + len(records.sizes))))
         done += len(records.sizes)
 
 
-def _fill_sorted(file: SummingFile, first: _Keyed, rest: Iterator[_Keyed]) -> tuple[int, ...]:
+def _fill_sorted(file: SummingFile, first: Keyed, rest: Iterator[Keyed]) -> tuple[int, ...]:
     data, sizes, keys, rows = bytearray(), [], [], 0
-    batch: _Keyed | None = first
+    batch: Keyed | None = first
     while batch is not None:
         data += batch.records.data
         sizes.append(batch.records.sizes)
@@ -261,7 +263,7 @@ def _reordered(records: Records, order: np.ndarray) -> Iterator[Records]:
 
 def _read_slices(
     workspace: Workspace, ranges: list[_Range], slices: _Slices, _: Skipped
-) -> Iterator[_Keyed]:
+) -> Iterator[Keyed]:
     data, sizes, found, own = bytearray(), [], [], ranges[slices.number]
     for part in own.parts[slices.first : slices.after]:
         url = workspace.part_url(part.name)
@@ -277,7 +279,7 @@ def _read_slices(
         order = np.argsort(keys := np.concatenate(found), kind="stable")
         for records in _reordered(Records(data, np.concatenate(sizes)), order):
             rows, order = np.split(order, [len(records.sizes)])
-            yield _Keyed(records, keys[rows])
+            yield Keyed(records, keys[rows])
 
 
 def _entries(

@@ -32,7 +32,7 @@ def surveyed(
 ) -> Facts:
     """Merges what all the tasks yield, in their order. It must be small, and survive JSON."""
     whole, early, done = merge([]), dict[int, Facts](), 0
-    with progress_bar("schema", source.total_weight, source.unit) as bar:
+    with progress_bar(source.label or "schema", source.total_weight, source.unit) as bar:
 
         def on_done(step: _Look, found: Facts) -> list[Step]:
             nonlocal whole, done

@@ -1,6 +1,7 @@
 """Token parts, and the shards cut from them.
 
-A part's table is the number of its documents, the positions of their starts, and their side data.
+A part's table is the numbers of its documents and of its marks, the positions of the documents'
+starts, the marks, and the documents' side data.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from tfshards._format import layout, storage
 from tfshards._format.columns import Ragged
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
+from tfshards._format.marks import MARK_OF_KEY, PADDING_KEY, TARGETS_KEY, spans_of
 from tfshards._format.origins import OriginsWriter
 from tfshards._format.schema import Schema
 from tfshards._format.shard import ShardWriter, SummingFile
@@ -33,7 +35,7 @@ def fill_part(
     dtype: np.dtype, file: SummingFile, first: Tokens, rest: Iterator[Tokens]
 ) -> tuple[int, ...]:
     tokens = largest = next_row = held = 0
-    starts, sides = [], []
+    starts, sides, marks = [], [], []
     batch: Tokens | None = first
     while batch is not None:
         ids = np.ascontiguousarray(batch.ids, dtype)
@@ -42,19 +44,25 @@ def fill_part(
         if batch.sides is not None:
             sides.append(batch.sides)
             held += len(batch.sides.kept.values) + batch.sides.size * _DOCUMENT_BYTES
+        if batch.marks is not None:
+            marks.append(batch.marks)
         tokens, largest = tokens + len(ids), max(largest, int(ids.max(initial=0)))
         next_row = batch.next_row or next_row
         batch = next(rest, None) if tokens < _PART_TOKENS and held < _TABLE_BYTES else None
-    file.write(np.concatenate([[sum(map(len, starts))], *starts], dtype="<i8").tobytes())
+    counts = [sum(map(len, starts)), sum(map(len, marks))]
+    file.write(np.concatenate([counts, *starts], dtype="<i8").tobytes())
+    file.write(b"".join(each.tobytes() for each in marks))
     file.write(Sides.joined(sides).to_bytes())
     return tokens, tokens * dtype.itemsize, largest, next_row
 
 
-def _table_of(file: BinaryIO, url: str, part: Part) -> tuple[np.ndarray, Sides]:
+def _table_of(file: BinaryIO, url: str, part: Part) -> tuple[np.ndarray, np.ndarray, Sides]:
     table = read_into(file, url, part.data_bytes, np.empty(part.size - part.data_bytes, np.uint8))
-    end = 8 * (int(table[:8].view("<i8")[0]) + 1)
-    starts, sides = table[8:end].view("<i8"), Sides.from_bytes(table[end:].data)
-    return starts, sides if sides.size else Sides.unknown(len(starts))
+    documents, marks = table[:16].view("<i8").tolist()
+    middle, end = 16 + 8 * documents, 16 + 8 * documents + marks
+    sides = Sides.from_bytes(table[end:].data)
+    sides = sides if sides.size else Sides.unknown(documents)
+    return table[16:middle].view("<i8"), table[middle:end], sides
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,24 +104,28 @@ class WriteTokenShard:
             records * self.record_tokens, sum(each.stop - each.start for each in self.ranges)
         )
         ids, filled, starts, sides = np.empty(size, self.part_dtype), 0, [], []
+        marks = np.empty(size, np.uint8) if TARGETS_KEY in self.schema else None
         for (part, position, stop), first_row in zip(self.ranges, self.first_rows, strict=True):
             if position == stop:
                 continue
             url = context.workspace.part_url(part.name)
             with storage.reporting(url), storage.open_file(url) as file:
-                table, all_sides = _table_of(file, url, part)
+                table, all_marks, all_sides = _table_of(file, url, part)
                 while position < stop:
                     count = min(stop - position, size - filled)
                     read_into(file, url, position * ids.itemsize, ids[filled : filled + count])
+                    if marks is not None:
+                        marks[filled : filled + count] = all_marks[position : position + count]
                     first, last = np.searchsorted(table, [position, position + count])
                     starts.append(table[first:last] + (filled - position))
                     sides.append(all_sides.between(first, last).counted_from(first_row))
                     position, filled = position + count, filled + count
                     if filled == size:
-                        yield Tokens(ids, np.concatenate(starts), Sides.joined(sides))
+                        yield Tokens(ids, np.concatenate(starts), Sides.joined(sides), marks=marks)
                         filled, starts, sides = 0, [], []
         if filled:
-            yield Tokens(ids[:filled], np.concatenate(starts), Sides.joined(sides))
+            whole = Tokens(ids, np.concatenate(starts), Sides.joined(sides), marks=marks)
+            yield whole.between(0, filled)
 
     def _write(self, writer: ShardWriter, batch: Tokens) -> None:
         splits = np.append(np.arange(0, len(batch.ids), self.record_tokens), len(batch.ids))
@@ -122,6 +134,10 @@ class WriteTokenShard:
             TOKEN_KEY: Ragged(batch.ids, splits),
             STARTS_KEY: Ragged(batch.starts % self.record_tokens, start_splits),
         }
+        for key, count in [(TARGETS_KEY, "targets"), (PADDING_KEY, "padding")]:
+            if key in self.schema and batch.marks is not None:
+                columns[key] = spans_of(is_inside := batch.marks == MARK_OF_KEY[key], splits)
+                writer.marked[count] += int(np.count_nonzero(is_inside))
         writer.write(
             encode_records(dict(columns), self.schema), np.diff(splits), np.diff(start_splits)
         )

@@ -20,6 +20,7 @@ from tfshards._format.columns import splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.framing import Records
 from tfshards._format.manifest import TOKEN_KEY, Manifest, token_schema
+from tfshards._format.schema import Schema
 from tfshards._format.sides import Sides
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Source, Tokens
@@ -47,6 +48,11 @@ class TokenSizes:
         object.__setattr__(self, "shard_tokens", shard)
         object.__setattr__(self, "record_tokens", record)
 
+    @classmethod
+    def of_packs(cls, shard_tokens: int, length: int) -> "TokenSizes":
+        """A record is one pack, and a shard holds whole ones."""
+        return cls(max(check_int("shard_tokens", shard_tokens, 1) // length, 1) * length, length)
+
 
 def write_tokens(
     job: Job,
@@ -56,6 +62,7 @@ def write_tokens(
     max_id: int | None,
     tokenizer: dict[str, Any] | None,
     seed: int | None = None,
+    place: Callable[[], Source[Tokens]] | None = None,
     check: Callable[[int, Skipped], None] | None = None,
 ) -> Dataset:
     """Writes a source's ids.
@@ -67,20 +74,25 @@ def write_tokens(
         max_id: A bound on the ids, if one is known.
         tokenizer: What the manifest should say of it.
         seed: Shuffles the documents. Each of the source's batches must then hold whole ones.
+        place: Instead of a seed, returns the source to write, whose batches have `keys`. It is
+            called only if there is work to do.
         check: Sees the number of tokens and what was skipped, and can still refuse the dataset.
     """
     least_id = (job.base.manifest.vocab_size or 1) - 1 if job.base else 0
-    plan = _TokenPlan(sizes, job.options.store_as, max_id, least_id, source.origins_root)
-    form = plan.part_dtype, source.origins_root is not None
+    plan = _TokenPlan(sizes, job.options.store_as, max_id, least_id, source)
+    form = plan.part_dtype, source.origins_root is not None, source.span_keys
 
     def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
         dtype = plan.part_dtype
         ordered = dataclasses.replace(source, form=repr(form))
-        if seed is not None:
+        as_tokens = functools.partial(_as_tokens, dtype, bool(source.span_keys))
+        if place:
+            keyed = place().mapped(functools.partial(_as_keyed, dtype), form)
+            ordered = shuffle.sorted_by_key(job, keyed, workspace, receipts).mapped(as_tokens, form)
+        elif seed is not None:
             documents = source.mapped(functools.partial(_as_records, dtype), form)
-            ordered = shuffle.shuffled(job, documents, seed, workspace, receipts).mapped(
-                functools.partial(_as_tokens, dtype), form
-            )
+            documents = shuffle.shuffled(job, documents, seed, workspace, receipts)
+            ordered = documents.mapped(as_tokens, form)
         context = Context(workspace, ordered.read, functools.partial(fill_part, dtype))
         _, shards, files = write_parts(job, ordered, context, receipts, plan)
         if check:
@@ -92,51 +104,76 @@ def write_tokens(
         source.skipped.add("remainder_tokens", plan.remainder)
         return Manifest(
             "tokens",
-            token_schema(job.options.store_as, plan.max_id or 0),
+            plan.schema,
             shards,
             TOKEN_KEY,
             tokenizer,
             vocab_size=(plan.max_id or 0) + 1,
             record_tokens=sizes.record_tokens,
             files=files,
+            **source.skipped.statistics(),
             **source.skipped.report(),
         )
 
     return job.run(writer, source.total_weight)
 
 
+def _with_mark(dtype: np.dtype) -> np.dtype:
+    return np.dtype([("id", dtype), ("mark", np.uint8)])
+
+
 def _as_records(dtype: np.dtype, batch: Tokens) -> Records:
-    """A record is the bytes of its side data's size, that side data, and the document's ids."""
+    """A record is its side data's size, that side data, and the document's ids with any marks."""
     sides = (batch.sides or Sides.unknown(len(batch.starts))).each_as_bytes()
-    ids = batch.ids.astype(dtype).view(np.uint8).data
-    bounds = np.append(batch.starts, len(batch.ids)) * dtype.itemsize
+    values = batch.ids.astype(dtype)
+    if batch.marks is not None:
+        values = np.rec.fromarrays([values, batch.marks], dtype=_with_mark(dtype))
+    view = values.view(np.uint8).data
+    bounds = np.append(batch.starts, len(values)) * values.itemsize
     heads = [len(each).to_bytes(_SIZE_BYTES, "little") + each for each in sides]
-    bodies = (ids[start:stop] for start, stop in itertools.pairwise(bounds.tolist()))
+    bodies = (view[start:stop] for start, stop in itertools.pairwise(bounds.tolist()))
     data = b"".join(itertools.chain.from_iterable(zip(heads, bodies, strict=True)))
     return Records(data, np.diff(bounds) + np.fromiter(map(len, heads), np.int64, len(heads)))
 
 
-def _as_tokens(dtype: np.dtype, documents: Records) -> Tokens:
+def _as_keyed(dtype: np.dtype, batch: Tokens) -> shuffle.Keyed:
+    assert batch.keys is not None
+    return shuffle.Keyed(_as_records(dtype, batch), batch.keys)
+
+
+def _as_tokens(dtype: np.dtype, has_marks: bool, documents: Records) -> Tokens:
     data, sides, bodies = memoryview(documents.data), [], []
     for start, stop in itertools.pairwise(splits_of(documents.sizes).tolist()):
         middle = start + _SIZE_BYTES + int.from_bytes(data[start : start + _SIZE_BYTES], "little")
         sides.append(bytes(data[start + _SIZE_BYTES : middle]))
         bodies.append(data[middle:stop])
-    starts = splits_of(list(map(len, bodies)))[:-1] // dtype.itemsize
-    return Tokens(np.frombuffer(b"".join(bodies), dtype), starts, Sides.from_each(sides))
+    values = np.frombuffer(b"".join(bodies), _with_mark(dtype) if has_marks else dtype)
+    starts = splits_of(list(map(len, bodies)))[:-1] // values.itemsize
+    ids, marks = (values["id"], values["mark"]) if has_marks else (values, None)
+    return Tokens(ids, starts, Sides.from_each(sides), marks=marks)
 
 
 class _TokenPlan:
     """`least_id` is the largest id of a dataset that is appended to, whose dtype must stay."""
 
     def __init__(
-        self, sizes: TokenSizes, store_as: str, max_id: int | None, least_id: int, root: str | None
+        self,
+        sizes: TokenSizes,
+        store_as: str,
+        max_id: int | None,
+        least_id: int,
+        source: Source[Tokens],
     ) -> None:
         self.max_id, self.remainder = None if max_id is None else max(max_id, least_id), 0
         self.part_dtype = np.dtype("<u2" if max_id is not None and max_id < 2**16 else "<u4")
-        self._sizes, self._store_as, self._least_id, self._root = sizes, store_as, least_id, root
+        self._sizes, self._store_as, self._least_id = sizes, store_as, least_id
+        self._root, self._span_keys = source.origins_root, source.span_keys
         self._total: int | None = None
         self._first_row = 1  # That with which the task of the next part began.
+
+    @property
+    def schema(self) -> Schema:
+        return token_schema(self._store_as, self.max_id or 0, self._span_keys)
 
     def size(self, number: int) -> int | None:
         full = self._sizes.shard_tokens
@@ -158,7 +195,5 @@ class _TokenPlan:
             first_rows.append(self._first_row)
             if stop == part.items and (row := part.next_row):
                 self._first_row = row if row > 0 else self._first_row - 1 - row
-        schema, size = token_schema(self._store_as, self.max_id or 0), self._sizes.record_tokens
-        return WriteTokenShard(
-            number, ranges, first_rows, schema, size, self.part_dtype, self._root
-        )
+        size, dtype = self._sizes.record_tokens, self.part_dtype
+        return WriteTokenShard(number, ranges, first_rows, self.schema, size, dtype, self._root)

@@ -33,6 +33,20 @@ COMMANDS = {
             writes="WriteOptions",
         ),
         Command(
+            "tokenize-chat",
+            "INPUT...",
+            "Conversations to token shards with a loss mask",
+            "chats.jsonl --tokenizer=gpt2 --chat_template=chat.jinja --out_dir=data/chat",
+            writes="WriteOptions",
+        ),
+        Command(
+            "pack",
+            "DATASET...",
+            "Whole documents to rows of one length",
+            "data/chat --seq_len=2048 --out_dir=data/packs",
+            writes="WriteOptions",
+        ),
+        Command(
             "import-table",
             "INPUT...",
             "CSV, JSON, Parquet or Arrow tables to row shards",

@@ -17,7 +17,7 @@ from tfshards._base.errors import Error, OptionError
 from tfshards._format import outages
 from tfshards._format.dataset import Dataset
 from tfshards._view.display import byte_size, printable
-from tfshards._view.facts import contents, skipped_counts
+from tfshards._view.facts import contents, skipped_counts, training_facts
 
 _REMEDIES = {
     errno.EMFILE: outages.TOO_MANY_FILES,
@@ -84,6 +84,7 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
     data = write()
     seconds, manifest = time.perf_counter() - start, data.manifest
     lines = [f"{data.path}: {contents(manifest)}."]
+    lines += [f"{label}: {text}." for label, text in training_facts(manifest).items()]
     for verb, key in [("Skipped", "skipped"), ("Found", "noted")]:
         if counts := skipped_counts(manifest, key):
             lines.append(f"{verb} {counts}.")

@@ -47,9 +47,12 @@ def head(
             texts = {name: _decoded(samples[-1][name], max_length, decode) for name in encoded}
             blocks.append(row_text(number, samples[-1], max_length, texts))
             continue
-        label, text = opening(data, number, documents, max_length, decode)
+        label, text, runs = opening(data, number, documents, max_length, decode)
         samples.append(text)
-        blocks.append(f"--- {label} ---\n{text}")
+        marked = "".join(f"⟦{run}⟧" if is_target else run for run, is_target in runs)
+        blocks.append(f"--- {label} ---\n{marked}")
+    if data._stored.manifest.has_mask:
+        blocks.append("(Targets stand between ⟦ and ⟧.)")
     return Shown(samples, blocks)
 
 

@@ -51,7 +51,7 @@ def train_batches(
             which with the next three arguments stands for `Plan(..., shuffle="coarse")`.
         global_batch_size: The rows of a batch, over all hosts.
         seed: Decides the order.
-        seq_len: For a token dataset, the length of `inputs` and `targets`.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. Packs have their own.
         stride: The number of hosts.
         offset: This host's number, from 0.
         start_step: The number of the first batch to give. It is the reader's whole state.
@@ -140,6 +140,8 @@ def eval_batches(
             is_target = GRAPH.arange(run.seq_len) < (run.size - step.starts)[:, None]
             is_real = is_real[:, None] & is_target
             kept = is_target if padding == "repeat" else is_real
+            if run.has_masks:
+                is_real &= batch.pop("weights") > 0
             batch = {name: tf.where(kept, values, 0) for name, values in batch.items()}
         elif padding == "zeros":
             batch = {name: padded(values[:real], rows - real) for name, values in batch.items()}
@@ -161,7 +163,7 @@ def _pipeline(
     for group in arrangement.groups:
         reader = reader_of(group.datasets, run.host.stride, with_gcs=with_gcs)
         decoders.append(
-            Windows(group, reader, segments=run.segments)
+            Windows(group, reader, segments=run.segments, weights=run.has_masks)
             if group.has_tokens
             else Rows(group, reader)
         )

@@ -14,6 +14,7 @@ from tfshards._data.pipeline import Compact
 from tfshards._data.shards import Reader, split_at_shards
 from tfshards._format import index
 from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
 from tfshards._format.schema import Field
 from tfshards._plan.groups import Group
 
@@ -22,26 +23,30 @@ class Windows:
     """The piece at `start` is `stream[start : start + seq_len + 1]`.
 
     Its compact form is those ids in the narrowest dtype, seen as int64 words, which TensorFlow
-    copies faster. With `segments`, a byte string follows, with the int64 places of the documents
-    that start inside it. A piece that passes the end of the stream is filled with zeros.
+    copies faster. Then, for each of the group's notes, comes a byte string of int64 places: those
+    at which documents start, or the spans of targets or of padding. A piece that passes the end of
+    the stream, or of its pack, is filled with zeros.
     """
 
-    def __init__(self, group: Group, reader: Reader, *, segments: bool) -> None:
-        self.group, self.reader, self._segments = group, reader, segments
+    def __init__(self, group: Group, reader: Reader, *, segments: bool, weights: bool) -> None:
+        self.group, self.reader = group, reader
+        self._segments, self._weights, self._notes = segments, weights, group.notes(segments)
         self._splits, self._manifest = int64(group.splits), group.manifest
         self._key = str(self._manifest.token_key)
         self._id_dtype = tf.as_dtype(group.id_dtype)
-        self.dtypes: Sequence[tf.DType] = [tf.int64, tf.string][: 1 + segments]
+        self.dtypes: Sequence[tf.DType] = [tf.int64, *[tf.string] * len(self._notes)]
 
     def shapes(self, seq_len: Any) -> Sequence[Sequence[Any]]:
-        return [(self._words(seq_len),), ()][: 1 + self._segments]
+        return [(self._words(seq_len),), *[()] * len(self._notes)]
 
     def _words(self, seq_len: Any) -> Any:
         return seq_len * self._id_dtype.size // 8 + 1
 
     def find(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any) -> tuple[Runs, Any]:
         lows, highs = GRAPH.take(starts, firsts[:-1]), GRAPH.take(starts, firsts[1:] - 1) + seq_len
-        runs = split_at_shards(self._splits, lows, tf.minimum(highs + 1, self.group.size))
+        runs = split_at_shards(
+            self._splits, lows, tf.minimum(highs + self.group.overlap, self.group.size)
+        )
         first, before = self._find(runs.shard, runs.start)
         after = self._find(runs.shard, runs.stop - 1)[0] + 1
         base = GRAPH.take(self._splits, runs.shard)
@@ -53,30 +58,27 @@ class Windows:
 
     def decode(self, records: tf.Tensor, places: Any, seq_len: Any) -> Compact:
         (record, behind, runs), dtype = places, self._id_dtype
-        (ids, lengths), *documents = self._parse(records, runs)
+        (ids, lengths), *notes = self._parse(records, runs)
         offsets = GRAPH.before(lengths)
         places = GRAPH.take(offsets, record) + behind
-        cut = _slices(ids, dtype, places, tf.zeros_like(places) + seq_len + 1)
+        cut = _slices(ids, dtype, places, tf.zeros_like(places) + seq_len + self.group.overlap)
         size = tf.cast(self._words(seq_len) * 8, tf.int32)
         windows = tf.io.decode_raw(cut, tf.int64, fixed_length=size)
-        if not self._segments:
-            return (windows,)
-        found = GRAPH.arange(0)
-        for within, each in documents:
-            found = tf.cast(within, tf.int64) + GRAPH.take(offsets, GRAPH.owners(each))
-        low, high = GRAPH.count_to(found, places), GRAPH.count_to(found, places + seq_len - 1)
-        piece, number = GRAPH.spread(high - low)
-        inside = GRAPH.take(found, GRAPH.take(low, piece) + number) - GRAPH.take(places, piece)
-        return windows, _slices(inside, tf.int64, GRAPH.before(high - low), high - low)
+        listed = []
+        for key, (within, counts) in zip(self._notes, notes, strict=True):
+            found = tf.cast(within, tf.int64) + GRAPH.take(offsets, GRAPH.owners(counts))
+            # A piece's targets begin one token after its inputs.
+            firsts = places + 1 if key == TARGETS_KEY else places
+            listed.append(_places_inside(found, firsts, seq_len, as_spans=key != STARTS_KEY))
+        return windows, *listed
 
     def _parse(self, records: tf.Tensor, runs: Runs) -> list[Any]:
-        """Returns the ids end to end with each record's count, and likewise any document starts.
+        """Returns the ids end to end with each record's count, and likewise each note.
 
         Ids that are stored raw come as one byte string.
         """
         schema, key = self._manifest.schema, self._key
-        wanted = [key, STARTS_KEY] if self._segments and STARTS_KEY in schema else [key]
-        fields = {name: schema[name] for name in wanted}
+        fields = {key: schema[key], **self._notes}
         if schema[key].raw_dtype:
             # Read as a string, they are copied once less.
             parsed = parse_flat(records, {**fields, key: Field("bytes", ())})
@@ -93,7 +95,7 @@ class Windows:
             )
         else:
             parsed = parse_flat(records, fields)
-        return [parsed[name] for name in wanted]
+        return [parsed[name] for name in fields]
 
     def _find(self, shards: tf.Tensor, tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the record of each shard that holds a token, and the tokens before it."""
@@ -118,12 +120,47 @@ class Windows:
         return page * index.PAGE_ENTRIES + entry, befores[entry]
 
     def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
-        words, *documents = compact
+        words, notes = compact[0], dict(zip(self._notes, compact[1:], strict=True))
         width = self._words(seq_len) * (8 // self._id_dtype.size)
         ids = GRAPH.reshape(tf.bitcast(words, self._id_dtype), [-1, width])
         inputs, targets = (tf.cast(ids[:, n : n + seq_len], tf.int32) for n in (0, 1))
         batch = {"inputs": inputs, "targets": targets}
-        return {**batch, **_segments(documents[0], seq_len)} if documents else batch
+        if self._segments:
+            batch |= _segments(notes.get(STARTS_KEY, tf.fill(tf.shape(words)[:1], b"")), seq_len)
+        if PADDING_KEY in notes:
+            is_real = 1 - _inside(notes[PADDING_KEY], seq_len, tf.int32)
+            batch |= {name: batch[name] * is_real for name in ("segment_ids", "positions")}
+        if TARGETS_KEY in notes:
+            batch["weights"] = _inside(notes[TARGETS_KEY], seq_len, tf.float32)
+        elif self._weights:
+            batch["weights"] = tf.ones_like(inputs, tf.float32)
+        return batch
+
+
+def _places_inside(
+    found: tf.Tensor, firsts: tf.Tensor, seq_len: Any, *, as_spans: bool
+) -> tf.Tensor:
+    """Returns, for each piece, the ascending places that lie after its first token and inside it.
+
+    With `as_spans` the places come in pairs, and a pair that reaches outside is cut to fit.
+    """
+    low, high = GRAPH.count_to(found, firsts), GRAPH.count_to(found, firsts + seq_len - 1)
+    if as_spans:
+        low, high = low - low % 2, high + high % 2
+    piece, number = GRAPH.spread(high - low)
+    inside = GRAPH.take(found, GRAPH.take(low, piece) + number) - GRAPH.take(firsts, piece)
+    if as_spans:
+        inside = tf.minimum(tf.maximum(inside, 0), seq_len)
+    return _slices(inside, tf.int64, GRAPH.before(high - low), high - low)
+
+
+def _inside(spans: tf.Tensor, seq_len: Any, dtype: tf.DType) -> tf.Tensor:
+    """Returns `[rows, seq_len]`, which is 1 inside each row's spans and 0 elsewhere."""
+    rows = GRAPH.owners(tf.cast(tf.strings.length(spans), tf.int64) // 8)
+    edges = tf.io.decode_raw(tf.strings.reduce_join(spans), tf.int64) + rows * seq_len
+    lengths = tf.concat([edges, [GRAPH.size(spans) * seq_len]], 0) - tf.pad(edges, [[1, 0]])
+    values = GRAPH.repeat(tf.cast(GRAPH.arange(GRAPH.size(lengths)) % 2, dtype), lengths)
+    return GRAPH.reshape(values, [-1, seq_len])
 
 
 def _slices(values: tf.Tensor, dtype: tf.DType, starts: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:

@@ -8,9 +8,12 @@ import numpy as np
 from tfshards._base.errors import DatasetError
 from tfshards._format.columns import Columns, flatten
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
+from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import STRINGS, Field
 from tfshards._format.stored import Stored
 from tfshards._sources.datasets import stored_tokens
+
+MASK_COLUMN = "loss_mask"
 
 
 @dataclasses.dataclass
@@ -70,15 +73,20 @@ def _token_table(data: Stored) -> Table:
     manifest, totals = data.manifest, data.manifest.totals()
     narrowest = "uint16" if (manifest.vocab_size or 2**31) <= 2**16 else "uint32"
     dtype = manifest.recipe.get("options", {}).get("dtype", narrowest)  # That of imported files.
+    marked = {MASK_COLUMN: TARGET} if manifest.has_mask else {}
+    marked |= {"is_padding": PADDING} if manifest.is_packed else {}
 
     def batches() -> Iterator[Columns]:
         position = 0
-        for ids, starts, *_ in stored_tokens(data, None, 0, data.num_rows):
-            yield {TOKEN_KEY: ids.astype(dtype), STARTS_KEY: starts.astype(np.int64) + position}
-            position += len(ids)
+        for batch in stored_tokens(data, None, 0, data.num_rows):
+            starts = batch.starts.astype(np.int64) + position
+            flags = {name: np.asarray(batch.marks == mark) for name, mark in marked.items()}
+            yield {TOKEN_KEY: batch.ids.astype(dtype), STARTS_KEY: starts, **flags}
+            position += len(batch.ids)
 
     columns = {
         TOKEN_KEY: ColumnFacts(Field(dtype), totals["num_tokens"]),
         STARTS_KEY: ColumnFacts(Field("int64"), totals["num_documents"]),
+        **dict.fromkeys(marked, ColumnFacts(Field("bool"), totals["num_tokens"])),
     }
     return Table(columns, batches)

@@ -31,6 +31,11 @@ def splits_of(lengths: Any) -> np.ndarray:
     return splits
 
 
+def in_stream(places: Ragged, splits: np.ndarray) -> np.ndarray:
+    """Counts each record's places from the start of the first record. They begin at `splits`."""
+    return places.values + np.repeat(splits[:-1], np.diff(places.splits))
+
+
 def count_rows(columns: Columns) -> int:
     return _length(next(iter(columns.values())))
 
@@ -54,12 +59,20 @@ def slice_rows(column: Column, start: int, stop: int) -> Column:
 
 
 def take_rows(column: Column, rows: np.ndarray) -> Column:
-    """Takes rows whose numbers ascend."""
     if not isinstance(column, Ragged):
         return column[rows]
-    lengths = np.diff(column.splits)
-    is_taken = np.repeat(np.isin(np.arange(len(lengths)), rows), lengths)
-    return Ragged(column.values[is_taken], splits_of(lengths[rows]))
+    lengths = np.diff(column.splits)[rows]
+    return Ragged(column.values[ranges(column.splits[rows], lengths)], splits_of(lengths))
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns the numbers of some ranges, end to end.
+
+    >>> ranges(np.array([7, 2]), np.array([2, 3])).tolist()
+    [7, 8, 2, 3, 4]
+    """
+    splits = splits_of(lengths)
+    return np.arange(splits[-1]) + np.repeat(starts - splits[:-1], lengths)
 
 
 class Cursor:

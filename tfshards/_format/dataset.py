@@ -12,6 +12,7 @@ from tfshards._base.words import counted
 from tfshards._format import documents, origins, storage
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
+from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import Schema, describe
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
@@ -112,10 +113,25 @@ class Dataset:
         """Returns where a document starts and stops in the token stream."""
         number = self._position("document", number, self.num_documents)
         start, stop = documents.starts_of(self._stored, np.array([number, number + 1])).tolist()
+        if self._manifest.is_packed:
+            stop -= int((documents.read_stretch(self._stored, start, stop).marks == PADDING).sum())
         return start, stop
 
+    def loss_mask(self, number: int) -> np.ndarray:
+        """Returns a bool for each id of a document, which says whether that id is a target.
+
+        In a dataset that has no loss mask, every id is one.
+        """
+        start, stop = self.document_range(number)
+        if start == stop:
+            return np.zeros(0, bool)
+        return documents.read_stretch(self._stored, start, stop).marks == TARGET
+
     def document_at(self, token: int) -> int:
-        """Returns the number of the document that holds this position of the stream."""
+        """Returns the number of the document that holds this position of the stream.
+
+        The padding of a pack counts with the document before it.
+        """
         token = self._position("token", token, self.num_tokens)
         number = documents.read_stretch(self._stored, token, token + 1).first_document
         if number < 0:

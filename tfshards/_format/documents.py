@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._format import index, storage
-from tfshards._format.columns import Ragged, flatten
+from tfshards._format.columns import flatten, in_stream
 from tfshards._format.decode import decode_records
 from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.marks import TARGET, marks_of
 from tfshards._format.stored import Stored
 
 _RUN_BYTES = 1 << 22
@@ -53,35 +54,36 @@ class Stretch(NamedTuple):
         ids: Their ids, as int32.
         first_document: The number of the first one's document, or -1 if it lies before them all.
         starts: 0, and then the places in `ids` at which later documents start.
+        marks: Their marks. Without a loss mask, every token is a target.
     """
 
     start: int
     ids: np.ndarray
     first_document: int
     starts: np.ndarray
+    marks: np.ndarray
 
 
 def read_stretch(data: Stored, start: int, stop: int) -> Stretch:
     """Reads at least one token."""
-    key, schema = str(data.manifest.token_key), data.manifest.schema
-    wanted = {name: schema[name] for name in (key, STARTS_KEY) if name in schema}
+    key = str(data.manifest.token_key)
     (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]
     ids, found = np.empty(stop - start, np.int32), [np.zeros(0, np.int64)]
-    for columns in data.rows(first, last + 1, wanted):
+    marks = np.empty(len(ids), np.uint8) if data.manifest.has_mask else None
+    for columns in data.rows(first, last + 1, data.manifest.token_fields(key)):
         values, splits = flatten(columns[key])
-        own = values[max(start - position, 0) : stop - position]
-        ids[max(position - start, 0) :][: len(own)] = own
+        own = slice(max(start - position, 0), stop - position)
+        place = slice(max(position - start, 0), position + len(values) - start)
+        ids[place] = values[own]
+        if marks is not None and (stored := marks_of(columns, splits)) is not None:
+            marks[place] = stored[own]
         if STARTS_KEY in columns:
             found.append(in_stream(flatten(columns[STARTS_KEY]), splits) + (position - start))
         position += len(values)
     starts = np.concatenate(found)
     later = starts[(starts > 0) & (starts < len(ids))]
-    return Stretch(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later))
-
-
-def in_stream(places: Ragged, splits: np.ndarray) -> np.ndarray:
-    """Counts each record's places from the start of the first record. They begin at `splits`."""
-    return places.values + np.repeat(splits[:-1], np.diff(places.splits))
+    marks = np.broadcast_to(np.uint8(TARGET), len(ids)) if marks is None else marks
+    return Stretch(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later), marks)
 
 
 def _record_at(data: Stored, token: int) -> tuple[int, int, int]:

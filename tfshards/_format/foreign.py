@@ -14,6 +14,7 @@ from tfshards._format import framing, storage
 from tfshards._format.columns import Ragged
 from tfshards._format.decode import Feature, decode_values, parse_features
 from tfshards._format.manifest import MAX_TOKEN_ID, STARTS_KEY
+from tfshards._format.marks import TARGETS_KEY
 from tfshards._format.schema import Field, Schema
 
 _DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "bytes"}
@@ -97,6 +98,11 @@ def parse_all(records: Sequence[memoryview], url: str) -> list[dict[str, Feature
 def token_ids(records: Sequence[dict[str, Feature]], key: str, url: str) -> Ragged:
     """Decodes the ids of records that are said to be a token stream."""
     for record in records:
+        if TARGETS_KEY in record:
+            raise InputError(
+                f"{url} is a shard of a dataset with a loss mask, which would be lost. Name the "
+                "dataset's folder instead."
+            )
         if key not in record or record[key][0] not in ("int64_list", None):
             found = ", ".join(f"{name} ({kind})" for name, (kind, _) in sorted(record.items()))
             raise InputError(

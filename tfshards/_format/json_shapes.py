@@ -27,6 +27,8 @@ MANIFEST_SHAPE = {
     "recipe": Or(_RECIPE, {}),
     "skipped": {str: int},
     "noted": {str: int},
+    "layouts": {str: int},
+    "lengths": {str: int},
     "warnings": [str],
     "software": {str: str},
 }

@@ -4,11 +4,13 @@ import dataclasses
 import functools
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import DatasetError, Error, OptionError, check_choice, check_int
 from tfshards._format import layout, storage, stores
 from tfshards._format.json_shapes import MANIFEST_SHAPE, check_shape
+from tfshards._format.marks import MARK_OF_KEY, PADDING_KEY, TARGETS_KEY
 from tfshards._format.outages import GaveUpError
 from tfshards._format.schema import Field, Schema, parse_schema
 
@@ -28,12 +30,13 @@ _CHECKED = (
     *("kind", "schema", "shards", "token_key", "tokenizer", "vocab_size", "record_tokens"),
     *("adopted", "samples_per_record", "shared_fields", "index_fields", "files"),
 )
+_COUNTS = ("records", "tokens", "documents", "targets", "padding")
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
 
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """One TFRecord file. `tokens` and `documents` are 0 in a row dataset."""
+    """One TFRecord file. The counts that its dataset has no use for are 0."""
 
     name: str
     size: int
@@ -42,9 +45,11 @@ class Shard:
     records: int
     tokens: int = 0
     documents: int = 0
+    targets: int = 0
+    padding: int = 0
 
     def __post_init__(self) -> None:
-        counts = (self.size, self.records, self.tokens, self.documents)
+        counts = (self.size, self.records, self.tokens, self.documents, self.targets, self.padding)
         if not all(type(count) is int and 0 <= count < 2**62 for count in counts):
             raise ValueError(f"shard {self.name!r} has the counts {counts}")
         if not all(isinstance(text, str) for text in (self.name, self.crc32c, self.index)):
@@ -71,6 +76,8 @@ class Manifest:
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     noted: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    layouts: dict[str, int] = dataclasses.field(default_factory=dict)
+    lengths: dict[str, int] = dataclasses.field(default_factory=dict)
     software: dict[str, str] = dataclasses.field(default_factory=dict)
     appends: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     checksum: str | None = None
@@ -94,6 +101,27 @@ class Manifest:
             raise ValueError("its appends are out of order")
         if self.kind == "rows" and self.token_key is not None:
             raise ValueError("it holds rows, and has a token_key")
+        if self.is_packed and not (self.has_mask and self.record_tokens):
+            raise ValueError("it holds packs, and has no record_tokens or no loss mask")
+
+    @property
+    def has_mask(self) -> bool:
+        """Whether its records say which tokens are targets. Those of packs always do."""
+        return self.kind == "tokens" and TARGETS_KEY in self.schema
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether each record is a pack: whole documents, padded to `record_tokens`."""
+        return self.kind == "tokens" and PADDING_KEY in self.schema
+
+    @property
+    def pack_length(self) -> int | None:
+        return self.record_tokens if self.is_packed else None
+
+    def token_fields(self, key: str) -> Schema:
+        """The field that holds the ids, and those that say more about them."""
+        names = (key, STARTS_KEY, *(MARK_OF_KEY if self.has_mask else ()))
+        return {name: self.schema[name] for name in names if name in self.schema}
 
     @property
     def index_width(self) -> int:
@@ -124,8 +152,15 @@ class Manifest:
         }
         return schema | packed
 
+    @property
+    def _unused_counts(self) -> list[str]:
+        has_tokens = self.kind == "tokens"
+        is_used = {"tokens": has_tokens, "documents": has_tokens}
+        is_used |= {"targets": self.has_mask, "padding": self.is_packed}
+        return [name for name in is_used if not is_used[name]]
+
     def totals(self) -> dict[str, int]:
-        names = ("records", "tokens", "documents") if self.kind == "tokens" else ("records",)
+        names = [name for name in _COUNTS if name not in self._unused_counts]
         return {f"num_{name}": sum(getattr(shard, name) for shard in self.shards) for name in names}
 
     def sealed(self) -> "Manifest":
@@ -149,18 +184,17 @@ class Manifest:
         return set(filter(layout.is_data_file, names))
 
     def to_json(self) -> dict[str, Any]:
-        unused = () if self.kind == "tokens" else ("tokens", "documents")
+        unused = self._unused_counts
         left_out = ["checksum", "original", "head", "first_checksum", "kind", "schema", "shards"]
-        left_out += [
-            name for name in ("index_fields", "warnings", "appends") if not getattr(self, name)
-        ]
+        optional = ("index_fields", "warnings", "appends", "layouts", "lengths")
+        left_out += [name for name in optional if not getattr(self, name)]
         if not self.adopted:
             left_out += ["adopted", "samples_per_record", "shared_fields"]
         rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}
         return {
             "format": FORMAT,
-            # The reader of version 1 would look only in the first part's index of fields.
-            "format_version": 2 if self.appends and self.index_fields else 1,
+            # Version 1's reader would drop a mask, or use only the first part's field index.
+            "format_version": 2 if self.has_mask or (self.appends and self.index_fields) else 1,
             **({"original": self.original} if self.original else {}),
             **({"checksum": self.checksum} if self.checksum else {}),
             "kind": self.kind,
@@ -197,12 +231,12 @@ class Manifest:
         return manifest
 
 
-def token_schema(store_as: str, max_id: int) -> Schema:
+def token_schema(store_as: str, max_id: int, span_keys: Sequence[str] = ()) -> Schema:
     """The schema of a token dataset whose ids go up to `max_id`."""
     raw = "raw:uint16" if max_id < 2**16 else "raw:uint32"
     return {
         TOKEN_KEY: Field("int32", (-1,), raw if store_as == "bytes" else "int64_list"),
-        STARTS_KEY: Field("int32", (-1,)),
+        **dict.fromkeys([STARTS_KEY, *span_keys], Field("int32", (-1,))),
     }
 
 

@@ -1,5 +1,6 @@
 """Writing one shard, with the checksum and index that describe it."""
 
+import collections
 from typing import BinaryIO
 
 import numpy as np
@@ -35,6 +36,7 @@ class ShardWriter:
 
     def __init__(self, file: BinaryIO, index_width: int) -> None:
         self._file = SummingFile(file)
+        self.marked = collections.Counter[str]()  # The shard's `targets` and `padding`.
         self._counts = [np.empty((0, index_width), np.int64)]
 
     def write(self, records: framing.Records, *counts: np.ndarray) -> None:
@@ -46,5 +48,7 @@ class ShardWriter:
         """Returns the shard's manifest entry and the content of its index."""
         counts = np.concatenate(self._counts)
         size, *totals = counts.sum(axis=0).tolist()
-        shard = Shard(name, size, self._file.checksum, index_name, len(counts), *totals)
+        shard = Shard(
+            name, size, self._file.checksum, index_name, len(counts), *totals, **self.marked
+        )
         return shard, index.encode(counts)

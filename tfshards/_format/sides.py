@@ -70,8 +70,9 @@ class Sides(NamedTuple):
         return Sides(self.names, self.files[start:stop], self.rows[start:stop], kept)
 
     def only(self, is_taken: Any) -> "Sides":
-        if len(taken := np.flatnonzero(is_taken)) == self.size:
-            return self
+        return self if len(taken := np.flatnonzero(is_taken)) == self.size else self.at(taken)
+
+    def at(self, taken: np.ndarray) -> "Sides":
         kept: Any = take_rows(self.kept, taken)
         return Sides(self.names, self.files[taken], self.rows[taken], kept)
 

@@ -1,7 +1,9 @@
 """Counting what is left out of an input."""
 
+import bisect
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +11,26 @@ from tfshards._base import log
 from tfshards._base.errors import InputError
 from tfshards._base.words import without_secrets
 
+_PERCENTILES = (0, 50, 90, 99, 100)
+
 
 @dataclasses.dataclass
 class Skipped:
-    """What was left out, and what was kept though it is odd: counts by reason, and a remark."""
+    """What a job counts while it reads.
+
+    Attributes:
+        counts: What was left out, by reason.
+        noted: What was kept though it is odd, by reason.
+        remarks: An example or some advice, by reason.
+        layouts: The conversations of each layout.
+        lengths: The conversations of each length in tokens, which is text so that it survives JSON.
+    """
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     noted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
+    layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    lengths: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def add(self, reason: str, count: int = 1, example: str | None = None) -> None:
         if count:
@@ -36,6 +50,8 @@ class Skipped:
         """Adds what `to_json` gave."""
         self.counts.update(other["counts"])
         self.noted.update(other["noted"])
+        self.layouts.update(other.get("layouts"))
+        self.lengths.update(other.get("lengths"))
         self.remarks = other["remarks"] | self.remarks
 
     def take(self) -> dict[str, Any]:
@@ -44,6 +60,16 @@ class Skipped:
         for values in vars(self).values():
             values.clear()
         return taken
+
+    def statistics(self) -> dict[str, Any]:
+        """Returns the layouts, and some percentiles of the lengths, as a manifest's attributes."""
+        lengths = sorted(map(int, self.lengths))
+        ranks = list(itertools.accumulate(self.lengths[str(length)] for length in lengths))
+        percentiles = {
+            str(percent): lengths[bisect.bisect_left(ranks, -(-ranks[-1] * percent // 100))]
+            for percent in (_PERCENTILES if lengths else ())
+        }
+        return {"layouts": dict(sorted(self.layouts.items())), "lengths": percentiles}
 
     def report(self) -> dict[str, Any]:
         """Logs the counts, and returns them as a manifest's attributes."""
@@ -57,7 +83,7 @@ class Skipped:
         return {
             "skipped": dict(sorted(self.counts.items())),
             "noted": dict(sorted(self.noted.items())),
-            "warnings": [self.remarks[reason] for reason in sorted(self.noted)],
+            "warnings": list(filter(None, map(self.remarks.get, sorted(self.noted)))),
         }
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from tfshards._base.errors import OptionError
 from tfshards._format import storage
 from tfshards._format.schema import Schema
-from tfshards._format.stored import Stored
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline, Step
 from tfshards._numpy.rows import Rows, blank
 from tfshards._numpy.windows import Windows
@@ -114,7 +113,7 @@ class TrainingSteps(Steps):
         run = self.run
         if not steps:
             return
-        arrangement, pipeline = _pipeline(run.datasets, run.host, run.segments)
+        arrangement, pipeline = _pipeline(run)
         between, sizes = range(steps.start, steps.stop), (arrangement.bases, arrangement.unit_bytes)
         spans = TrainingSpans(NUMPY, run.timeline, run.host, between, *sizes)
         labels = Labels(NUMPY, run, arrangement)
@@ -132,7 +131,7 @@ class EvaluationSteps(Steps):
 
     def read(self, steps: range) -> Iterator[Step]:
         run = self.run
-        arrangement, pipeline = _pipeline(run.datasets, run.host, run.segments)
+        arrangement, pipeline = _pipeline(run)
         between, sizes = range(steps.start, steps.stop), (run.seq_len, arrangement.unit_bytes[0])
         spans = StoredSpans(NUMPY, run.examples, run.batch_size, run.host, between, *sizes)
         for step in pipeline.steps(spans, steps):
@@ -148,6 +147,7 @@ class EvaluationSteps(Steps):
             if not weights.all():
                 kept = is_target if run.padding == "repeat" else weights > 0
                 batch = {name: values * kept for name, values in batch.items()}
+            weights = weights * batch["weights"] if run.has_masks else weights
         elif run.padding == "zeros":
             for name, field in self.schema.items():
                 batch[name][real:] = blank(field)
@@ -155,14 +155,12 @@ class EvaluationSteps(Steps):
         return {name: values[:rows] for name, values in (batch | {"weights": weights}).items()}
 
 
-def _pipeline(
-    datasets: Mapping[int, Stored], host: Host, segments: bool
-) -> tuple[Arrangement, Pipeline]:
-    arrangement = Arrangement(datasets)
+def _pipeline(run: reading.Training | reading.Evaluation) -> tuple[Arrangement, Pipeline]:
+    arrangement = Arrangement(run.datasets)
     decoders: list[Examples] = [
-        Windows(group, host.stride, segments=segments)
+        Windows(group, run.host.stride, segments=run.segments, weights=run.has_masks)
         if group.has_tokens
-        else Rows(group, host.stride)
+        else Rows(group, run.host.stride)
         for group in arrangement.groups
     ]
     return arrangement, Pipeline(arrangement, decoders)

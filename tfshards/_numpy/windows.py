@@ -7,9 +7,10 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._format import index, varint
-from tfshards._format.columns import flatten
+from tfshards._format.columns import flatten, in_stream
 from tfshards._format.decode import decode_records
 from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.marks import PADDING_KEY, TARGETS_KEY, inside
 from tfshards._numpy.pipeline import Batch, Compact
 from tfshards._numpy.records import Records, Stretch
 from tfshards._plan.groups import Group
@@ -18,36 +19,37 @@ from tfshards._plan.groups import Group
 class Windows:
     """The piece at `start` is `stream[start : start + seq_len + 1]`.
 
-    Its compact form is those ids in the narrowest dtype. With `segments`, a bit follows for each
-    input: whether a document starts there. A piece that passes the end of the stream is filled with
-    zeros.
+    Its compact form is those ids in the narrowest dtype. Then, for each of the group's notes, comes
+    a bit for each id: whether a document starts there, or whether it is a target, or padding. A
+    piece that passes the end of the stream, or of its pack, is filled with zeros.
     """
 
-    def __init__(self, group: Group, hosts: int, *, segments: bool) -> None:
-        self.group, self._records, self._segments = group, Records(group, hosts), segments
-        self._key, schema = str(group.manifest.token_key), group.manifest.schema
-        self._starts = {STARTS_KEY: schema[STARTS_KEY]} if segments and STARTS_KEY in schema else {}
-        self._field = schema[self._key]
+    def __init__(self, group: Group, hosts: int, *, segments: bool, weights: bool) -> None:
+        self.group, self._records = group, Records(group, hosts)
+        self._segments, self._weights, self._notes = segments, weights, group.notes(segments)
+        self._key = str(group.manifest.token_key)
+        self._field = group.manifest.schema[self._key]
 
     def empty(self, count: int, seq_len: int) -> Compact:
-        ids = np.empty((count, seq_len + 1), self.group.id_dtype)
-        return (ids, np.empty((count, -(-seq_len // 8)), np.uint8)) if self._segments else (ids,)
+        bits = (np.empty((count, seq_len // 8 + 1), np.uint8) for _ in self._notes)
+        return np.empty((count, seq_len + 1), self.group.id_dtype), *bits
 
     def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
-        stop = int(starts[-1]) + seq_len + 1
+        stop = int(starts[-1]) + seq_len + self.group.overlap
         stretches = list(self._records.holding(int(starts[0]), stop))
         parts = list(itertools.chain.from_iterable(map(self._ids, stretches)))
-        parts.append(bytes(max(stop - self.group.size, 0) * self.group.id_dtype.itemsize))
-        ids, places = (
-            np.frombuffer(b"".join(parts), self.group.id_dtype),
-            starts - stretches[0].start,
-        )
-        out[0][rows] = _windows(ids, places, seq_len + 1, seq_len)
-        if self._segments:
-            marks = np.zeros(len(ids), bool)
-            for stretch in stretches if self._starts else ():
-                marks[self._documents(stretch) + (stretch.start - stretches[0].start)] = True
-            out[1][rows] = np.packbits(_windows(marks, places, seq_len, seq_len), axis=1)
+        parts.append(bytes((max(stop - self.group.size, 0) + 1) * self.group.id_dtype.itemsize))
+        ids, first = np.frombuffer(b"".join(parts), self.group.id_dtype), stretches[0].start
+        out[0][rows] = _windows(ids, starts - first, seq_len)
+        if not self.group.overlap:
+            out[0][rows, seq_len] = 0
+        notes = [self._places(stretch, first) for stretch in stretches if self._notes]
+        for key, bits in zip(self._notes, out[1:], strict=True):
+            places = np.concatenate([each[key] for each in notes])
+            flags = np.zeros(len(ids), bool) if key == STARTS_KEY else inside(places, len(ids))
+            if key == STARTS_KEY:
+                flags[places] = True
+            bits[rows] = np.packbits(_windows(flags, starts - first, seq_len), axis=1)
 
     def _ids(self, stretch: Stretch) -> list[Any]:
         """Returns buffers that, end to end, are the records' ids."""
@@ -67,16 +69,30 @@ class Windows:
             )
         return [column.values.astype(self.group.id_dtype)]
 
-    def _documents(self, stretch: Stretch) -> np.ndarray:
-        columns = decode_records(stretch.payloads, self._starts, stretch.url)
-        within, splits = flatten(columns[STARTS_KEY])
+    def _places(self, stretch: Stretch, first: int) -> dict[str, np.ndarray]:
+        """Returns the places that each note lists, counted from the token `first`."""
+        columns = decode_records(stretch.payloads, self._notes, stretch.url)
         befores = stretch.entries[:, index.TOKENS]
-        return within + np.repeat(befores[:-1] - befores[0], np.diff(splits))
+        splits = befores + (stretch.start - first - befores[0])
+        return {key: in_stream(flatten(column), splits) for key, column in columns.items()}
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
-        ids, *marks = compact
+        ids, bits = compact[0], dict(zip(self._notes, compact[1:], strict=True))
         batch = {"inputs": ids[:, :-1].astype(np.int32), "targets": ids[:, 1:].astype(np.int32)}
-        return batch | _segments(marks[0], seq_len) if marks else batch
+
+        def flags(key: str, count: int, absent: bool) -> np.ndarray:
+            if key not in bits:
+                return np.full((len(ids), count), absent)
+            return np.unpackbits(bits[key], axis=1, count=count).view(bool)
+
+        if self._segments:
+            batch |= _segments(flags(STARTS_KEY, seq_len, False), seq_len)
+        if PADDING_KEY in bits:
+            is_padding = flags(PADDING_KEY, seq_len, False)
+            batch["segment_ids"][is_padding] = batch["positions"][is_padding] = 0
+        if self._weights:
+            batch["weights"] = flags(TARGETS_KEY, seq_len + 1, True)[:, 1:].astype(np.float32)
+        return batch
 
 
 def _head(key: str, size: int) -> bytes:
@@ -87,9 +103,9 @@ def _head(key: str, size: int) -> bytes:
     return key.encode() + head
 
 
-def _windows(values: np.ndarray, places: np.ndarray, length: int, seq_len: int) -> np.ndarray:
-    """Returns `values[place : place + length]` for each of some ascending places."""
-    strides = (values.itemsize, values.itemsize)
+def _windows(values: np.ndarray, places: np.ndarray, seq_len: int) -> np.ndarray:
+    """Returns `values[place : place + seq_len + 1]` for each of some ascending places."""
+    length, strides = seq_len + 1, (values.itemsize, values.itemsize)
     every = np.ndarray((len(values) - length + 1, length), values.dtype, values, 0, strides)
     regular = every[places[0] : places[-1] + 1 : seq_len]
     # A whole block needs no copy. Pieces of one source lie multiples of their length apart.
@@ -97,9 +113,8 @@ def _windows(values: np.ndarray, places: np.ndarray, length: int, seq_len: int) 
     return regular if is_whole else every[places]
 
 
-def _segments(bits: np.ndarray, seq_len: int) -> Batch:
+def _segments(marks: np.ndarray, seq_len: int) -> Batch:
     """Numbers the documents of each row, and the tokens of each document."""
-    marks = np.unpackbits(bits, axis=1, count=seq_len).view(bool)
     marks[:, 0] = True
     starts = np.flatnonzero(marks)
     lengths, columns = np.diff(starts, append=marks.size), (starts % seq_len).astype(np.int32)

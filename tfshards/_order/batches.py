@@ -113,7 +113,7 @@ class Locator:
             mine = ops.nonzero(in_full)
             rows = ops.take(wanted, mine)
             drawn = shares.counts(ops, tree, turns_taken(ops, lanes, start.turn, first_turn))
-            draws = ops.take(leaves.base + ops.row_sums(drawn), leaf) + _repeats_before(ops, leaf)
+            draws = ops.take(leaves.base + ops.row_sums(drawn), leaf) + ops.repeats_before(leaf)
             starts = self._drawn(leaves, ops.take(leaf, rows), ops.take(draws, rows), start.seq_len)
             own = ops.arange(ops.size(mine)) + (ops.size(found[0].starts) if found else 0)
             found, picks = (
@@ -165,18 +165,6 @@ class Locator:
         waits = ops.where(soon, distance * wait + 2 * wait, -1)
         picks = ops.take(ops.before(sizes), round_of) + place * pieces + reached % pieces
         return Pieces(starts, ops.take(dealt.block, example), waits), picks
-
-
-def _repeats_before(ops: Ops, values: Array) -> Array:
-    """Counts, for each value, the equal ones that precede it.
-
-    >>> _repeats_before(NUMPY, np.array([5, 2, 5, 5, 2])).tolist()
-    [0, 0, 1, 2, 1]
-    """
-    order = ops.argsort(values)
-    ascending = ops.take(values, order)
-    places = ops.arange(ops.size(values)) - ops.count_to(ascending, ascending - 1)
-    return ops.put(values, order, places)
 
 
 def _leaves(mixture: Mixture, lanes: int) -> _Leaves:

@@ -41,6 +41,7 @@ class Stream:
         copy: Tells apart the entries of a mixture that name one dataset.
         shards: The dataset's shards that it covers.
         start: The token or row of the dataset with which it begins.
+        pack_length: If it holds packs, their length. A pack has no target beyond its own end.
     """
 
     name: str
@@ -50,6 +51,13 @@ class Stream:
     copy: int = 0
     shards: range = range(0)
     start: int = 0
+    pack_length: int | None = None
+
+    def examples(self, window: int) -> int:
+        """Counts its rows, its packs, or its windows, which each need one token more."""
+        if self.row_bytes is not None:
+            return self.size
+        return max(self.size - (not self.pack_length), 0) // window
 
     @property
     def entry(self) -> tuple[str, int]:

@@ -87,6 +87,17 @@ class Ops:
         values, groups = self.unique(keys)
         return self.group_max(self.arange(self.size(keys)), groups, self.size(values)), groups
 
+    def repeats_before(self, values: Array) -> Array:
+        """Counts, for each value, the equal ones that precede it.
+
+        >>> NUMPY.repeats_before(np.array([5, 2, 5, 5, 2])).tolist()
+        [0, 0, 1, 2, 1]
+        """
+        order = self.argsort(values)
+        ascending = self.take(values, order)
+        places = self.arange(self.size(values)) - self.count_to(ascending, ascending - 1)
+        return self.put(values, order, places)
+
     def rows(self, columns: Any, indices: Array) -> Any:
         """Takes the same indices from each array of a named tuple."""
         return type(columns)(*(self.take(column, indices) for column in columns))

@@ -229,6 +229,7 @@ def _next_mixture(
     chosen = {}
     for (stream, _), leaf in zip(weights, leaves, strict=True):
         share = math.prod(shares.path(tree, leaf), start=Fraction(1))
+        check_pack_length(stream.name, stream.pack_length, seq_len)
         if (number := numbers.get(stream, len(progress))) == len(progress):
             source = _join(settings, number, stream, seq_len, share)
             progress.append(Progress.start(source, seq_len, settings.lanes))
@@ -238,11 +239,20 @@ def _next_mixture(
     return Mixture(turn, weights, seq_len, tree, chosen, tuple(progress))
 
 
+def check_pack_length(name: str, pack_length: int | None, seq_len: int) -> None:
+    if pack_length not in (None, seq_len):
+        raise OptionError(
+            f"{name} holds packs of {pack_length:,} tokens, and seq_len is {seq_len:,}. Read it at "
+            f"its own length, or pack it again with --seq_len={seq_len}."
+        )
+
+
 def _join(settings: Settings, number: int, stream: Stream, seq_len: int, share: Fraction) -> Source:
-    window = settings.window(seq_len)
-    count = stream.size if stream.row_bytes is not None else max(stream.size - 1, 0) // window
-    if not count and stream.row_bytes is not None:
-        raise DatasetError(f"{stream.name} has no rows. Leave it out.")
+    window = stream.pack_length or settings.window(seq_len)
+    count = stream.examples(window)
+    if not count and (stream.row_bytes is not None or stream.pack_length):
+        noun = "packs" if stream.pack_length else "rows"
+        raise DatasetError(f"{stream.name} has no {noun}. Leave it out.")
     if not count:
         raise DatasetError(
             f"{stream.name} has {stream.size:,} tokens, and one window needs {window + 1:,}. "

@@ -71,7 +71,8 @@ def stream_of(data: Stored, copy: int, shards: range) -> Stream:
     part, each = data.part(shards), data.manifest.samples_per_record
     if data.manifest.kind == "tokens":
         start = int(data.token_splits[shards.start])
-        return Stream(data.path, part.num_tokens, None, 1, copy, shards, start)
+        packs = data.manifest.pack_length
+        return Stream(data.path, part.num_tokens, None, 1, copy, shards, start, packs)
     start = int(data.record_splits[shards.start]) * each
     return Stream(data.path, part.num_rows, row_bytes(part), each, copy, shards, start)
 

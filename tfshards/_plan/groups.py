@@ -8,6 +8,9 @@ import numpy as np
 
 from tfshards._format import storage
 from tfshards._format.columns import splits_of
+from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
+from tfshards._format.schema import Schema
 from tfshards._format.stored import Stored
 from tfshards._order.ops import Array, Ops
 from tfshards._order.pool import Loads, Missing, runs_of
@@ -28,6 +31,7 @@ class Group:
         manifest: The first one's, which stands for all in how a record is stored.
         splits: The unit at which each of their shards begins, and then their total.
         id_dtype: For tokens, the narrowest dtype that holds them.
+        overlap: The tokens that a piece shares with the next one: 1, or 0 for packs.
     """
 
     def __init__(self, datasets: Sequence[Stored]) -> None:
@@ -40,6 +44,13 @@ class Group:
         )
         self.is_local = all(storage.is_local(url) for data in datasets for url in data.places)
         self.size, self.id_dtype = int(self.splits[-1]), _id_dtype(datasets[0])
+        self.overlap = int(not self.manifest.is_packed)
+
+    def notes(self, segments: bool) -> Schema:
+        """The fields that a reader needs beside the ids."""
+        keys = [STARTS_KEY, TARGETS_KEY, PADDING_KEY] if segments else [TARGETS_KEY]
+        fields = self.manifest.token_fields(str(self.manifest.token_key))
+        return {key: fields[key] for key in keys if key in fields}
 
     def holding(self, ops: Ops, starts: Array) -> Array:
         """Returns the numbers, in `datasets`, of those that some pieces lie in."""

@@ -53,7 +53,7 @@ def _passed_over(timeline: Timeline) -> int:
 def _size(source: Source, stage: Stage, lanes: int) -> str:
     holds = counted(source.stream.size, unit_of(source))
     if unit_of(source) == "token":
-        holds += f" in {counted(source.count, 'window')}"
+        holds += f" in {counted(source.count, 'pack' if source.stream.pack_length else 'window')}"
     rows = source.epoch_size(lanes) * source.window // stage.mixture.seq_len
     steps = rows // (stage.batch_size * stage.mixture.share(source.number))
     pace = f"{counted(steps, 'step')} per epoch" if steps else "an epoch in less than a step"

@@ -54,7 +54,7 @@ def weights_of(entries: Sequence[Entry], timeline: Timeline, window: int) -> Wei
 def _can_join(growth: Stream, share: Fraction, window: int) -> bool:
     has_tokens = growth.row_bytes is None
     is_large = share * growth.size >= _LEAST_SHARE * (growth.start + growth.size)
-    if is_large and growth.size > window * has_tokens:
+    if is_large and growth.examples(growth.pack_length or window):
         return True
     log.warning(
         f"{growth.name} has grown by {counted(growth.size, 'token' if has_tokens else 'row')}, "

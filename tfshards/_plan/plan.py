@@ -67,7 +67,8 @@ class Plan:
         source: A dataset, `{dataset: weight, ...}`, or a list of datasets to weight by their size.
         global_batch_size: The rows of a batch, over all hosts.
         seed: Decides the order.
-        seq_len: For token datasets, the length of `inputs` and `targets`.
+        seq_len: For token datasets, the length of `inputs` and `targets`. With a packed dataset,
+            it is by default the length of its packs.
         max_seq_len: The longest `seq_len` that a later change may ask for. Every other length must
             divide it. By default it is `seq_len`.
         lanes: The number of independent sequences of examples, which is also how many hosts can
@@ -92,8 +93,14 @@ class Plan:
         shuffle: str = "fine",
     ) -> None:
         size = _checked_size("global_batch_size", global_batch_size)
-        length = _checked_length("seq_len", seq_len) or 1
         check_choice("shuffle", shuffle, SHUFFLES)
+        url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
+        if url.endswith(".json") and saved.is_plan(url):
+            raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")
+        opened = datasets.opened([url for url, _ in datasets.named_weights(source)], [])
+        if seq_len is None:
+            seq_len = next(filter(None, (each.manifest.pack_length for each in opened)), None)
+        length = _checked_length("seq_len", seq_len) or 1
         settings = Settings(
             check_int("seed", seed, 0, 2**63 - 1),
             size if lanes is None else _checked_size("lanes", lanes),
@@ -101,10 +108,7 @@ class Plan:
             _checked_length("max_seq_len", max_seq_len) or length,
         )
         self._timeline, self._datasets = Timeline(settings), {}
-        url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
-        if url.endswith(".json") and saved.is_plan(url):
-            raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")
-        weights = self._add_datasets(source, 0, length)
+        weights = self._add_datasets(source, opened, 0, length)
         has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
         datasets.check_token_options(self._first_dataset, has_length)
         if settings.max_seq_len % length:
@@ -139,7 +143,11 @@ class Plan:
             size = _checked_size("global_batch_size", size)
         if (length := _checked_length("seq_len", seq_len)) is not None:
             datasets.check_token_options(self._first_dataset, has_length=True)
-        weights = None if source is None else changed._add_datasets(source, step, length)
+        weights = None
+        if source is not None:
+            urls = [url for url, _ in datasets.named_weights(source)]
+            opened = datasets.opened(urls, list(self._datasets.values()))
+            weights = changed._add_datasets(source, opened, step, length)
         changed._apply(Change(step, weights, size, length))
         return changed
 
@@ -248,10 +256,12 @@ class Plan:
     def _reachable(self, step: int) -> int:
         return check_int("step", step, 0, self._timeline.last_step())
 
-    def _add_datasets(self, source: Sources, step: int, seq_len: int | None) -> Weights:
-        """Opens the datasets that are new to a plan which is not yet in a user's hands."""
+    def _add_datasets(
+        self, source: Sources, opened: list[Stored], step: int, seq_len: int | None
+    ) -> Weights:
+        """Takes a mixture's datasets into a plan which is not yet in a user's hands."""
         known, named = list(self._datasets.values()), datasets.named_weights(source)
-        opened, entries = datasets.opened([url for url, _ in named], known), list[parts.Entry]()
+        entries = list[parts.Entry]()
         copies: collections.Counter[str] = collections.Counter()
         for data, (_, weight) in zip(opened, named, strict=True):
             # `train_batches` has always taken two names of one dataset as two sources.

@@ -13,7 +13,7 @@ from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Ops
-from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline
+from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline, check_pack_length
 from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion
@@ -37,6 +37,7 @@ class Training:
         is_endless: Whether the steps only stop at the limit of the arithmetic.
         stages: The stages that the steps lie in, or else that of their start.
         segments: The reader's argument, as is `with_ids`.
+        has_masks: Whether any dataset of the plan has a loss mask, so that batches have `weights`.
     """
 
     timeline: Timeline
@@ -48,6 +49,7 @@ class Training:
     stages: list[Stage]
     segments: bool
     with_ids: bool
+    has_masks: bool
 
     @property
     def seed(self) -> int:
@@ -108,7 +110,8 @@ def training(
     if not is_endless:
         messages.log_end(timeline, stop)
     steps = range(start, max(stop, start))
-    flags = bool(segments), bool(with_ids)
+    has_masks = any(data.manifest.has_mask for data in plan._datasets.values())
+    flags = bool(segments), bool(with_ids), has_masks
     return Training(timeline, used, plan._exclusions, host, steps, is_endless, stages, *flags)
 
 
@@ -124,6 +127,7 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
     (first, *others), size = plan._timeline.sources, settings["global_batch_size"]
     if not others and first.count < size:
         noun, other = ("windows", " or seq_len") if plan._has_tokens else ("rows", "")
+        noun, other = ("packs", "") if first.stream.pack_length else (noun, other)
         raise DatasetError(
             f"{first.stream.name} has {first.count:,} {noun}, fewer than one global batch of "
             f"{size:,}. Use a smaller global_batch_size{other}, or a tfshards.Plan, which repeats "
@@ -151,10 +155,15 @@ class Evaluation:
         return {0: self.data}
 
     @property
+    def has_masks(self) -> bool:
+        return self.data.manifest.has_mask
+
+    @property
     def size(self) -> int:
-        """The number of targets, or of rows."""
-        has_tokens = self.data.manifest.kind == "tokens"
-        return max(self.data.num_tokens - 1, 0) if has_tokens else self.data.num_rows
+        """The number of rows, or of the tokens that are inputs."""
+        if self.data.manifest.kind == "rows":
+            return self.data.num_rows
+        return max(self.data.num_tokens - (not self.data.manifest.is_packed), 0)
 
     @property
     def examples(self) -> int:
@@ -194,8 +203,11 @@ def evaluation(
         raise OptionError(
             "eval_batches takes one dataset. Evaluate a mixture's sources one by one."
         )
-    datasets.check_token_options(data := Stored(source), seq_len is not None, segments)
+    packs = (data := Stored(source)).manifest.pack_length
+    seq_len = packs if seq_len is None else seq_len
+    datasets.check_token_options(data, seq_len is not None, segments)
     length = 1 if seq_len is None else check_int("seq_len", seq_len, 1, MAX_SEQ_LEN)
+    check_pack_length(data.path, packs, length)
     _check_dataset(data, segments, {"weights": "eval_batches"})
     return Evaluation(data, host, int(global_batch_size), length, bool(segments), padding)
 
@@ -211,7 +223,7 @@ def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> No
                 "under another name."
             )
         return
-    size = data.num_tokens // max(data.num_records, 1)
+    size = 0 if data.manifest.is_packed else data.num_tokens // max(data.num_records, 1)
     problem = f"{data.path} has records of {size:,} tokens, and each is read whole"
     remedy = "Run `tfshards reshard` on it, which writes small ones."
     if size > _MAX_RECORD_TOKENS:

@@ -8,6 +8,7 @@ import numpy as np
 from tfshards._base.errors import check_int
 from tfshards._format import documents, origins, storage
 from tfshards._format.columns import rows_of
+from tfshards._format.marks import PADDING
 from tfshards._format.stored import Stored
 from tfshards._order.search import Search
 from tfshards._plan import exclusions
@@ -68,6 +69,7 @@ class Describer:
             about |= {"excluded": self._are_excluded(path, [start], step)[0], "values": values}
             return about | {"texts": {name: decode(values[name]) for name in encoded}}
         stretch = documents.read_stretch(data, start, stop)
+        stretch = stretch._replace(ids=stretch.ids[stretch.marks != PADDING])  # It comes last.
         found = list(self._documents(data, step, stretch))
         return about | {"documents": found, "text": decode(stretch.ids)}
 

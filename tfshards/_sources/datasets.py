@@ -9,11 +9,11 @@ import numpy as np
 
 from tfshards._base.errors import InputError
 from tfshards._format import foreign, index, origins
-from tfshards._format.columns import Columns, flatten
+from tfshards._format.columns import Columns, flatten, in_stream
 from tfshards._format.decode import decode_records
-from tfshards._format.documents import in_stream
 from tfshards._format.framing import Records
 from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.marks import MARK_OF_KEY, TARGET, TARGETS_KEY, marks_of
 from tfshards._format.schema import Field, Schema
 from tfshards._format.sides import Sides
 from tfshards._format.stored import Stored
@@ -21,7 +21,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import RecordFile
 from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 
-MAX_SHUFFLED_DOCUMENT = 1 << 26
+MAX_WHOLE_DOCUMENT = 1 << 26
 
 # A dataset, or one file that has no index.
 Input = Stored | RecordFile
@@ -83,13 +83,30 @@ def token_source(
     inputs: Sequence[Input], token_key: str | None, whole_documents: bool, skipped: Skipped
 ) -> Source[Tokens]:
     """With `whole_documents`, which needs datasets, no batch ends inside a document."""
+    stored = [each for each in inputs if isinstance(each, Stored)]
+    masked = [each.manifest.schema for each in stored if each.manifest.has_mask]
+    span_keys = tuple(key for key in MARK_OF_KEY if any(key in schema for schema in masked))
     read = functools.partial(
         _read_documents if whole_documents else _read_tokens, inputs, token_key
     )
     tasks = (task._replace(rows=None) for task in _tasks(inputs))
-    roots = [root for each in inputs if isinstance(each, Stored) for root in origins.roots_of(each)]
-    root = origins.root_of(roots) if roots else None
-    return Source(tasks, read, _total_bytes(inputs), skipped=skipped, origins_root=root)
+    roots = [root for each in stored for root in origins.roots_of(each)]
+    source = Source(
+        tasks,
+        read,
+        _total_bytes(inputs),
+        skipped=skipped,
+        origins_root=origins.root_of(roots) if roots else None,
+        span_keys=span_keys,
+    )
+    return source.mapped(with_marks, None) if span_keys else source
+
+
+def with_marks(batch: Tokens) -> Tokens:
+    """Where there is no loss mask, every token is a target."""
+    if batch.marks is not None:
+        return batch
+    return batch._replace(marks=np.full(len(batch.ids), TARGET, np.uint8))
 
 
 def _read_tokens(
@@ -102,13 +119,13 @@ def _read_tokens(
     else:
         batches, begins = _file_tokens(each, str(token_key)), _begins_stream(inputs, number)
     document = _documents_before(each, rows.start) if isinstance(each, Stored) else None
-    for ids, starts, *_ in (batch for batch in batches if len(batch.ids)):
-        sides = Sides.unknown(len(starts))
+    for batch in (batch for batch in batches if len(batch.ids)):
+        starts, sides = batch.starts, Sides.unknown(len(batch.starts))
         if isinstance(each, Stored) and document is not None:
             sides = origins.read_sides(each, document, document := document + len(starts))
         if begins and not (len(starts) and starts[0] == 0):
             starts, sides = np.append(0, starts), Sides.joined([Sides.unknown(1), sides])
-        yield Tokens(ids, starts, sides)
+        yield batch._replace(starts=starts, sides=sides)
         begins = False
 
 
@@ -130,12 +147,14 @@ def _begins_stream(inputs: Sequence[Input], number: int) -> bool:
 
 def stored_tokens(data: Stored, token_key: str | None, start: int, stop: int) -> Iterator[Tokens]:
     """Yields the ids of a range of records."""
-    schema, key = data.manifest.schema, str(data.manifest.token_key or token_key)
-    wanted = {name: schema[name] for name in (key, STARTS_KEY) if name in schema}
-    for columns in data.rows(start, stop, wanted):
+    key = str(data.manifest.token_key or token_key)
+    if data.manifest.kind == "rows" and TARGETS_KEY in data.manifest.schema:
+        raise InputError(f"{data.path} holds shards with a loss mask, which would be lost.")
+    for columns in data.rows(start, stop, data.manifest.token_fields(key)):
         ids = flatten(columns[key])
         foreign.check_ids(ids.values, key, data.path)
-        yield _tokens(ids, flatten(columns[STARTS_KEY]) if STARTS_KEY in columns else None)
+        tokens = _tokens(ids, flatten(columns[STARTS_KEY]) if STARTS_KEY in columns else None)
+        yield tokens._replace(marks=marks_of(columns, ids.splits))
 
 
 def _file_tokens(file: RecordFile, key: str) -> Iterator[Tokens]:
@@ -157,30 +176,24 @@ def _read_documents(
     """Yields the documents that start in a range of records, and reads on to the last one's end."""
     data, rows = inputs[work[0]], work[1]
     assert isinstance(data, Stored)
-    held: list[np.ndarray] = []  # The start of a document that has not ended yet,
-    first = None  # and its side data.
+    held: list[Tokens] = []  # The start of a document that has not ended yet.
     inside = ((True, batch) for batch in _read_tokens(inputs, token_key, work, skipped))
     beyond = ((False, batch) for batch in stored_tokens(data, token_key, rows.stop, data.num_rows))
-    for is_mine, (ids, starts, sides, _) in itertools.chain(inside, beyond):
+    for is_mine, batch in itertools.chain(inside, beyond):
+        starts, size = batch.starts, len(batch.ids)
         if not is_mine and not held:
             return
         if held:
-            held.append(ids[: starts[0]] if len(starts) else ids)
-            if sum(map(len, held)) > MAX_SHUFFLED_DOCUMENT:
+            held.append(batch.between(0, starts[0] if len(starts) else size))
+            if sum(len(part.ids) for part in held) > MAX_WHOLE_DOCUMENT:
                 raise InputError(
-                    f"{data.path} has a document of over {MAX_SHUFFLED_DOCUMENT:,} tokens, which "
-                    "is too long to shuffle."
+                    f"{data.path} has a document of over {MAX_WHOLE_DOCUMENT:,} tokens, which "
+                    "is too long to shuffle or to pack."
                 )
+        if len(starts) and not is_mine:
+            break
         if len(starts):
-            if held:
-                yield Tokens(np.concatenate(held), np.zeros(1, np.int64), first)
-            if not is_mine:
-                return
-            assert sides is not None
-            last = len(starts) - 1
-            yield Tokens(
-                ids[starts[0] : starts[-1]], starts[:-1] - starts[0], sides.between(0, last)
-            )
-            held, first = [ids[starts[-1] :]], sides.between(last, last + 1)
+            yield Tokens.joined([*held, batch.between(starts[0], starts[-1])])
+            held = [batch.between(starts[-1], size)]
     if held:
-        yield Tokens(np.concatenate(held), np.zeros(1, np.int64), first)
+        yield Tokens.joined(held)

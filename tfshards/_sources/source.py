@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from tfshards._format.columns import splits_of
 from tfshards._format.sides import Sides
 from tfshards._inputs.skipped import Skipped
 
@@ -27,12 +28,40 @@ class Tokens(NamedTuple):
         sides: The side data of those documents, if the source has any.
         next_row: At the end of a task, the row at which the next task goes on in the same file.
             It is counted as `Sides.rows` are.
+        marks: If the source has a loss mask, the mark of each id. See `_format/marks.py`.
+        keys: If the source decides the order, a uint64 for each document, by which they are sorted.
     """
 
     ids: np.ndarray
     starts: np.ndarray
     sides: Sides | None = None
     next_row: int = 0
+    marks: np.ndarray | None = None
+    keys: np.ndarray | None = None
+
+    def between(self, start: int, stop: int) -> "Tokens":
+        first, after = np.searchsorted(self.starts, [start, stop]).tolist()
+        return Tokens(
+            self.ids[start:stop],
+            self.starts[first:after] - start,
+            None if self.sides is None else self.sides.between(first, after),
+            marks=None if self.marks is None else self.marks[start:stop],
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
+        """Joins one or more stretches. Either all have side data or none has, and so for marks."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets = splits_of([len(part.ids) for part in parts])
+        sides = [part.sides for part in parts if part.sides is not None]
+        marks = [part.marks for part in parts if part.marks is not None]
+        return cls(
+            np.concatenate([part.ids for part in parts]),
+            np.concatenate([part.starts + at for part, at in zip(parts, offsets, strict=False)]),
+            Sides.joined(sides) if sides else None,
+            marks=np.concatenate(marks) if marks else None,
+        )
 
 
 class Reads(NamedTuple):
@@ -90,6 +119,7 @@ class Source(Generic[Batch]):
         runs_user_code: `read` may change or end its process, so that is never the caller's.
         form: How the batches are stored, such as their schema. Mending an input may change that.
         origins_root: If its documents have side data, the folder that all their files lie in.
+        span_keys: If its tokens have marks, the fields that store them.
     """
 
     tasks: Iterable[Task]
@@ -103,6 +133,7 @@ class Source(Generic[Batch]):
     runs_user_code: bool = False
     form: str = ""
     origins_root: str | None = None
+    span_keys: tuple[str, ...] = ()
 
     def mapped(self, convert: Callable[[Any], Other], form: object) -> "Source[Other]":
         """Returns the source with `convert`, which gives a `form`, applied to each batch."""

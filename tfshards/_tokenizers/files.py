@@ -149,10 +149,13 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
         is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
             error, errors.LocalEntryNotFoundError
         )
-        if not is_absent:  # The EOS must not depend on the network.
+        # A mirror's 404 lacks the header by which the client knows that a file is absent.
+        answer = getattr(error.__cause__, "response", None)
+        if not is_absent and getattr(answer, "status_code", None) != 404:
+            # The ids must not depend on the network.
             raise _UnfetchedError(
-                f"{file_name} of {repository} could not be fetched, and it may name the EOS "
-                "token. Pass --eos=TOKEN, or try again online."
+                f"{file_name} of {repository} could not be fetched, and it may name the EOS token "
+                "or a chat template. Try again online, or give `tokenize` an --eos=TOKEN."
             ) from None
         return None
     return storage.read(path) if isinstance(path, str) else None

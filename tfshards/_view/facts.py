@@ -20,6 +20,25 @@ def skipped_counts(manifest: dict[str, Any], key: str = "skipped") -> str:
     return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in skipped.items())
 
 
+def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
+    """What there is to say of conversations, a loss mask and packs."""
+    found, padding = {}, manifest.get("num_padding", 0)
+    if layouts := manifest.get("layouts"):
+        found["Layout"] = ", ".join(f"{name} ({count:,})" for name, count in layouts.items())
+    if "num_padding" in manifest and manifest["num_tokens"]:
+        count, length = manifest["num_records"], manifest["record_tokens"]
+        found["Packs"] = f"{count:,} of {length:,} tokens, {1 - padding / count / length:.2%} full"
+    if "num_targets" in manifest and (real := manifest["num_tokens"] - padding):
+        found["Targets"] = (
+            f"{manifest['num_targets']:,}, {manifest['num_targets'] / real:.1%} of the tokens"
+        )
+    if lengths := manifest.get("lengths"):
+        names = {"0": "shortest", "50": "median", "100": "longest"}
+        listed = (f"{names.get(p, f'{p}th percentile')} {count:,}" for p, count in lengths.items())
+        found["Lengths"] = ", ".join(listed) + " (in the last append)" * ("appends" in manifest)
+    return found
+
+
 def facts(report: dict[str, Any]) -> dict[str, str]:
     """The main facts of a report, in words."""
     recipe = report["recipe"]
@@ -50,6 +69,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Dataset": report["path"],
         "Holds": contents(report),
         "Records": f"{report['num_records']:,}" if report["kind"] == "tokens" else "",
+        **training_facts(report),
         "Schema": describe(parse_schema(report["schema"])),
         "Indexed": ", ".join(report.get("index_fields", ())),
         "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",

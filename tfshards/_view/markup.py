@@ -27,6 +27,7 @@ STYLE = """
 .tfshards pre{white-space:pre-wrap;max-height:14em;overflow:auto;margin:0 0 1em;padding:.6em;
  background:#8882;color:inherit;font-size:12px;unicode-bidi:plaintext}
 .tfshards code{white-space:pre-wrap;background:none;color:inherit;font-size:12px}
+.tfshards mark{background:#f5c04266;color:inherit}
 .tfshards img{max-height:96px;min-height:48px;max-width:192px;object-fit:contain}
 .tfshards .document{margin-left:1em;padding-left:.8em;border-left:3px solid #3b82c4}
 .tfshards .excluded{border-color:#c4503b}

@@ -117,12 +117,15 @@ def _extent(count: int, total: int, noun: str) -> str:
 
 def _texts(data: Dataset, decode: Callable[[np.ndarray], str]) -> Iterator[Markup]:
     yield tag("h3", "Samples")
+    if data._stored.manifest.has_mask:
+        yield tag("p", "The targets of the loss are ", tag("mark", "marked"), ".")
     for number in samples.pick(data.num_documents or len(data), _SAMPLES):
-        label, text = samples.opening(
+        label, _, runs = samples.opening(
             data, number, bool(data.num_documents), _SAMPLE_LENGTH, decode
         )
         yield tag("p", label.capitalize())
-        yield tag("pre", "\n", text)  # A browser drops the first newline of a `pre`.
+        text = (tag("mark", run) if is_target else run for run, is_target in runs)
+        yield tag("pre", "\n", *text)  # A browser drops the first newline of a `pre`.
 
 
 def _indexed_values(data: Dataset) -> Iterator[Markup]:

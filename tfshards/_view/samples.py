@@ -1,12 +1,17 @@
 """Small, seeded samples of a dataset, whose cost does not grow with its size."""
 
+import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from tfshards._base.words import counted
 from tfshards._format import storage
+from tfshards._format.columns import flatten
 from tfshards._format.dataset import Dataset
+from tfshards._format.documents import read_stretch
+from tfshards._format.marks import PADDING, TARGET, marks_of
 from tfshards._format.stored import Stored
 from tfshards._tokenizers.files import load
 
@@ -25,19 +30,42 @@ def decoder(data: Stored) -> Callable[[np.ndarray], str]:
     return lambda ids: tokenizer.decode(ids.tolist())
 
 
+class Opening(NamedTuple):
+    """The first tokens of a document or a record.
+
+    Attributes:
+        label: Says which, and how long it is.
+        text: The tokens' text.
+        runs: That text in pieces, each with whether a loss mask makes it a target.
+    """
+
+    label: str
+    text: str
+    runs: list[tuple[str, bool]]
+
+
 def opening(
     data: Dataset, number: int, is_document: bool, limit: int, decode: Callable[[np.ndarray], str]
-) -> tuple[str, str]:
-    """Returns a label, and the text of the first tokens, of a document or else of a record."""
+) -> Opening:
+    manifest = data._stored.manifest
     if is_document:
         start, stop = data.document_range(number)
-        ids, length = data.tokens(start, min(stop, start + limit)), stop - start
+        ids, marks, length = np.zeros(0, np.int32), None, stop - start
+        if length:
+            _, ids, _, _, marks = read_stretch(data._stored, start, min(stop, start + limit))
     else:
-        whole = data[number][data.manifest["token_key"]]
-        ids, length = whole[:limit], len(whole)
+        (columns,) = data._stored.rows(number, number + 1, data.schema)
+        ids, splits = flatten(columns[str(manifest.token_key)])
+        if (marks := marks_of(columns, splits)) is not None:
+            ids, marks = ids[marks != PADDING], marks[marks != PADDING][:limit]
+        ids, length = ids[:limit], len(ids)
     shown = f"the first {len(ids):,} of " if len(ids) < length else ""
-    noun = "document" if is_document else "record"
-    return f"{noun} {number}: {shown}{counted(length, 'token')}", decode(ids)
+    label = f"{'document' if is_document else 'record'} {number}: {shown}{counted(length, 'token')}"
+    if not manifest.has_mask or marks is None:
+        return Opening(label, text := decode(ids), [(text, False)])
+    edges = np.flatnonzero(np.diff(marks, prepend=PADDING, append=PADDING)).tolist()
+    runs = [(decode(ids[a:b]), bool(marks[a] == TARGET)) for a, b in itertools.pairwise(edges)]
+    return Opening(label, decode(ids), runs)
 
 
 def pick(total: int, count: int) -> list[int]:

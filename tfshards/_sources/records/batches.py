@@ -36,6 +36,10 @@ class Batch:
         """Returns each record's value, as plain Python."""
         raise NotImplementedError
 
+    def records(self) -> list[dict[str, Any]]:
+        """Returns each record as JSON would have it."""
+        raise NotImplementedError
+
     def without(self, indexes: Container[int]) -> "Batch":
         kept = [index for index in range(len(self)) if index not in indexes]
         numbers = [self.numbers[index] for index in kept]
@@ -65,6 +69,10 @@ class Objects(Batch):
     def column(self, name: str) -> Sequence[Any]:
         return [each.get(name, Absent) for each in self.objects]
 
+    def records(self) -> list[dict[str, Any]]:
+        has_bytes = any(bytes in map(type, each.values()) for each in self.objects[:1])
+        return _as_json(self.objects) if has_bytes else self.objects
+
     def _only(self, kept: list[int]) -> dict[str, Any]:
         return {"objects": [self.objects[index] for index in kept]}
 
@@ -91,6 +99,10 @@ class Cells(Batch):
             return [Absent] * len(self)
         return self._split()[self.names.index(name) :: len(self.names)]
 
+    def records(self) -> list[dict[str, Any]]:
+        rows = zip(*map(self.column, self.names), strict=True)
+        return [dict(zip(self.names, row, strict=True)) for row in rows]
+
     def _only(self, kept: list[int]) -> dict[str, Any]:
         cells, width = self._split(), len(self.names)
         return {"cells": [cell for n in kept for cell in cells[n * width : (n + 1) * width]]}
@@ -106,6 +118,9 @@ class Arrow(Batch):
         if name not in self.table.schema.names:
             return [Absent] * len(self)
         return self.table.column(name).to_pylist()
+
+    def records(self) -> list[dict[str, Any]]:
+        return _as_json(self.table.to_pylist())
 
     def _only(self, kept: list[int]) -> dict[str, Any]:
         import pyarrow
@@ -123,6 +138,16 @@ class Arrow(Batch):
         with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), self.table.schema) as out:
             out.write_batch(self.table)
         return _unpickled, (self.numbers, self.name_of, self.size, sink.getvalue())
+
+
+def _as_json(value: Any) -> Any:
+    """Arrow gives every struct the keys of all the others, with nulls. Those are left out."""
+    if isinstance(value, dict):
+        return {key: _as_json(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list):
+        is_map = value and isinstance(value[0], tuple)
+        return _as_json(dict(value)) if is_map else list(map(_as_json, value))
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
 def _unpickled(

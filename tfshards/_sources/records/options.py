@@ -74,6 +74,8 @@ class RecordOptions:
 
 
 class BadRowError(Exception):
+    advises_skipping = True
+
     def __init__(self, problem: str, remedy: str = "") -> None:
         super().__init__(f"{problem}. {remedy}".rstrip())
 
@@ -89,7 +91,8 @@ class Reading:
     def reject(self, error: BadRowError, place: str, count: int = 1) -> None:
         """Stops the run, or counts the rows."""
         if self.options.bad_rows == "fail":
-            self.refuse(f"{error} To count such rows and go on, pass --bad_rows=skip.", place)
+            advice = " To count such rows and go on, pass --bad_rows=skip."
+            self.refuse(f"{error}{advice * error.advises_skipping}", place)
         self.skipped.add("bad_rows", count, f"{self.name}, {place}: {error}")
 
     def refuse(self, problem: object, place: str) -> NoReturn:

@@ -1,24 +1,33 @@
 """Which of the inputs are tables."""
 
+from collections.abc import Collection
+
 from tfshards._base.errors import InputError
 from tfshards._format import storage
 from tfshards._inputs import kinds
 from tfshards._inputs.files import Inputs, as_list, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records import readers
+from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.streams import KnownFile
-from tfshards._sources.tables.options import TableOptions
 
 
 def find_tables(
-    inputs: Inputs, out_dir: str, options: TableOptions, skipped: Skipped
+    inputs: Inputs,
+    out_dir: str,
+    options: RecordOptions,
+    skipped: Skipped,
+    formats: Collection[str] = kinds.TABLES,
 ) -> list[KnownFile]:
-    """Beside tables in a folder, scripts, notes and images are passed over, and counted."""
+    """Beside tables in a folder, scripts, notes and images are passed over, and counted.
+
+    A pipe has the format `auto`.
+    """
     tables = []
     for path in as_list(inputs):
         found = readers.identified(find_files(path, skipped, out_dir=out_dir), options)
-        own = [known for known in found if known.format in kinds.TABLES]
-        for known in (known for known in found if known.format not in kinds.TABLES):
+        own = [known for known in found if known.format in formats]
+        for known in (known for known in found if known.format not in formats):
             if not own or known.format not in ("text", "unknown", "image", "pdf"):
                 raise _no_table(known)
             if kinds.by_name(known.file.name).format in kinds.TABLES:
@@ -26,7 +35,8 @@ def find_tables(
             skipped.add("other_files", example=known.file.name)
         tables += own
     readers.require_libraries(tables)
-    readers.warn_of_unused_flags({known.format for known in tables}, options)
+    if all(known.kind for known in tables):
+        readers.warn_of_unused_flags({known.format for known in tables}, options)
     return tables
 
 

@@ -5,8 +5,9 @@ import shlex
 
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._inputs import kinds
-from tfshards._sources.holdout import Holdout
-from tfshards._sources.records.options import BadRowError, RecordOptions
+from tfshards._sources.chat.layouts import has_layout
+from tfshards._sources.records.documents import DocumentOptions
+from tfshards._sources.records.options import BadRowError
 
 MAX_STRETCH = 300_000_000  # Characters with no safe cut.
 MAX_SEPARATOR = 1000
@@ -14,21 +15,17 @@ _USUAL_KEYS = ("text", "content", "body", "document", "raw_content", "code")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TextOptions(RecordOptions):
+class TextOptions(DocumentOptions):
     """`tfshards.tokenize` describes these."""
 
     text_key: str
     separator: str | None
-    holdout: Holdout
-    keep: tuple[str, ...] = ()
 
     @property
     def needs_numbers(self) -> bool:
         return bool(self.keep)
 
     def __post_init__(self) -> None:
-        for name in {"file", "row"}.intersection(self.keep):
-            raise OptionError(f'keep cannot name "{name}", which every origin has of its own.')
         check_choice("input_format", self.input_format, ("auto", "text", *kinds.TABLES))
         super().__post_init__()
         if (separator := self.separator) is None:
@@ -53,15 +50,24 @@ class TextOptions(RecordOptions):
                 "Name another with --text_key."
             )
 
-    def recipe(self) -> dict[str, object]:
-        own = {"text_key": self.text_key, "separator": self.separator}
-        own |= {"keep": ",".join(self.keep)} if self.keep else {}
-        return super().recipe() | own | self.holdout.recipe()
+    def own_recipe(self) -> dict[str, object]:
+        return {"text_key": self.text_key, "separator": self.separator} | super().own_recipe()
+
+
+class ChatRowError(BadRowError):
+    """Skipping is no remedy, since the other rows will be the same."""
+
+    advises_skipping = False
 
 
 def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError:
     """`holds_text` has the names that were found, and whether each could be the one meant."""
     found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(holds_text)[:12]) or "none"
+    if has_layout(holds_text) and key.lower() not in map(str.lower, holds_text):
+        return ChatRowError(
+            f'no "{key}" {kind} (found: {found})',
+            "This looks like a conversation, which `tfshards tokenize-chat` takes.",
+        )
     likely = sorted(
         filter(holds_text.get, holds_text),
         key=lambda name: (name.lower() != key.lower(), name.lower() not in _USUAL_KEYS),

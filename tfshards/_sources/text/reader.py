@@ -15,6 +15,7 @@ from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records import readers
 from tfshards._sources.records.decoding import text_chunks
+from tfshards._sources.records.documents import checked_text
 from tfshards._sources.records.options import BadRowError
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
 from tfshards._sources.records.tasks import Division, total_size
@@ -25,7 +26,7 @@ from tfshards._sources.text.documents import ITERABLE, Batcher
 from tfshards._sources.text.encoder import Encoder, TextBatch
 from tfshards._sources.text.members import Archive
 from tfshards._sources.text.options import TextOptions
-from tfshards._sources.text.values import checked_text, documents_of
+from tfshards._sources.text.values import documents_of
 
 MAX_NESTING = 4  # Of archives within archives.
 

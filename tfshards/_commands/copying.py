@@ -1,0 +1,161 @@
+"""What `reshard` and `pack` share: their inputs are datasets, and one of those may be `out_dir`."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfshards._base.errors import OptionError
+from tfshards._build import commit
+from tfshards._build.growth import Base
+from tfshards._build.job import Content, Job
+from tfshards._build.lock import locked
+from tfshards._build.options import WriteOptions
+from tfshards._build.recipe import Recipe, make_recipe
+from tfshards._format import layout, storage
+from tfshards._format.manifest import find_manifest
+from tfshards._format.same_tokenizer import check_same_tokenizer
+from tfshards._format.stored import Stored
+from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_folders
+from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
+from tfshards._sources.datasets import Input
+
+
+@dataclasses.dataclass
+class Copying:
+    """A command's inputs, opened.
+
+    Attributes:
+        opened: The inputs. For an append, only those that are new.
+        base: The dataset that is appended to, if any.
+        completed: What `_call` gives for a run that was cut short in its commit, and is now done.
+    """
+
+    command: str
+    out_dir: str
+    opened: list[Input]
+    base: Base | None
+    completed: Any
+
+    @classmethod
+    def of(
+        cls, command: str, inputs: Inputs, out_dir: str, write: WriteOptions, skipped: Skipped
+    ) -> "Copying":
+        completed = _complete_in_place(command, out_dir)
+        opened = [e for path in as_list(inputs) for e in _open(command, path, out_dir, skipped)]
+        if base := Base.of(out_dir, write, command):
+            files = list(map(_fingerprint, opened))
+            if any(_is_in(file.url, out_dir) for file in files):
+                raise OptionError(
+                    f"{out_dir} cannot be appended to itself. Leave it out of the inputs."
+                )
+            new = set(base.new_among(files))
+            opened = [each for each, file in zip(opened, files, strict=True) if file in new]
+        return cls(command, out_dir, opened, base, completed)
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [each for each in self.opened if isinstance(each, Stored)]
+
+    @property
+    def loose(self) -> list[RecordFile]:
+        return [each for each in self.opened if isinstance(each, RecordFile)]
+
+    @property
+    def max_id(self) -> int | None:
+        sizes = [each.manifest.vocab_size or 0 for each in self.stored]
+        return max(sizes) - 1 if all(sizes) and not self.loose else None
+
+    def tokenizer(self) -> tuple[dict[str, Any] | None, dict[str, Content]]:
+        """Returns what the manifest says of the tokenizer, and the file to keep."""
+        check_same_tokenizer({each.path: each.manifest.tokenizer for each in self.stored})
+        abouts = [each.manifest.tokenizer or {} for each in self.stored]
+        if self.loose or not all(abouts):
+            return None, {}
+        # An id is recorded as the BOS or EOS only if it frames the documents of all the datasets.
+        ends = (end for end in ("bos_id", "eos_id") if len({each.get(end) for each in abouts}) > 1)
+        name = abouts[0]["file"]
+        return abouts[0] | dict.fromkeys(ends), {name: storage.read(self.stored[0].url(name))}
+
+    def job(
+        self, write: WriteOptions, settings: dict[str, Any], kept: dict[str, Content]
+    ) -> Job | None:
+        """Returns None if this very job has just been completed."""
+        files = list(map(_fingerprint, self.opened))
+        recipe = make_recipe(self.command, settings | write._recipe(), files)
+        if self.completed == _call(recipe, self.out_dir):
+            return None
+        # An adopted shard can be replaced while its manifest stays.
+        adopted = as_they_are([url for each in self.stored for url in each.places[1:]])
+        watched = [each.file for each in self.loose] + adopted
+        return Job(
+            self.out_dir, write, recipe, files=kept, inputs=watched, base=self.base, taken=files
+        )
+
+
+def _complete_in_place(command: str, out_dir: str) -> Any:
+    """Completes the interrupted commit of a job that read `out_dir`, and returns its `_call`.
+
+    Until then that input does not open, and afterwards it is the job's result.
+    """
+    plan = commit.interrupted_commit(out_dir)
+    recipe = plan["manifest"]["recipe"] if plan else {}
+    if recipe.get("command") != command:
+        return None
+    if not any(_is_in(file["url"], out_dir) for file in recipe["inputs"]["files"]):
+        return None
+    with locked(out_dir):
+        commit.complete_commit(out_dir)
+    return _call(recipe, out_dir)
+
+
+def _call(recipe: Recipe, out_dir: str) -> Any:
+    """What is the same in a recipe before and after the job has replaced its own input."""
+    files = recipe["inputs"]["files"]
+    return recipe["options"], [file for file in files if not _is_in(file["url"], out_dir)]
+
+
+def _is_in(url: str, folder: str) -> bool:
+    return storage.real_url(folder) in map(storage.real_url, (url, storage.parent(url)))
+
+
+def _open(command: str, path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
+    folders = [storage.to_url(path)] if is_dataset(path) else find_folders(path)
+    if out_dir in folders and out_dir != storage.to_url(path):
+        folders.remove(out_dir)
+        _check_is_earlier_result(command, out_dir, path)
+    if not folders or not all(map(is_dataset, folders)):
+        # A glob may name the shards of another dataset, and then those are wanted.
+        files = find_record_files(path, skipped, out_dir)
+        files = [each for each in files if not _is_output(each, out_dir)] or files
+        check_finished([each.file.url for each in files])
+        return files
+    opened = [Stored(folder) for folder in folders]
+    for each in opened:
+        each.check_copyable()
+    return opened
+
+
+def _check_is_earlier_result(command: str, out_dir: str, pattern: storage.PathLike) -> None:
+    """A glob's match of `out_dir` is passed over only if it has no data of its own."""
+    if not (old := find_manifest(out_dir)):
+        return
+    sources = {file["url"] for file in old.recipe.get("inputs", {}).get("files", ())}
+    if old.recipe.get("command") != command or not sources <= {*find_folders(pattern)} - {out_dir}:
+        raise OptionError(
+            f"{pattern} matches out_dir, {out_dir}, whose data would be lost. Name the inputs "
+            "one by one, or choose another out_dir."
+        )
+
+
+def _is_output(each: RecordFile, out_dir: str) -> bool:
+    url = each.file.url
+    return storage.parent(url) == out_dir and layout.is_data_file(storage.base_name(url))
+
+
+def _fingerprint(each: Input) -> InputFile:
+    """A dataset's manifest has the checksum of all its data."""
+    if isinstance(each, RecordFile):
+        return each.file
+    return InputFile(each.path, each.size, hashlib.sha256(each.manifest.to_bytes()).hexdigest())

@@ -1,0 +1,82 @@
+"""`tfshards pack`: whole documents in rows of one length."""
+
+from typing import Any
+
+from tfshards._base.errors import InputError, check_choice, check_int
+from tfshards._build.options import WriteOptions
+from tfshards._build.survey import surveyed
+from tfshards._build.tokens import SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards._commands.copying import Copying
+from tfshards._format import storage
+from tfshards._format.dataset import Dataset
+from tfshards._inputs.files import Inputs
+from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._sources import datasets
+from tfshards._sources.packing.packs import Packer, joined_censuses
+from tfshards._sources.packing.pieces import TOO_LONG
+
+MAX_PACK_LENGTH = 1 << 22
+
+
+def pack(
+    inputs: Inputs,
+    out_dir: storage.PathLike,
+    *,
+    seq_len: int,
+    too_long: str = "fail",
+    seed: int = 0,
+    shard_tokens: int = SHARD_TOKENS,
+    **options: Any,
+) -> Dataset:
+    """Puts whole documents, chat or plain, into rows of one length, with little padding.
+
+    The readers give each pack as one row, with `weights` that are 0 for all that is no target.
+
+    Args:
+        inputs: A token dataset, or a list or a glob of them.
+        out_dir: The new dataset's folder.
+        seq_len: The tokens in a pack, which is the length that the run will train at.
+        too_long: What happens to a document that is longer. It can `fail` the run, be `split` with
+            nothing lost, lose its end (`truncate`), or be left out (`skip`).
+        seed: Decides which documents share a pack, and the order of the packs.
+        shard_tokens: The most tokens in a shard, which holds whole packs.
+        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
+
+    Returns:
+        The dataset, opened.
+    """
+    out_dir, write, skipped = storage.to_url(out_dir), WriteOptions(**options), Skipped()
+    sizes = TokenSizes.of_packs(shard_tokens, check_int("seq_len", seq_len, 2, MAX_PACK_LENGTH))
+    seq_len, seed = sizes.record_tokens, check_int("seed", seed, 0, 2**63 - 1)
+    check_choice("too_long", too_long, TOO_LONG)
+    copying = Copying.of("pack", inputs, out_dir, write, skipped)
+    if copying.base and not copying.opened:
+        return copying.base.as_it_is()
+    _check_documents(copying)
+    about, kept = copying.tokenizer()
+    settings = {"seq_len": seq_len, "too_long": too_long, "seed": seed}
+    if not (job := copying.job(write, settings | {"shard_tokens": sizes.shard_tokens}, kept)):
+        return Dataset(out_dir)
+    packer = Packer(
+        datasets.token_source(copying.opened, None, True, skipped), seq_len, too_long, seed
+    )
+    return write_tokens(
+        job,
+        packer.source,
+        sizes,
+        max_id=copying.max_id,
+        tokenizer=about,
+        place=lambda: packer.placed(surveyed(job.runner, packer.censuses, joined_censuses)),
+        check=refusing_only_bad("pack"),
+    )
+
+
+def _check_documents(copying: Copying) -> None:
+    remedy = "pack takes what `tokenize`, `tokenize-chat` or `reshard --token_key` wrote."
+    for each in copying.loose[:1]:
+        raise InputError(f"{each.file.name} is a file, and no dataset. {remedy}")
+    for data in copying.stored:
+        if data.manifest.kind == "rows":
+            raise InputError(f"{data.path} holds rows, and no documents. {remedy}")
+        if data.num_tokens and not data.document_splits[-1]:
+            raise InputError(f"{data.path} records no documents, so it has none to keep whole.")

@@ -1,0 +1,1 @@
+"""Conversations as a source of tokens with a loss mask."""

@@ -1,0 +1,197 @@
+"""From files of conversations to tokens with a loss mask."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tfshards._base.errors import InputError, check_choice
+from tfshards._format.columns import splits_of
+from tfshards._format.marks import TARGETS_KEY
+from tfshards._format.origins import root_of
+from tfshards._format.sides import Sides
+from tfshards._inputs import kinds
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.chat import layouts
+from tfshards._sources.chat.layouts import Conversation
+from tfshards._sources.chat.rendering import Rendered, Rendering
+from tfshards._sources.records import readers
+from tfshards._sources.records.batches import Batch, End
+from tfshards._sources.records.documents import DocumentOptions, checked_text, kept_fields
+from tfshards._sources.records.options import BadRowError, Reading
+from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
+from tfshards._sources.records.tasks import Division, total_size
+from tfshards._sources.source import Source, Tokens
+from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
+from tfshards._tokenizers.overlap import Overlap
+
+FORMATS = (*kinds.TABLES, "tfrecord")
+_ADVICE = {
+    "conversations_with_dropped_tools": "The chat template does not write the list of tools.",
+    "dropped_messages": "The chat template leaves out their text.",
+    "answers_with_dropped_reasoning": "Many templates keep only that of the last answer.",
+    "answers_with_no_end_token": "The chat template ends the last answer with no token to stop at.",
+    "empty_answers": "Only their end tokens are targets.",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ChatOptions(DocumentOptions):
+    """`tfshards.tokenize_chat` describes these."""
+
+    def __post_init__(self) -> None:
+        check_choice("input_format", self.input_format, ("auto", *kinds.TABLES))
+        super().__post_init__()
+
+    def wants(self, column: str) -> bool:
+        return column.lower() in layouts.KEYS or column in self.keep
+
+    def check_columns(self, name: str, types: dict[str, str]) -> None:
+        if not layouts.has_layout(types):
+            try:
+                layouts.conversation_of(types)
+            except BadRowError as error:
+                raise InputError(f"{name}: {error}") from None
+
+
+class Frame(NamedTuple):
+    """For a model with no chat template: the ids around a prompt and its completion."""
+
+    bos: int | None
+    eos: int | None
+    is_everything: bool  # Whether the prompt is trained on too.
+
+
+class _Records(NamedTuple):
+    """A batch of one file. `is_midway` if its lines are counted from the middle of that file."""
+
+    name: str
+    batch: Batch
+    is_midway: bool
+
+
+class ChatReader:
+    """`is_guarded` if `transformers` would escape a special token that it finds in a message."""
+
+    def __init__(
+        self,
+        options: ChatOptions,
+        tokenizer: LibraryTokenizer,
+        form: Rendering | Frame,
+        *,
+        is_guarded: bool,
+    ) -> None:
+        self._options, self._tokenizer, self._form = options, tokenizer, form
+        self._overlap = Overlap(tokenizer)
+        self._refused = tokenizer.special_tokens() if is_guarded else []
+
+    @property
+    def division(self) -> Division[_Records]:
+        return Division(self._options, self._read_span, _size_of)
+
+    def source(
+        self, files: Sequence[KnownFile], skipped: Skipped, *, driver_reads: bool
+    ) -> Source[Tokens]:
+        return Source(
+            self.division.tasks(files, driver_reads=driver_reads),
+            self._tokens,
+            total_size(files),
+            skipped=skipped,
+            origins_root=root_of(known.file.name for known in files),
+            span_keys=(TARGETS_KEY,),
+        )
+
+    def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[_Records]:
+        reading, options = Reading(span.known.file.name, self._options, skipped), self._options
+        if span.known.kind:
+            batches = readers.read_span(raw, span, reading)
+        else:
+            pipe = Stream(raw)
+            kind = kinds.identify(
+                reading.name, pipe.start, options.text_encoding, given=options.input_format
+            )
+            if kind.format not in FORMATS:
+                raise InputError(f"{reading.name} holds no records. Pass --input_format=jsonl.")
+            batches = readers.read_stream(
+                content_of(pipe, reading.name, kind), kind.format, reading
+            )
+        is_midway = bool(span.start) and span.known.format != "parquet"
+        return (_Records(reading.name, batch, is_midway) for batch in batches)
+
+    def _tokens(self, work: Any, skipped: Skipped) -> Iterator[Tokens]:
+        for name, batch, is_midway in self.division.items(work, skipped):
+            reading, sign = Reading(name, self._options, skipped), -1 if is_midway else 1
+            ids, masks, is_kept = [np.zeros(0, np.uint32)], [np.zeros(0, bool)], []
+            for index, record in enumerate(() if isinstance(batch, End) else batch.records()):
+                try:
+                    found = self._encoded(layouts.conversation_of(record), skipped)
+                except BadRowError as error:
+                    reading.reject(error, batch.place(index))
+                    found = None
+                is_kept.append(found is not None)
+                if found:
+                    ids.append(found[0])
+                    masks.append(found[1])
+            rows = sign * np.asarray(batch.numbers, np.int64)
+            yield Tokens(
+                np.concatenate(ids),
+                splits_of(list(map(len, ids)))[1:-1],
+                Sides.of(name, rows, kept_fields(batch, reading)).only(is_kept),
+                sign * (batch.lines + 1) if isinstance(batch, End) else 0,
+                np.concatenate(masks).view(np.uint8),
+            )
+
+    def _encoded(
+        self, conversation: Conversation, skipped: Skipped
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Returns the ids and the mask, or None for a conversation of the other split."""
+        messages, form, holdout = conversation.messages, self._form, self._options.holdout
+        if holdout and not holdout.wants(
+            json.dumps(messages, sort_keys=True, default=str).encode()
+        ):
+            skipped.add("documents_of_the_other_split")
+            return None
+        for token in filter(str(messages).__contains__, self._refused) if self._refused else ():
+            raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
+        rendered = _plain(conversation, form) if isinstance(form, Frame) else form(conversation)
+        try:
+            ids = self._tokenizer.encode(checked_text(rendered.text, "it"))
+        except UnencodableError as error:
+            raise BadRowError(str(error).rstrip(".")) from None
+        mask = self._overlap.mask(rendered.text, ids, rendered.spans)
+        if isinstance(form, Frame):
+            ids, mask = _framed(ids, mask, form)
+        if not mask[1:].any():  # Nothing predicts a document's first token.
+            raise BadRowError("no target, since nothing that the assistant says has a token")
+        is_empty = not (messages[-1].get("content") or messages[-1].get("tool_calls"))
+        for reason in (*rendered.oddities, *["empty_answers"] * is_empty):
+            skipped.note(reason, 1, _ADVICE[reason])
+        skipped.layouts[conversation.layout] += 1
+        skipped.lengths[str(len(ids))] += 1
+        return ids, mask
+
+
+def _size_of(records: _Records) -> int:
+    return records.batch.size
+
+
+def _plain(conversation: Conversation, frame: Frame) -> Rendered:
+    if conversation.plain is None:
+        raise InputError(
+            "A conversation with roles needs a chat template, and there is none. Choose a "
+            "tokenizer that has one, or pass --chat_template=FILE."
+        )
+    prompt, completion = conversation.plain
+    text = prompt + completion
+    return Rendered(text, [(0 if frame.is_everything else len(prompt), len(text))])
+
+
+def _framed(ids: np.ndarray, mask: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    """A text that has its own BOS or EOS gets no second one."""
+    if frame.bos is not None and ids[:1].tolist() != [frame.bos]:
+        ids, mask = np.insert(ids, 0, frame.bos), np.insert(mask, 0, frame.is_everything)
+    if frame.eos is not None and not (mask[-1:].any() and ids[-1] == frame.eos):
+        ids, mask = np.insert(ids, len(ids), frame.eos), np.append(mask, True)
+    return ids, mask

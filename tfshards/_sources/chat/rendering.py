@@ -1,0 +1,220 @@
+"""From a conversation to its text, and the spans of that text that are targets."""
+
+import contextlib
+import functools
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tfshards._sources.chat.layouts import Conversation, Message
+from tfshards._sources.chat.templates import Renderer, Template
+from tfshards._sources.chat.turns import ANCHOR, Habits, Span, Turns, tagged
+from tfshards._sources.records.options import BadRowError
+
+_SLOT = re.compile(r"Zq7xSlot(\d+)x")
+_WORD = re.compile(r"[A-Za-z0-9]+")
+_MAX_SHAPES = 4096
+_ARGUMENTS = '{"probe": "value"}'
+
+
+class Rendered(NamedTuple):
+    """`oddities` are reasons, for the job's count, to look at the conversation."""
+
+    text: str
+    spans: list[Span]
+    oddities: tuple[str, ...] = ()
+
+
+class _Outline(NamedTuple):
+    """What a template makes of any plain conversation with certain roles.
+
+    Attributes:
+        parts: Its own text, before, between and after the contents.
+        slots: The message whose content follows each part but the last.
+        edges: The start and the stop of each span, as a part's number and a place in that part.
+    """
+
+    parts: list[str]
+    slots: list[int]
+    edges: list[tuple[int, int]]
+    oddities: tuple[str, ...]
+
+    @classmethod
+    def of(cls, rendered: Rendered) -> "_Outline":
+        pieces, edges = _SLOT.split(rendered.text), []
+        for edge in (edge for span in rendered.spans for edge in span):
+            before = _SLOT.split(rendered.text[:edge])
+            edges.append((len(before) // 2, len(before[-1])))
+        return cls(pieces[::2], list(map(int, pieces[1::2])), edges, rendered.oddities)
+
+    def fitted(self, text: str, messages: Sequence[Message]) -> Rendered | None:
+        """Returns None unless the text is the outline with the contents, trimmed or not."""
+        starts = [0]
+        for part, slot, following in zip(self.parts, self.slots, self.parts[1:], strict=False):
+            place, content = starts[-1] + len(part), messages[slot]["content"]
+            # Where both would fit, the template's own whitespace makes it unclear.
+            found = [c for c in {content, content.strip()} if text.startswith(c + following, place)]
+            if len(found) != 1 or not found[0]:
+                return None
+            starts.append(place + len(found[0]))
+        if not text.startswith(self.parts[0]) or starts[-1] + len(self.parts[-1]) != len(text):
+            return None
+        edges = [starts[part] + place for part, place in self.edges]
+        return Rendered(text, list(zip(edges[::2], edges[1::2], strict=True)), self.oddities)
+
+
+class Rendering:
+    """Renders conversations with a template. `train_on` is `assistant`, `last` or `all`."""
+
+    def __init__(self, template: Template, train_on: str) -> None:
+        self._template, self._train_on = template, train_on
+        self._habits: dict[str, Habits] = {}
+        self._outlines: dict[Any, _Outline | None] = {}
+
+    def __call__(self, conversation: Conversation) -> Rendered:
+        render, messages = self._template.given(conversation.variables), conversation.messages
+        answers = self._answers(conversation)
+        if conversation.variables or not all(map(_is_plain, messages)):
+            return self._with_extras(render, conversation, answers)
+        if render.sandbox.has_tag:
+            return self._rendered(render, messages, answers)
+        # Finding the spans takes two more renderings for each answer, and an outline takes none.
+        text, outline = render(messages), self._outline(render, messages, answers)
+        fitted = outline and outline.fitted(text, messages)
+        return fitted or self._rendered(render, messages, answers, "", text)
+
+    def _answers(self, conversation: Conversation) -> tuple[int, ...]:
+        """Returns the numbers of the assistant's messages that are trained on."""
+        numbered = list(enumerate(conversation.messages))[conversation.first_answer :]
+        answers = [
+            n for n, each in numbered if each["role"] == "assistant" and each.get("weight", 1)
+        ]
+        if not answers and self._train_on != "all":
+            raise BadRowError("no target, since no message of the assistant is to be trained on")
+        return tuple(answers[-1:] if self._train_on == "last" else answers)
+
+    def _outline(
+        self, render: Renderer, messages: Sequence[Message], answers: tuple[int, ...]
+    ) -> _Outline | None:
+        roles = tuple(each["role"] for each in messages)
+        if (roles, answers) not in self._outlines and len(self._outlines) < _MAX_SHAPES:
+            blank = [{"role": role, "content": f"Zq7xSlot{n}x"} for n, role in enumerate(roles)]
+            self._outlines[roles, answers] = None
+            with contextlib.suppress(BadRowError):
+                self._outlines[roles, answers] = _Outline.of(self._rendered(render, blank, answers))
+        return self._outlines.get((roles, answers))
+
+    def _with_extras(
+        self, render: Renderer, conversation: Conversation, answers: tuple[int, ...]
+    ) -> Rendered:
+        variables = conversation.variables
+        messages = [self._with_arguments(each) for each in conversation.messages]
+        # The tools do not change how a template ends its turns, unless they choose the template.
+        setting = json.dumps(variables | {"tools": bool(variables.get("tools")), "documents": None})
+        try:
+            rendered = self._rendered(render, messages, answers, setting)
+        except BadRowError:
+            if all("content" in each for each in messages):
+                raise
+            # OpenAI's format gives a tool call no content, and many templates need one.
+            filled = [{"content": ""} | each for each in messages]
+            rendered = self._rendered(render, filled, answers, setting)
+        if all(_name_of(tool) in rendered.text for tool in variables.get("tools", ())):
+            return rendered
+        return rendered._replace(oddities=(*rendered.oddities, "conversations_with_dropped_tools"))
+
+    def _rendered(
+        self,
+        render: Renderer,
+        messages: Sequence[Message],
+        answers: tuple[int, ...],
+        setting: str = "",
+        text: str | None = None,
+    ) -> Rendered:
+        if setting not in self._habits:
+            self._habits = {} if len(self._habits) > _MAX_SHAPES else self._habits
+            self._habits[setting] = Habits.of(render)
+        habits, is_everything = self._habits[setting], self._train_on == "all"
+        if render.sandbox.has_tag and not is_everything:
+            text, spans = tagged(render, messages)
+            if len(answers) < sum(each["role"] == "assistant" for each in messages):
+                own = list(map(Turns(render, habits, messages, text).span, answers))
+                spans = [(a, b) for a, b in spans if any(a < d and c < b for c, d in own)]
+        else:
+            text = render(messages) if text is None else text
+            turns = Turns(render, habits, messages, text)
+            spans = [(0, len(text))] if is_everything else list(map(turns.span, answers))
+        oddities = _check_kept(messages, answers, text, "\n".join(text[a:b] for a, b in spans))
+        if not habits.ends_turns and answers[-1:] == (len(messages) - 1,):
+            oddities.append("answers_with_no_end_token")
+        return Rendered(text, spans, tuple(oddities))
+
+    def _with_arguments(self, message: Message) -> Message:
+        """Gives a tool call's arguments in the form that the template takes: JSON, or parsed."""
+        calls = []
+        for call in message.get("tool_calls") or ():
+            if not isinstance(function := call.get("function", call), dict) or not _name_of(call):
+                raise BadRowError(f"a tool call names no function: {call!r:.60}")
+            arguments = function.get("arguments")
+            if isinstance(arguments, str) and str not in self._argument_types:
+                try:
+                    function = {**function, "arguments": json.loads(arguments or "{}")}
+                except (ValueError, RecursionError):
+                    raise BadRowError(
+                        f"a tool's arguments are no JSON: {arguments!r:.60}"
+                    ) from None
+            elif isinstance(arguments, dict) and self._argument_types == {str}:
+                function = {**function, "arguments": json.dumps(arguments, ensure_ascii=False)}
+            calls.append({**call, "function": function} if "function" in call else function)
+        return {**message, "tool_calls": calls} if calls else message
+
+    @functools.cached_property
+    def _argument_types(self) -> set[type]:
+        """Many templates would encode arguments that are JSON already a second time."""
+        found, tool = set[type](), {"name": "f", "description": "", "parameters": {}}
+        render = self._template.given({"tools": [{"type": "function", "function": tool}]})
+        for arguments, sign in [(_ARGUMENTS, _ARGUMENTS), (json.loads(_ARGUMENTS), "probe")]:
+            function = {"name": "f", "arguments": arguments}
+            call = {"id": "123456789", "type": "function", "function": function}
+            answer = {"role": "assistant", "content": "", "tool_calls": [call]}
+            with contextlib.suppress(BadRowError):
+                if sign in render([{"role": "user", "content": ANCHOR}, answer]):
+                    found.add(type(arguments))
+        return found
+
+
+def _is_plain(message: Message) -> bool:
+    return len(message) == 2 and type(message.get("content")) is str
+
+
+def _name_of(tool: dict[str, Any]) -> str:
+    function = tool.get("function", tool)
+    return str(function.get("name") or "") if isinstance(function, dict) else ""
+
+
+def _last_word(content: Any) -> str:
+    """It stays as it is through whatever trimming and escaping a template does."""
+    if isinstance(content, list) and content and isinstance(content[-1], dict):
+        content = content[-1].get("text")
+    if not isinstance(content, str):
+        return ""
+    return "".join(_WORD.findall(content[-80:].rpartition("</think>")[2])[-1:])
+
+
+def _check_kept(
+    messages: Sequence[Message], answers: tuple[int, ...], text: str, targets: str
+) -> list[str]:
+    """Refuses a conversation whose answers the template loses, and tells what else it drops."""
+    oddities = []
+    for number, message in enumerate(messages):
+        calls, word = message.get("tool_calls") or (), _last_word(message.get("content"))
+        if number in answers and not all(_name_of(call) in targets for call in calls):
+            raise BadRowError(f"the chat template drops the tool call of message {number + 1}")
+        if number in answers and not calls and word not in targets:
+            raise BadRowError(f"the chat template drops the text of message {number + 1}")
+        if word not in text:
+            oddities.append("dropped_messages")
+        if number in answers and _last_word(message.get("reasoning_content")) not in text:
+            oddities.append("answers_with_dropped_reasoning")
+    return oddities

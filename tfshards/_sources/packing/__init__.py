@@ -1,0 +1,1 @@
+"""Whole documents, arranged into packs of one length."""
