@@ -1,5 +1,6 @@
 """The `sh` and `python` blocks of each page of the manual, in order, in a folder of inputs."""
 
+import doctest
 import json
 import re
 import shutil
@@ -13,6 +14,7 @@ import pytest
 
 import tfshards
 from tests.support import s3, user
+from tests.support.chat import CHATML, talk, write_lines
 from tests.support.datasets import write_files
 from tests.support.tables import save
 from tfshards._cli.commands import COMMANDS
@@ -20,8 +22,10 @@ from tfshards._inputs.compression import zstd
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.M | re.S)
+BLOCK = re.compile(r"^```(sh|python|output)\n(.*?)^```", re.M | re.S)
 OWN_EXTRAS = ("scaling", "storage")  # The user's environment has neither Beam nor s3fs.
+WITH_TORCH = ("numpy-and-pytorch", "fine-tuning")
+OUTPUT_FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 PLUGIN = """
 mindrecord_schema = {"label": {"type": "int32"}}
 def mindrecord_task_number():
@@ -41,6 +45,9 @@ def write_text(folder):
         for n, each in enumerate(text.split("\n\n")[:200])
     )
     save(folder, {"crawl/pages.jsonl": "".join(json.dumps(each) + "\n" for each in pages)})
+    sums = (talk(f"What is {n} + {n}?", f"It is {2 * n}.") for n in range(40))
+    write_lines(folder / "chats.jsonl", ({"messages": each} for each in sums))
+    (folder / "chat.jinja").write_text(CHATML)
     for name in ("train", "code"):
         tfshards.tokenize(folder / "corpus", folder / "data" / name, workers=1)
 
@@ -89,16 +96,23 @@ def folder(inputs, tmp_path):
 
 
 def run_blocks(blocks, folder, python):
-    """In one Python process, so that a block sees the names of those before it."""
+    """In one Python process, so that a block sees the names of those before it.
+
+    An `output` block is all that the block before it prints. In it, `...` stands for any text.
+    """
     script = ["import subprocess, tfshards"]
     for language, code in blocks:
         shell = f"subprocess.run(['bash', '-ec', {code!r}], check=True)"
-        script.append(code if language == "python" else shell)
+        script += [{"python": code, "sh": shell}.get(language, ""), "print(end='\\0', flush=True)"]
     script.append("if 'batches' in dir(): next(iter(batches))")
     (folder / "page.py").write_text("\n".join(script))
     options = {"cwd": folder, "env": user.environment(python), "capture_output": True, "text": True}
     done = subprocess.run([python, "page.py"], timeout=600, **options)
     assert done.returncode == 0, done.stderr[-3000:]
+    printed = done.stdout.replace(f"{folder}/", "").split("\0")
+    for (language, shown), found in zip(blocks[1:], printed, strict=False):
+        if language == "output":
+            assert doctest.OutputChecker().check_output(shown, found, OUTPUT_FLAGS), found
 
 
 @pytest.mark.parametrize("page", [n for n, path in PAGES.items() if BLOCK.search(path.read_text())])
@@ -108,12 +122,14 @@ def test_the_examples_of_a_page_run(page, folder, request):
         shutil.rmtree(folder / "data/train")
     if page == "hand-offs" and not user.WHEEL:
         pytest.skip("needs the trainers that tools/user_env.sh installs")
-    if page == "numpy-and-pytorch" and not user.TORCH_PYTHON:
+    if page in WITH_TORCH and not user.TORCH_PYTHON:
         pytest.skip("needs the environment that tools/torch_env.sh makes")
     if page == "storage":
         request.getfixturevalue("bucket")
         s3.wait_for_bucket("s3://bucket")
-    python = {"numpy-and-pytorch": user.TORCH_PYTHON, **dict.fromkeys(OWN_EXTRAS, sys.executable)}
+    python = dict.fromkeys(WITH_TORCH, user.TORCH_PYTHON) | dict.fromkeys(
+        OWN_EXTRAS, sys.executable
+    )
     run_blocks(blocks, folder, python.get(page, user.PYTHON))
 
 

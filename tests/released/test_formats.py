@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import tfshards
+from tests.support.chat import expected, masked, talk
 from tests.support.datasets import listed
 from tests.support.rows import DTYPES, assert_same_rows
 from tfshards import memory
 
-VERSIONS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
+ONE, TWO = (Path(__file__).parents[1] / f"fixtures/format-{n}" for n in (1, 2))
 WORDS = ["<eos>", "one", "two", "three", "four"]
 DOCUMENTS = [[1 + (n * k) % 4 for k in range(n)] for n in range(1, 30)]
 ARRAY = np.arange(30, dtype=np.float32).reshape(10, 3) / 4
@@ -31,16 +32,14 @@ ROWS = [
     for n in range(12)
 ]
 
-pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-
 
 def digest(batches, name):
     return hashlib.sha256(str([batch[name] for batch in listed(batches)]).encode()).hexdigest()[:12]
 
 
 @pytest.mark.parametrize("store_as", ["list", "bytes"])
-def test_tokens(version, store_as):
-    data = tfshards.open(version / f"tokens-{store_as}")
+def test_tokens(store_as):
+    data = tfshards.open(ONE / f"tokens-{store_as}")
     tfshards.verify(data)
     found = [data.document(n).tolist() for n in range(data.num_documents)]
     assert found == [[*ids, 0] for ids in DOCUMENTS]
@@ -50,8 +49,8 @@ def test_tokens(version, store_as):
 
 
 @pytest.mark.parametrize("store_as", ["list", "bytes"])
-def test_rows(version, store_as):
-    data = tfshards.open(version / f"rows-{store_as}")
+def test_rows(store_as):
+    data = tfshards.open(ONE / f"rows-{store_as}")
     tfshards.verify(data)
     assert_same_rows(list(data), ROWS)
     assert data.counts("label") == {0: 4, 1: 4, 2: 4}
@@ -60,11 +59,34 @@ def test_rows(version, store_as):
     assert digest(batches, "int32") == "34c1f8b5a2c5"
 
 
-def test_adopted_files(version):
-    tfshards.verify(version / "adopted")
-    assert tfshards.open(version / "adopted").tokens().tolist() == list(range(12))
+def test_adopted_files():
+    tfshards.verify(ONE / "adopted")
+    assert tfshards.open(ONE / "adopted").tokens().tolist() == list(range(12))
 
 
-def test_a_sharded_array(version):
-    loaded = memory.load_sharded_array(f"{version}/array/values-*", 1, 0, drop_padding=True)
+def test_a_sharded_array():
+    loaded = memory.load_sharded_array(f"{ONE}/array/values-*", 1, 0, drop_padding=True)
     np.testing.assert_array_equal(loaded, ARRAY, strict=True)
+
+
+def test_conversations_and_their_packs(tmp_path):
+    wanted = [expected(talk("q" * n, "a" * (n % 5 + 1), "more", "yes")) for n in range(1, 13)]
+    chat, packs = (tfshards.open(TWO / name) for name in ("chat", "packs"))
+    assert masked(chat) == wanted
+    assert masked(packs) == [wanted[packs.origin(n)["id"]] for n in range(12)]
+    again = tfshards.pack(chat, tmp_path / "packs", seq_len=160, store_as="bytes", workers=1)
+    assert again.manifest["shards"] == packs.manifest["shards"]
+    batches = tfshards.numpy.train_batches(
+        packs, global_batch_size=2, seed=0, stop_step=4, with_ids=True
+    )
+    assert [(each["example_start"] // 160).tolist() for each in batches] == [
+        [2, 0],
+        [3, 5],
+        [1, 4],
+        [4, 2],
+    ]
+
+
+def test_indexed_rows_that_were_appended_to():
+    tfshards.verify(data := tfshards.open(TWO / "appended"))
+    assert data.where("label", 1).row_numbers().tolist() == [1, 3, 5, 7]
