@@ -244,3 +244,10 @@ def test_the_command(run, tmp_path):
     done = run("import-table", "a.csv", "--tokenize=text", "--tokenizer=gpt2", "--out_dir=out")
     assert '"age" stays text' in done.stderr and "empty columns: 1" in done.stdout
     assert "text: 'two' (1 token)" in repr(tfshards.head(tmp_path / "out"))
+
+
+def test_points_that_may_mark_thousands_stay_text(tmp_path, out):
+    (tmp_path / "a.csv").write_text("price;weight;ratio\n1.000;3,5;1.125\n12;2,25;0.5\n")
+    data = tfshards.import_table(tmp_path / "a.csv", out, workers=1)
+    assert data[0] == {"price": "1.000", "weight": 3.5, "ratio": 1.125}
+    assert "could mark decimals or thousands" in data.manifest["warnings"][0]

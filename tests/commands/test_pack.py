@@ -63,7 +63,7 @@ def test_whole_documents_in_full_and_mixed_packs(talks, plain, out, tmp_path):
     assert data.manifest["num_padding"] == data.num_tokens - talks.num_tokens - plain.num_tokens
     assert np.mean([len({ids[0] for ids, _ in pack}) == 2 for pack in packs]) > 0.6
     longest = [len(pack[0][0]) for pack in packs]
-    assert abs(np.corrcoef(longest, range(len(packs)))[0, 1]) < 0.3
+    assert 0.3 < np.mean(np.diff(longest) > 0) < 0.7
     for number, document in enumerate(documents[:40]):
         if "id" in (origin := data.origin(number)):
             assert document == expected(TALKS[origin["id"]])
@@ -154,3 +154,13 @@ def test_packs_are_full_and_no_runs_of_one_length(count):
         patterns = fitting.fit(collections.Counter(lengths.tolist()), 2048, 0)
         assert lengths.sum() > 0.995 * 2048 * (packs := sum(patterns.values()))
         assert sum(n for each, n in patterns.items() if len(set(each)) < len(each)) < 0.1 * packs
+
+
+def test_packs_follow_a_dataset_that_grows(tmp_path, out):
+    tfshards.pack(data := chat.chat_dataset(tmp_path, TALKS[:20]), out, seq_len=256, workers=1)
+    more = chat.write_lines(tmp_path / "more.jsonl", ({"messages": each} for each in TALKS[20:30]))
+    tfshards.tokenize_chat(more, data, tokenizer=tmp_path / "tokenizer", append=True, workers=1)
+    for _ in range(2):
+        packs = tfshards.pack(data, out, seq_len=256, append=True, workers=1)
+        assert sorted(masked(packs)) == sorted(map(expected, TALKS[:30]))
+    assert packs.origin(29)["file"].endswith("more.jsonl")

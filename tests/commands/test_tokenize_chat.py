@@ -114,6 +114,33 @@ def test_tool_calls_as_openai_and_sharegpt_write_them(write):
     assert targets_of(data, 0) == targets_of(data, 1) == ['weather{"city": "Oslo"}</s>']
 
 
+def test_nothing_of_a_row_is_lost_in_silence(write):
+    data = write(
+        {"prompt": "c", "input": "d", "response": "e", "history": [["a", "b"]]},
+        {"instruction": "a", "input": "", "context": "b", "output": "c", "system_prompt": "s"},
+        {"messages": talk("a", [{"type": "text", "text": "你"}, {"type": "text", "text": "好"}])},
+        {"messages": talk("a", "", "b", "c"), "chat_template_kwargs": {"tools": None}},
+    )
+    assert masked(data) == [
+        expected(talk("a", "b", "c\n\nd", "e"), [3]),
+        expected([{"role": "system", "content": "s"}, *talk("a\n\nb", "c")]),
+        expected(talk("a", "你好")),
+        expected(talk("a", "", "b", "c")),
+    ]
+    assert data.manifest["noted"] == {"empty_answers": 1}
+    with pytest.raises(tfshards.InputError, match="drops the text of message 2"):
+        write(
+            {"messages": talk("a", "你好")}, template=chat.CHATML.replace("content", "content[0]")
+        )
+    old = {"role": "assistant", "function_call": CALL["function"]}
+    data = write({"messages": [*talk("q"), old], "functions": [CALL["function"]]}, template=CALLING)
+    assert targets_of(data) == ['weather{"city": "Oslo"}</s>']
+    twice = {"role": "assistant", "content": "weather", "tool_calls": [CALL, CALL]}
+    only_first = CALLING.replace("m.tool_calls", "(m.tool_calls or [])[:1]")
+    with pytest.raises(tfshards.InputError, match="drops a tool call of message 2"):
+        write({"messages": [*talk("q"), twice]}, template=only_first)
+
+
 def test_a_base_model(write):
     data = write(
         {"prompt": "2+2=", "completion": "4"},
@@ -148,7 +175,7 @@ def test_a_token_that_overlaps_the_answer_is_a_target(tmp_path, out):
         ({"messages": talk("a", "\ud83d")}, "half of a character"),
         ({"messages": talk([{"type": "image_url"}], "b")}, "only text"),
         ({"messages": talk("boom", "b")}, "template refuses it: No booms"),
-        ({"messages": [*talk("a"), {**talk("", "")[1], "tool_calls": [CALL]}]}, "drops the tool"),
+        ({"messages": [*talk("a"), {**talk("", "")[1], "tool_calls": [CALL]}]}, "drops a tool"),
         ({"text": "a"}, "use `tfshards tokenize`"),
     ],
 )

@@ -194,3 +194,18 @@ def test_a_packed_batchs_loss_is_that_of_its_conversations_one_by_one(tmp_path):
     found = (each * batch["weights"]).sum() / batch["weights"].sum()
     assert found.item() == pytest.approx(wanted, abs=1e-4)
     assert abs(model(inputs["input_ids"], labels=inputs["labels"]).loss.item() - wanted) > 1e-3
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_a_tokenizer_that_transformers_sets_up_in_its_own_way(legacy, tmp_path):
+    settings = {"tokenizer_class": "LlamaTokenizer", "legacy": legacy, "unk_token": "</s>"}
+    folder = chat.byte_tokenizer(tmp_path / "llama", bos_token="<|im_start|>", **settings)
+    description = json.loads((folder / "tokenizer.json").read_text())
+    description["model"]["vocab"]["▁"] = 259
+    space = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+    steps = [{"type": "Prepend", "prepend": "▁"}, space]
+    description["normalizer"] = {"type": "Sequence", "normalizers": steps}
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    tokenizer, row = transformers.AutoTokenizer.from_pretrained(folder), ROWS["plain"]
+    found = ours(tmp_path, folder, (TEMPLATES / "mistral.jinja").read_text(), [row])
+    assert masked(found) == [oracle(tokenizer, row, TWINS["mistral"].read_text())]

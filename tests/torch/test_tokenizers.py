@@ -33,3 +33,11 @@ def test_tokens_that_only_the_config_adds(name, config, tmp_path, out):
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXT, add_special_tokens=False)
     data = tfshards.tokenize(iter([TEXT]), out, tokenizer=tmp_path, bos=None, eos=None, workers=1)
     assert data.tokens().tolist() == expected["input_ids"]
+
+
+def test_datasets_loads_an_export(text, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    datasets = pytest.importorskip("datasets")
+    files = tfshards.export(text, tmp_path / "parquet", to="parquet")
+    rows = datasets.Dataset.from_parquet(list(files), cache_dir=str(tmp_path / "cache"))
+    assert (len(rows), rows[7]["input_ids"]) == (2000, text.document(7).tolist())

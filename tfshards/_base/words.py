@@ -15,6 +15,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def in_words(reason: str) -> str:
+    """Turns a reason's name into words. One that quotes a user's field is in words already."""
+    return reason if '"' in reason else reason.replace("_", " ")
+
+
 def without_secrets(text: str) -> str:
     """Takes the query and the password out of each URL, since they may grant access.
 

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import InputError
+from tfshards._base.errors import DatasetError, InputError
 from tfshards._build.workspace import Receipt, Workspace, shard_key
 from tfshards._format import foreign, framing, index, layout, storage
-from tfshards._format.decode import Feature
+from tfshards._format.decode import Feature, decode_features
+from tfshards._format.features import Survey
 from tfshards._format.manifest import Shard
+from tfshards._format.schema import Field, Schema
 from tfshards._format.shard import checksum_text
+from tfshards._inputs.tfrecords import RecordFile
 
 MAX_RECORD_TOKENS = 1 << 16
 RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
@@ -20,21 +23,31 @@ RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
 class Context(NamedTuple):
     workspace: Workspace
     token_key: str | None
+    schema: Schema  # The fields that the user or TFDS has given, which every record must fit.
+    samples: int
 
 
 @dataclasses.dataclass(frozen=True)
 class IndexFile:
     number: int
-    name: str  # The file's URL.
-    weight: int
+    file: RecordFile
     identity: str
 
+    @property
+    def name(self) -> str:
+        return self.file.file.url
+
+    @property
+    def weight(self) -> int:
+        return self.file.file.size or 0
+
     def run(self, context: Context) -> Receipt:
-        survey, crc, max_id = foreign.Survey(), 0, 0
+        survey, crc, max_id = Survey(), 0, 0
         counts = [np.empty((0, 3 if context.token_key else 1), np.int64)]
-        for batch in foreign.in_batches(foreign.payloads(self.name, "")):
+        for batch in self.file.batches():
             records, framed = foreign.parse_all(batch, self.name), framing.frame(batch)
             survey.see(records, self.name)
+            self._check_schema(records, survey, context)
             crc = framing.crc32c(framed.data, crc)
             columns = [framed.sizes]
             if context.token_key:
@@ -66,6 +79,18 @@ class IndexFile:
             )
         return receipt
 
+    def _check_schema(
+        self, records: list[dict[str, Feature]], survey: Survey, context: Context
+    ) -> None:
+        fields = survey.as_stored(context.schema)
+        for name, field in fields.items() if context.samples > 1 else ():
+            if not (field.is_ragged or is_shared(name, field, survey)):
+                fields[name] = dataclasses.replace(field, shape=(context.samples, *field.shape))
+        try:
+            decode_features(records, fields, self.name)
+        except DatasetError as error:
+            raise InputError(f"{error} Check the schema.") from None
+
     def _count_tokens(
         self, records: list[dict[str, Feature]], key: str
     ) -> tuple[np.ndarray, np.ndarray, int]:
@@ -79,6 +104,11 @@ class IndexFile:
             )
         starts = foreign.document_starts(records, self.name)
         return lengths, np.diff(starts.splits), int(ids.max(initial=0))
+
+
+def is_shared(name: str, field: Field, survey: Survey) -> bool:
+    """Whether a record that packs several rows has one value of a field for them all."""
+    return not field.shape and not field.raw_dtype and survey.features.get(name, [1] * 4)[3] == 1
 
 
 def _relative(url: str, folder: str) -> str:

@@ -27,6 +27,7 @@ _BINDING = (
     *("tokenizer_sha256", "bos_id", "eos_id", "special_tokens", "record_tokens", "store_as"),
     *("holdout", "split", "token_key", "samples_per_example", "preset", "tokenize"),
     *("chat_template_sha256", "template_vars", "train_on", "date", "seq_len"),
+    "document_per_record",
 )
 
 
@@ -146,6 +147,10 @@ class Base:
         self.check_schema(new.schema)
         if (old.tokenizer or {}).get("sha256") != (new.tokenizer or {}).get("sha256"):
             self._refuse("the new data has another tokenizer")
+        for name in (
+            n for n in old.class_names if new.class_names.get(n) not in (None, old.class_names[n])
+        ):
+            self._refuse(f'the field "{name}" has other classes in the new data')
         inputs = new.recipe["inputs"]
         about = {"first_shard": len(old.shards), "options": new.recipe["options"]}
         about |= {"count": inputs.get("count", 0), "size": inputs.get("size", 0)}

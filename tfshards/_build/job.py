@@ -52,6 +52,7 @@ class Job:
         division: What decides the tasks and not the output. A resumed run must have the same.
         base: The dataset that it appends to, if any.
         taken: What a later append should count as this job's inputs, if not `inputs`.
+        tfds_splits: The splits of TFDS that its inputs belong to.
     """
 
     out_dir: str
@@ -65,6 +66,7 @@ class Job:
     inputs: Sequence[InputFile] = ()
     base: Base | None = None
     taken: Sequence[InputFile] | None = None
+    tfds_splits: Sequence[str] = ()
 
     @property
     def first_shard(self) -> int:
@@ -144,7 +146,9 @@ class Job:
             workspace, receipts = self._start(old_files, bool(old)), {}
         self._declare(workspace, total_weight)
         known = (self.base and self.base.known) or ()
-        note_doubts([file.name for file in (*known, *self.inputs)], doubts := Skipped())
+        note_doubts(
+            [file.name for file in (*known, *self.inputs)], doubts := Skipped(), self.tfds_splits
+        )
         doubted = doubts.report()
         manifest = self._write(writer, workspace, receipts)
         is_rerun = old and not (self.options.overwrite or self.base)

@@ -42,6 +42,7 @@ def write_rows(
     places: np.ndarray | None = None,
     shard_rows: Sequence[int] | None = None,
     tokenizer: dict[str, Any] | None = None,
+    class_names: dict[str, list[str]] | None = None,
     check: Callable[[int, Skipped], None] | None = None,
 ) -> Dataset:
     """Writes a source's rows, in even shards, shuffled if the job has a seed.
@@ -53,6 +54,7 @@ def write_rows(
         places: Instead of a seed, where each row of the source goes.
         shard_rows: Instead of even shards, the rows of each.
         tokenizer: What the manifest says of the tokenizer, if some fields hold its ids.
+        class_names: Those of the fields whose numbers stand for classes.
         check: Sees the number of rows and what was skipped, and may still refuse the dataset.
     """
     options = job.options
@@ -87,7 +89,11 @@ def write_rows(
                 layout.field_index(job.part),
             )
             files[step.name] = job.runner.run_one(step, workspace)
-        facts = {"tokenizer": tokenizer, **source.skipped.report()}
+        facts = {
+            "tokenizer": tokenizer,
+            "class_names": class_names or {},
+            **source.skipped.report(),
+        }
         return Manifest("rows", stored, shards, index_fields=indexed, files=files, **facts)
 
     return job.run(writer, source.total_weight)

@@ -11,6 +11,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Source, Task
 
 Facts = TypeVar("Facts")
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,17 +32,34 @@ def surveyed(
     runner: Runner, source: Source[Facts], merge: Callable[[Iterable[Facts]], Facts]
 ) -> Facts:
     """Merges what all the tasks yield, in their order. It must be small, and survive JSON."""
-    whole, early, done = merge([]), dict[int, Facts](), 0
+    whole = merge([])
+
+    def take(found: Facts) -> None:
+        nonlocal whole
+        whole = merge([whole, found])
+
+    run_in_order(runner, source, merge, take)
+    return whole
+
+
+def run_in_order(
+    runner: Runner,
+    source: Source[Facts],
+    collect: Callable[[Iterable[Facts]], Result],
+    take: Callable[[Result], None],
+) -> None:
+    """Workers `collect` each task's batches, and this process takes the results in task order."""
+    early, done = dict[int, Result](), 0
     with progress_bar(source.label or "schema", source.total_weight, source.unit) as bar:
 
-        def on_done(step: _Look, found: Facts) -> list[Step]:
-            nonlocal whole, done
+        def on_done(step: _Look, found: Result) -> list[Step]:
+            nonlocal done
             bar.update(step.task.weight)
             early[step.number] = found
             while done in early:
-                whole, done = merge([whole, early.pop(done)]), done + 1
+                take(early.pop(done))
+                done += 1
             return []
 
         steps = (_Look(number, task) for number, task in enumerate(source.tasks))
-        runner.run(steps, (source.read, merge), on_done)
-    return whole
+        runner.run(steps, (source.read, collect), on_done)

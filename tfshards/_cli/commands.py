@@ -112,12 +112,12 @@ COMMANDS = {
         Command(
             "export",
             "DATASET",
-            "A dataset back to memmaps, .npy files or HDF5, or indexes for DALI",
+            "A dataset to Parquet, HDF5 or arrays, or metadata for TFDS or DALI",
             "data/knn --to=npy --out_dir=knn-back",
         ),
         Command(
             "inspect",
-            "DATASET|PLAN",
+            "DATASET|PLAN|FILE...",
             "What a dataset holds and how it was made, or a plan's stages",
             "data/train",
         ),
@@ -127,13 +127,15 @@ COMMANDS = {
             "What a step of a run gets, or at which step a document comes",
             "plan.json --step=41200",
         ),
-        Command("head", "DATASET", "A few records, with tokens as text", "data/train --count=2"),
+        Command(
+            "head", "DATASET|FILE...", "A few records, with tokens as text", "data/train --count=2"
+        ),
         Command(
             "query",
             "DATASET",
             "Count and find rows by an indexed field",
             "data/rows --field=label --value=3",
         ),
-        Command("verify", "DATASET", "Name every damaged file", "data/train"),
+        Command("verify", "DATASET|FILE...", "Name every damaged file", "data/train"),
     ]
 }

@@ -2,10 +2,10 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tfshards._base.errors import OptionError
+from tfshards._base.errors import InputError, OptionError
 from tfshards._build import commit
 from tfshards._build.growth import Base
 from tfshards._build.job import Content, Job
@@ -18,8 +18,17 @@ from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_folders
 from tfshards._inputs.skipped import Skipped
-from tfshards._inputs.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
+from tfshards._inputs.tfrecords import (
+    RecordFile,
+    check_finished,
+    declared,
+    find_record_files,
+    is_dataset,
+    tfds_splits,
+)
 from tfshards._sources.datasets import Input
+
+_APPEND = "#append-"
 
 
 @dataclasses.dataclass
@@ -28,6 +37,7 @@ class Copying:
 
     Attributes:
         opened: The inputs. For an append, only those that are new.
+        files: What a recipe says of each of them.
         base: The dataset that is appended to, if any.
         completed: What `_call` gives for a run that was cut short in its commit, and is now done.
     """
@@ -35,24 +45,37 @@ class Copying:
     command: str
     out_dir: str
     opened: list[Input]
+    files: list[InputFile]
     base: Base | None
     completed: Any
 
     @classmethod
     def of(
-        cls, command: str, inputs: Inputs, out_dir: str, write: WriteOptions, skipped: Skipped
+        cls,
+        command: str,
+        inputs: Inputs,
+        out_dir: str,
+        write: WriteOptions,
+        skipped: Skipped,
+        split: str | None = None,
     ) -> "Copying":
         completed = _complete_in_place(command, out_dir)
-        opened = [e for path in as_list(inputs) for e in _open(command, path, out_dir, skipped)]
+        opened = [
+            e for path in as_list(inputs) for e in _open(command, path, out_dir, skipped, split)
+        ]
+        files = list(map(_fingerprint, opened))
+        if command == "pack":  # The recipes of `reshard` have always listed whole datasets.
+            parts = [part for each in opened for part in _parts(each)]
+            opened, files = [part for part, _ in parts], [file for _, file in parts]
         if base := Base.of(out_dir, write, command):
-            files = list(map(_fingerprint, opened))
             if any(_is_in(file.url, out_dir) for file in files):
                 raise OptionError(
                     f"{out_dir} cannot be appended to itself. Leave it out of the inputs."
                 )
             new = set(base.new_among(files))
             opened = [each for each, file in zip(opened, files, strict=True) if file in new]
-        return cls(command, out_dir, opened, base, completed)
+            files = [file for file in files if file in new]
+        return cls(command, out_dir, opened, files, base, completed)
 
     @property
     def stored(self) -> list[Stored]:
@@ -78,19 +101,36 @@ class Copying:
         name = abouts[0]["file"]
         return abouts[0] | dict.fromkeys(ends), {name: storage.read(self.stored[0].url(name))}
 
+    def class_names(self) -> dict[str, list[str]]:
+        """Merging fields whose numbers stand for different classes would mix those up."""
+        found = declared(self.loose)[1].copy()
+        for data in self.stored:
+            for name, names in data.manifest.class_names.items():
+                if found.setdefault(name, names) != names:
+                    raise InputError(
+                        f'{data.path} has other classes in "{name}" than another input.'
+                    )
+        return found
+
     def job(
         self, write: WriteOptions, settings: dict[str, Any], kept: dict[str, Content]
     ) -> Job | None:
         """Returns None if this very job has just been completed."""
-        files = list(map(_fingerprint, self.opened))
-        recipe = make_recipe(self.command, settings | write._recipe(), files)
+        recipe = make_recipe(self.command, settings | write._recipe(), self.files)
         if self.completed == _call(recipe, self.out_dir):
             return None
         # An adopted shard can be replaced while its manifest stays.
         adopted = as_they_are([url for each in self.stored for url in each.places[1:]])
         watched = [each.file for each in self.loose] + adopted
         return Job(
-            self.out_dir, write, recipe, files=kept, inputs=watched, base=self.base, taken=files
+            self.out_dir,
+            write,
+            recipe,
+            files=kept,
+            inputs=watched,
+            base=self.base,
+            taken=self.files,
+            tfds_splits=tfds_splits(self.loose),
         )
 
 
@@ -117,10 +157,15 @@ def _call(recipe: Recipe, out_dir: str) -> Any:
 
 
 def _is_in(url: str, folder: str) -> bool:
+    url = url.partition(_APPEND)[0]
     return storage.real_url(folder) in map(storage.real_url, (url, storage.parent(url)))
 
 
-def _open(command: str, path: storage.PathLike, out_dir: str, skipped: Skipped) -> Sequence[Input]:
+def _open(
+    command: str, path: storage.PathLike, out_dir: str, skipped: Skipped, split: str | None
+) -> Sequence[Input]:
+    if split is not None:
+        return find_record_files(path, skipped, out_dir, split)
     folders = [storage.to_url(path)] if is_dataset(path) else find_folders(path)
     if out_dir in folders and out_dir != storage.to_url(path):
         folders.remove(out_dir)
@@ -159,3 +204,15 @@ def _fingerprint(each: Input) -> InputFile:
     if isinstance(each, RecordFile):
         return each.file
     return InputFile(each.path, each.size, hashlib.sha256(each.manifest.to_bytes()).hexdigest())
+
+
+def _parts(each: Input) -> Iterator[tuple[Input, InputFile]]:
+    """Takes what was appended to a dataset as inputs of their own, so that a copy can grow too."""
+    if isinstance(each, RecordFile):
+        yield each, each.file
+        return
+    bounds = [*each.manifest.first_shards, len(each.manifest.shards)]
+    for number, shards in enumerate(map(range, bounds, bounds[1:])):
+        part, name = each.part(shards), each.path + f"{_APPEND}{number}" * bool(number)
+        content = [(shard.size, shard.crc32c) for shard in part.manifest.shards]
+        yield part, InputFile(name, part.size, hashlib.sha256(repr(content).encode()).hexdigest())

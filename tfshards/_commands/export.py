@@ -1,16 +1,21 @@
-"""`tfshards export`: a dataset back to arrays, or indexes of its shards."""
+"""`tfshards export`: a dataset in another format, or metadata for another reader."""
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfshards._base.errors import DatasetError, check_choice
+from tfshards._base.errors import DatasetError, OptionError, check_choice
+from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
+from tfshards._build.runner import Runner
 from tfshards._exports import dali, flat, hdf5
+from tfshards._exports.parquet import ParquetExport
 from tfshards._exports.table import Table, as_table
+from tfshards._exports.tfds import TfdsExport
 from tfshards._format import layout, storage
-from tfshards._format.columns import Columns, count_rows
+from tfshards._format.columns import Columns
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import find_files
 from tfshards._inputs.skipped import Skipped
@@ -27,30 +32,61 @@ class Exported(list[str]):
 
 
 def export(
-    dataset: storage.PathLike, out_dir: storage.PathLike, *, to: str, overwrite: bool = False
+    dataset: storage.PathLike,
+    out_dir: storage.PathLike | None = None,
+    *,
+    to: str,
+    split: str = "train",
+    workers: int | None = None,
+    overwrite: bool = False,
 ) -> Exported:
-    """Writes a dataset's values as arrays, or DALI's indexes of its shards.
+    """Writes a dataset's values in another format, or the metadata that another reader needs.
 
     Values keep their dtypes. `export.json` describes the files.
 
     Args:
         dataset: The dataset's folder.
-        out_dir: Where the files go.
-        to: `npy` for one `.npy` file per column, `memmap` for the same with no header, `hdf5`, or
-            `dali` for one `.idx` file per shard.
+        out_dir: Where the files go. For `tfds`, it is by default the dataset's own folder.
+        to: `parquet`, `hdf5`, `npy` for one `.npy` file per column, or `memmap` for the same with
+            no header. `tfds` lets TensorFlow Datasets read the shards, and `dali` indexes them.
+        split: For `tfds`, the name of the split.
+        workers: The number of processes. By default, the CPUs that this process may use.
         overwrite: Replace an earlier export. No other file is ever replaced.
 
     Returns:
         The paths of the files. Those of `dali` are in the order of the dataset's `files`.
     """
-    check_choice("to", to, ("memmap", "npy", "hdf5", "dali"))
-    data, out_dir = Stored(dataset), storage.to_url(out_dir)
+    check_choice("to", to, ("memmap", "npy", "hdf5", "parquet", "tfds", "dali"))
+    if out_dir is None and to != "tfds":
+        raise OptionError("out_dir is required. It says where the files go.")
+    data, options = Stored(dataset), WriteOptions(workers=workers)
+    out_dir = data.path if out_dir is None else storage.to_url(out_dir)
+    # No other process sees what lies in memory://.
+    runner = Runner(options, data.path if data.path.startswith("memory://") else out_dir)
     data.check_copyable()
     if to == "dali":
         names = _export_indexes(data, out_dir, overwrite)
+    elif to == "tfds":
+        names = _export_metadata(TfdsExport(data, out_dir, split), out_dir, overwrite)
+    elif to == "parquet":
+        names = (files := ParquetExport(data, runner)).names
+        with _claimed(out_dir, {n: {} for n in names}, overwrite, listing=layout.HIDDEN_EXPORT):
+            files.write(out_dir)
     else:
-        names = _export_arrays(data, out_dir, to, overwrite)
+        names = _export_arrays(as_table(data, runner), out_dir, to, overwrite)
     return Exported(storage.join(out_dir, name) for name in names)
+
+
+def _export_metadata(metadata: TfdsExport, out_dir: str, overwrite: bool) -> list[str]:
+    names = [*metadata.links, *metadata.files]
+    with _claimed(out_dir, {name: {} for name in names}, overwrite):
+        for name, target in metadata.links.items():
+            storage.remove(url := storage.join(out_dir, name))
+            with storage.reporting(url):
+                os.symlink(target, url)
+        for name, content in metadata.files.items():
+            storage.write(storage.join(out_dir, name), content)
+    return names
 
 
 def _export_indexes(data: Stored, out_dir: str, overwrite: bool) -> list[str]:
@@ -72,8 +108,8 @@ def _export_indexes(data: Stored, out_dir: str, overwrite: bool) -> list[str]:
     return list(shards)
 
 
-def _export_arrays(data: Stored, out_dir: str, to: str, overwrite: bool) -> list[str]:
-    table, files = as_table(data), []
+def _export_arrays(table: Table, out_dir: str, to: str, overwrite: bool) -> list[str]:
+    files = []
     described: dict[str, Any] = {_HDF5_FILE: {}}
     if to != "hdf5":
         # kNN-LM opens a datastore as headerless files called PREFIX_keys.npy and PREFIX_vals.npy.
@@ -90,21 +126,17 @@ def _export_arrays(data: Stored, out_dir: str, to: str, overwrite: bool) -> list
             stack.enter_context(storage.create(storage.join(out_dir, name))) for name in described
         ]
         if to == "hdf5":
-            hdf5.write_hdf5(opened[0], table.columns, _with_progress(table))
+            hdf5.write_hdf5(opened[0], table)
         else:
             for file, raw in zip(files, opened, strict=True):
                 file.begin(raw, to == "npy")
-            for batch in _with_progress(table):
+
+            def append(batch: Columns) -> None:
                 for file, raw in zip(files, opened, strict=True):
                     file.append(raw, batch[file.column])
+
+            table.for_each_batch(append)
     return list(described)
-
-
-def _with_progress(table: Table) -> Iterator[Columns]:
-    with progress_bar("export", next(iter(table.columns.values())).rows, "row") as bar:
-        for batch in table.batches():
-            yield batch
-            bar.update(count_rows(batch))
 
 
 @contextlib.contextmanager
@@ -113,9 +145,10 @@ def _claimed(
     files: dict[str, Any],
     overwrite: bool,
     is_written: Callable[[str], bool] = lambda _: False,
+    listing: str = layout.EXPORT,
 ) -> Iterator[None]:
     """Refuses to replace what is not ours, and lists the files once they are written."""
-    url, present = storage.join(out_dir, layout.EXPORT), storage.sizes(out_dir)
+    url, present = storage.join(out_dir, listing), storage.sizes(out_dir)
     earlier: Any = None
     with contextlib.suppress(ValueError):
         earlier = json.loads(storage.read_if_present(url) or b"")
@@ -126,7 +159,7 @@ def _claimed(
         for name, about in earlier.get("files", {}).items()
         if name in present and about.get("stamp") == _stamp(out_dir, name)
     }
-    for name in files if earlier else (layout.EXPORT, *files):
+    for name in files if earlier else (listing, *files):
         if name in present and name not in owned and not is_written(name):
             raise DatasetError(
                 f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it, or "

@@ -3,40 +3,49 @@
 from collections.abc import Callable
 from typing import Any
 
-from tfshards._base.errors import RangeError, check_int
+from tfshards._base.errors import OptionError, RangeError, check_int
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
+from tfshards._inputs.files import Inputs
+from tfshards._inputs.tfrecords import RecordFile, declared
+from tfshards._view import files
 from tfshards._view.display import Shown, row_text
 from tfshards._view.samples import decoder, opening
 
 
 def head(
-    dataset: storage.PathLike,
+    dataset: Inputs,
     *,
     count: int = 3,
     start: int = 0,
     documents: bool = False,
     max_length: int = 500,
+    split: str | None = None,
 ) -> Shown:
     """Shows a few records. Tokens are decoded with the tokenizer that the dataset keeps.
 
     Args:
-        dataset: The dataset's folder.
+        dataset: The dataset's folder. Or else a file, folder or glob of any TFRecord files.
         count: How many to show.
         start: The number of the first one, from 0.
         documents: Show a token dataset's documents instead of its records.
         max_length: The tokens, or the characters of a value, to show of each.
+        split: In a folder of TensorFlow Datasets, the split to show.
 
     Returns:
         A list of texts for a token dataset, and of dicts for a row dataset.
     """
-    data = Dataset(dataset)
-    noun, total = ("document", data.num_documents) if documents else ("record", len(data))
     start, max_length = check_int("start", start, 0), check_int("max_length", max_length, 1)
+    count, path = check_int("count", count, 0), files.one_path(dataset)
+    if path is None or split is not None:
+        if documents:
+            raise OptionError("documents needs a token dataset, and these are files. Drop it.")
+        return _of_files(files.found(dataset, split), start, count, max_length)
+    data = Dataset(path)
+    noun, total = ("document", data.num_documents) if documents else ("record", len(data))
     if start >= max(total, 1):
         raise RangeError(f"{data.path} has {counted(total, noun)}; --start is {start:,}.")
-    numbers = range(start, min(start + check_int("count", count, 0), total))
+    numbers = range(start, min(start + count, total))
     key, blocks = data.manifest.get("token_key"), []
     samples: list[Any] = []
     encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
@@ -45,7 +54,7 @@ def head(
         if key is None:
             samples.append(data[number])
             texts = {name: _decoded(samples[-1][name], max_length, decode) for name in encoded}
-            blocks.append(row_text(number, samples[-1], max_length, texts))
+            blocks.append(row_text(number, samples[-1], max_length, texts, data.class_names))
             continue
         label, text, runs = opening(data, number, documents, max_length, decode)
         samples.append(text)
@@ -54,6 +63,14 @@ def head(
     if data._stored.manifest.has_mask:
         blocks.append("(Targets stand between ⟦ and ⟧.)")
     return Shown(samples, blocks)
+
+
+def _of_files(found: list[RecordFile], start: int, count: int, max_length: int) -> Shown:
+    rows, names = list(files.first_rows(found, start, count)), declared(found)[1]
+    if start and count and not rows:
+        raise RangeError(f"The files have no record {start:,}. Lower --start.")
+    blocks = (row_text(n, row, max_length, None, names) for n, row in enumerate(rows, start))
+    return Shown(rows, blocks)
 
 
 def _decoded(ids: Any, limit: int, decode: Callable[[Any], str]) -> str:

@@ -1,6 +1,7 @@
 """`tfshards inspect`: what a dataset holds and how it was made, or what a plan will do."""
 
 import json as json_module
+import os
 from typing import Any
 
 from tfshards._base.errors import OptionError
@@ -8,9 +9,10 @@ from tfshards._build.commit import interrupted_commit
 from tfshards._build.workspace import Workspace
 from tfshards._format import storage
 from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
+from tfshards._inputs.files import Inputs
 from tfshards._plan.plan import Plan
 from tfshards._plan.saved import is_plan
-from tfshards._view import page
+from tfshards._view import files, page
 from tfshards._view.display import table
 from tfshards._view.facts import facts
 from tfshards._view.markup import write_page
@@ -25,7 +27,9 @@ class Report(dict[str, Any]):
     def __str__(self) -> str:
         if self._as_json:
             return json_module.dumps(self, indent=1)
-        return plan_text(self) if self.get("kind") == "plan" else table(facts(self))
+        if self.get("kind") == "plan":
+            return plan_text(self)
+        return table(files.file_facts(self) if self.get("kind") == "files" else facts(self))
 
     def __repr__(self) -> str:
         return str(self)
@@ -35,7 +39,7 @@ class Report(dict[str, Any]):
 
 
 def inspect(
-    dataset: storage.PathLike | Plan,
+    dataset: Inputs | Plan,
     *,
     json: bool = False,
     html: storage.PathLike | None = None,
@@ -44,7 +48,8 @@ def inspect(
     """Describes a dataset or a plan, or says how far an unfinished dataset has got.
 
     Args:
-        dataset: The dataset's folder. Or else a plan, or the file that it was saved in.
+        dataset: The dataset's folder. Or else a plan, or the file that it was saved in. Or else a
+            file, folder or glob of any TFRecord files.
         json: Print every fact, as JSON.
         html: Also write this file: one self-contained page, with charts and decoded samples.
         steps: For a plan, also show each source's tokens and epochs after this many steps.
@@ -55,12 +60,14 @@ def inspect(
     """
     if isinstance(dataset, Plan):
         report = Report(path=None, **plan_facts(dataset, steps))
-    elif is_plan(path := storage.to_url(dataset)):
-        report = Report(path=path, **plan_facts(Plan.load(path), steps))
+    elif isinstance(dataset, str | os.PathLike) and is_plan(url := storage.to_url(dataset)):
+        report = Report(path=url, **plan_facts(Plan.load(url), steps))
     elif steps is not None:
-        raise OptionError(f"steps is for a plan, and {path} is none. Leave it out.")
+        raise OptionError(f"steps is for a plan, and {dataset} is none. Leave it out.")
+    elif (path := files.one_path(dataset)) is None:
+        report = Report(files.report_of(dataset, files.found(dataset, None)))
     else:
-        report = _dataset_report(path)
+        report = _dataset_report(storage.to_url(path))
     report._as_json = json
     if html is not None:
         title = storage.base_name(report["path"] or "Plan")

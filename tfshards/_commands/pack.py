@@ -58,7 +58,10 @@ def pack(
     if not (job := copying.job(write, settings | {"shard_tokens": sizes.shard_tokens}, kept)):
         return Dataset(out_dir)
     packer = Packer(
-        datasets.token_source(copying.opened, None, True, skipped), seq_len, too_long, seed
+        datasets.token_source(copying.opened, datasets.Ids(), True, skipped),
+        seq_len,
+        too_long,
+        seed,
     )
     return write_tokens(
         job,

@@ -53,7 +53,10 @@ def query(
         value = _bytes(value) if data.schema[field].dtype == "bytes" else _number(value, field)
     found = data.where(field, value)
     rows, numbers = found[start : start + size], found.row_numbers(start, start + size)
-    lines = [row_text(n, row, _SHOWN_LENGTH) for n, row in zip(numbers, rows, strict=True)]
+    lines = [
+        row_text(n, row, _SHOWN_LENGTH, None, data.class_names)
+        for n, row in zip(numbers, rows, strict=True)
+    ]
     last = max(len(found) - 1, 0) // size
     summary = f"{counted(len(found), 'row')} with {field} = {value!r}."
     return Shown(rows, [*lines, f"{summary} This is page {page:,} of pages 0 to {last:,}."])

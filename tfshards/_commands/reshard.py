@@ -1,27 +1,24 @@
 """`tfshards reshard`: datasets and TFRecord files to one new dataset."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import InputError, OptionError
 from tfshards._build.options import RowOptions
 from tfshards._build.rows import write_rows
 from tfshards._build.runner import Runner
-from tfshards._build.survey import surveyed
 from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._commands.copying import Copying
-from tfshards._format import foreign, layout, storage
+from tfshards._commands.row_schemas import common_schema
+from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._format.manifest import find_manifest
-from tfshards._format.schema import Field, Schema, as_stored, describe
+from tfshards._format.schema import as_stored
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
-from tfshards._inputs.tfrecords import RecordFile
 from tfshards._sources import datasets
 from tfshards._sources.datasets import Input
-from tfshards._sources.source import Source, Task
 
 
 def reshard(
@@ -32,6 +29,8 @@ def reshard(
     record_tokens: int | None = None,
     drop_remainder: bool = False,
     token_key: str | None = None,
+    document_per_record: bool = False,
+    split: str | None = None,
     **options: Any,
 ) -> Dataset:
     """Merges, splits, shuffles or re-encodes datasets, or anybody's TFRecord files.
@@ -46,7 +45,9 @@ def reshard(
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
         token_key: The int64 feature in which files or rows are one stream of tokens. Their other
-            features are left out.
+            features are left out, and counted.
+        document_per_record: With `token_key`, make each record a document of its own.
+        split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
         **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
             `append`, `runner` and `beam_options`.
 
@@ -54,11 +55,11 @@ def reshard(
         The dataset, opened.
     """
     out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
-    copying = Copying.of("reshard", inputs, out_dir, write, skipped)
+    copying = Copying.of("reshard", inputs, out_dir, write, skipped, split)
     if copying.base and not copying.opened:
         return copying.base.as_it_is()
     if token_key is None and not any(each.manifest.kind == "tokens" for each in copying.stored):
-        if shard_tokens or record_tokens or drop_remainder:
+        if shard_tokens or record_tokens or drop_remainder or document_per_record:
             raise OptionError(
                 "These are rows. Use --num_shards, or name their tokens with --token_key."
             )
@@ -69,11 +70,13 @@ def reshard(
     )
     if length := _pack_length(copying.opened, record_tokens, write.seed):
         sizes = TokenSizes.of_packs(shard_tokens, length)
-    return _write_tokens(copying, write, skipped, token_key, sizes)
+    return _write_tokens(
+        copying, write, skipped, datasets.Ids(token_key, document_per_record), sizes
+    )
 
 
 def _write_rows(copying: Copying, write: RowOptions, skipped: Skipped) -> Dataset:
-    fields = _row_schema(copying.opened, Runner(write, copying.out_dir))
+    fields, found = common_schema(copying.opened, Runner(write, copying.out_dir))
     schema = {name: as_stored(field, write.store_as) for name, field in fields.items()}
     if write.index_fields is None and not copying.base:
         indexed = [name for each in copying.stored for name in each.manifest.index_fields]
@@ -81,25 +84,28 @@ def _write_rows(copying: Copying, write: RowOptions, skipped: Skipped) -> Datase
     about, kept = copying.tokenizer()
     if not (job := copying.job(write, {}, kept)):
         return Dataset(copying.out_dir)
-    source = datasets.row_source(copying.opened, schema, skipped)
-    return write_rows(job, source, schema, tokenizer=about)
+    source = datasets.row_source(copying.opened, schema, found, skipped)
+    return write_rows(job, source, schema, tokenizer=about, class_names=copying.class_names())
 
 
 def _write_tokens(
-    copying: Copying, write: RowOptions, skipped: Skipped, token_key: str | None, sizes: TokenSizes
+    copying: Copying, write: RowOptions, skipped: Skipped, ids: datasets.Ids, sizes: TokenSizes
 ) -> Dataset:
     if write.index_fields:
         raise OptionError("These are tokens, which have no fields to index. Drop --index_fields.")
     if write.num_shards:
         raise OptionError("These are tokens. Use --shard_tokens instead of --num_shards.")
+    token_key, is_shuffled = ids.key, write.seed is not None
     for each in copying.opened:
-        _check_tokens(each, token_key, write.seed is not None)
+        _check_tokens(each, token_key, is_shuffled and not ids.document_per_record)
     about, kept = copying.tokenizer()
     if about and (encoded := about.pop("fields", None)) and token_key not in encoded:
         about, kept = None, {}
-    if not (job := copying.job(write, {"token_key": token_key, **vars(sizes)}, kept)):
+    settings = {"token_key": token_key, **vars(sizes)}
+    settings |= {"document_per_record": True} if ids.document_per_record else {}
+    if not (job := copying.job(write, settings, kept)):
         return Dataset(copying.out_dir)
-    source = datasets.token_source(copying.opened, token_key, write.seed is not None, skipped)
+    source = datasets.token_source(copying.opened, ids, is_shuffled, skipped)
     return write_tokens(job, source, sizes, max_id=copying.max_id, tokenizer=about, seed=write.seed)
 
 
@@ -121,7 +127,8 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
     totals = each.manifest.totals() if isinstance(each, Stored) else {}
     if shuffling and not totals.get("num_documents") and totals.get("num_records") != 0:
         raise OptionError(
-            f"{name} records no documents, so there are none to shuffle. Drop --seed."
+            f"{name} records no documents, so there are none to shuffle. Drop --seed, or pass "
+            "--document_per_record."
         )
 
 
@@ -138,56 +145,3 @@ def _pack_length(
             "shuffle them, change their length or add other documents, use `tfshards pack`."
         )
     return lengths[0]
-
-
-def _row_schema(opened: Sequence[Input], runner: Runner) -> Schema:
-    schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
-    if files := [each for each in opened if isinstance(each, RecordFile)]:
-        schemas[files[0].file.url] = found = _survey(files, runner)
-        _check_no_manifest_knows_better(files, found)
-    (first_name, first), *others = schemas.items()
-    for other_name, other in others:
-        for name in {**first, **other}:
-            one, another = (str(schema.get(name, "missing")) for schema in (first, other))
-            if one != another:
-                raise InputError(
-                    f'Column "{name}" is {one} in {first_name}, but {another} in {other_name}.'
-                )
-    return {name: Field(field.dtype, field.shape) for name, field in first.items()}
-
-
-def _check_no_manifest_knows_better(files: Sequence[RecordFile], found: Schema) -> None:
-    shards = (
-        each.file.url for each in files if layout.SHARD.fullmatch(storage.base_name(each.file.url))
-    )
-    for folder in sorted(set(map(storage.parent, shards))):
-        known = find_manifest(folder)
-        if known and not known.adopted and known.schema != found:
-            raise OptionError(
-                f"{folder} is a dataset of {describe(known.schema)}, and its shards alone read as "
-                f"{describe(found)}. Name the folder."
-            )
-
-
-def _survey_file(each: RecordFile, _: Skipped) -> Iterator[dict[str, Any]]:
-    survey, url = foreign.Survey(), each.file.url
-    for batch in foreign.in_batches(foreign.payloads(url, each.compression)):
-        survey.see(foreign.parse_all(batch, url), url)
-    yield vars(survey)
-
-
-def _merged(surveys: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    whole = foreign.Survey()
-    for each in surveys:
-        whole.merge(foreign.Survey(**each))
-    return vars(whole)
-
-
-def _survey(files: Sequence[RecordFile], runner: Runner) -> Schema:
-    """Reads every record, since a feature that a sample missed would be lost."""
-    tasks = [Task(each.file.name, each, 1) for each in files]
-    source = Source(tasks, _survey_file, len(files), "file")
-    survey = foreign.Survey(**surveyed(runner, source, _merged))
-    if not survey.features:
-        raise InputError(f"{files[0].file.url} holds no records with features. Check the path.")
-    return survey.schema()

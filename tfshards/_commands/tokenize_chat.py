@@ -105,7 +105,9 @@ def tokenize_chat(
     file, files = TokenizerFile.find(tokenizer), [each.file for each in known]
     settings = {"tokenizer_sha256": file.sha256, "train_on": train_on}
     with library.one_thread():
-        if not isinstance(engine := file.load(), library.LibraryTokenizer):
+        if not isinstance(
+            engine := file.as_transformers_runs_it().load(), library.LibraryTokenizer
+        ):
             raise OptionError(
                 f"{file.name} is a SentencePiece model, which cannot read a chat template's "
                 "special tokens. Give the model's tokenizer.json."

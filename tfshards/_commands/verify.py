@@ -2,9 +2,10 @@
 
 import concurrent.futures
 import functools
+import itertools
 from collections.abc import Callable
 
-from tfshards._base.errors import DatasetError
+from tfshards._base.errors import DatasetError, InputError
 from tfshards._base.words import counted, without_secrets
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
@@ -13,14 +14,17 @@ from tfshards._format.consistency import contradiction
 from tfshards._format.manifest import Manifest, load_manifest
 from tfshards._format.stored import EDITED, REMEDY, Stored
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
+from tfshards._inputs.files import Inputs
+from tfshards._inputs.tfrecords import RecordFile
+from tfshards._view import files
 from tfshards._view.facts import contents
 
 
-def verify(dataset: storage.PathLike, *, quick: bool = False) -> str:
-    """Checks every file of a dataset against its manifest.
+def verify(dataset: Inputs, *, quick: bool = False) -> str:
+    """Checks every file of a dataset against its manifest, or every record of other files.
 
     Args:
-        dataset: The dataset's folder.
+        dataset: The dataset's folder. Or else a file, folder or glob of any TFRecord files.
         quick: Check only that each file is there and has its size.
 
     Returns:
@@ -29,7 +33,9 @@ def verify(dataset: storage.PathLike, *, quick: bool = False) -> str:
     Raises:
         DatasetError: Names every damaged file.
     """
-    path = storage.to_url(dataset)
+    if (folder := files.one_path(dataset)) is None:
+        return _verify_files(dataset, quick)
+    path = storage.to_url(folder)
     manifest = load_manifest(path)
     problems = size_problems(path, manifest)
     if not quick:
@@ -55,7 +61,38 @@ def _content_problems(path: str, manifest: Manifest, skip: set[str]) -> dict[str
     for shard in manifest.shards:
         url = storage.join(path, shard.index)
         checks[url] = 0, functools.partial(index_problem, url, shard, manifest.index_width)
-    urls, problems = [url for url in checks if url not in skip], {}
+    return _problems({url: check for url, check in checks.items() if url not in skip})
+
+
+def _verify_files(source: Inputs, quick: bool) -> str:
+    problems, counts = dict[str, str](), list[int]()
+
+    def check(each: RecordFile) -> str | None:
+        try:
+            counts.append(sum(1 for _ in itertools.islice(each.payloads(), 1 if quick else None)))
+        except InputError as error:
+            return str(error)
+        return None
+
+    found = files.found(source, None, problems)
+    problems |= _problems(
+        {f.file.url: (f.file.size or 0, functools.partial(check, f)) for f in found}
+    )
+    if problems:
+        first = f"{counted(len(problems), 'file')} of these must be copied or written again."
+        raise DatasetError("\n  ".join([first, *(problems[url] for url in sorted(problems))]))
+    if quick:
+        return f"The first record is whole in {counted(len(found), 'file')}. No other was read."
+    unknown = " With no manifest, a file that was cut between two records looks whole."
+    return (
+        f"All checksums match: {counted(sum(counts), 'record')} in {counted(len(found), 'file')}."
+        + unknown * any(not (each.folder or each.compression) for each in found)
+    )
+
+
+def _problems(checks: dict[str, tuple[int, Callable[[], str | None]]]) -> dict[str, str]:
+    """Runs each file's check, which comes with the bytes that it reads."""
+    urls, problems = list(checks), {}
     with (
         progress_bar("verify", sum(checks[url][0] for url in urls), "B") as bar,
         concurrent.futures.ThreadPoolExecutor(2 * WriteOptions()._processes) as pool,

@@ -5,9 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfshards._data.graph import Batch
+from tfshards._base.errors import OptionError
+from tfshards._data.graph import Batch, unless
 from tfshards._format.manifest import Manifest
-from tfshards._format.schema import STRINGS, Field, Schema
+from tfshards._format.schema import STEP_LENGTHS, STRINGS, Field, Schema
 
 _LIST_DTYPES = {"int64_list": tf.int64, "float_list": tf.float32}
 _SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # `decode_raw` lacks these two.
@@ -18,11 +19,47 @@ def parse_records(records: tf.Tensor, schema: Schema, files: tf.Tensor | None = 
 
     Records whose schema is only a guess come with their `files`, for an error to name.
     """
-    specs = {name: _spec(field) for name, field in schema.items()}
-    parsed = tf.io.parse_example(records, specs, files)
+    specs = {name: _spec(field) for name, field in schema.items() if not field._is_listed}
+    if len(specs) == len(schema):
+        parsed = tf.io.parse_example(records, specs, files)
+    else:
+        parsed = _parse_sequences(records, schema, specs, files)
+    for name in (name for name, field in schema.items() if field._is_foreign and field.raw_dtype):
+        parsed[name] = _joined(parsed[name], schema[name])
     if files is not None:
         parsed = {name: _in_range(parsed[name], name, schema[name], files) for name in schema}
     return {name: _decode(parsed[name], field) for name, field in schema.items()}
+
+
+def _parse_sequences(
+    records: tf.Tensor, schema: Schema, specs: dict[str, Any], files: tf.Tensor | None
+) -> Batch:
+    """Returns each feature list as `parse_example` would a feature of all its values."""
+    ragged = {name: _spec(f) for name, f in schema.items() if f._is_listed}
+    lengths = {name for name in ragged if schema[name].stored_as == STEP_LENGTHS}
+    for name in (name for name in lengths if name.rpartition("/")[0] not in ragged):
+        raise OptionError(f'"{name}" can be read only together with "{name.rpartition("/")[0]}".')
+    wanted = {name: spec for name, spec in ragged.items() if name not in lengths}
+    parsed, lists, _ = tf.io.parse_sequence_example(records, specs, wanted, files)
+    for name in lengths:
+        steps = lists[name.rpartition("/")[0]]
+        parsed[name] = steps.with_values(steps.values.row_lengths())
+    for name, steps in lists.items():
+        values, size = steps.flat_values, schema[name].size
+        if schema[name].stored_as.startswith("steps:"):
+            differs = tf.reduce_any(tf.not_equal(steps.values.row_lengths(), size))
+            place = [] if files is None else ["in", tf.unique(files)[0]]
+            values = unless(differs, [f'A step of "{name}" has not {size} values', *place], values)
+        splits = tf.gather(steps.values.row_splits, steps.row_splits)
+        parsed[name] = tf.RaggedTensor.from_row_splits(values, splits, validate=False)
+    return parsed
+
+
+def _joined(chunks: tf.RaggedTensor, field: Field) -> tf.Tensor:
+    """Returns each record's raw bytes as one string."""
+    if field.stored_as.startswith("zlib:"):
+        chunks = chunks.with_values(tf.io.decode_compressed(chunks.values, "ZLIB"))
+    return tf.strings.unsorted_segment_join(chunks.values, chunks.value_rowids(), chunks.nrows())
 
 
 def parse_rows(records: tf.Tensor, manifest: Manifest, schema: Schema | None = None) -> Batch:
@@ -50,16 +87,16 @@ def tf_dtype(field: Field) -> tf.DType:
 
 
 def _spec(field: Field) -> Any:
-    if field.raw_dtype:
+    if field.stored_as.startswith("raw:"):
         return tf.io.FixedLenFeature([], tf.string)
-    dtype = _LIST_DTYPES.get(field.stored_as, tf.string)
-    if field.is_ragged or not field.size:
+    dtype = _LIST_DTYPES.get(field._kind, tf.string)
+    if field.is_ragged or field.raw_dtype or not field.size:
         return tf.io.RaggedFeature(dtype, row_splits_dtype=tf.int64)
     return tf.io.FixedLenFeature(field.shape, dtype)
 
 
 def _in_range(parsed: Any, name: str, field: Field, files: tf.Tensor) -> Any:
-    if field.stored_as != "int64_list" or field.dtype == "int64":
+    if field._kind != "int64_list" or field.dtype.endswith("64"):
         return parsed
     values = parsed.values if _is_ragged(parsed) else parsed
     fits = tf.reduce_all(tf.cast(tf.cast(values, field.dtype), tf.int64) == values)

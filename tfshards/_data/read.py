@@ -19,7 +19,13 @@ from tfshards._format.stored import Stored
 from tfshards._inputs.doubts import note_doubts
 from tfshards._inputs.files import Inputs, as_list
 from tfshards._inputs.skipped import Skipped
-from tfshards._inputs.tfrecords import check_schema, find_record_files, is_dataset, sampled_schema
+from tfshards._inputs.tfrecords import (
+    checked_schema,
+    find_record_files,
+    is_dataset,
+    sampled_schema,
+    tfds_splits,
+)
 from tfshards._order.host import Host
 
 _PARSE_BYTES = 1 << 20
@@ -34,6 +40,7 @@ def read(
     offset: int = 0,
     cycle_length: int = 1,
     schema: Mapping[str, Any] | None = None,
+    split: str | None = None,
 ) -> tf.data.Dataset:
     """Reads parsed records, one dict of tensors each.
 
@@ -48,14 +55,17 @@ def read(
         cycle_length: How many files to take records from in turn. With 1, the order is the stored.
         schema: The fields to parse. By default, all those of a dataset, or those that a sample of
             the files has.
+        split: In a folder of TensorFlow Datasets, the split to read, such as `train`.
     """
     host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
     if isinstance(source, Selection):
+        if split is not None:
+            raise OptionError("split is for a folder of TFDS, and a selection has none.")
         share = host.share(len(source))
         ranges = as_ranges(source.row_numbers(share.start, share.stop))
         return _read_ranges(Stored(source.path), *ranges, host.stride, cycle_length, schema)
     paths = as_list(source)
-    for path in filter(is_dataset, paths):
+    for path in filter(is_dataset, paths) if split is None else ():
         if len(paths) > 1:
             raise OptionError(
                 f"{os.fspath(path)} is a dataset, and read takes one at a time. Concatenate the "
@@ -65,15 +75,14 @@ def read(
         share = host.share(data.num_records)
         return _read_ranges(data, [share.start], [share.stop], host.stride, cycle_length, schema)
     skipped = Skipped()
-    files = find_record_files(paths, skipped)
-    note_doubts([each.file.name for each in files], skipped)
+    files = find_record_files(paths, skipped, split=split)
+    note_doubts([each.file.name for each in files], skipped, tfds_splits(files))
     skipped.report()
     if schema is None:
         fields = sampled_schema(files)
         log.info(f"A sample of the records has {describe(fields)}.")
     else:
-        fields = parse_schema(schema)
-        check_schema(files, fields)
+        fields = checked_schema(files, parse_schema(schema))
     records = file_records(files, host, cycle_length).batch(CHECKED_RECORDS)
     parsed = records.map(traced(lambda urls, batch: parse_records(batch, fields, urls)), **PARALLEL)
     return for_this_host(parsed.unbatch(), None)

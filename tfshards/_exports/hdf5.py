@@ -3,30 +3,30 @@
 import itertools
 import shutil
 import tempfile
-from collections.abc import Iterable
 from typing import BinaryIO
 
 import h5py
 import numpy as np
 
 from tfshards._base.errors import DatasetError
-from tfshards._exports.table import ColumnFacts
+from tfshards._exports.table import ColumnFacts, Table
 from tfshards._format.columns import Column, Columns, Ragged
 from tfshards._format.schema import STRINGS, numpy_dtype
 from tfshards._sources.arrays.hdf5 import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 
 
-def write_hdf5(raw: BinaryIO, columns: dict[str, ColumnFacts], batches: Iterable[Columns]) -> None:
+def write_hdf5(raw: BinaryIO, table: Table) -> None:
     if not raw.seekable():  # An upload, and HDF5 is not written in order.
         with tempfile.TemporaryFile() as local:
-            write_hdf5(local, columns, batches)
+            write_hdf5(local, table)
             local.seek(0)
             shutil.copyfileobj(local, raw)
         return
     with h5py.File(raw, "w") as file:
-        datasets = {name: _create(file, name, facts) for name, facts in columns.items()}
-        written = dict.fromkeys(columns, 0)
-        for batch in batches:
+        datasets = {name: _create(file, name, facts) for name, facts in table.columns.items()}
+        written = dict.fromkeys(table.columns, 0)
+
+        def write(batch: Columns) -> None:
             for name, column in batch.items():
                 values = _values(column, datasets[name].dtype)
                 if values.size:
@@ -35,6 +35,8 @@ def write_hdf5(raw: BinaryIO, columns: dict[str, ColumnFacts], batches: Iterable
                         values, dest_sel=np.s_[written[name] : written[name] + len(values)]
                     )
                 written[name] += len(values)
+
+        table.for_each_batch(write)
 
 
 def _create(file: h5py.File, name: str, facts: ColumnFacts) -> h5py.Dataset:

@@ -1,17 +1,23 @@
 """A dataset as plain columns, with what must be known before the first byte is written."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import DatasetError
+from tfshards._build.runner import Runner
+from tfshards._build.survey import run_in_order
 from tfshards._format.columns import Columns, flatten
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
 from tfshards._format.marks import PADDING, TARGET
-from tfshards._format.schema import STRINGS, Field
+from tfshards._format.schema import STRINGS, Field, Schema
 from tfshards._format.stored import Stored
-from tfshards._sources.datasets import stored_tokens
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.datasets import stored_tokens, tasks_of
+from tfshards._sources.source import Source
 
 MASK_COLUMN = "loss_mask"
 
@@ -35,17 +41,37 @@ class ColumnFacts:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Columns, which for tokens are of different lengths, and a way to go through them."""
+    """Columns, which for tokens are of different lengths. Workers decode them with `read`."""
 
+    data: Stored
+    runner: Runner
     columns: dict[str, ColumnFacts]
-    batches: Callable[[], Iterator[Columns]]
+    read: Callable[[Any, Skipped], Iterator[Columns]]
+
+    def for_each_batch(self, take: Callable[[Columns], None]) -> None:
+        def take_all(batches: list[Columns]) -> None:
+            for batch in batches:
+                take(batch)
+
+        run_in_order(self.runner, source_of(self.data, self.read), list, take_all)
 
 
-def as_table(data: Stored) -> Table:
-    return _token_table(data) if data.manifest.kind == "tokens" else _row_table(data)
+def source_of(data: Stored, read: Callable[[Any, Skipped], Iterator[Any]]) -> Source[Any]:
+    """A task's work is 0 and a range of rows. Its result must fit in memory, several times."""
+    return Source(tasks_of([data], small=True), read, data.size, label="export")
 
 
-def _row_table(data: Stored) -> Table:
+def as_table(data: Stored, runner: Runner) -> Table:
+    return (
+        _token_table(data, runner) if data.manifest.kind == "tokens" else _row_table(data, runner)
+    )
+
+
+def read_rows(data: Stored, schema: Schema, work: Any, _: Skipped) -> Iterator[Columns]:
+    return data.rows(work[1].start, work[1].stop, schema)
+
+
+def _row_table(data: Stored, runner: Runner) -> Table:
     schema = data.manifest.schema
     columns = {name: ColumnFacts(field, data.num_rows) for name, field in schema.items()}
     variable = {
@@ -54,39 +80,53 @@ def _row_table(data: Stored) -> Table:
     for name, field in variable.items():
         if field.is_ragged and field.dtype in STRINGS:
             raise DatasetError(
-                f'{data.path}: "{name}" is {field}, and a varying number of strings cannot be '
-                "exported."
+                f'{data.path}: "{name}" is {field}, and arrays cannot hold a varying number of '
+                "strings. Use --to=parquet."
             )
-    for batch in data.rows(0, data.num_rows, variable) if variable else ():
-        for name, column in batch.items():
-            values, facts = flatten(column).values, columns[name]
-            if facts.field.is_ragged:
-                facts.values += len(values)
-            else:
-                facts.values += sum(map(len, values))
-                facts.widest = max(facts.widest, max(map(len, values), default=0))
-                facts.has_nul |= any(b"\0" in value for value in values)
-    return Table(columns, lambda: data.rows(0, data.num_rows, schema))
+
+    def take(measures: list[tuple[str, int, int, bool]]) -> None:
+        for name, values, widest, has_nul in measures:
+            columns[name].values += values
+            columns[name].widest = max(columns[name].widest, widest)
+            columns[name].has_nul |= has_nul
+
+    if variable:
+        source = source_of(data, functools.partial(read_rows, data, variable))
+        run_in_order(runner, source, _measures, take)
+    return Table(data, runner, columns, functools.partial(read_rows, data, schema))
 
 
-def _token_table(data: Stored) -> Table:
-    manifest, totals = data.manifest, data.manifest.totals()
+def _measures(batches: Iterable[Columns]) -> list[tuple[str, int, int, bool]]:
+    found = []
+    for name, column in (each for batch in batches for each in batch.items()):
+        if (values := flatten(column).values).dtype != object:
+            found.append((name, len(values), 0, False))
+            continue
+        sizes = list(map(len, values))
+        found.append((name, sum(sizes), max(sizes, default=0), any(b"\0" in v for v in values)))
+    return found
+
+
+def _token_table(data: Stored, runner: Runner) -> Table:
+    manifest = data.manifest
     narrowest = "uint16" if (manifest.vocab_size or 2**31) <= 2**16 else "uint32"
     dtype = manifest.recipe.get("options", {}).get("dtype", narrowest)  # That of imported files.
     marked = {MASK_COLUMN: TARGET} if manifest.has_mask else {}
     marked |= {"is_padding": PADDING} if manifest.is_packed else {}
-
-    def batches() -> Iterator[Columns]:
-        position = 0
-        for batch in stored_tokens(data, None, 0, data.num_rows):
-            starts = batch.starts.astype(np.int64) + position
-            flags = {name: np.asarray(batch.marks == mark) for name, mark in marked.items()}
-            yield {TOKEN_KEY: batch.ids.astype(dtype), STARTS_KEY: starts, **flags}
-            position += len(batch.ids)
-
     columns = {
-        TOKEN_KEY: ColumnFacts(Field(dtype), totals["num_tokens"]),
-        STARTS_KEY: ColumnFacts(Field("int64"), totals["num_documents"]),
-        **dict.fromkeys(marked, ColumnFacts(Field("bool"), totals["num_tokens"])),
+        TOKEN_KEY: ColumnFacts(Field(dtype), data.num_tokens),
+        STARTS_KEY: ColumnFacts(Field("int64"), int(data.document_splits[-1])),
+        **dict.fromkeys(marked, ColumnFacts(Field("bool"), data.num_tokens)),
     }
-    return Table(columns, batches)
+    return Table(data, runner, columns, functools.partial(_read_tokens, data, dtype, marked))
+
+
+def _read_tokens(
+    data: Stored, dtype: str, marked: dict[str, int], work: Any, _: Skipped
+) -> Iterator[Columns]:
+    position = data.before(work[1].start)[0]
+    for batch, _lengths in stored_tokens(data, None, work[1].start, work[1].stop):
+        starts = batch.starts.astype(np.int64) + position
+        flags = {name: np.asarray(batch.marks == mark) for name, mark in marked.items()}
+        yield {TOKEN_KEY: batch.ids.astype(dtype), STARTS_KEY: starts, **flags}
+        position += len(batch.ids)

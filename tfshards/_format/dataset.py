@@ -28,6 +28,7 @@ class Dataset:
         path: The dataset's folder.
         schema: The `Field` of each feature, by name.
         index_fields: The fields that `counts` and `where` can look in.
+        class_names: For each field whose numbers stand for named classes, those names.
     """
 
     _written_afresh = False  # Whether the call that returned this wrote it all, without resuming.
@@ -37,6 +38,7 @@ class Dataset:
         self.path, self._manifest = self._stored.path, self._stored.manifest
         self.schema: Schema = self._manifest.schema
         self.index_fields = list(self._manifest.index_fields)
+        self.class_names = dict(self._manifest.class_names)
         self._field_index = FieldIndex(self._stored)
 
     def __fspath__(self) -> str:
@@ -83,7 +85,7 @@ class Dataset:
 
     def where(self, field: str, value: Any) -> Selection:
         """Returns the rows that have a value in an indexed field, in stored order."""
-        return Selection(self._stored, self._field_index.find(field, value))
+        return Selection(self._stored, self._field_index.find(field, value), field, value)
 
     @property
     def num_tokens(self) -> int:

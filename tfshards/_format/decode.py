@@ -1,5 +1,7 @@
-"""Serialized `tf.train.Example` records, anybody's, to columns."""
+"""Serialized `tf.train.Example` and `SequenceExample` records, anybody's, to columns."""
 
+import itertools
+import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,45 +10,76 @@ from tfshards._base.errors import DatasetError
 from tfshards._format import varint
 from tfshards._format.columns import Column, Columns, Ragged, splits_of
 from tfshards._format.manifest import Manifest
-from tfshards._format.schema import Field, Schema, numpy_dtype
+from tfshards._format.schema import STEP_LENGTHS, STRINGS, Field, Schema, numpy_dtype
 from tfshards._format.storage import Buffer
 
 _KINDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
 _FIXED_WIDTHS = {1: 8, 5: 4}  # By wire type.
+_CONTINUATIONS = bytes(range(128, 256))
+_MAX_INFLATED_BYTES = 2**31
 
 # A feature's kind (None if it has no list at all) and its byte strings or runs of packed numbers.
 Feature = tuple[str | None, list[memoryview]]
 
 
+class Steps(list[memoryview]):
+    """The runs of all the steps of a feature list, and how many values each step has."""
+
+    lengths: list[int]
+
+
 def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
-    """Splits one Example from the file `name` into its features, leaving the values encoded."""
+    """Splits an Example or a SequenceExample of the file `name`. The values stay encoded."""
+    features, lists = dict[str, Feature](), dict[str, Feature]()
     try:
-        features: dict[str, Feature] = {}
         for number, entries in message_fields(memoryview(payload)):
             if number == 1:
-                features.update(
-                    _parse_entry(entry) for n, entry in message_fields(entries) if n == 1
-                )
+                features.update(_parse_entry(e) for n, e in message_fields(entries) if n == 1)
             elif number == 2 and len(entries) > 1 and entries[0] == 0x0A:
-                raise ValueError("the lists of a SequenceExample would be lost")
+                lists.update(_parse_list(e) for n, e in message_fields(entries) if n == 1)
     except (IndexError, ValueError):
         raise DatasetError(
-            f"{name}: a record is not a tf.train.Example. Other messages, SequenceExample among "
-            "them, cannot be read."
+            f"{name}: a record is neither a tf.train.Example nor a tf.train.SequenceExample."
         ) from None
+    for key, feature in lists.items():
+        if key in features:
+            raise DatasetError(f'{name}: a record has "{key}" both in its context and as a list.')
+        features[key] = feature
     return features
 
 
 def _parse_entry(entry: memoryview) -> tuple[str, Feature]:
     fields = dict(message_fields(entry))
+    return str(fields.get(1, b""), "utf-8"), _parse_feature(fields.get(2, entry[:0]))
+
+
+def _parse_feature(feature: memoryview) -> Feature:
     kind, runs = None, []
-    for number, values in message_fields(fields.get(2, entry[:0])):
+    for number, values in message_fields(feature):
         if number in _KINDS:
-            kind, runs = (
-                _KINDS[number],
-                [run for field, run in message_fields(values) if field == 1],
-            )
+            kind, runs = _KINDS[number], [run for n, run in message_fields(values) if n == 1]
+    return kind, runs
+
+
+def _parse_list(entry: memoryview) -> tuple[str, Feature]:
+    fields = dict(message_fields(entry))
+    steps = [_parse_feature(s) for n, s in message_fields(fields.get(2, entry[:0])) if n == 1]
+    kind, *others = [*{kind for kind, _ in steps} - {None}] or [None]
+    if others:
+        raise ValueError("the steps of a feature list differ in kind")
+    runs = Steps(run for _, own in steps for run in own)
+    runs.lengths = [count_values(kind, own) for _, own in steps]
     return str(fields.get(1, b""), "utf-8"), (kind, runs)
+
+
+def count_values(kind: str | None, runs: list[memoryview]) -> int:
+    if kind == "bytes_list":
+        return len(runs)
+    if kind == "float_list":
+        return sum(map(len, runs)) // 4
+    if len(runs) == 1 and len(runs[0]) > 1024:
+        return int(np.count_nonzero(np.frombuffer(runs[0], np.uint8) < 128))
+    return len(b"".join(runs).translate(None, _CONTINUATIONS))
 
 
 def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
@@ -76,11 +109,15 @@ def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 def decode_records(payloads: Sequence[Buffer], schema: Schema, name: str) -> Columns:
     """Returns the schema's fields of records from the file `name`."""
-    records = [parse_features(payload, name) for payload in payloads]
+    return decode_features([parse_features(payload, name) for payload in payloads], schema, name)
+
+
+def decode_features(records: Sequence[dict[str, Feature]], schema: Schema, name: str) -> Columns:
     columns = {}
     for key, field in schema.items():
+        source = key.removesuffix(f"/{STEP_LENGTHS}") if field.stored_as == STEP_LENGTHS else key
         try:
-            columns[key] = _column([record.get(key, (None, [])) for record in records], field)
+            columns[key] = _column([record.get(source, (None, [])) for record in records], field)
         except ValueError as error:
             raise DatasetError(f'{name}: feature "{key}" is not {field}: {error}.') from None
     return columns
@@ -101,7 +138,14 @@ def decode_rows(
 
 
 def _column(features: list[Feature], field: Field) -> Column:
-    kind = "bytes_list" if field.raw_dtype else field.stored_as
+    if field._is_listed:
+        lengths = [getattr(runs, "lengths", ()) for _, runs in features]
+        steps = np.fromiter(itertools.chain.from_iterable(lengths), np.int64)
+        if field.stored_as == STEP_LENGTHS:
+            return Ragged(steps, splits_of(list(map(len, lengths))))
+        if field.stored_as.startswith("steps:") and (steps != field.size).any():
+            raise ValueError(f"a step has {steps[steps != field.size][0]:,} values")
+    kind = field._kind
     if others := {found for found, _ in features} - {kind, None}:
         raise ValueError(f"a record stores it as {others.pop()} instead of {kind}")
     values, splits = decode_values(features, field)
@@ -116,10 +160,12 @@ def decode_values(features: list[Feature], field: Field) -> Ragged:
     """Decodes one feature of many records, whatever their lengths. Raises ValueError."""
     runs = [run for _, record_runs in features for run in record_runs]
     run_splits = splits_of([len(record_runs) for _, record_runs in features])
-    if field.stored_as == "bytes_list":
+    if field.stored_as.startswith("zlib:"):
+        runs = list(map(_inflated, runs))
+    if field.dtype in STRINGS:
         return Ragged(np.fromiter(map(bytes, runs), object, len(runs)), run_splits)
     data, splits = bytearray().join(runs), splits_of(list(map(len, runs)))[run_splits]
-    if field.stored_as == "int64_list":
+    if field._kind == "int64_list":
         values, splits = varint.decode(data, splits)
     else:
         stored = numpy_dtype(field.raw_dtype or "float32")
@@ -127,6 +173,18 @@ def decode_values(features: list[Feature], field: Field) -> Ragged:
             raise ValueError(f"a record's bytes do not divide into {stored.name} values")
         values, splits = np.frombuffer(data, stored), splits // stored.itemsize
     converted = values.astype(numpy_dtype(field.dtype), copy=False)
-    if field.stored_as == "int64_list" and converted is not values and (converted != values).any():
+    is_narrowed = field._kind == "int64_list" and converted.itemsize < 8  # A uint64 keeps its bits.
+    if is_narrowed and (converted != values).any():
         raise ValueError(f"a record holds {values[converted != values][0]}")
     return Ragged(converted, splits)
+
+
+def _inflated(run: memoryview) -> memoryview:
+    inflater = zlib.decompressobj()
+    try:
+        data = inflater.decompress(run, _MAX_INFLATED_BYTES)
+    except zlib.error:
+        data = b""
+    if not inflater.eof:
+        raise ValueError("a record's value is no whole zlib stream of under 2 GiB")
+    return memoryview(data)

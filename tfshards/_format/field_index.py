@@ -66,6 +66,11 @@ def _sought(value: Any, name: str, field: Field) -> Any:
     return to_key(int(whole)) if -(2**63) <= whole < 2**64 and int(whole) == whole else None
 
 
+def as_stored_value(value: Any, name: str, field: Field) -> Any:
+    """Returns one plain value for all the ways to write it, such as 1 for `np.int8(1)` and 1.0."""
+    return None if (key := _sought(value, name, field)) is None else _from_key(key, field)
+
+
 class FieldIndex:
     """Queries of one dataset, which has one file for its first write and one for each append."""
 

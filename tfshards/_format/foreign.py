@@ -1,6 +1,5 @@
-"""Other people's TFRecord files: their compression, their records and their schema."""
+"""Other people's TFRecord files: their compression and their records."""
 
-import dataclasses
 import gzip
 import io
 import zlib
@@ -13,12 +12,11 @@ from tfshards._base.errors import DatasetError, InputError
 from tfshards._format import framing, storage
 from tfshards._format.columns import Ragged
 from tfshards._format.decode import Feature, decode_values, parse_features
+from tfshards._format.features import DTYPES
 from tfshards._format.manifest import MAX_TOKEN_ID, STARTS_KEY
 from tfshards._format.marks import TARGETS_KEY
-from tfshards._format.schema import Field, Schema
+from tfshards._format.schema import Field
 
-_DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "bytes"}
-_CONTINUATIONS = bytes(range(128, 256))
 _BATCH_BYTES = 1 << 20
 _BATCH_RECORDS = 1 << 12
 
@@ -114,7 +112,7 @@ def token_ids(records: Sequence[dict[str, Feature]], key: str, url: str) -> Ragg
 
 
 def numbers_of(feature: Feature) -> list[Any]:
-    field = Field(_DTYPES[str(feature[0])], (-1,))
+    field = Field(DTYPES[str(feature[0])], (-1,))
     return decode_values([feature], field).values.tolist()
 
 
@@ -136,57 +134,3 @@ def check_ids(ids: np.ndarray, key: str, url: str) -> None:
     for extreme in (int(ids.min(initial=0)), int(ids.max(initial=0))):
         if not 0 <= extreme <= MAX_TOKEN_ID:
             raise InputError(f'{url}: feature "{key}" holds {extreme}, which is no token id.')
-
-
-@dataclasses.dataclass
-class Survey:
-    """What some records hold. It is small, and survives JSON.
-
-    Attributes:
-        records: How many were seen.
-        features: For each name: its kind, the records that have values for it, the fewest and most
-            values that they have, and a file that has it.
-    """
-
-    records: int = 0
-    features: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
-
-    def see(self, records: Sequence[dict[str, Feature]], url: str) -> None:
-        self.records += len(records)
-        for record in records:
-            for name, (kind, runs) in record.items():
-                if kind is not None:
-                    count = _count(kind, runs)
-                    self._add(name, kind, 1, count, count, url)
-
-    def merge(self, other: "Survey") -> None:
-        self.records += other.records
-        for name, facts in other.features.items():
-            self._add(name, *facts)
-
-    def _add(self, name: str, kind: str, records: int, fewest: int, most: int, url: str) -> None:
-        if not name or not name.isprintable():
-            raise InputError(f"{url} has a feature called {name!r}. A name must be printable text.")
-        known = self.features.setdefault(name, [kind, 0, fewest, most, url])
-        if known[0] != kind:
-            raise InputError(f'Feature "{name}" is {known[0]} in {known[4]}, but {kind} in {url}.')
-        known[1:4] = known[1] + records, min(known[2], fewest), max(known[3], most)
-
-    def schema(self) -> Schema:
-        """A feature has a fixed shape if every record has the same number of values."""
-        schema = {}
-        for name, (kind, records, fewest, most, _) in sorted(self.features.items()):
-            is_fixed = records == self.records and 0 < fewest == most
-            shape = (-1,) if not is_fixed else () if most == 1 else (most,)
-            schema[name] = Field(_DTYPES[kind], shape)
-        return schema
-
-
-def _count(kind: str, runs: list[memoryview]) -> int:
-    if kind == "bytes_list":
-        return len(runs)
-    if kind == "float_list":
-        return sum(map(len, runs)) // 4
-    if len(runs) == 1 and len(runs[0]) > 1024:
-        return int(np.count_nonzero(np.frombuffer(runs[0], np.uint8) < 128))
-    return len(b"".join(runs).translate(None, _CONTINUATIONS))

@@ -22,6 +22,7 @@ MANIFEST_SHAPE = {
     "samples_per_record": int,
     "shared_fields": [str],
     "index_fields": [str],
+    "class_names": {str: [str]},
     "files": {str: {"size": int, "crc32c": str, "root": Or(str)}},
     "tokenizer": Or({"name": str, "sha256": str, "file": str, "fields": Or([str])}),
     "recipe": Or(_RECIPE, {}),

@@ -6,6 +6,7 @@ MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
 PIECES = "tfshards-tokenizer.model"  # In its place, for a SentencePiece model.
 EXPORT = "export.json"  # Lists the files of an export.
+HIDDEN_EXPORT = ".tfshards-export.json"  # In its place, beside files that are read as a folder.
 WORK = ".tfshards-work"  # Exists only while a dataset is being written.
 JOB = "job.json"  # In `WORK`.
 

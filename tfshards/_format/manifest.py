@@ -71,6 +71,7 @@ class Manifest:
     samples_per_record: int = 1
     shared_fields: list[str] = dataclasses.field(default_factory=list)
     index_fields: list[str] = dataclasses.field(default_factory=list)
+    class_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
@@ -90,7 +91,7 @@ class Manifest:
             check_choice("token_key", self.token_key, list(self.schema))
         check_shape(vars(self), MANIFEST_SHAPE, "the manifest")
         encoded = (self.tokenizer or {}).get("fields") or ()
-        for name in (*self.index_fields, *self.shared_fields, *encoded):
+        for name in (*self.index_fields, *self.shared_fields, *encoded, *self.class_names):
             check_choice("An indexed, shared or tokenized field", name, list(self.schema))
         for name in ("vocab_size", "record_tokens", "samples_per_record"):
             if getattr(self, name) is not None:
@@ -146,7 +147,7 @@ class Manifest:
         if self.samples_per_record == 1:
             return schema
         packed = {
-            name: Field(field.dtype, (self.samples_per_record, *field.shape))
+            name: dataclasses.replace(field, shape=(self.samples_per_record, *field.shape))
             for name, field in schema.items()
             if name not in self.shared_fields
         }
@@ -183,18 +184,23 @@ class Manifest:
             names.update(shard.name for shard in self.shards)
         return set(filter(layout.is_data_file, names))
 
+    @property
+    def format_version(self) -> int:
+        """Version 1's reader knows of no masks, no foreign encodings and no second field index."""
+        is_foreign = any(field._is_foreign for field in self.schema.values())
+        return 2 if self.has_mask or is_foreign or (self.appends and self.index_fields) else 1
+
     def to_json(self) -> dict[str, Any]:
         unused = self._unused_counts
         left_out = ["checksum", "original", "head", "first_checksum", "kind", "schema", "shards"]
-        optional = ("index_fields", "warnings", "appends", "layouts", "lengths")
+        optional = ("index_fields", "warnings", "appends", "layouts", "lengths", "class_names")
         left_out += [name for name in optional if not getattr(self, name)]
         if not self.adopted:
             left_out += ["adopted", "samples_per_record", "shared_fields"]
         rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}
         return {
             "format": FORMAT,
-            # Version 1's reader would drop a mask, or use only the first part's field index.
-            "format_version": 2 if self.has_mask or (self.appends and self.index_fields) else 1,
+            "format_version": self.format_version,
             **({"original": self.original} if self.original else {}),
             **({"checksum": self.checksum} if self.checksum else {}),
             "kind": self.kind,

@@ -16,6 +16,9 @@ STRINGS = ("string", "bytes")
 _INT64_LIST = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
 _ALWAYS_RAW = ("uint64", "float16", "bfloat16", "float64", "complex64", "complex128")
 NUMBERS = (*_INT64_LIST, "float32", *_ALWAYS_RAW)
+_RAW_FORMS = ("raw", "chunks", "zlib")
+# The steps of the feature list `NAME` have their lengths in the field `NAME/step_lengths`.
+STEP_LENGTHS = "step_lengths"
 
 
 def numpy_dtype(name: str) -> np.dtype:
@@ -53,6 +56,7 @@ class Field:
         shape: The shape in one record. One axis may be -1, and then varies between records.
         stored_as: `int64_list`, `float_list`, `bytes_list`, or `raw:DTYPE` for little-endian values
             in one byte string. By default, what `store_as=list` gives. Writers set it themselves.
+            Other people's files have more encodings, which `docs/format.md` lists.
     """
 
     dtype: str
@@ -68,6 +72,8 @@ class Field:
             raise OptionError(f"shape may have one free axis (-1), and then no 0; got {shape}.")
         stored_as = self.stored_as or _list_encoding(dtype)
         check_choice(f"stored_as of {dtype}", stored_as, _encodings(dtype))
+        if stored_as.startswith(("steps:", "joined:", STEP_LENGTHS)) and shape[:1] != (-1,):
+            raise OptionError(f"shape must begin with -1 in a feature list; got {shape}.")
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "stored_as", stored_as)
@@ -85,7 +91,25 @@ class Field:
     @property
     def raw_dtype(self) -> str | None:
         """The dtype of its bytes, if it is stored raw."""
-        return self.stored_as[4:] if self.stored_as.startswith("raw:") else None
+        form, _, dtype = self.stored_as.partition(":")
+        return dtype if form in _RAW_FORMS else None
+
+    @property
+    def _kind(self) -> str:
+        """The list of a `tf.train.Feature` that holds its values."""
+        if self.stored_as == STEP_LENGTHS:
+            return "int64_list"
+        return "bytes_list" if self.raw_dtype else self.stored_as.rpartition(":")[2]
+
+    @property
+    def _is_listed(self) -> bool:
+        """Whether it comes from a feature list of a `tf.train.SequenceExample`."""
+        return self.stored_as.startswith(("steps:", "joined:", STEP_LENGTHS))
+
+    @property
+    def _is_foreign(self) -> bool:
+        """Whether it is stored in a way in which tfshards itself never writes."""
+        return self.stored_as not in _own_encodings(self.dtype)
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape) if self.shape else ''}"
@@ -105,14 +129,22 @@ def as_stored(field: Field, store_as: str) -> Field:
 
 
 def _list_encoding(dtype: str) -> str:
-    if dtype in _ALWAYS_RAW:
-        return f"raw:{dtype}"
-    return (
-        "bytes_list" if dtype in STRINGS else "float_list" if dtype == "float32" else "int64_list"
-    )
+    return f"raw:{dtype}" if dtype in _ALWAYS_RAW else list_kind(dtype)
+
+
+def list_kind(dtype: str) -> str:
+    """The list in which other programs keep a dtype's values, though it may round them."""
+    return "bytes_list" if dtype in STRINGS else "float_list" if "float" in dtype else "int64_list"
 
 
 def _encodings(dtype: str) -> list[str]:
+    own, kind = _own_encodings(dtype), list_kind(dtype)
+    raw = [] if dtype in STRINGS else [f"{form}:{dtype}" for form in _RAW_FORMS]
+    lists = [] if "complex" in dtype else [kind, f"steps:{kind}", f"joined:{kind}"]
+    return list(dict.fromkeys([*own, *raw, *lists, *[STEP_LENGTHS] * (dtype == "int64")]))
+
+
+def _own_encodings(dtype: str) -> list[str]:
     if dtype in STRINGS:
         return ["bytes_list"]
     narrower = ["raw:uint16", "raw:uint32"] if dtype == "int32" else []  # For token ids.

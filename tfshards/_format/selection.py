@@ -1,31 +1,55 @@
 """The rows of a dataset that have one value in an indexed field."""
 
+import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfshards._base.errors import RangeError
 from tfshards._base.words import counted
 from tfshards._format.columns import rows_of
-from tfshards._format.field_index import Matches
+from tfshards._format.field_index import FieldIndex, Matches, as_stored_value
 from tfshards._format.stored import Stored
 
 _PAGE_ROWS = 1 << 12
 
 
+class Where(NamedTuple):
+    """What a selection asks for. `value` is as JSON, with bytes as a list of their numbers."""
+
+    field: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.field}={self.value}"
+
+    def rows(self, data: Stored) -> np.ndarray:
+        value = json.loads(self.value)
+        found = FieldIndex(data).find(self.field, bytes(value) if type(value) is list else value)
+        return found.rows(range(found.count))
+
+
 class Selection(Sequence[dict[str, Any]]):
     """Rows in stored order, read when asked for. `Dataset.where` returns one.
 
-    A slice is a page of it, as a list. `tfshards.read` makes it a `tf.data.Dataset`.
+    A slice is a page of it, as a list. `tfshards.read` makes it a `tf.data.Dataset`, and it
+    can be a source of a `Plan` or of `train_batches`.
 
     Attributes:
         path: The dataset's folder.
+        field: The field that the rows were chosen by.
+        value: The value that they have in it.
     """
 
-    def __init__(self, stored: Stored, matches: Matches) -> None:
-        self.path = stored.path
+    def __init__(self, stored: Stored, matches: Matches, field: str, value: Any) -> None:
+        self.path, self.field, self.value = stored.path, field, value
         self._stored, self._matches, self._stretch = stored, matches, range(matches.count)
+
+    @property
+    def _where(self) -> "Where":
+        value = as_stored_value(self.value, self.field, self._stored.manifest.schema[self.field])
+        return Where(self.field, json.dumps(list(value) if type(value) is bytes else value))
 
     def __repr__(self) -> str:
         return f"<tfshards.Selection of {counted(len(self), 'row')} of {self.path!r}>"

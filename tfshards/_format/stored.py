@@ -127,6 +127,15 @@ class Stored:
         with self.reading():
             return index.read(self.url(shard.index), self.manifest.index_width, start, stop)
 
+    def before(self, record: int) -> tuple[int, int]:
+        """Returns the tokens and the document starts that precede a record of a token dataset."""
+        number = int(np.searchsorted(self.record_splits, record, "right")) - 1
+        first = record - int(self.record_splits[number])
+        _, tokens, documents = self.entries(self.manifest.shards[number], first, first)[0].tolist()
+        return int(self.token_splits[number]) + tokens, int(
+            self.document_splits[number]
+        ) + documents
+
     def whole_index(self, number: int) -> np.ndarray:
         """Returns all the entries of one shard. The last few that were asked for are kept."""
         if (entries := self._indexes.get(number)) is None:

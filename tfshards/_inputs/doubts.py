@@ -14,16 +14,17 @@ _SPLIT = re.compile(
 _SHOWN = 5
 
 
-def note_doubts(names: Sequence[str], skipped: Skipped) -> None:
+def note_doubts(names: Sequence[str], skipped: Skipped, tfds_splits: Sequence[str] = ()) -> None:
     if gaps := list(_gaps(names)):
         more = f" So do {len(gaps) - 1:,} more series." if len(gaps) > 1 else ""
         skipped.note("missing_shards", sum(count for count, _ in gaps), gaps[0][1] + more)
-    if len(splits := _splits(names)) > 1:
+    if len(splits := tfds_splits or _splits(names)) > 1:
+        remedy = "pass --split" if tfds_splits else "name the files of one"
         skipped.note(
             "merged_splits",
             len(splits),
             f"The inputs hold {', '.join(splits)}, which go into one dataset. To keep them apart, "
-            "name the files of one.",
+            f"{remedy}.",
         )
 
 

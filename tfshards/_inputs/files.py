@@ -192,7 +192,7 @@ class _Search:
             url = _with_protocol(details["name"].rstrip("/"), self._url)
             if (
                 url != folder
-                and storage.base_name(url) != layout.WORK
+                and storage.base_name(url) not in (layout.WORK, layout.HIDDEN_EXPORT)
                 and not self._is_written(url)
             ):
                 yield url, details

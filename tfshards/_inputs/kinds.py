@@ -53,7 +53,7 @@ _FORMATS = {
     "jsonl": _Format("JSON Lines", _TABLE, "jsonl ndjson json"),
     "json": _Format("JSON", _TABLE),
     "csv": _Format("a CSV file", _TABLE, "csv"),
-    "tsv": _Format("a TSV file", _TABLE, "tsv"),
+    "tsv": _Format("a TSV file", _TABLE, "tsv tab"),
     "parquet": _Format("a Parquet file", _TABLE, "parquet pq", (b"PAR1\x15",)),
     "arrow": _Format("an Arrow file", _TABLE, "arrow arrows feather", (b"ARROW1\0\0",)),
     "tfrecord": _Format(

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfshards._base import log
 from tfshards._base.errors import InputError
-from tfshards._base.words import without_secrets
+from tfshards._base.words import in_words, without_secrets
 
 _PERCENTILES = (0, 50, 90, 99, 100)
 
@@ -32,9 +32,13 @@ class Skipped:
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     lengths: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
-    def add(self, reason: str, count: int = 1, example: str | None = None) -> None:
+    def add(
+        self, reason: str, count: int = 1, example: str | None = None, remark: str = ""
+    ) -> None:
         if count:
             self.counts[reason] += count
+        if remark:
+            self.remarks.setdefault(reason, remark)
         if example:
             self.remarks.setdefault(reason, f"The first: {without_secrets(example)}")
 
@@ -75,7 +79,7 @@ class Skipped:
         """Logs the counts, and returns them as a manifest's attributes."""
         for verb, counts in [("Skipped", self.counts), ("Found", self.noted)]:
             for reason, count in sorted(counts.items()):
-                message = f"{verb} {reason.replace('_', ' ')}: {count:,}."
+                message = f"{verb} {in_words(reason)}: {count:,}."
                 if remark := self.remarks.get(reason):
                     log.warning(f"{message} {remark}")
                 else:

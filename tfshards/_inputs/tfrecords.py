@@ -2,27 +2,55 @@
 
 import collections
 import itertools
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tfshards._base import log
-from tfshards._base.errors import DatasetError, InputError, OptionError
+from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice
 from tfshards._format import foreign, layout, storage
-from tfshards._format.decode import decode_records
+from tfshards._format.decode import decode_features
+from tfshards._format.features import Survey
+from tfshards._format.framing import FRAMING_BYTES
 from tfshards._format.manifest import find_manifest, has_manifest, is_unfinished, load_manifest
 from tfshards._format.schema import Schema
-from tfshards._inputs import kinds
-from tfshards._inputs.files import InputFile, Inputs, find_files
+from tfshards._inputs import kinds, tfds
+from tfshards._inputs.files import InputFile, Inputs, as_they_are, find_files
 from tfshards._inputs.skipped import Skipped
 
 _SIDE_FILES = (".json", ".txt", ".md", ".idx", ".index", ".yaml", ".csv", "_SUCCESS")
+_TFDS_NAME = re.compile(r"-\d{5,}-of-\d{5,}$")
 _SAMPLED_FILES = 8
 _SAMPLED_RECORDS = 1000
 _SAMPLED_BYTES = 1 << 26
 
 
 class RecordFile(NamedTuple):
+    """A TFRecord file. If it is a shard of TFDS, the last two say of which folder and split."""
+
     file: InputFile
     compression: str
+    folder: tfds.Folder | None = None
+    split: str = ""
+
+    @property
+    def expected(self) -> int | None:
+        """The number of its records, if TFDS has written that down."""
+        return self.folder.splits[self.split].shards[self.file.url] if self.folder else None
+
+    def payloads(self) -> Iterator[memoryview]:
+        count = 0
+        for payload in foreign.payloads(self.file.url, self.compression):
+            count += 1
+            yield payload
+        if self.expected not in (None, count):
+            raise InputError(
+                f"{self.file.name} has {count:,} records, and {tfds.INFO} gives it "
+                f"{self.expected:,}. Copy the folder again."
+            )
+
+    def batches(self) -> Iterator[list[memoryview]]:
+        return foreign.in_batches(self.payloads())
 
 
 def is_dataset(path: storage.PathLike) -> bool:
@@ -35,26 +63,135 @@ def is_dataset(path: storage.PathLike) -> bool:
     return is_folder and bool(is_unfinished(url) or find_manifest(url))
 
 
-def find_record_files(inputs: Inputs, skipped: Skipped, out_dir: str = "") -> list[RecordFile]:
-    """Expands the inputs, and passes over the notes and indexes that lie beside TFRecord files."""
-    found = []
-    files = [file for file in find_files(inputs, skipped) if not _is_own_side_file(file.url)]
+def find_record_files(
+    inputs: Inputs,
+    skipped: Skipped,
+    out_dir: str = "",
+    split: str | None = None,
+    damaged: dict[str, str] | None = None,
+) -> list[RecordFile]:
+    """Expands the inputs, and passes over the notes and indexes that lie beside TFRecord files.
+
+    With `damaged`, a file that is missing or damaged gets a message there instead of an error.
+    """
+    found, problems = list[RecordFile](), dict[str, str]()
+    passed_over = Skipped()
+    files = [file for file in find_files(inputs, passed_over) if not _is_own_side_file(file.url)]
+    parents = sorted({storage.parent(f.url) for f in files if _may_be_of_tfds(f)})
+    folders = dict(
+        zip(parents, storage.for_each(tfds.Folder.at, parents, "".join(parents[:1])), strict=True)
+    )
     compressions = storage.for_each(_compression_of, files, files[0].url) if files else []
     for file, compression in zip(files, compressions, strict=True):
         if file.url.endswith(_SIDE_FILES) and (compression is None or not file.size):
-            skipped.add("other_files")
+            passed_over.add("other_files")
         elif compression is None:
             if file.size:
                 kinds.require(file.name, file.url, ["tfrecord"])
-            raise InputError(f"{file.name} is not a TFRecord file, or its start is damaged.")
+            problems[file.url] = f"{file.name} is not a TFRecord file, or its start is damaged."
         else:
             found.append(RecordFile(file, compression))
-    if not found:
+    found = _of_splits(found, folders, split, problems)
+    if all(each.folder for each in found):  # Those are the metadata, which is used.
+        del passed_over.counts["other_files"]
+    skipped.update(passed_over.to_json())
+    if damaged is not None:
+        damaged |= problems
+    elif problems:
+        raise InputError(next(iter(problems.values())))
+    if not found and not problems:
         for file in files[:1]:
             kinds.require(file.name, file.url, ["tfrecord"])
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
     check_finished([each.file.url for each in found if storage.parent(each.file.url) != out_dir])
     return found
+
+
+def _may_be_of_tfds(file: InputFile) -> bool:
+    """A store is asked only where a name suggests it."""
+    return storage.is_local(file.url) or (
+        bool(_TFDS_NAME.search(file.url)) and file.url == file.name
+    )
+
+
+def _of_splits(
+    files: list[RecordFile],
+    folders: dict[str, tfds.Folder | None],
+    split: str | None,
+    problems: dict[str, str],
+) -> list[RecordFile]:
+    """Keeps the files of a split, and checks that each split has all its shards."""
+    known = {
+        url: (folder, name)
+        for folder in filter(None, folders.values())
+        for name, each in folder.splits.items()
+        for url in each.shards
+    }
+    files = [RecordFile(*each[:2], *known.get(each.file.url, ())) for each in files]
+    if split is not None:
+        if not (names := sorted({name for _, name in known.values()})):
+            raise OptionError(
+                f"split is for a folder of TFDS, and these files have no {tfds.INFO}."
+            )
+        check_choice("split", split, names)
+        if not (files := [each for each in files if each.split == split]):
+            raise InputError(f"The inputs have no shard of the split {split}. Check the path.")
+    for each in files:
+        if (
+            not each.folder
+            and (folder := folders.get(storage.parent(each.file.url)))
+            and not _is_own(each)
+        ):
+            problems[each.file.url] = (
+                f"{each.file.name} is no shard that {tfds.INFO} lists. Move it away, or pass "
+                f"--split with one of {', '.join(folder.splits)}."
+            )
+    for folder, name in dict.fromkeys((each.folder, each.split) for each in files):
+        if folder:
+            problems |= _split_problems(folder, name)
+    return files
+
+
+def _is_own(each: RecordFile) -> bool:
+    return bool(layout.SHARD.fullmatch(storage.base_name(each.file.url)))
+
+
+def _split_problems(folder: tfds.Folder, name: str) -> Iterator[tuple[str, str]]:
+    shards, size = folder.splits[name]
+    present = {file.url: file for file in as_they_are(list(shards))}
+    for url in (url for url in shards if url not in present):
+        yield url, f"{url} is missing, and {tfds.INFO} lists it. Copy the folder again."
+    # TFDS has counted the size in two ways. If neither fits, only the records can tell.
+    found, framing = (
+        sum(f.size or 0 for f in present.values()),
+        FRAMING_BYTES * sum(shards.values()),
+    )
+    is_doubtful = size and found not in (size, size + framing) and len(present) == len(shards)
+    for file in present.values() if is_doubtful else ():
+        try:
+            collections.deque(RecordFile(file, "", folder, name).payloads(), 0)
+        except InputError as error:
+            yield file.url, str(error)
+
+
+def tfds_splits(files: Sequence[RecordFile]) -> list[str]:
+    """Names the splits that some files belong to, with their folders if there are several."""
+    found = dict.fromkeys((each.folder.url, each.split) for each in files if each.folder)
+    is_alone = len({url for url, _ in found}) == 1
+    return [split if is_alone else f"{split} of {url}" for url, split in found]
+
+
+def declared(files: Sequence[RecordFile]) -> tuple[Schema, dict[str, list[str]]]:
+    """Returns the fields and the class names that TFDS gives, if it gives any for all the files."""
+    first, *others = dict.fromkeys(each.folder for each in files) or [None]
+    for other in others:
+        if (
+            first
+            and other
+            and (first.schema, first.class_names) != (other.schema, other.class_names)
+        ):
+            raise InputError(f"{first.url} and {other.url} have different features. Take one.")
+    return (first.schema, first.class_names) if first and all(others) else ({}, {})
 
 
 def check_finished(urls: list[str]) -> None:
@@ -75,12 +212,16 @@ def _compression_of(file: InputFile) -> str | None:
     return None if file.size is None else foreign.compression_of(file.url)
 
 
-def check_schema(files: list[RecordFile], schema: Schema) -> None:
-    """Tries a schema that the user gave on the first records."""
-    for (url, _, _), compression in files:
-        for batch in foreign.in_batches(foreign.payloads(url, compression)):
-            found = {name for record in foreign.parse_all(batch, url) for name in record}
-            for name in (name for name in schema if name not in found):
+def checked_schema(files: list[RecordFile], schema: Schema) -> Schema:
+    """Tries a user's schema on the first records, and returns it with their encodings."""
+    known = declared(files)[0]
+    schema = schema | {n: known[n] for n in schema if str(known.get(n)) == str(schema[n])}
+    for each in files:
+        for batch in each.batches():
+            records = foreign.parse_all(batch, url := each.file.url)
+            schema = Survey().see(records, url).as_stored(schema)
+            found = {name for record in records for name in record}
+            for name in (n for n in schema if n not in found and not schema[n]._is_listed):
                 absent = (
                     f'{url} begins with no feature "{name}" (found: {", ".join(sorted(found))}).'
                 )
@@ -88,30 +229,29 @@ def check_schema(files: list[RecordFile], schema: Schema) -> None:
                     raise OptionError(f"{absent} Check the schema.")
                 log.warning(f"{absent} It is empty wherever it is absent.")
             try:
-                decode_records(batch, schema, url)
+                decode_features(records, schema, url)
             except DatasetError as error:
                 raise OptionError(f"{error} Check the schema.") from None
-            return
+            return schema
+    return schema
 
 
 def sampled_schema(files: list[RecordFile]) -> Schema:
     """Looks at the first records of a few files, and at the last ones, which are often short."""
-    files = [each for each in files if each.file.size]
-    last = len(files) - 1
-    survey = foreign.Survey()
+    known, files = declared(files)[0], [each for each in files if each.file.size]
+    last, survey = len(files) - 1, Survey()
     for number in sorted(
         {last * n // (_SAMPLED_FILES - 1) for n in range(_SAMPLED_FILES) if files}
     ):
-        (url, size, _), compression = files[number]
-        records = foreign.payloads(url, compression)
+        (url, size, _), records = files[number].file, files[number].payloads()
         sample: list[memoryview] = []
         for batch in foreign.in_batches(itertools.islice(records, _SAMPLED_RECORDS)):
             sample += batch
             if sum(map(len, sample)) > _SAMPLED_BYTES // _SAMPLED_FILES:
                 break
-        if number in (0, last) and (size or 0) <= _SAMPLED_BYTES:
+        if number in (0, last) and (size or 0) <= _SAMPLED_BYTES and not known:
             sample += collections.deque(records, 1)
         survey.see(foreign.parse_all(sample, url), url)
-    if not survey.features:
+    if not (schema := survey.schema() | known):
         raise InputError("The TFRecord files hold no features to infer a schema from. Give one.")
-    return survey.schema()
+    return schema

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import OptionError, check_int
+from tfshards._base.errors import InputError, OptionError, check_int
 from tfshards._build.progress import progress_bar
 from tfshards._data.batches import eval_batches
 from tfshards._data.graph import Batch
 from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._memory import passages
 from tfshards._memory.collaters import mention_collater
 from tfshards._memory.hashes import mention_hash
+from tfshards._memory.making import check_passages, passage_fields
 from tfshards._memory.sharded import save_sharded_array
 
 _CONFIG_KEYS = {
@@ -63,7 +63,7 @@ def build_memory(
         The arrays' patterns, under the config keys of `make_collater_fn` and `load_memory`.
     """
     data, folder = Dataset(dataset), storage.to_url(out_dir)
-    passages.require(dict(data.schema), passages.FEATURES, f"{data.path} holds no passages.")
+    passage_fields(data.path, data.schema)
     stride = check_int("stride", stride, 1)
     count = stride if num_shards is None else check_int("num_shards", num_shards, 1)
     if count % stride:
@@ -74,6 +74,8 @@ def build_memory(
         max_mention_targets=slots,
         max_length_with_entity_tokens=max_length_with_entity_tokens,
     )
+    if not offset:  # One process says it for all.
+        _warn_of_faults(data)
     size = check_int("batch_size", batch_size, 1) * stride
     batches = eval_batches(
         data, global_batch_size=size, stride=stride, offset=offset, collate=collate
@@ -100,6 +102,13 @@ def build_memory(
         save_sharded_array(array, prefix, count, stride, offset, shard_size_divisible)
         patterns |= dict.fromkeys(keys, f"{prefix}-*-of-{count:05d}")
     return patterns
+
+
+def _warn_of_faults(data: Dataset) -> None:
+    try:
+        log.info(check_passages(data))
+    except InputError as error:
+        log.warning(f"{error} The memory may lack rows for their mentions.")
 
 
 def _linked_rows(batch: Batch, values: np.ndarray, bits: int) -> dict[str, np.ndarray]:

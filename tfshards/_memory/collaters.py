@@ -10,8 +10,9 @@ from tfshards._data.graph import Batch, traced
 from tfshards._memory import mentions, passages
 from tfshards._memory.config import ENCODER, Config
 from tfshards._memory.hashes import as_int64, mention_hash, text_hash
+from tfshards._memory.making import FEATURES
 from tfshards._memory.masking import Masking
-from tfshards._memory.passages import DRAWS, FEATURES, int32, sizes
+from tfshards._memory.passages import DRAWS, int32, sizes
 from tfshards._memory.table import MemoryTable
 
 _RETRIEVALS = 5  # A stream of draws.

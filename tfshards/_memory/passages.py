@@ -8,14 +8,6 @@ from tfshards._base.errors import OptionError
 from tfshards._data.graph import Batch
 from tfshards._memory.hashes import as_int64
 
-FEATURES = (
-    "text_ids",
-    "text_mask",
-    "dense_span_starts",
-    "dense_span_ends",
-    "dense_mention_mask",
-    "dense_mention_ids",
-)
 DRAWS = 1 << 28  # Random draws lie below this, so that int32 has room for a priority above them.
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tfshards._order import shares
 from tfshards._order.lanes import ranks, turns_taken
 from tfshards._order.ops import NUMPY, Array, Ops
-from tfshards._order.shuffle import Shuffles, layout_of
+from tfshards._order.shuffle import Shuffles, Source, layout_of
 from tfshards._order.timeline import Mixture, Timeline
 
 _CELL = 1 << 30  # A key is a lane of a source, times this, plus a position modulo this.
@@ -63,6 +63,26 @@ class _Start(NamedTuple):
     seq_len: Any
 
 
+class _Choices:
+    """A selection is ordered as if its rows were the first of its dataset. This finds them."""
+
+    def __init__(self, ops: Ops, sources: Sequence[Source], bases: Sequence[int]) -> None:
+        placed = sorted(
+            {bases[each.number]: each.stream.choice for each in sources}.items(), key=lambda e: e[0]
+        )
+        rows = [np.zeros(1, np.int64), *(choice.rows for _, choice in placed if choice)]
+        sizes = np.array([len(choice.rows) if choice else 0 for _, choice in placed])
+        self._ops, self._bases = ops, ops.int64([base for base, _ in placed])
+        self._rows = ops.int64(np.concatenate(rows))
+        self._firsts = ops.int64((NUMPY.before(sizes) + 1) * (sizes > 0))  # 0 for a whole dataset.
+
+    def rows(self, starts: Array) -> Array:
+        ops, number = self._ops, self._ops.count_to(self._bases, starts) - 1
+        base, first = ops.take(self._bases, number), ops.take(self._firsts, number)
+        chosen = ops.take(self._rows, ops.where(first > 0, first + starts - base, 0))
+        return ops.where(first > 0, base + chosen, starts)
+
+
 class Locator:
     """Finds what the turns of some of a run's mixtures get.
 
@@ -87,6 +107,9 @@ class Locator:
         self._borrowed = ops.table([_borrowed(each, lanes) for each in mixtures])
         sources = [each.progress[number].source for each in mixtures for number in each.leaves]
         self._has_blocks = any(source.blocks for source in sources)
+        self._choices = (
+            _Choices(ops, sources, bases) if any(s.stream.choice for s in sources) else None
+        )
         self.needs_all_rows = not all(source.blocks for source in sources)
 
     def locate(
@@ -120,7 +143,10 @@ class Locator:
                 [*found, Pieces(starts, BLOCK_NUMBERS * own, own * 0 - 1)],
                 ops.put(picks, mine, own),
             )
-        return Pieces(*map(ops.concatenate, zip(*found, strict=True))), picks
+        pieces = Pieces(*map(ops.concatenate, zip(*found, strict=True)))
+        if self._choices:
+            pieces = pieces._replace(starts=self._choices.rows(pieces.starts))
+        return pieces, picks
 
     def _drawn(self, leaves: _Leaves, leaf: Array, draw: Array, seq_len: Any) -> Array:
         ops = self._ops

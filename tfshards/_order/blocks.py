@@ -7,6 +7,9 @@ and large ones read faster. Each `shuffle` is one setting of this trade.
 import dataclasses
 import math
 from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
 
 SHUFFLES = ("coarse", "fine", "full")
 
@@ -29,6 +32,26 @@ _FEWEST_TOKEN_BLOCKS = 3  # In a lane's epoch. A small source gets smaller block
 _FEWEST_STEPS = 8  # A source with fewer examples for each lane is shuffled in full.
 
 
+class Entry(NamedTuple):
+    """One entry of a mixture: a dataset, which copy of it, and any condition on its rows."""
+
+    name: str
+    copy: int
+    where: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.name} where {self.where}" if self.where else self.name
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """The ascending `rows`, of `extent` in all, that meet the condition `where`."""
+
+    where: Any
+    extent: int
+    rows: np.ndarray = dataclasses.field(compare=False, repr=False)
+
+
 @dataclasses.dataclass(frozen=True)
 class Stream:
     """What the order knows of a dataset, or of a part that was appended to one.
@@ -42,6 +65,7 @@ class Stream:
         shards: The dataset's shards that it covers.
         start: The token or row of the dataset with which it begins.
         pack_length: If it holds packs, their length. A pack has no target beyond its own end.
+        choice: If it is only some of the rows of those shards, which. `size` then counts these.
     """
 
     name: str
@@ -52,6 +76,12 @@ class Stream:
     shards: range = range(0)
     start: int = 0
     pack_length: int | None = None
+    choice: Choice | None = None
+
+    @property
+    def extent(self) -> int:
+        """The tokens or rows of its shards."""
+        return self.choice.extent if self.choice else self.size
 
     def examples(self, window: int) -> int:
         """Counts its rows, its packs, or its windows, which each need one token more."""
@@ -60,9 +90,9 @@ class Stream:
         return max(self.size - (not self.pack_length), 0) // window
 
     @property
-    def entry(self) -> tuple[str, int]:
+    def entry(self) -> Entry:
         """The same for all the parts that one entry of a mixture stands for."""
-        return self.name, self.copy
+        return Entry(self.name, self.copy, self.choice and self.choice.where)
 
 
 @dataclasses.dataclass(frozen=True)

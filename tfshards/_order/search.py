@@ -35,6 +35,8 @@ class Search:
 
     def steps(self, start: int, stop: int) -> list[int]:
         """Returns the steps at which some tokens or rows next come, as a row's inputs."""
+        if choice := self._source.stream.choice:
+            start, stop = np.searchsorted(choice.rows, [start, stop]).tolist()
         window, found = self._source.window, dict[int, list[int]]()
         wanted = np.arange(start // window, min(-(-stop // window), self._source.count))
         for epoch in self._epochs():

@@ -252,7 +252,7 @@ def _join(settings: Settings, number: int, stream: Stream, seq_len: int, share: 
     count = stream.examples(window)
     if not count and (stream.row_bytes is not None or stream.pack_length):
         noun = "packs" if stream.pack_length else "rows"
-        raise DatasetError(f"{stream.name} has no {noun}. Leave it out.")
+        raise DatasetError(f"{stream.entry} has no {noun}. Leave it out.")
     if not count:
         raise DatasetError(
             f"{stream.name} has {stream.size:,} tokens, and one window needs {window + 1:,}. "

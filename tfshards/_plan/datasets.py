@@ -7,7 +7,9 @@ import os
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
@@ -15,27 +17,44 @@ from tfshards._format import storage
 from tfshards._format.manifest import Manifest
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.schema import STRINGS, describe, numpy_dtype
+from tfshards._format.selection import Selection, Where
 from tfshards._format.stored import Stored
-from tfshards._order.blocks import Stream
+from tfshards._order.blocks import Choice, Stream
 from tfshards._order.shares import MAX_SOURCES
 
-Sources = storage.PathLike | Mapping[Any, float] | Sequence[storage.PathLike]
+Sources = (
+    storage.PathLike | Selection | Mapping[Any, float] | Sequence[storage.PathLike | Selection]
+)
+MAX_SELECTED = 50_000_000  # A reader holds 8 bytes for each row, and a graph may have 2 GB.
 
 
-def named_weights(source: Sources) -> list[tuple[str, Fraction | None]]:
-    """Returns each dataset's URL and weight, without those of weight 0. None means its size."""
-    if isinstance(source, str | os.PathLike):
-        return [(storage.to_url(source), Fraction(1))]
-    weights: list[tuple[str, Fraction | None]]
+class Named(NamedTuple):
+    """One entry of a mixture, as the user gave it. A `weight` of None means its size."""
+
+    url: str
+    where: Where | None
+    weight: Fraction | None
+
+    @classmethod
+    def of(cls, source: storage.PathLike | Selection, weight: Fraction | None) -> "Named":
+        if isinstance(source, Selection):
+            return cls(source.path, source._where, weight)
+        return cls(storage.to_url(source), None, weight)
+
+
+def named_weights(source: Sources) -> list[Named]:
+    """Returns a mixture's entries, without those of weight 0."""
+    if isinstance(source, str | os.PathLike | Selection):
+        return [Named.of(source, Fraction(1))]
     if isinstance(source, Mapping):
         for path, weight in source.items():
             if not isinstance(weight, Real) or not 0 <= weight < math.inf:
                 raise OptionError(
                     f"The weight of {path} must be a number from 0 up; got {weight!r}."
                 )
-        weights = [(storage.to_url(p), Fraction(float(w))) for p, w in source.items() if w]
+        weights = [Named.of(path, Fraction(float(w))) for path, w in source.items() if w]
     elif isinstance(source, list | tuple):
-        weights = [(storage.to_url(path), None) for path in source]
+        weights = [Named.of(path, None) for path in source]
     else:
         raise OptionError(
             f"source must be a dataset, a list of them or {{dataset: weight}}; got {source!r}."
@@ -67,14 +86,23 @@ def opened(urls: Sequence[str], known: Sequence[Stored]) -> list[Stored]:
     return found
 
 
-def stream_of(data: Stored, copy: int, shards: range) -> Stream:
+def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None) -> Stream:
     part, each = data.part(shards), data.manifest.samples_per_record
     if data.manifest.kind == "tokens":
         start = int(data.token_splits[shards.start])
         packs = data.manifest.pack_length
         return Stream(data.path, part.num_tokens, None, 1, copy, shards, start, packs)
     start = int(data.record_splits[shards.start]) * each
-    return Stream(data.path, part.num_rows, row_bytes(part), each, copy, shards, start)
+    if where is None:
+        return Stream(data.path, part.num_rows, row_bytes(part), each, copy, shards, start)
+    rows = where.rows(data) - start if where.value != "null" else np.zeros(0, np.int64)
+    if len(rows := rows[(rows >= 0) & (rows < part.num_rows)]) > MAX_SELECTED:
+        raise OptionError(
+            f"{data.path} has {len(rows):,} rows where {where}, and a selection in a plan may have "
+            f"{MAX_SELECTED:,}. Write them as a dataset of their own."
+        )
+    choice = Choice(where, part.num_rows, rows)
+    return Stream(data.path, len(rows), row_bytes(part), each, copy, shards, start, None, choice)
 
 
 def row_bytes(data: Stored) -> int:

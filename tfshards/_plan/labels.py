@@ -31,7 +31,7 @@ class Labels:
         merged = functools.cache(functools.partial(exclusions.merged, run.exclusions))
         for base, stream in placed if run.exclusions else ():
             *ends, since = merged(stream.name)
-            bounds = np.clip(np.stack(ends, 1) - stream.start, 0, stream.size)
+            bounds = np.clip(np.stack(ends, 1) - stream.start, 0, stream.extent)
             is_inside = bounds[:, 0] < bounds[:, 1]
             edges.append(bounds[is_inside].ravel() + base)
             steps.append(np.stack([since, since * 0 + _NEVER], 1)[is_inside].ravel())

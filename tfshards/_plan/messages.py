@@ -43,7 +43,7 @@ def log_end(timeline: Timeline, stop: int) -> None:
 
 def _name(source: Source) -> str:
     stream = source.stream
-    return f"{stream.name} from {unit_of(source)} {stream.start:,}" if stream.start else stream.name
+    return f"{stream.entry}" + f" from {unit_of(source)} {stream.start:,}" * bool(stream.start)
 
 
 def _passed_over(timeline: Timeline) -> int:

@@ -1,5 +1,6 @@
 """A dataset that has grown, in a plan: each growth is a source of its own, with its own order."""
 
+import collections
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -7,35 +8,35 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._base.words import counted
 from tfshards._format.stored import Stored
-from tfshards._order.blocks import Stream
+from tfshards._order.blocks import Entry, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.timeline import Timeline, Weights
 from tfshards._plan.datasets import stream_of
 
 _LEAST_SHARE = Fraction(1, 500_000)  # Twice what a fork can give to one side.
 
-# A dataset, which copy of it this is, and its weight, where None means its size.
-Entry = tuple[Stored, int, Fraction | None]
 
-
-def weights_of(entries: Sequence[Entry], timeline: Timeline, window: int) -> Weights:
+def weights_of(
+    entries: Sequence[tuple[Stored, Entry, Fraction | None]], timeline: Timeline, window: int
+) -> Weights:
     """Divides each entry's weight among the parts of its dataset, by their sizes.
 
-    Growth that is too small to be a source waits for a later change.
+    A weight of None means the entry's size. Growth that is too small to be a source waits for a
+    later change.
     """
-    known = dict[tuple[str, int], list[Stream]]()
+    known = dict[Entry, list[Stream]]()
     for source in timeline.sources if timeline.stages else ():
         known.setdefault(source.stream.entry, []).append(source.stream)
-    wholes = [
-        weight or Fraction(max(data.num_tokens or data.num_rows, 1)) for data, _, weight in entries
-    ]
-    weights, total = list[tuple[Stream, Fraction]](), sum(wholes)
-    for (data, copy, _), whole in zip(entries, wholes, strict=True):
-        parts = known.get((data.path, copy), [])
+    found = []
+    for data, entry, weight in entries:
+        parts = known.get(entry, [])
         new = range(parts[-1].shards.stop if parts else 0, len(data.manifest.shards))
-        if not parts:
-            parts = [stream_of(data, copy, new)]
-        elif new and _can_join(growth := stream_of(data, copy, new), whole / total, window):
+        growth = stream_of(data, entry.copy, new, entry.where) if new or not parts else None
+        size = sum(part.size for part in [*parts, growth] if part)
+        found.append((parts, growth, weight or Fraction(max(size, 1))))
+    weights, total = list[tuple[Stream, Fraction]](), sum(whole for _, _, whole in found)
+    for parts, growth, whole in found:
+        if growth and (not parts or _can_join(growth, parts, whole / total, window)):
             parts = [*parts, growth]
         size = sum(part.size for part in parts)
         # As a float, since a saved plan holds the weights so.
@@ -51,13 +52,15 @@ def weights_of(entries: Sequence[Entry], timeline: Timeline, window: int) -> Wei
     return tuple(weights)
 
 
-def _can_join(growth: Stream, share: Fraction, window: int) -> bool:
+def _can_join(growth: Stream, earlier: list[Stream], share: Fraction, window: int) -> bool:
     has_tokens = growth.row_bytes is None
-    is_large = share * growth.size >= _LEAST_SHARE * (growth.start + growth.size)
+    is_large = share * growth.size >= _LEAST_SHARE * sum(part.size for part in [*earlier, growth])
     if is_large and growth.examples(growth.pack_length or window):
         return True
+    if not growth.size:  # What was appended has no row of this selection.
+        return False
     log.warning(
-        f"{growth.name} has grown by {counted(growth.size, 'token' if has_tokens else 'row')}, "
+        f"{growth.entry} has grown by {counted(growth.size, 'token' if has_tokens else 'row')}, "
         "which is too little to mix in. A later change takes it in, once there is more."
     )
     return False
@@ -71,17 +74,17 @@ def shards_known(timeline: Timeline) -> dict[str, int]:
     return known
 
 
-def entries_of(timeline: Timeline) -> dict[tuple[str, int], int]:
+def entries_of(timeline: Timeline) -> dict[Entry, int]:
     """Numbers the entries of the mixtures, in order of first appearance."""
     entries = dict.fromkeys(source.stream.entry for source in timeline.sources)
     return {entry: number for number, entry in enumerate(entries)}
 
 
-def epochs_before(timeline: Timeline, step: int) -> dict[tuple[str, int], float]:
+def epochs_before(timeline: Timeline, step: int) -> dict[Entry, float]:
     """An entry's epochs are the mean over those of its parts that have joined, by their sizes."""
-    joined, sizes = timeline.progress_before(step), dict[tuple[str, int], int]()
+    joined, sizes = timeline.progress_before(step), collections.Counter[Entry]()
     for stream in (progress.source.stream for progress in joined):
-        sizes[stream.entry] = stream.start + stream.size
+        sizes[stream.entry] += stream.size
     epochs = dict.fromkeys(entries_of(timeline), 0.0)
     for progress in joined:
         stream = progress.source.stream

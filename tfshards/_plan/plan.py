@@ -12,10 +12,11 @@ from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted
 from tfshards._format import storage
 from tfshards._format.columns import splits_of
+from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
 from tfshards._order import lanes as lane_order
 from tfshards._order.batches import Locator
-from tfshards._order.blocks import SHUFFLES
+from tfshards._order.blocks import SHUFFLES, Entry
 from tfshards._order.ops import NUMPY
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline, Weights
 from tfshards._plan import datasets, messages, parts, saved
@@ -41,6 +42,8 @@ class ByDataset(dict[str, Any]):
     """A dict by the datasets' paths, in which any other spelling of a path finds its entry too."""
 
     def __missing__(self, dataset: Any) -> Any:
+        if isinstance(dataset, Selection):
+            return self[str(Entry(dataset.path, 0, dataset._where))]
         if isinstance(dataset, str | os.PathLike):
             real = storage.real_url(storage.to_url(dataset))
             for path, value in self.items():
@@ -65,6 +68,7 @@ class Plan:
 
     Args:
         source: A dataset, `{dataset: weight, ...}`, or a list of datasets to weight by their size.
+            What a dataset's `where` returned can stand for a dataset.
         global_batch_size: The rows of a batch, over all hosts.
         seed: Decides the order.
         seq_len: For token datasets, the length of `inputs` and `targets`. With a packed dataset,
@@ -97,7 +101,7 @@ class Plan:
         url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
         if url.endswith(".json") and saved.is_plan(url):
             raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")
-        opened = datasets.opened([url for url, _ in datasets.named_weights(source)], [])
+        opened = datasets.opened([each.url for each in datasets.named_weights(source)], [])
         if seq_len is None:
             seq_len = next(filter(None, (each.manifest.pack_length for each in opened)), None)
         length = _checked_length("seq_len", seq_len) or 1
@@ -145,7 +149,7 @@ class Plan:
             datasets.check_token_options(self._first_dataset, has_length=True)
         weights = None
         if source is not None:
-            urls = [url for url, _ in datasets.named_weights(source)]
+            urls = [each.url for each in datasets.named_weights(source)]
             opened = datasets.opened(urls, list(self._datasets.values()))
             weights = changed._add_datasets(source, opened, step, length)
         changed._apply(Change(step, weights, size, length))
@@ -182,7 +186,7 @@ class Plan:
     @property
     def datasets(self) -> list[str]:
         """The datasets' paths, in order of first appearance. `source_id` is an index into this."""
-        return [name for name, _ in parts.entries_of(self._timeline)]
+        return [entry.name for entry in parts.entries_of(self._timeline)]
 
     def examples(self, step: int) -> list[Example]:
         """Returns what each row of a step's global batch holds. It reads no data."""
@@ -191,7 +195,7 @@ class Plan:
         mixture, size, first_turn = stage.mixture, stage.batch_size, stage.turn_at(step)
         rows, teams = np.arange(size), lane_order.teams(lanes, size)
         turns = lane_order.turns_of_rows(NUMPY, lanes, teams, size, first_turn, rows)
-        bases = splits_of([each.source.stream.size for each in mixture.progress])
+        bases = splits_of([each.source.stream.extent for each in mixture.progress])
         locator = Locator(NUMPY, timeline, [mixture], bases.tolist())
         pieces, picks = locator.locate(0, first_turn, turns, rows)
         sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
@@ -203,10 +207,10 @@ class Plan:
         ]
 
     def epochs(self, step: int) -> dict[str, float]:
-        """Returns how many times each dataset has been gone through before a step."""
-        result = ByDataset.fromkeys(self.datasets, 0.0)
-        for (name, _), epochs in parts.epochs_before(self._timeline, self._reachable(step)).items():
-            result[name] += epochs
+        """Returns how many times each dataset or selection has been gone through before a step."""
+        result = ByDataset.fromkeys(map(str, parts.entries_of(self._timeline)), 0.0)
+        for entry, epochs in parts.epochs_before(self._timeline, self._reachable(step)).items():
+            result[str(entry)] += epochs
         return result
 
     def save(self, path: storage.PathLike) -> None:
@@ -261,15 +265,15 @@ class Plan:
     ) -> Weights:
         """Takes a mixture's datasets into a plan which is not yet in a user's hands."""
         known, named = list(self._datasets.values()), datasets.named_weights(source)
-        entries = list[parts.Entry]()
-        copies: collections.Counter[str] = collections.Counter()
-        for data, (_, weight) in zip(opened, named, strict=True):
+        entries, copies = [], collections.Counter[Entry]()
+        for data, (_, where, weight) in zip(opened, named, strict=True):
+            first = Entry(data.path, 0, where)
             # `train_batches` has always taken two names of one dataset as two sources.
-            if copies[data.path] and self._timeline.settings.shuffle != "coarse":
-                raise OptionError(f"The mixture has {data.path} twice. Name it once.")
+            if copies[first] and self._timeline.settings.shuffle != "coarse":
+                raise OptionError(f"The mixture has {first} twice. Name it once.")
             now = datasets.as_it_is_now(data) if data.path in self._datasets else data
-            entries.append((now, copies[data.path], weight))
-            copies[data.path] += 1
+            entries.append((now, first._replace(copy=copies[first]), weight))
+            copies[first] += 1
         self._datasets = self._datasets | {data.path: data for data, _, _ in entries}
         datasets.check_alike(known, list(self._datasets.values())[len(known) :])
         length = seq_len or self._timeline.stage_at(step).mixture.seq_len

@@ -10,6 +10,7 @@ from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
 from tfshards._format import storage
 from tfshards._format.manifest import STARTS_KEY
+from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Ops
@@ -129,7 +130,7 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
         noun, other = ("windows", " or seq_len") if plan._has_tokens else ("rows", "")
         noun, other = ("packs", "") if first.stream.pack_length else (noun, other)
         raise DatasetError(
-            f"{first.stream.name} has {first.count:,} {noun}, fewer than one global batch of "
+            f"{first.stream.entry} has {first.count:,} {noun}, fewer than one global batch of "
             f"{size:,}. Use a smaller global_batch_size{other}, or a tfshards.Plan, which repeats "
             "examples within a batch."
         )
@@ -199,6 +200,8 @@ def evaluation(
     """Takes the arguments of `eval_batches`."""
     host.rows(global_batch_size)
     check_choice("padding", padding, ("zeros", "repeat", "none"))
+    if isinstance(source, Selection):
+        raise OptionError("eval_batches takes a whole dataset. tfshards.read takes a selection.")
     if isinstance(source, Mapping | list | Plan):
         raise OptionError(
             "eval_batches takes one dataset. Evaluate a mixture's sources one by one."

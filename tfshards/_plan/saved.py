@@ -18,8 +18,9 @@ from tfshards._base.errors import (
 from tfshards._base.words import without_secrets
 from tfshards._format import layout, storage
 from tfshards._format.manifest import find_manifest, has_manifest
+from tfshards._format.selection import Where
 from tfshards._format.stored import Stored
-from tfshards._order.blocks import SHUFFLES, Stream
+from tfshards._order.blocks import SHUFFLES, Entry, Stream
 from tfshards._order.lanes import MAX_LANES
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
@@ -69,6 +70,7 @@ def write(
             "absolute_path": without_secrets(data.path),
             "sha256": datasets.content_digest(data.manifest, shards.stop),
             **({"copy": source.stream.copy} if source.stream.copy else {}),
+            **_condition(source.stream.entry.where),
             **({"first_shard": shards.start} if shards.start else {}),
             "shards": len(shards),
             **_order_of(source),
@@ -105,6 +107,10 @@ def _exclusion(exclusion: Exclusion, label: str, data: Stored) -> str:
     content = {"step": exclusion.step, "dataset": label, "numbers": exclusion.numbers.tolist()}
     has_tokens = data.manifest.kind == "tokens"
     return json.dumps(content | ({"cache": exclusion.cached(data)} if has_tokens else {}))
+
+
+def _condition(where: Where | None) -> dict[str, Any]:
+    return {"where": {"field": where.field, "value": json.loads(where.value)}} if where else {}
 
 
 def _label(name: str, taken: Mapping[str, Any]) -> str:
@@ -197,16 +203,22 @@ def _from_json(content: dict[str, Any], folder: str) -> Saved:
         check_int("max_seq_len", content["max_seq_len"], 1, MAX_SEQ_LEN) if has_length else 1,
     )
     opened, streams = dict[str, Stored](), dict[str, Stream]()
-    ends = dict[tuple[str, int], int]()  # The shard at which each entry's next part must begin.
+    ends = dict[Entry, int]()  # The shard at which each entry's next part must begin.
     for label, about in _of_type("datasets", content["datasets"], dict).items():
         first = check_int("first_shard", _of_type(label, about, dict).get("first_shard", 0), 0)
         shards = range(first, first + check_int("shards", about["shards"], 1))
         data, copy = _open(about, folder, shards.stop), check_int("copy", about.get("copy", 0), 0)
-        if first != ends.get((data.path, copy), 0) or shards.stop > len(data.manifest.shards):
+        where = None
+        if "where" in about:
+            _check_keys("a condition", condition := about["where"], ("field", "value"))
+            where = Where(condition["field"], json.dumps(condition["value"]))
+        if first != ends.get(entry := Entry(data.path, copy, where), 0) or shards.stop > len(
+            data.manifest.shards
+        ):
             raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
         datasets.check_token_options(data, has_length)
-        opened[data.path], ends[data.path, copy] = data, shards.stop
-        streams[label] = datasets.stream_of(data, copy, shards)
+        opened[data.path], ends[entry] = data, shards.stop
+        streams[label] = datasets.stream_of(data, copy, shards, where)
     timeline = Timeline(settings)
     for stage in _of_type("stages", content["stages"], list):
         change = _change(stage, streams, has_length, is_first=not timeline.stages)

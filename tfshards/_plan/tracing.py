@@ -31,7 +31,7 @@ def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Pl
     first_step, steps = check_int("step", first_step, 0, timeline.last_step()), set[int]()
     for source in (each for each in timeline.sources if each.stream.name == data.path):
         low, high = max(start - source.stream.start, 0), stop - source.stream.start
-        if low < min(high, source.stream.size):
+        if low < min(high, source.stream.extent):
             steps.update(Search(timeline, source.number, first_step).steps(low, high))
     places = (place for step in sorted(steps) for place in places_at(plan, step))
     return [

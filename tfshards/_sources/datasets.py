@@ -1,20 +1,21 @@
 """Datasets and other TFRecord files as sources, of rows or of tokens."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format import foreign, index, origins
-from tfshards._format.columns import Columns, flatten, in_stream
+from tfshards._format import foreign, origins
+from tfshards._format.columns import Columns, flatten, in_stream, splits_of
 from tfshards._format.decode import decode_records
 from tfshards._format.framing import Records
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import MARK_OF_KEY, TARGET, TARGETS_KEY, marks_of
-from tfshards._format.schema import Field, Schema
+from tfshards._format.schema import Schema
 from tfshards._format.sides import Sides
 from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
@@ -23,11 +24,14 @@ from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 
 MAX_WHOLE_DOCUMENT = 1 << 26
 
+_LEFT_OUT = "A token dataset holds only the ids. Without --token_key, every field is kept."
+_JOINED = "If each record is a text of its own, pass --document_per_record."
+
 # A dataset, or one file that has no index.
 Input = Stored | RecordFile
 
 
-def _tasks(inputs: Sequence[Input]) -> Iterator[Task]:
+def tasks_of(inputs: Sequence[Input], *, small: bool = False) -> Iterator[Task]:
     """A task's work is an input's number and a range of its rows, or None for a whole file."""
     all_indexed, first = all(isinstance(each, Stored) for each in inputs), 0
     for number, each in enumerate(inputs):
@@ -36,7 +40,8 @@ def _tasks(inputs: Sequence[Input]) -> Iterator[Task]:
             yield Task(each.file.url, (number, None), each.file.size or 0, reads=reads)
             continue
         count = each.num_rows
-        step = task_rows(each.size // max(count, 1), count)
+        size = each.size // max(count, 1)
+        step = task_rows(4 * size, 0) if small else task_rows(size, count)
         for start in range(0, count, step):
             stop = min(start + step, count)
             weight = each.size * stop // count - each.size * start // count
@@ -52,13 +57,13 @@ def _total_bytes(inputs: Sequence[Input]) -> int:
 
 
 def row_source(
-    inputs: Sequence[Input], schema: Schema, skipped: Skipped
+    inputs: Sequence[Input], schema: Schema, in_files: Schema, skipped: Skipped
 ) -> Source[Columns | Records]:
-    """`schema` is the one to be written, so that records already in that form are only copied."""
+    """`schema` is the one to be written, and `in_files` is how those that are files store it."""
     counts = [each.num_rows for each in inputs if isinstance(each, Stored)]
     return Source(
-        _tasks(inputs),
-        functools.partial(_read_rows, inputs, schema),
+        tasks_of(inputs),
+        functools.partial(_read_rows, inputs, schema, in_files),
         _total_bytes(inputs),
         skipped=skipped,
         num_rows=sum(counts) if len(counts) == len(inputs) else None,
@@ -66,31 +71,35 @@ def row_source(
 
 
 def _read_rows(
-    inputs: Sequence[Input], schema: Schema, work: Any, _: Skipped
+    inputs: Sequence[Input], schema: Schema, in_files: Schema, work: Any, _: Skipped
 ) -> Iterator[Columns | Records]:
     each, rows = inputs[work[0]], work[1]
     if isinstance(each, RecordFile):
-        as_lists = {name: Field(field.dtype, field.shape) for name, field in schema.items()}
-        for batch in foreign.in_batches(foreign.payloads(each.file.url, each.compression)):
-            yield decode_records(batch, as_lists, each.file.url)
+        yield from (decode_records(batch, in_files, each.file.url) for batch in each.batches())
     elif each.manifest.schema == schema and not each.manifest.adopted:
         yield from (records for records, _, _ in each.records(rows.start, rows.stop))
     else:
         yield from each.rows(rows.start, rows.stop, each.manifest.schema)
 
 
+class Ids(NamedTuple):
+    """For inputs that are no token datasets: the feature with the ids, and what a record is."""
+
+    key: str | None = None
+    document_per_record: bool = False
+
+
 def token_source(
-    inputs: Sequence[Input], token_key: str | None, whole_documents: bool, skipped: Skipped
+    inputs: Sequence[Input], ids: Ids, whole_documents: bool, skipped: Skipped
 ) -> Source[Tokens]:
-    """With `whole_documents`, which needs datasets, no batch ends inside a document."""
+    """With `whole_documents`, no batch ends inside a document."""
     stored = [each for each in inputs if isinstance(each, Stored)]
     masked = [each.manifest.schema for each in stored if each.manifest.has_mask]
     span_keys = tuple(key for key in MARK_OF_KEY if any(key in schema for schema in masked))
-    read = functools.partial(
-        _read_documents if whole_documents else _read_tokens, inputs, token_key
-    )
-    tasks = (task._replace(rows=None) for task in _tasks(inputs))
+    read = functools.partial(_read_documents if whole_documents else _read_tokens, inputs, ids)
+    tasks = (task._replace(rows=None) for task in tasks_of(inputs))
     roots = [root for each in stored for root in origins.roots_of(each)]
+    roots += [_name_of(each) for each in inputs if _has_record_documents(each, ids)]
     source = Source(
         tasks,
         read,
@@ -109,17 +118,38 @@ def with_marks(batch: Tokens) -> Tokens:
     return batch._replace(marks=np.full(len(batch.ids), TARGET, np.uint8))
 
 
+def _name_of(each: Input) -> str:
+    return each.path if isinstance(each, Stored) else each.file.name
+
+
+def _has_record_documents(each: Input, ids: Ids) -> bool:
+    """A dataset that records its documents keeps those."""
+    return ids.document_per_record and not (isinstance(each, Stored) and each.document_splits[-1])
+
+
 def _read_tokens(
-    inputs: Sequence[Input], token_key: str | None, work: Any, skipped: Skipped
+    inputs: Sequence[Input], ids: Ids, work: Any, skipped: Skipped
 ) -> Iterator[Tokens]:
     number, rows = work
     each = inputs[number]
     if isinstance(each, Stored):
-        batches, begins = stored_tokens(each, token_key, rows.start, rows.stop), rows.start == 0
+        found, begins = stored_tokens(each, ids.key, rows.start, rows.stop), rows.start == 0
+        kept = each.manifest.token_fields(str(each.manifest.token_key or ids.key))
+        for name in each.manifest.schema.keys() - kept.keys():
+            skipped.add(f'field "{name}"', len(rows), remark=_LEFT_OUT)
     else:
-        batches, begins = _file_tokens(each, str(token_key)), _begins_stream(inputs, number)
-    document = _documents_before(each, rows.start) if isinstance(each, Stored) else None
-    for batch in (batch for batch in batches if len(batch.ids)):
+        found, begins = _file_tokens(each, str(ids.key), skipped), _begins_stream(inputs, number)
+    if _has_record_documents(each, ids):
+        yield from _as_documents(found, _name_of(each), rows.start if rows else 0, skipped)
+        return
+    has_origins = isinstance(each, Stored) and origins.roots_of(each)
+    document = each.before(rows.start)[1] if isinstance(each, Stored) and has_origins else None
+    has_documents = isinstance(each, Stored) and each.manifest.kind == "tokens"
+    for batch, lengths in found:
+        if not (has_documents or len(batch.starts)) and len(set(lengths[:-1].tolist())) > 1:
+            skipped.note("records_joined_into_one_document", len(lengths), _JOINED)
+        if not len(batch.ids):
+            continue
         starts, sides = batch.starts, Sides.unknown(len(batch.starts))
         if isinstance(each, Stored) and document is not None:
             sides = origins.read_sides(each, document, document := document + len(starts))
@@ -129,14 +159,14 @@ def _read_tokens(
         begins = False
 
 
-def _documents_before(data: Stored, record: int) -> int | None:
-    """Returns None if there are no origins to look up."""
-    if not origins.roots_of(data):
-        return None
-    number = int(np.searchsorted(data.record_splits, record, "right")) - 1
-    first = record - int(data.record_splits[number])
-    entry = data.entries(data.manifest.shards[number], first, first)[0]
-    return int(data.document_splits[number] + entry[index.DOCUMENTS])
+def _as_documents(
+    found: Iterator[tuple[Tokens, np.ndarray]], name: str, before: int, skipped: Skipped
+) -> Iterator[Tokens]:
+    for batch, lengths in found:
+        kept = np.flatnonzero(lengths)
+        skipped.add("empty_documents", len(lengths) - len(kept))
+        yield Tokens(batch.ids, splits_of(lengths)[kept], Sides.of(name, kept + before + 1))
+        before += len(lengths)
 
 
 def _begins_stream(inputs: Sequence[Input], number: int) -> bool:
@@ -145,40 +175,46 @@ def _begins_stream(inputs: Sequence[Input], number: int) -> bool:
     return not any(isinstance(other, Stored) or other.file.size for other in earlier)
 
 
-def stored_tokens(data: Stored, token_key: str | None, start: int, stop: int) -> Iterator[Tokens]:
-    """Yields the ids of a range of records."""
+def stored_tokens(
+    data: Stored, token_key: str | None, start: int, stop: int
+) -> Iterator[tuple[Tokens, np.ndarray]]:
+    """Yields the ids of a range of records in batches, each with the lengths of its records."""
     key = str(data.manifest.token_key or token_key)
     if data.manifest.kind == "rows" and TARGETS_KEY in data.manifest.schema:
         raise InputError(f"{data.path} holds shards with a loss mask, which would be lost.")
     for columns in data.rows(start, stop, data.manifest.token_fields(key)):
-        ids = flatten(columns[key])
-        foreign.check_ids(ids.values, key, data.path)
-        tokens = _tokens(ids, flatten(columns[STARTS_KEY]) if STARTS_KEY in columns else None)
-        yield tokens._replace(marks=marks_of(columns, ids.splits))
+        ids, splits = flatten(columns[key])
+        foreign.check_ids(ids, key, data.path)
+        starts = np.zeros(0, np.int64)
+        if STARTS_KEY in columns:
+            starts = in_stream(flatten(columns[STARTS_KEY]), splits)
+        yield Tokens(ids, starts, marks=marks_of(columns, splits)), np.diff(splits)
 
 
-def _file_tokens(file: RecordFile, key: str) -> Iterator[Tokens]:
-    url = file.file.url
-    for batch in foreign.in_batches(foreign.payloads(url, file.compression)):
-        records = foreign.parse_all(batch, url)
-        yield _tokens(foreign.token_ids(records, key, url), foreign.document_starts(records, url))
-
-
-def _tokens(ids: Any, starts: Any) -> Tokens:
-    if starts is None:
-        return Tokens(ids.values, np.zeros(0, np.int64))
-    return Tokens(ids.values, in_stream(starts, ids.splits))
+def _file_tokens(
+    file: RecordFile, key: str, skipped: Skipped
+) -> Iterator[tuple[Tokens, np.ndarray]]:
+    for batch in file.batches():
+        records = foreign.parse_all(batch, url := file.file.url)
+        names = collections.Counter(itertools.chain.from_iterable(records))
+        for name in names.keys() - {key, STARTS_KEY}:
+            skipped.add(f'field "{name}"', names[name], remark=_LEFT_OUT)
+        ids, splits = foreign.token_ids(records, key, url)
+        yield Tokens(ids, in_stream(foreign.document_starts(records, url), splits)), np.diff(splits)
 
 
 def _read_documents(
-    inputs: Sequence[Input], token_key: str | None, work: Any, skipped: Skipped
+    inputs: Sequence[Input], ids: Ids, work: Any, skipped: Skipped
 ) -> Iterator[Tokens]:
     """Yields the documents that start in a range of records, and reads on to the last one's end."""
     data, rows = inputs[work[0]], work[1]
+    if _has_record_documents(data, ids):
+        yield from _read_tokens(inputs, ids, work, skipped)
+        return
     assert isinstance(data, Stored)
     held: list[Tokens] = []  # The start of a document that has not ended yet.
-    inside = ((True, batch) for batch in _read_tokens(inputs, token_key, work, skipped))
-    beyond = ((False, batch) for batch in stored_tokens(data, token_key, rows.stop, data.num_rows))
+    inside = ((True, batch) for batch in _read_tokens(inputs, ids, work, skipped))
+    beyond = ((False, batch) for batch, _ in stored_tokens(data, ids.key, rows.stop, data.num_rows))
     for is_mine, batch in itertools.chain(inside, beyond):
         starts, size = batch.starts, len(batch.ids)
         if not is_mine and not held:
@@ -188,7 +224,7 @@ def _read_documents(
             if sum(len(part.ids) for part in held) > MAX_WHOLE_DOCUMENT:
                 raise InputError(
                     f"{data.path} has a document of over {MAX_WHOLE_DOCUMENT:,} tokens, which "
-                    "is too long to shuffle or to pack."
+                    "is too long to shuffle, pack or export whole."
                 )
         if len(starts) and not is_mine:
             break

@@ -96,6 +96,20 @@ class TokenizerFile:
     def load(self, *, match_special: bool = True) -> Tokenizer:
         return load(self.content, self.name, match_special=match_special)
 
+    def as_transformers_runs_it(self) -> "TokenizerFile":
+        """Its class for Llama 2 and Mistral marks spaces in its own way, whatever the file says."""
+        is_llama = str(self.settings.get("tokenizer_class")).startswith("LlamaTokenizer")
+        if not is_llama or pieces.is_model(self.content):
+            return self
+        description = self.load().description  # type: ignore[union-attr]
+        if not description["model"].get("byte_fallback"):
+            return self
+        scheme = "always" if self.settings.get("legacy") else "first"
+        scheme = "never" if self.settings.get("add_prefix_space") is False else scheme
+        spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+        changed = description | {"normalizer": None, "pre_tokenizer": spaces}
+        return dataclasses.replace(self, content=orjson.dumps(changed))
+
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.content).hexdigest()

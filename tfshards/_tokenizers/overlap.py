@@ -47,8 +47,8 @@ class Overlap:
     def _sizes(self) -> np.ndarray:
         return np.fromiter(map(len, self._pieces), np.int64, len(self._pieces))
 
-    def mask(self, text: str, ids: np.ndarray, spans: Sequence[tuple[int, int]]) -> np.ndarray:
-        """Tells which of a text's ids overlap a span of its characters."""
+    def tokens(self, text: str, ids: np.ndarray, spans: Sequence[tuple[int, int]]) -> list[slice]:
+        """Returns the ids of a text that overlap each of some spans of its characters."""
         ends, data = self._sizes[ids].cumsum(), text.encode()
         is_lossless = b"".join(map(self._pieces.__getitem__, ids.tolist())) == data
 
@@ -61,8 +61,10 @@ class Overlap:
                 int(self._sizes[self._tokenizer.encode(text[:position])].sum()) if position else 0
             )
 
-        mask = np.zeros(len(ids), bool)
-        for start, stop in spans:
-            if (low := place(start)) < (high := place(stop)):
-                mask[ends.searchsorted(low, "right") : ends.searchsorted(high) + 1] = True
-        return mask
+        bounds = ((place(start), place(stop)) for start, stop in spans)
+        return [
+            slice(int(ends.searchsorted(low, "right")), int(ends.searchsorted(high)) + 1)
+            if low < high
+            else slice(0, 0)
+            for low, high in bounds
+        ]

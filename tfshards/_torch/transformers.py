@@ -15,7 +15,7 @@ def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dic
 
     Such a model shifts `labels` itself, so they are the `input_ids`, and a window's last target is
     not used. A label is -100 where it has weight 0, and with `segments=True` at each document's
-    start.
+    start. The model keeps attention within each document only if it is given `use_cache=False`.
 
     Returns:
         `input_ids`, `labels` and `position_ids`, each int64 `[batch, seq_len]`.

@@ -1,13 +1,11 @@
 """Numbers and users' text, made fit to print."""
 
 import re
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-_SHOWN_VALUES = 16
 # Control characters but for newline and tab, bidirectional overrides, and halves of characters.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -53,18 +51,35 @@ def table(rows: dict[str, str]) -> str:
 
 
 def row_text(
-    number: int, row: dict[str, Any], limit: int, texts: dict[str, str] | None = None
+    number: int,
+    row: dict[str, Any],
+    limit: int,
+    texts: dict[str, str] | None = None,
+    class_names: Mapping[str, list[str]] | None = None,
 ) -> str:
     """`texts` stand in for the values of some fields."""
-    shown = {name: short(value, limit) for name, value in row.items()} | (texts or {})
-    lines = [f"{name}: {text}" for name, text in shown.items()]
+    names = class_names or {}
+    shown = {name: short(value, limit, names.get(name, ())) for name, value in row.items()}
+    lines = [f"{name}: {text}" for name, text in (shown | (texts or {})).items()]
     return "\n".join([f"--- record {number} ---", *lines])
 
 
-def short(value: Any, limit: int) -> str:
+def short(value: Any, limit: int, class_names: Sequence[str] = ()) -> str:
+    """Shows a value in about `limit` characters. An array shows as many whole values as fit.
+
+    >>> short(np.arange(1000, 1009), 16), short(np.int64(1), 16, ["cat", "dog"])
+    ('[1000 1001 1002 ...] int64[9]', '1 (dog)')
+    """
     if isinstance(value, str | bytes):
         return repr(value[:limit]) + (f"... ({len(value):,} long)" if len(value) > limit else "")
     if not isinstance(value, np.ndarray):
-        return str(value)
-    text = np.array2string(value.ravel(), sys.maxsize, threshold=_SHOWN_VALUES, edgeitems=6)
-    return f"{text[:limit]} {value.dtype.name}{list(value.shape)}"
+        is_named = class_names and 0 <= value < len(class_names)
+        return f"{value} ({class_names[int(value)]})" if is_named else str(value)
+    shown, room = list[str](), limit + 1
+    for each in value.flat:
+        text = short(each, limit, class_names)
+        if (room := room - len(text) - 1) < 0 and shown:
+            shown.append("...")
+            break
+        shown.append(text)
+    return f"[{' '.join(shown)}] {value.dtype.name}{list(value.shape)}"

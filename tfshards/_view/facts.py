@@ -2,22 +2,26 @@
 
 from typing import Any
 
-from tfshards._base.words import counted
+from tfshards._base.words import counted, in_words
 from tfshards._format.schema import describe, parse_schema
 from tfshards._view.display import byte_size
+
+_SHOWN_CLASSES = 20
 
 
 def contents(manifest: dict[str, Any]) -> str:
     """One line on what a dataset holds."""
     nouns = ("document", "token") if manifest["kind"] == "tokens" else ("record",)
     counts = ", ".join(counted(manifest[f"num_{noun}s"], noun) for noun in nouns)
+    if (each := manifest.get("samples_per_record", 1)) > 1:
+        counts = f"{counted(each * manifest['num_records'], 'row')} in {counts},"
     size = byte_size(sum(shard["size"] for shard in manifest["shards"]))
     return f"{counts} in {counted(len(manifest['shards']), 'shard')} ({size})"
 
 
 def skipped_counts(manifest: dict[str, Any], key: str = "skipped") -> str:
     skipped = manifest.get(key, {})
-    return ", ".join(f"{reason.replace('_', ' ')}: {count:,}" for reason, count in skipped.items())
+    return ", ".join(f"{in_words(reason)}: {count:,}" for reason, count in skipped.items())
 
 
 def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
@@ -37,6 +41,14 @@ def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
         listed = (f"{names.get(p, f'{p}th percentile')} {count:,}" for p, count in lengths.items())
         found["Lengths"] = ", ".join(listed) + " (in the last append)" * ("appends" in manifest)
     return found
+
+
+def classes(report: dict[str, Any]) -> str:
+    def listed(names: list[str]) -> str:
+        more = f" and {len(names) - _SHOWN_CLASSES:,} more" if names[_SHOWN_CLASSES:] else ""
+        return ", ".join(names[:_SHOWN_CLASSES]) + more
+
+    return "; ".join(f"{k}: {listed(v)}" for k, v in report.get("class_names", {}).items())
 
 
 def facts(report: dict[str, Any]) -> dict[str, str]:
@@ -71,6 +83,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Records": f"{report['num_records']:,}" if report["kind"] == "tokens" else "",
         **training_facts(report),
         "Schema": describe(parse_schema(report["schema"])),
+        "Classes": classes(report),
         "Indexed": ", ".join(report.get("index_fields", ())),
         "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
         "Skipped": skipped_counts(report) or "nothing",

@@ -1,7 +1,7 @@
 """The page about a dataset or a plan."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tfshards._format.stored import Stored
 from tfshards._view import plans, samples
 from tfshards._view.display import byte_size, short
 from tfshards._view.facts import facts
+from tfshards._view.files import file_facts
 from tfshards._view.markup import Markup, bar_table, columns, styled, table, tag
 
 _COLUMNS = 120
@@ -24,8 +25,17 @@ _IMAGE_BYTES = 500_000
 
 
 def fragment(report: dict[str, Any]) -> Markup:
-    sections = _plan_sections if report.get("kind") == "plan" else _sections
-    return styled(sections(report))
+    sections = {"plan": _plan_sections, "files": _file_sections}.get(report.get("kind", ""))
+    return styled((sections or _sections)(report))
+
+
+def _file_sections(report: dict[str, Any]) -> Iterator[Markup]:
+    yield tag("h2", storage.base_name(report["path"]))
+    yield _facts_table(file_facts(report))
+
+
+def _facts_table(known: dict[str, str]) -> Markup:
+    return tag("table", *(tag("tr", tag("th", k), tag("td", v)) for k, v in known.items() if v))
 
 
 def _plan_sections(report: dict[str, Any]) -> Iterator[Markup]:
@@ -40,8 +50,7 @@ def _sections(report: dict[str, Any]) -> Iterator[Markup]:
     known = facts(report)
     yield tag("h2", storage.base_name(report["path"]))
     yield tag("p", known.pop("Holds" if report["finished"] else "State"))
-    rows = (tag("tr", tag("th", k), tag("td", v)) for k, v in known.items() if v and k != "Schema")
-    yield tag("table", *rows)
+    yield _facts_table(known | {"Schema": ""})
     if not report["finished"]:
         return
     data = Dataset(report["path"])
@@ -142,14 +151,20 @@ def _indexed_values(data: Dataset) -> Iterator[Markup]:
 
 def _rows(data: Dataset) -> list[Markup]:
     numbers = samples.pick(len(data), _SAMPLES)
-    rows = ([f"{n:,}", *map(cell, map(data[n].get, data.schema))] for n in numbers)
+    rows = (
+        [
+            f"{n:,}",
+            *(cell(value, data.class_names.get(name, ())) for name, value in data[n].items()),
+        ]
+        for n in numbers
+    )
     return [tag("h3", "Samples"), tag("div", table(["Row", *data.schema], rows), class_="wide")]
 
 
-def cell(value: Any) -> Markup:
+def cell(value: Any, class_names: Sequence[str] = ()) -> Markup:
     if isinstance(value, bytes) and len(value) <= _IMAGE_BYTES:
         for magic, kind in _IMAGES.items():
             if value.startswith(magic):
                 source = f"data:image/{kind};base64,{base64.b64encode(value).decode()}"
                 return tag("img", src=source, alt=f"{kind.upper()}, {byte_size(len(value))}")
-    return tag("code", short(value, _SAMPLE_LENGTH))
+    return tag("code", short(value, _SAMPLE_LENGTH, class_names))

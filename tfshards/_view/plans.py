@@ -21,9 +21,9 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
     """With `steps`, each source also has what it gives to the batches before that step."""
     timeline = plan._timeline
     unit, streams = unit_of(timeline.sources[0]), [each.stream for each in timeline.sources]
-    sources: dict[Any, dict[str, Any]] = {
-        each.entry: {"path": each.name, "size": each.start + each.size} for each in streams
-    }
+    sources: dict[Any, dict[str, Any]] = {}
+    for each in streams:
+        sources.setdefault(each.entry, {"path": str(each.entry), "size": 0})["size"] += each.size
     if steps is not None:
         steps = check_int("steps", steps, 0, timeline.last_step())
         used, passed_over = collections.Counter[Any](), collections.Counter[Any]()
@@ -50,7 +50,8 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
 def _stage(stage: Stage, unit: str) -> dict[str, Any]:
     total, weights = sum(weight for _, weight in stage.mixture.weights), dict[str, float]()
     for stream, weight in stage.mixture.weights:
-        weights[stream.name] = weights.get(stream.name, 0) + float(weight / total)
+        name = str(stream.entry)
+        weights[name] = weights.get(name, 0) + float(weight / total)
     return {
         "step": stage.step,
         "global_batch_size": stage.batch_size,
@@ -104,7 +105,7 @@ def tables(report: dict[str, Any]) -> dict[str, Table]:
     exclusions = [
         {
             "From step": f"{each['step']:,}",
-            "Source": names[each["dataset"]],
+            "Source": names.get(each["dataset"], each["dataset"]),
             "Documents" if report["max_seq_len"] else "Rows": f"{each['count']:,}",
         }
         for each in report["exclusions"]

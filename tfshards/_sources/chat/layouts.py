@@ -11,11 +11,11 @@ Record = dict[str, Any]
 
 _LISTS = ("messages", "conversations", "conversation")
 _OUTPUTS, _INPUTS = ("output", "response"), ("input", "context")
-_COMPLETIONS = ("completion", "response")
+_COMPLETIONS, _SYSTEMS = ("completion", "response"), ("system", "system_prompt")
 KEYS = frozenset(
     [
         *(*_LISTS, *_OUTPUTS, *_INPUTS, *_COMPLETIONS, "instruction", "prompt"),
-        *("system", "history", "tools", "documents", "chat_template_kwargs"),
+        *(*_SYSTEMS, "history", "tools", "functions", "documents", "chat_template_kwargs"),
     ]
 )
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
@@ -78,20 +78,28 @@ def conversation_of(given: Record) -> Conversation:
         )
     conversation = read(record)
     own = _parsed(record.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict)
+    if functions := _parsed(record.get("functions") or [], "functions", list):  # OpenAI's old form.
+        record.setdefault("tools", [{"type": "function", "function": each} for each in functions])
     for key in ("tools", "documents"):
-        if listed := _parsed(record.get(key) or [], key, list):
-            own = own | {key: [_parsed(each, key, dict) for each in listed]}
+        listed = _parsed(record.get(key) or own.get(key) or [], key, list)
+        own = {name: value for name, value in own.items() if name != key}
+        own |= {key: [_parsed(each, key, dict) for each in listed]} if listed else {}
     messages = conversation.messages
-    if (system := record.get("system")) and messages[0]["role"] != "system":
-        messages = [{"role": "system", "content": _text(system, "system")}, *messages]
-        conversation = conversation._replace(
-            messages=messages, first_answer=conversation.first_answer + 1
+    if (system := _all_of(record, _SYSTEMS)) and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": system}, *messages]
+        conversation = Conversation(
+            conversation.layout, messages, {}, conversation.first_answer + 1
         )
     return conversation._replace(variables=own)
 
 
 def _first(record: Record, keys: tuple[str, ...]) -> tuple[Any, str]:
     return next(((record[key], key) for key in keys if key in record), ("", keys[0]))
+
+
+def _all_of(record: Record, keys: tuple[str, ...]) -> str:
+    texts = (_text(record[key], key) for key in keys if key in record)
+    return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
 
 def _text(value: Any, key: str) -> str:
@@ -131,19 +139,22 @@ def _role(item: Any, key: str, known: Collection[str]) -> str:
 
 
 def _message(item: Any) -> Message:
-    role = _role(item, "role", _ROLES)
+    role = _role(item, "role", _ROLES).replace("function", "tool")
     if len(item) == 2 and type(item.get("content")) is str:
         return {"role": role, "content": item["content"]}
     message = {key: value for key, value in item.items() if value is not None} | {"role": role}
     if reasoning := [message[key] for key in _REASONING if key in message]:
         message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
+    if function := message.pop("function_call", None):
+        function = _parsed(function, "function_call", dict)
+        message["tool_calls"] = [{"type": "function", "function": function}]
     if calls := message.get("tool_calls"):
         listed = _parsed(calls, "tool_calls", list)
         message["tool_calls"] = [_parsed(call, "tool_calls", dict) for call in listed]
     elif "content" not in message and not reasoning:
         raise BadRowError(f'a message has no "content": {item!r:.60}')
     content = message.get("content", "")
-    if role not in ("tool", "function", "ipython") and not isinstance(content, list):
+    if role not in ("tool", "ipython") and not isinstance(content, list):
         _text(content, "content")
     for part in content if isinstance(content, list) else ():
         if isinstance(part, dict) and str(part.get("type")).startswith(("image", "audio", "video")):
@@ -170,25 +181,32 @@ def _exchange(prompt: str, answer: str) -> list[Message]:
     return [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
 
 
-def _alpaca(record: Record) -> Conversation:
-    task, given = _text(record["instruction"], "instruction"), _text(*_first(record, _INPUTS))
-    answer, messages = _text(*_first(record, _OUTPUTS)), list[Message]()
+def _history(record: Record) -> list[Message]:
+    messages = list[Message]()
     for pair in _parsed(record.get("history") or [], "history", list):
         if not isinstance(pair, list) or len(pair) != 2:
             raise BadRowError(f'"history" holds {pair!r:.60}, not a question and its answer')
         messages += _exchange(*(_text(each, "history") for each in pair))
+    return messages
+
+
+def _alpaca(record: Record) -> Conversation:
+    task, given = _text(record["instruction"], "instruction"), _all_of(record, _INPUTS)
+    answer, earlier = _text(*_first(record, _OUTPUTS)), _history(record)
     prompt = _ALPACA.format(given and _ALPACA_INPUT, task, given and f"### Input:\n{given}\n\n")
-    plain = None if messages or record.get("system") else (prompt, answer)
-    messages += _exchange(f"{task}\n\n{given}" if given else task, answer)
-    return Conversation("Alpaca", messages, {}, plain=plain)
+    messages = earlier + _exchange(f"{task}\n\n{given}" if given else task, answer)
+    return Conversation("Alpaca", messages, {}, plain=None if earlier else (prompt, answer))
 
 
 def _completion(record: Record) -> Conversation:
     prompt, (answer, key) = record["prompt"], _first(record, _COMPLETIONS)
     if not isinstance(prompt, list) and not isinstance(answer, list):
-        texts = _text(prompt, "prompt"), _text(answer, key)
-        plain = None if record.get("system") else texts
-        return Conversation("prompt and completion", _exchange(*texts), {}, plain=plain)
+        texts, earlier = (
+            (_all_of(record, ("prompt", *_INPUTS)), _text(answer, key)),
+            _history(record),
+        )
+        messages, plain = earlier + _exchange(*texts), None if earlier else texts
+        return Conversation("prompt and completion", messages, {}, len(earlier), plain)
     before, after = (
         list(
             map(_message, value if isinstance(value, list) else [{"role": role, "content": value}])

@@ -160,13 +160,16 @@ class ChatReader:
             ids = self._tokenizer.encode(checked_text(rendered.text, "it"))
         except UnencodableError as error:
             raise BadRowError(str(error).rstrip(".")) from None
-        mask = self._overlap.mask(rendered.text, ids, rendered.spans)
+        mask = np.zeros(len(ids), bool)
+        for targets in self._overlap.tokens(rendered.text, ids, rendered.spans):
+            mask[targets] = True
         if isinstance(form, Frame):
             ids, mask = _framed(ids, mask, form)
         if not mask[1:].any():  # Nothing predicts a document's first token.
             raise BadRowError("no target, since nothing that the assistant says has a token")
-        is_empty = not (messages[-1].get("content") or messages[-1].get("tool_calls"))
-        for reason in (*rendered.oddities, *["empty_answers"] * is_empty):
+        answers = (each for each in messages if each["role"] == "assistant")
+        empty = sum(not (each.get("content") or each.get("tool_calls")) for each in answers)
+        for reason in (*rendered.oddities, *["empty_answers"] * empty):
             skipped.note(reason, 1, _ADVICE[reason])
         skipped.layouts[conversation.layout] += 1
         skipped.lengths[str(len(ids))] += 1

@@ -1,21 +1,19 @@
 """From a conversation to its text, and the spans of that text that are targets."""
 
 import contextlib
-import functools
 import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfshards._sources.chat.layouts import Conversation, Message
+from tfshards._sources.chat.messages import Fitting, check_kept, name_of
 from tfshards._sources.chat.templates import Renderer, Template
-from tfshards._sources.chat.turns import ANCHOR, Habits, Span, Turns, tagged
+from tfshards._sources.chat.turns import Habits, Span, Turns, tagged
 from tfshards._sources.records.options import BadRowError
 
 _SLOT = re.compile(r"Zq7xSlot(\d+)x")
-_WORD = re.compile(r"[A-Za-z0-9]+")
 _MAX_SHAPES = 4096
-_ARGUMENTS = '{"probe": "value"}'
 
 
 class Rendered(NamedTuple):
@@ -69,6 +67,7 @@ class Rendering:
 
     def __init__(self, template: Template, train_on: str) -> None:
         self._template, self._train_on = template, train_on
+        self._fitting = Fitting(template)
         self._habits: dict[str, Habits] = {}
         self._outlines: dict[Any, _Outline | None] = {}
 
@@ -109,7 +108,7 @@ class Rendering:
         self, render: Renderer, conversation: Conversation, answers: tuple[int, ...]
     ) -> Rendered:
         variables = conversation.variables
-        messages = [self._with_arguments(each) for each in conversation.messages]
+        messages = [self._fitting.fitted(each) for each in conversation.messages]
         # The tools do not change how a template ends its turns, unless they choose the template.
         setting = json.dumps(variables | {"tools": bool(variables.get("tools")), "documents": None})
         try:
@@ -120,7 +119,7 @@ class Rendering:
             # OpenAI's format gives a tool call no content, and many templates need one.
             filled = [{"content": ""} | each for each in messages]
             rendered = self._rendered(render, filled, answers, setting)
-        if all(_name_of(tool) in rendered.text for tool in variables.get("tools", ())):
+        if all(name_of(tool) in rendered.text for tool in variables.get("tools", ())):
             return rendered
         return rendered._replace(oddities=(*rendered.oddities, "conversations_with_dropped_tools"))
 
@@ -145,76 +144,13 @@ class Rendering:
             text = render(messages) if text is None else text
             turns = Turns(render, habits, messages, text)
             spans = [(0, len(text))] if is_everything else list(map(turns.span, answers))
-        oddities = _check_kept(messages, answers, text, "\n".join(text[a:b] for a, b in spans))
+        oddities = check_kept(
+            render, messages, answers, text, "\n".join(text[a:b] for a, b in spans)
+        )
         if not habits.ends_turns and answers[-1:] == (len(messages) - 1,):
             oddities.append("answers_with_no_end_token")
         return Rendered(text, spans, tuple(oddities))
 
-    def _with_arguments(self, message: Message) -> Message:
-        """Gives a tool call's arguments in the form that the template takes: JSON, or parsed."""
-        calls = []
-        for call in message.get("tool_calls") or ():
-            if not isinstance(function := call.get("function", call), dict) or not _name_of(call):
-                raise BadRowError(f"a tool call names no function: {call!r:.60}")
-            arguments = function.get("arguments")
-            if isinstance(arguments, str) and str not in self._argument_types:
-                try:
-                    function = {**function, "arguments": json.loads(arguments or "{}")}
-                except (ValueError, RecursionError):
-                    raise BadRowError(
-                        f"a tool's arguments are no JSON: {arguments!r:.60}"
-                    ) from None
-            elif isinstance(arguments, dict) and self._argument_types == {str}:
-                function = {**function, "arguments": json.dumps(arguments, ensure_ascii=False)}
-            calls.append({**call, "function": function} if "function" in call else function)
-        return {**message, "tool_calls": calls} if calls else message
-
-    @functools.cached_property
-    def _argument_types(self) -> set[type]:
-        """Many templates would encode arguments that are JSON already a second time."""
-        found, tool = set[type](), {"name": "f", "description": "", "parameters": {}}
-        render = self._template.given({"tools": [{"type": "function", "function": tool}]})
-        for arguments, sign in [(_ARGUMENTS, _ARGUMENTS), (json.loads(_ARGUMENTS), "probe")]:
-            function = {"name": "f", "arguments": arguments}
-            call = {"id": "123456789", "type": "function", "function": function}
-            answer = {"role": "assistant", "content": "", "tool_calls": [call]}
-            with contextlib.suppress(BadRowError):
-                if sign in render([{"role": "user", "content": ANCHOR}, answer]):
-                    found.add(type(arguments))
-        return found
-
 
 def _is_plain(message: Message) -> bool:
     return len(message) == 2 and type(message.get("content")) is str
-
-
-def _name_of(tool: dict[str, Any]) -> str:
-    function = tool.get("function", tool)
-    return str(function.get("name") or "") if isinstance(function, dict) else ""
-
-
-def _last_word(content: Any) -> str:
-    """It stays as it is through whatever trimming and escaping a template does."""
-    if isinstance(content, list) and content and isinstance(content[-1], dict):
-        content = content[-1].get("text")
-    if not isinstance(content, str):
-        return ""
-    return "".join(_WORD.findall(content[-80:].rpartition("</think>")[2])[-1:])
-
-
-def _check_kept(
-    messages: Sequence[Message], answers: tuple[int, ...], text: str, targets: str
-) -> list[str]:
-    """Refuses a conversation whose answers the template loses, and tells what else it drops."""
-    oddities = []
-    for number, message in enumerate(messages):
-        calls, word = message.get("tool_calls") or (), _last_word(message.get("content"))
-        if number in answers and not all(_name_of(call) in targets for call in calls):
-            raise BadRowError(f"the chat template drops the tool call of message {number + 1}")
-        if number in answers and not calls and word not in targets:
-            raise BadRowError(f"the chat template drops the text of message {number + 1}")
-        if word not in text:
-            oddities.append("dropped_messages")
-        if number in answers and _last_word(message.get("reasoning_content")) not in text:
-            oddities.append("answers_with_dropped_reasoning")
-    return oddities

@@ -150,7 +150,7 @@ class Turns:
         return BadRowError(
             f"the targets of message {number + 1} cannot be found with certainty under this chat "
             f"template: {reason}",
-            _REMEDY,
+            "Train on every answer instead." if self._render.sandbox.has_tag else _REMEDY,
         )
 
 

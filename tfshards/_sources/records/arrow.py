@@ -58,8 +58,9 @@ def _numbered(tables: Iterable[Any], before: int, reading: Reading) -> Iterator[
 
 def _empty(pyarrow: Any, schema: Any, names: list[str]) -> Arrow:
     """Even a file with no rows has types."""
-    arrays = [pyarrow.nulls(0, schema.field(name).type) for name in names]
-    return Arrow(range(0), "row {}".format, 0, pyarrow.RecordBatch.from_arrays(arrays, names))
+    own = pyarrow.schema(map(schema.field, names))
+    table = pyarrow.RecordBatch.from_arrays([pyarrow.nulls(0, f.type) for f in own], schema=own)
+    return Arrow(range(0), "row {}".format, 0, table)
 
 
 def read_parquet(raw: BinaryIO, span: Span | None, reading: Reading) -> Iterator[Arrow]:

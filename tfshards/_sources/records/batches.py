@@ -129,7 +129,7 @@ class Arrow(Batch):
         runs = [list(run) for _, run in itertools.groupby(enumerate(kept), lambda e: e[1] - e[0])]
         parts = [self.table.slice(run[0][1], len(run)) for run in runs] or [self.table.slice(0, 0)]
         arrays = map(pyarrow.concat_arrays, zip(*(part.columns for part in parts), strict=True))
-        return {"table": pyarrow.RecordBatch.from_arrays(list(arrays), self.table.schema.names)}
+        return {"table": pyarrow.RecordBatch.from_arrays(list(arrays), schema=self.table.schema)}
 
     def __reduce__(self) -> tuple[Any, ...]:
         import pyarrow

@@ -5,21 +5,44 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError
+from tfshards._format.schema import numpy_dtype
 from tfshards._sources.records.arrow import require_pyarrow
 from tfshards._sources.tables.leaves import Leaf, Leaves, Place
 from tfshards._sources.tables.options import JSON
 
+DTYPE_KEY = "tfshards.dtype"  # In the metadata of a column.
+_PARTS = {"complex64": "float32", "complex128": "float64"}
+
 
 def add_table(leaves: Leaves, table: Any, file: str) -> None:
     pyarrow, rows = require_pyarrow(), np.arange(len(table))
-    for name, array in zip(table.schema.names, table.columns, strict=True):
+    for field, array in zip(table.schema, table.columns, strict=True):
+        name = field.name
         try:
             _add(leaves, Place(name, rows), array, pyarrow)
+            dtype = (field.metadata or {}).get(DTYPE_KEY.encode(), b"").decode()
+            if name in leaves.found and name not in leaves.options.dtypes:
+                leaves.found[name] = _as_exported(leaves.found[name], dtype)
         except (pyarrow.ArrowException, UnicodeError) as error:
             raise InputError(
                 f'{file}: the column "{name}" holds {array.type}, and cannot be read '
                 f"({str(error)[:200]}). Leave it out with --columns."
             ) from None
+
+
+def _as_exported(leaf: Leaf, dtype: str) -> Leaf:
+    """Gives a column that `export` wrote the dtype that Parquet lacks."""
+    if (dtype, leaf.declared) == ("bfloat16", "float32"):
+        return Leaf(leaf.place, leaf.values.astype(numpy_dtype(dtype)), dtype)
+    if _PARTS.get(dtype) == leaf.declared and leaf.place.axes and leaf.place.axes[-1].fixed == 2:
+        *axes, pairs = leaf.place.axes
+        place = leaf.place._replace(rows=pairs.rows, axes=tuple(axes))
+        return (
+            Leaf(place, leaf.values.view(dtype), dtype)
+            if len(leaf.values) == 2 * len(pairs.rows)
+            else leaf
+        )
+    return leaf
 
 
 def _add(leaves: Leaves, place: Place, array: Any, pyarrow: Any) -> None:

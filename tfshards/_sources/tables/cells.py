@@ -12,6 +12,7 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _FRACTION = re.compile(r"-?(?:(?:[1-9][0-9]*|0)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _WITH_COMMA = re.compile(r"-?(?:[1-9][0-9]*|0),[0-9]+(?:[eE][-+]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_DOTTED = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # Thousands, where commas mark decimals.
 _LIKE_A_NUMBER = re.compile(r"[-+]?[1-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?|-?0?[.,][0-9]+")
 _CODE = re.compile(r"0[0-9][0-9.]*")
 _NOT_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
@@ -21,7 +22,7 @@ _LOOKED_AT = 16
 _SAFE_DIGITS = 15
 
 INTEGERS = ("int", "wide", "negative wide", "huge", "giant")
-NUMERIC = (*INTEGERS, "float", "comma", "thousands")
+NUMERIC = (*INTEGERS, "float", "comma", "thousands", "dotted")
 
 
 def integer_tag(number: int) -> str:
@@ -44,7 +45,8 @@ def tags_of(cells: Sequence[str], delimiter: str) -> collections.Counter[str]:
     if cells and joined.count("\0") == len(cells):
         if _SHORT_INTEGERS.fullmatch(joined):
             return collections.Counter(int=len(cells), negative=joined.count("-"))
-        if max(map(len, cells)) <= _SAFE_DIGITS + 1 and _FRACTIONS.fullmatch(joined):
+        is_short = delimiter != ";" and max(map(len, cells)) <= _SAFE_DIGITS + 1
+        if is_short and _FRACTIONS.fullmatch(joined):
             return collections.Counter(float=len(cells))
     for cell, count in collections.Counter(cells).items():
         tags[tag := _tag(cell, delimiter)] += count
@@ -64,6 +66,8 @@ def _tag(cell: str, delimiter: str) -> str:
         return "empty"
     if _INTEGER.fullmatch(cell):
         return integer_tag(int(cell))
+    if delimiter == ";" and _DOTTED.fullmatch(cell):
+        return "dotted"
     if _FRACTION.fullmatch(cell):
         return "float" if _is_kept(cell) else "odd"
     if delimiter == ";" and _WITH_COMMA.fullmatch(cell) and _is_kept(cell.replace(",", ".")):

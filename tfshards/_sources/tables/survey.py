@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format.schema import NUMBERS, Field, Schema, parse_schema
+from tfshards._format.schema import NUMBERS, Field, Schema, numpy_dtype, parse_schema
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.delimited import UNNAMED
 from tfshards._sources.tables import cells
@@ -140,12 +140,12 @@ def _dtype(name: str, tags: Tags, skipped: Skipped) -> str:
     if kind != "number":
         return kind
     dtypes = declared + ["int64"] * any(tags[tag] for tag in cells.INTEGERS[:3])
-    if any(tags[tag] for tag in ("float", "comma", "thousands", "not finite")):
+    if any(tags[tag] for tag in ("float", "comma", "thousands", "dotted", "not finite")):
         dtypes.append("float64")
     if tags["huge"] or tags["giant"]:
         is_signed = tags["negative"] or tags["negative wide"]
         dtypes = ["int64"] if is_signed else [d for d in dtypes if d != "int64"] + ["uint64"]
-    dtype = np.result_type(*dtypes).name
+    dtype = np.result_type(*map(numpy_dtype, dtypes)).name
     if tags["cell"] and (reason := _why_text(tags, dtype)):
         finder = f"{dtype_flag(name, dtype)} finds them. " * bool(tags["missing"] or tags["word"])
         silencer = f"{dtype_flag(name, 'string')} silences this."
@@ -163,6 +163,8 @@ def _why_text(tags: Tags, dtype: str) -> str:
         return "some of its numbers have a plus sign, separators or too many digits"
     if tags["thousands"] and not tags["comma"]:
         return "a comma in it could mark decimals or thousands"
+    if tags["dotted"] and not tags["float"]:
+        return "a point in it could mark decimals or thousands"
     if tags["float"] and tags["comma"]:
         return "it has both decimal points and decimal commas"
     too_wide = {"float64": cells.INTEGERS[1:], "int64": cells.INTEGERS[3:], "uint64": ["giant"]}

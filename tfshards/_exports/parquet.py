@@ -1,0 +1,182 @@
+"""A dataset as Parquet files: a row for each of its rows, or for each of its documents."""
+
+import dataclasses
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import DatasetError, import_extra
+from tfshards._build.runner import Runner
+from tfshards._build.survey import run_in_order
+from tfshards._exports.table import MASK_COLUMN, read_rows
+from tfshards._format import origins, storage
+from tfshards._format.columns import Column, Columns, flatten, splits_of
+from tfshards._format.marks import PADDING, TARGET
+from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.sides import Sides
+from tfshards._format.stored import Stored
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources import datasets
+from tfshards._sources.source import Source, Tokens
+from tfshards._sources.tables.arrow_leaves import DTYPE_KEY
+
+_ROW_GROUP_BYTES = 1 << 25
+_KEPT_AT_ONCE = 1 << 16
+_KEPT_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
+
+
+class ParquetExport:
+    """Each task of the dataset becomes one file, which a worker writes."""
+
+    def __init__(self, data: Stored, runner: Runner) -> None:
+        import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
+        source: Source[Any]
+        if data.manifest.kind == "rows":
+            read = functools.partial(read_rows, data, data.manifest.schema)
+            source = Source(datasets.tasks_of([data]), read, data.size)
+            self._empty = _row_batch(
+                data, {n: _no_rows(f) for n, f in data.manifest.schema.items()}
+            )
+            self._source = source.mapped(functools.partial(_row_batch, data), None)
+        else:
+            ids = datasets.Ids(document_per_record=True)
+            source = datasets.token_source([data], ids, True, Skipped())
+            convert = functools.partial(_document_batch, _kept_types(data))
+            none = np.zeros(0, np.int64)
+            self._empty = convert(
+                Tokens(none, none, Sides.unknown(0), marks=none if source.span_keys else None)
+            )
+            self._source = source.mapped(convert, None)
+        self._runner, self._tasks = runner, list(source.tasks)
+        count = max(len(self._tasks), 1)
+        self.names = [f"part-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
+
+    def write(self, out_dir: str) -> None:
+        urls = [storage.join(out_dir, name) for name in self.names]
+        if not self._tasks:
+            _write_file(urls[0], self._empty.schema, [])
+        tasks = [t._replace(work=(t.work, url)) for t, url in zip(self._tasks, urls, strict=False)]
+        write: Any = functools.partial(_write_task, self._source.read, self._empty.schema)
+        source = dataclasses.replace(self._source, tasks=tasks, read=write, label="export")
+        run_in_order(self._runner, source, list, lambda _: None)
+
+
+def _write_task(
+    read: Callable[..., Iterator[Any]], schema: Any, work: Any, skipped: Skipped
+) -> Iterator[None]:
+    yield _write_file(work[1], schema, read(work[0], skipped))  # type: ignore[func-returns-value]
+
+
+def _write_file(url: str, schema: Any, batches: Iterable[Any]) -> None:
+    import pyarrow.parquet
+
+    with storage.create(url) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        group, size = [], 0
+        for batch in itertools.chain(batches, [None]):
+            if batch is not None:
+                group.append(batch)
+                size += batch.nbytes
+            if size and (batch is None or size >= _ROW_GROUP_BYTES):
+                writer.write_table(pyarrow.Table.from_batches(group, schema))
+                group, size = [], 0
+
+
+def _no_rows(field: Field) -> Column:
+    return np.zeros(0, numpy_dtype(field.dtype))
+
+
+def _row_batch(data: Stored, columns: Columns) -> Any:
+    import pyarrow
+
+    arrays, fields = [], []
+    for name, field in data.manifest.schema.items():
+        if 0 in field.shape:
+            raise DatasetError(f'{data.path}: "{name}" is {field}, which Parquet cannot hold.')
+        try:
+            arrays.append(_array(columns[name], field))
+        except pyarrow.ArrowInvalid:
+            raise DatasetError(f'{data.path}: "{name}" holds text that is not UTF-8.') from None
+        is_lacking = field.dtype == "bfloat16" or "complex" in field.dtype
+        about = {DTYPE_KEY: field.dtype} if is_lacking else None
+        fields.append(pyarrow.field(name, arrays[-1].type, metadata=about))
+    # Hugging Face `datasets` finds the names of classes here.
+    labels = {
+        name: {"names": names, "_type": "ClassLabel"}
+        for name, names in data.manifest.class_names.items()
+        if str(data.manifest.schema[name]) == "int64"
+    }
+    about = {"huggingface": json.dumps({"info": {"features": labels}})} if labels else None
+    return pyarrow.RecordBatch.from_arrays(arrays, schema=pyarrow.schema(fields, about))
+
+
+def _array(column: Column, field: Field) -> Any:
+    """Each axis becomes a list. A bfloat16 becomes a float32, and a complex number a pair."""
+    import pyarrow
+
+    (values, splits), shape = flatten(column), field.shape
+    if field.dtype in STRINGS:
+        array = pyarrow.array(values, pyarrow.binary())
+        array = array.cast(pyarrow.string()) if field.dtype == "string" else array
+    elif "complex" in field.dtype:
+        parts = np.ascontiguousarray(values).view(values.real.dtype)
+        array = pyarrow.FixedSizeListArray.from_arrays(pyarrow.array(parts), 2)
+    else:
+        array = pyarrow.array(values.astype(np.float32) if field.dtype == "bfloat16" else values)
+    for axis in reversed(range(len(shape))):
+        if shape[axis] >= 0:
+            array = pyarrow.FixedSizeListArray.from_arrays(array, shape[axis])
+            continue
+        lengths = np.repeat(np.diff(splits) // field.size, int(np.prod(shape[:axis])))
+        array = pyarrow.ListArray.from_arrays(splits_of(lengths).astype(np.int32), array)
+    return array
+
+
+def _kept_types(data: Stored) -> dict[str, str]:
+    """A kept field whose values are not all of one plain type is written as JSON text."""
+    found, count = dict[str, set[str]](), int(data.document_splits[-1])
+    options = [data.manifest.recipe, *data.manifest.appends]
+    if data.manifest.recipe.get("command", "").startswith("tokenize"):
+        count *= any(each["options"].get("keep") for each in options)
+    for start in range(0, count if origins.roots_of(data) else 0, _KEPT_AT_ONCE):
+        sides = origins.read_sides(data, start, min(start + _KEPT_AT_ONCE, count))
+        for number in np.flatnonzero(np.diff(sides.kept.splits)).tolist():
+            for name, value in sides.fields(number).items():
+                found.setdefault(name, set()).update([_type_of(value)] * (value is not None))
+    return {name: types.pop() if len(types) == 1 else "json" for name, types in found.items()}
+
+
+def _type_of(value: Any) -> str:
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        return "json"
+    is_broken = type(value) is str and value != value.encode(errors="replace").decode()
+    return "json" if is_broken else _KEPT_TYPES.get(type(value), "json")
+
+
+def _document_batch(kept: dict[str, str], batch: Tokens) -> Any:
+    import pyarrow
+
+    ids, sides, bounds = batch.ids, batch.sides, np.append(batch.starts, len(batch.ids))
+    assert sides is not None
+    flat: dict[str, Any] = {"input_ids": ids.astype(np.int32)}
+    if batch.marks is not None:
+        is_real = batch.marks != PADDING
+        flat = {
+            "input_ids": flat["input_ids"][is_real],
+            MASK_COLUMN: batch.marks[is_real] == TARGET,
+        }
+        bounds = splits_of(is_real)[bounds]
+    offsets = bounds.astype(np.int32)
+    arrays = {n: pyarrow.ListArray.from_arrays(offsets, pyarrow.array(v)) for n, v in flat.items()}
+    names = [name.encode(errors="backslashreplace").decode() for name in sides.names]
+    arrays["file"] = pyarrow.array(names, pyarrow.string()).take(sides.files)
+    arrays["row"] = pyarrow.array(sides.rows, pyarrow.int64())
+    fields = list(map(sides.fields, range(sides.size))) if kept else []
+    for name, kind in kept.items():
+        values = [json.dumps(f.get(name)) if kind == "json" else f.get(name) for f in fields]
+        column = f"kept/{name}" if name in arrays else name
+        arrays[column] = pyarrow.array(values, "string" if kind == "json" else kind)
+    return pyarrow.RecordBatch.from_pydict(arrays)

@@ -1,0 +1,200 @@
+"""Passages from text, and checks on those that were made in any other way."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import InputError, OptionError, check_int
+from tfshards._base.words import counted
+from tfshards._format import storage
+from tfshards._format.schema import Schema
+from tfshards._format.stored import Stored
+from tfshards._tokenizers.files import TokenizerFile
+from tfshards._tokenizers.frames import frame_of
+from tfshards._tokenizers.library import LibraryTokenizer
+from tfshards._tokenizers.overlap import Overlap
+
+FEATURES = (
+    "text_ids",
+    "text_mask",
+    "dense_span_starts",
+    "dense_span_ends",
+    "dense_mention_mask",
+    "dense_mention_ids",
+)
+Mention = tuple[int, int, int | None]  # Where it starts and stops, and its entity if it is linked.
+
+
+def make_passages(
+    documents: Iterable[tuple[str, Iterable[Mention]]], *, tokenizer: storage.PathLike, length: int
+) -> Iterator[dict[str, np.ndarray]]:
+    """Turns texts and the places of their mentions into passages, which `tfshards.write` takes.
+
+    A text that is too long for one passage gives several, and no mention is cut in two.
+
+    Args:
+        documents: Pairs of a text and its mentions. A mention is `(start, stop, entity)`, where
+            `text[start:stop]` is the mention. `entity` is a number, or None if it is not linked.
+        tokenizer: A name on the Hugging Face hub, a folder or a `tokenizer.json`.
+        length: The tokens in a passage, with those that the tokenizer adds, such as `[CLS]`.
+    """
+    if not isinstance(engine := TokenizerFile.find(tokenizer).load(), LibraryTokenizer):
+        raise OptionError(f"tokenizer must be a tokenizer.json, and {tokenizer} is none.")
+    before, after = frame_of(engine)
+    room = check_int("length", length, len(before + after) + 1) - len(before + after)
+    return _passages(documents, engine, room, before, after)
+
+
+def _passages(
+    documents: Iterable[tuple[str, Iterable[Mention]]],
+    tokenizer: LibraryTokenizer,
+    room: int,
+    before: list[int],
+    after: list[int],
+) -> Iterator[dict[str, np.ndarray]]:
+    overlap, length = Overlap(tokenizer), len(before) + room + len(after)
+    padding = tokenizer.token_to_id("[PAD]") or tokenizer.token_to_id("<pad>") or 0
+    for number, document in enumerate(documents):
+        try:
+            text, mentions = _checked(document)
+            ids = tokenizer.encode(text)
+            places = overlap.tokens(text, ids, [mention[:2] for mention in mentions])
+            dense = _dense(text, ids, mentions, places, room)
+        except InputError as error:
+            raise InputError(f"Document {number:,}: {error}") from None
+        # A passage may end before any token that does not go on with a mention.
+        cuts = np.flatnonzero(np.append(0, np.cumsum(dense[2] - dense[3])) == 0)
+        start = 0
+        while start < len(ids):
+            stop = int(cuts[np.searchsorted(cuts, start + room, "right") - 1])
+            passage, end = np.zeros((len(FEATURES), length), np.int64), len(before) + stop - start
+            passage[:, len(before) : end] = dense[:, start:stop]
+            passage[0, : len(before)], passage[0, end:] = before, padding
+            passage[0, end : end + len(after)], passage[1, : end + len(after)] = after, 1
+            yield dict(zip(FEATURES, passage, strict=True))
+            start = stop
+
+
+def _checked(document: Any) -> tuple[str, list[Mention]]:
+    if not (isinstance(document, Sequence) and len(document) == 2 and isinstance(document[0], str)):
+        raise InputError(f"it must be a text and its mentions; got {document!r:.80}.")
+    text, mentions = document[0], list(document[1])
+    for each in mentions:
+        is_triple = isinstance(each, Sequence | np.ndarray) and len(each) == 3
+        numbers = [*each[:2], 0 if each[2] is None else each[2]] if is_triple else [None]
+        if not all(isinstance(n, Integral) for n in numbers) or not 0 <= each[0] < each[1] <= len(
+            text
+        ):
+            raise InputError(
+                f"a mention must be (start, stop, entity), within the text's {len(text):,} "
+                f"characters; got {each!r:.80}."
+            )
+    return text, sorted(map(tuple, mentions), key=lambda mention: mention[:2])
+
+
+def _dense(
+    text: str, ids: np.ndarray, mentions: list[Mention], places: list[slice], room: int
+) -> np.ndarray:
+    """Returns the features of a whole text, as `[features, tokens]`."""
+    dense, end = np.zeros((len(FEATURES), len(ids)), np.int64), 0
+    dense[0], dense[1] = ids, 1
+    for (start, stop, entity), tokens in zip(mentions, places, strict=True):
+        if not 0 < (size := tokens.stop - tokens.start) <= room or tokens.start < end:
+            problem = "shares a token with the one before"
+            problem = (
+                problem if 0 < size <= room else f"has {size:,} tokens, and {room:,} would fit"
+            )
+            raise InputError(f"the mention {text[start:stop]!r:.80} at {start:,} {problem}.")
+        dense[2, tokens.start] = dense[3, tokens.stop - 1] = 1
+        dense[4, tokens], dense[5, tokens], end = entity is not None, entity or 0, tokens.stop
+    return dense
+
+
+def check_passages(dataset: storage.PathLike) -> str:
+    """Checks that the features of every passage agree with each other.
+
+    Args:
+        dataset: The passages.
+
+    Returns:
+        A line that counts the passages, their mentions and the linked ones.
+
+    Raises:
+        InputError: Names each kind of fault, how many passages have it, and the first of those.
+    """
+    data, checker = Stored(dataset), Checker()
+    for batch in data.rows(0, data.num_rows, passage_fields(data.path, data.manifest.schema)):
+        checker.see(batch)
+    if problems := checker.problems():
+        raise InputError(f"{data.path}: {problems}")
+    mentions = counted(checker.mentions, "mention")
+    return f"{counted(checker.passages, 'passage')} with {mentions}, {checker.linked:,} linked."
+
+
+def passage_fields(name: str, schema: Schema) -> Schema:
+    for feature in itertools.filterfalse(schema.__contains__, FEATURES):
+        raise OptionError(
+            f'{name} holds no passages: it has no "{feature}" (found: {", ".join(schema)}).'
+        )
+    for feature in FEATURES:
+        if (
+            len(shape := schema[feature].shape) != 1
+            or shape != schema[FEATURES[0]].shape
+            or -1 in shape
+        ):
+            raise OptionError(
+                f'{name}: "{feature}" is {schema[feature]}, and all the features of a passage need '
+                "one fixed length."
+            )
+    return {feature: schema[feature] for feature in FEATURES}
+
+
+class Checker:
+    """Counts the mentions and the faults in batches of passages."""
+
+    def __init__(self) -> None:
+        self.passages = self.mentions = self.linked = 0
+        self._faults, self._firsts = collections.Counter[str](), dict[str, int]()
+
+    def see(self, batch: Mapping[str, Any]) -> None:
+        is_real, starts, ends, is_linked = (batch[name] != 0 for name in FEATURES[1:5])
+        entities = batch["dense_mention_ids"]
+        still_open = np.cumsum(starts.astype(int) - ends, 1)
+        inside = still_open + ends > 0
+        # The collaters look at a mention's first token alone, so its others may be 0.
+        firsts = np.maximum.accumulate(starts * np.arange(starts.shape[1]), 1)
+        own_link, own_entity = (np.take_along_axis(a, firsts, 1) for a in (is_linked, entities))
+        faults = {
+            "dense_span_starts and dense_span_ends do not pair up": (still_open < 0)
+            | (still_open[:, -1:] != 0),
+            "mentions overlap": still_open + ends > 1,
+            "a mention lies in the padding": inside & ~is_real,
+            "dense_mention_mask is set outside every mention": is_linked & ~inside,
+            "dense_mention_mask is set in a mention but not on its first token": is_linked
+            & inside
+            & ~own_link,
+            "dense_mention_ids is set outside every mention": (entities > 0) & ~inside,
+            "dense_mention_ids differs from that of the mention's first token": (entities != 0)
+            & inside
+            & (entities != own_entity),
+            "a mention has an entity but no dense_mention_mask": starts
+            & (entities > 0)
+            & ~is_linked,
+        }
+        for fault, places in faults.items():
+            if len(rows := np.flatnonzero(places.any(1))):
+                self._faults[fault] += len(rows)
+                self._firsts.setdefault(fault, self.passages + int(rows[0]))
+        self.passages += len(starts)
+        self.mentions += int(starts.sum())
+        self.linked += int((starts & is_linked).sum())
+
+    def problems(self) -> str:
+        return " ".join(
+            f"In {counted(count, 'passage')}, {fault}; the first is number {self._firsts[fault]:,}."
+            for fault, count in self._faults.items()
+        )
