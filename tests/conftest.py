@@ -1,3 +1,5 @@
+import functools
+import gc
 import json
 import shutil
 import subprocess
@@ -12,6 +14,7 @@ from loguru import logger
 from tests.support import s3
 from tests.support.cloud import Cloud
 from tests.support.text import built_tokenizers
+from tfshards._tokenizers import files
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -21,6 +24,25 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # With TensorFlow loaded, looking for cycles among its objects takes a tenth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_tokenizers():
+    """Hundreds of tests load the same few tokenizers, which takes longer than the tests."""
+    load = functools.lru_cache(12)(files.load)
+
+    def shared(content, name, **options):
+        return (load if len(content) > 100_000 else load.__wrapped__)(content, name, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "load", shared)
+        yield
 
 
 @pytest.fixture

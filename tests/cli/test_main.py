@@ -71,7 +71,7 @@ def test_a_mistake_gives_a_message_and_no_traceback(arguments, code, message, ru
 def test_help(name, run):
     text = run(name, "--help").stdout
     assert f"Example:\n  tfshards {name} " in text
-    assert ("--workers" in text) == bool(COMMANDS[name].writes)
+    assert ("--append" in text) == bool(COMMANDS[name].writes)
 
 
 def test_overview_and_version(run):

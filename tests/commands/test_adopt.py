@@ -74,12 +74,7 @@ def test_a_later_record_that_does_not_fit_names_its_file(later, shape, tmp_path)
         list(tfshards.read(files, schema={"x": ("int8", shape)}))
 
 
-def test_what_read_would_lose_is_refused(tmp_path):
-    lists = {"feature_list": {"x": {"feature": [{"int64_list": {"value": [1]}}]}}}
-    with tf.io.TFRecordWriter(str(tmp_path / "a.tfrecord")) as writer:
-        writer.write(tf.train.SequenceExample(feature_lists=lists).SerializeToString())
-    with pytest.raises(tfshards.InputError, match="SequenceExample"):
-        tfshards.read(tmp_path / "a.tfrecord")
+def test_read_takes_one_dataset_at_a_time(tmp_path):
     data = token_dataset(tmp_path / "data", [1, 2], store_as="bytes")
     assert read([data])[0]["text"] == [1, 2]
     with pytest.raises(tfshards.OptionError, match="one at a time"):

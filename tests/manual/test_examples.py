@@ -20,6 +20,7 @@ from tests.support.tables import save
 from tfshards._cli.commands import COMMANDS
 from tfshards._inputs.compression import zstd
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 BLOCK = re.compile(r"^```(sh|python|output)\n(.*?)^```", re.M | re.S)

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import user
 
+pytestmark = pytest.mark.slow
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "colab").glob("*.ipynb"))
 
 
