@@ -16,6 +16,7 @@ from tests.support import jobs
 from tests.support.jobs import Running, complete, files_of, wait_until
 from tests.support.s3 import HOST, free_ports
 
+pytestmark = pytest.mark.slow
 BEAM = "--runner=beam"
 IN_THREADS = {"runner": "beam", "beam_options": ["--direct_running_mode=in_memory"], "workers": 1}
 

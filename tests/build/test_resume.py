@@ -13,6 +13,8 @@ import pytest
 
 import tfshards
 from tests.support import jobs
+
+pytestmark = pytest.mark.slow
 from tests.support.jobs import WORK, Running, complete, files_of, wait_until
 
 

@@ -15,6 +15,7 @@ import tensorflow as tf
 import tfshards
 from tests.support.datasets import listed, numbered_rows, token_dataset, write_files
 
+pytestmark = pytest.mark.slow
 OPTIONS = {"global_batch_size": 8, "seq_len": 4, "seed": 0}
 
 

@@ -18,6 +18,7 @@ from tests.support.datasets import listed, token_dataset
 from tests.support.jobs import complete, files_of
 from tests.support.text import documents_of, gpt2_documents
 
+pytestmark = pytest.mark.slow
 SIZES = {"global_batch_size": 16, "seq_len": 2048, "seed": 0}
 GCS = "gcs://bucket"
 LINES = b'{"text": "one"}\n{"text": "two"}\n'

@@ -18,7 +18,10 @@ from tests.support.datasets import global_batches, listed, token_dataset, write_
 from tests.support.jobs import Running, complete, files_of
 from tfshards import memory
 
-pytestmark = pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS"),
+]
 
 
 def upload(files, folder):

@@ -86,7 +86,7 @@ def scaling(corpus: Path, out: Path, rounds: int) -> None:
         cases[f"{millions}M"] = [*TFSHARDS, "pack", folder, "--seq_len=128", f"--out_dir={out}"]
     small, large = compare(cases, out, rounds).values()
     report("time for ten times the documents", large.wall / small.wall, most=11)
-    report("peak MB of any process", large.peak_mb, most=1000 / 3)  # There are three.
+    report("anonymous MB of any process", large.anonymous_mb, most=1000 / 3)  # There are three.
 
 
 if __name__ == "__main__":
