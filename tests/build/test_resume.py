@@ -13,9 +13,9 @@ import pytest
 
 import tfshards
 from tests.support import jobs
+from tests.support.jobs import WORK, Running, complete, files_of, wait_until
 
 pytestmark = pytest.mark.slow
-from tests.support.jobs import WORK, Running, complete, files_of, wait_until
 
 
 @pytest.mark.parametrize("kind", jobs.KINDS)
