@@ -37,7 +37,10 @@ def mindrecord_dict_data(task_id):
 
 
 def write_text(folder):
-    text = "\n".join(path.read_text() for path in PAGES.values())
+    """The text is fixed, so that a page can show exactly what a command prints."""
+    text = "\n\n".join(
+        " ".join(f"{n} times {m} is {n * m}." for m in range(1, 4 + n % 17)) for n in range(1, 801)
+    )
     (folder / "corpus/book.txt").write_text(text)
     lines = "".join(json.dumps({"text": each}) + "\n" for each in text.split("\n\n"))
     (folder / "corpus/a.jsonl.zst").write_bytes(zstd.compress(lines.encode()))
