@@ -1,5 +1,7 @@
 """Parquet files, read by pyarrow and imported again."""
 
+import json
+
 import numpy as np
 import pyarrow.parquet
 import pytest
@@ -11,7 +13,7 @@ from tfshards._format.schema import parse_schema
 
 
 def test_rows_of_every_dtype_come_back_the_same(tmp_path, out, monkeypatch):
-    shapes = {"one": (), "some": (2, 3), "any": (-1,), "pairs": (-1, 2)}
+    shapes = {"one": (), "some": (2, 3), "any": (-1,), "pairs": (-1, 2), "wide": (2, -1)}
     schema = parse_schema({f"{d}/{n}": (d, shape) for d in DTYPES for n, shape in shapes.items()})
     rows = random_rows(np.random.default_rng(0), schema, 20)
     for row in rows:  # A float32 keeps a bfloat16's value, and not the bits of its NaNs.
@@ -52,3 +54,30 @@ def test_an_empty_dataset_and_kept_fields_of_several_types(tmp_path, out):
     empty = tfshards.write([], tmp_path / "empty", schema={"a": ("int8", [-1, 2])})
     files = tfshards.export(empty, tmp_path / "p", to="parquet", overwrite=True)
     assert pyarrow.parquet.read_table(files).shape == (0, 1)
+
+
+def test_lists_within_a_row_must_be_of_one_length(tmp_path, out):
+    kind = pyarrow.list_(pyarrow.list_(pyarrow.int8()), 2)
+    column = pyarrow.array([[[1], [2]], [[1, 2, 3], [4]], [[1, 2], [3, 4]]], kind)
+    pyarrow.parquet.write_table(pyarrow.table({"a": column}), path := tmp_path / "a.parquet")
+    with pytest.raises(tfshards.InputError, match=r"row 2.* lists of different lengths"):
+        tfshards.import_table(path, out, workers=1)
+    data = tfshards.import_table(path, out, bad_rows="skip", workers=1)
+    assert [row["a"].tolist() for row in data] == [[[1], [2]], [[1, 2], [3, 4]]]
+
+
+def test_class_names_come_in_and_go_out(tmp_path, out):
+    def save(name, names):
+        label = {"names": names, "_type": "ClassLabel"}
+        features = {"y": label, "tags": {"feature": label, "_type": "List"}, "s": {"old": [label]}}
+        about = {"huggingface": json.dumps({"info": {"features": features}})}
+        table = pyarrow.table({"y": [1], "tags": [[0, 1]], "s": [{"old": [0]}]}, metadata=about)
+        pyarrow.parquet.write_table(table, tmp_path / name)
+        return tmp_path / name
+
+    data = tfshards.import_table(first := save("a.parquet", ["no", "yes"]), out, workers=1)
+    assert data.class_names == {name: ["no", "yes"] for name in ("y", "tags", "s/old")}
+    files = tfshards.export(data, tmp_path / "p", to="parquet", workers=1)
+    assert tfshards.import_table(files, tmp_path / "back").class_names == data.class_names
+    with pytest.raises(tfshards.InputError, match='different classes in "y"'):
+        tfshards.import_table([first, save("b.parquet", ["yes", "no"])], tmp_path / "mixed")

@@ -1,6 +1,7 @@
 """Folders that the real TFDS writes, and datasets that it reads, against what it reads back."""
 
 import json
+import os
 import shutil
 import socket
 
@@ -195,3 +196,26 @@ def test_large_raw_uint32_values_are_refused(out):
     data = tfshards.write([{"a": np.array([2**31], np.uint32)}], out, store_as="bytes", workers=1)
     with pytest.raises(tfshards.DatasetError, match="--store_as=list"):
         tfshards.export(data, to="tfds")
+
+
+@pytest.mark.parametrize("to", ["tfds", "dali"])
+@pytest.mark.parametrize("how", ["overwrite", "append"])
+def test_metadata_goes_with_the_shards_that_it_describes(to, how, out, messages):
+    data = tfshards.write([{"a": np.float32([1, 2])}], out, store_as="bytes", workers=1)
+    files = tfshards.export(data, out, to=to)
+    tfshards.write([{"a": np.float32([3, 4])}], out, store_as="bytes", workers=1, **{how: True})
+    assert not any(map(os.path.exists, files))
+    tfshards.verify(f"{out}/*.tfrecord")
+    assert "so it is removed" in str(messages) and "missing shards" not in str(messages)
+    assert tfshards.export(out, out, to=to)
+
+
+def test_splits_gather_in_one_folder(tmp_path, out):
+    for split, sizes in [("train", [2, 0, 3]), ("test", [1, 0, 1])]:
+        tfshards.export(numbered_rows(tmp_path / split, sizes), out, to="tfds", split=split)
+    assert [len(list(read_back(out, split))) for split in ("train", "test")] == [5, 2]
+    with pytest.raises(tfshards.DatasetError, match="earlier export"):
+        tfshards.export(tmp_path / "test", out, to="tfds", split="test")
+    other = tfshards.write([{"x": 1.0}], tmp_path / "other", workers=1)
+    with pytest.raises(tfshards.DatasetError, match="other fields or classes"):
+        tfshards.export(other, out, to="tfds", split="validation")

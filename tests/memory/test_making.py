@@ -66,3 +66,9 @@ def test_wrong_marks_are_found_and_a_memory_warns_of_them(out, tmp_path, message
         memory.check_passages(data)
     memory.build_memory(data, lambda batch: batch["mention_mask"], tmp_path / "memory")
     assert any(problem in each for each in messages)
+
+
+@pytest.mark.parametrize("mentions", [None, [(0, 1, 2**70)]])
+def test_mentions_that_are_no_list_or_too_large(mentions):
+    with pytest.raises(tfshards.InputError, match="mention"):
+        list(memory.make_passages([(TEXT, mentions)], tokenizer=BERT, length=16))

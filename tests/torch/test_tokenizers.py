@@ -41,3 +41,11 @@ def test_datasets_loads_an_export(text, tmp_path, monkeypatch):
     files = tfshards.export(text, tmp_path / "parquet", to="parquet")
     rows = datasets.Dataset.from_parquet(list(files), cache_dir=str(tmp_path / "cache"))
     assert (len(rows), rows[7]["input_ids"]) == (2000, text.document(7).tolist())
+    label = datasets.ClassLabel(names=["no", "yes"])
+    features = datasets.Features({"y": label, "tags": datasets.Sequence(label)})
+    own = datasets.Dataset.from_dict({"y": [1], "tags": [[0, 1]]}, features)
+    own.to_parquet(tmp_path / "labels.parquet")
+    data = tfshards.import_table(tmp_path / "labels.parquet", tmp_path / "labels", workers=1)
+    files = tfshards.export(data, tmp_path / "again", to="parquet")
+    back = datasets.Dataset.from_parquet(list(files), cache_dir=str(tmp_path / "cache"))
+    assert back.features == features

@@ -22,6 +22,7 @@ from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
 from tfshards._format.outages import patiently
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import size_problems
+from tfshards._inputs import exported
 from tfshards._inputs.doubts import note_doubts
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
@@ -165,9 +166,9 @@ class Job:
         if self.base:
             manifest = self._grown(self.base, manifest, workspace)
         workspace.remove_outputs(earlier_files - manifest.written_files())
+        if old and (old.shards, old.schema) != (manifest.shards, manifest.schema):
+            exported.retire(self.out_dir)
         commit.commit(workspace, manifest.sealed(), old_files)
-        if old and storage.info(storage.join(self.out_dir, layout.EXPORT)):
-            log.warning(f"The export in {self.out_dir} is older than the dataset. Export again.")
         return not receipts
 
     def _write(

@@ -1,7 +1,6 @@
 """`tfshards export`: a dataset in another format, or metadata for another reader."""
 
 import contextlib
-import json
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,10 +16,8 @@ from tfshards._exports.tfds import TfdsExport
 from tfshards._format import layout, storage
 from tfshards._format.columns import Columns
 from tfshards._format.stored import Stored
-from tfshards._inputs.files import find_files
-from tfshards._inputs.skipped import Skipped
+from tfshards._inputs import exported
 
-_MARK = "tfshards-export"
 _HDF5_FILE = "data.hdf5"
 
 
@@ -49,7 +46,7 @@ def export(
         out_dir: Where the files go. For `tfds`, it is by default the dataset's own folder.
         to: `parquet`, `hdf5`, `npy` for one `.npy` file per column, or `memmap` for the same with
             no header. `tfds` lets TensorFlow Datasets read the shards, and `dali` indexes them.
-        split: For `tfds`, the name of the split.
+        split: For `tfds`, the name of the split. A new split is added to those in `out_dir`.
         workers: The number of processes. By default, the CPUs that this process may use.
         overwrite: Replace an earlier export. No other file is ever replaced.
 
@@ -78,8 +75,10 @@ def export(
 
 
 def _export_metadata(metadata: TfdsExport, out_dir: str, overwrite: bool) -> list[str]:
+    earlier = {} if overwrite else exported.unchanged_files(out_dir) or {}
+    kept = earlier if metadata.join(out_dir, earlier) else {}
     names = [*metadata.links, *metadata.files]
-    with _claimed(out_dir, {name: {} for name in names}, overwrite):
+    with _claimed(out_dir, {name: {} for name in (*kept, *names)}, overwrite or bool(kept)):
         for name, target in metadata.links.items():
             storage.remove(url := storage.join(out_dir, name))
             with storage.reporting(url):
@@ -148,33 +147,17 @@ def _claimed(
     listing: str = layout.EXPORT,
 ) -> Iterator[None]:
     """Refuses to replace what is not ours, and lists the files once they are written."""
-    url, present = storage.join(out_dir, listing), storage.sizes(out_dir)
-    earlier: Any = None
-    with contextlib.suppress(ValueError):
-        earlier = json.loads(storage.read_if_present(url) or b"")
-    if not (isinstance(earlier, dict) and earlier.get("format") == _MARK):
-        earlier = {}
-    owned = {
-        name
-        for name, about in earlier.get("files", {}).items()
-        if name in present and about.get("stamp") == _stamp(out_dir, name)
-    }
-    for name in files if earlier else (listing, *files):
-        if name in present and name not in owned and not is_written(name):
+    present, owned = storage.sizes(out_dir), exported.unchanged_files(out_dir, listing)
+    for name in (listing, *files) if owned is None else files:
+        if name in present and name not in (owned or ()) and not is_written(name):
             raise DatasetError(
                 f"{storage.join(out_dir, name)} is in the way, and tfshards did not write it, or "
                 "it has changed since. Choose another out_dir."
             )
-    if earlier and not overwrite:
+    if owned is not None and not overwrite:
         raise DatasetError(f"{out_dir} holds an earlier export. Pass --overwrite to replace it.")
     storage.make_folder(out_dir)
     yield
-    for name in owned.difference(files):
+    for name in set(owned or ()).difference(files):
         storage.remove(storage.join(out_dir, name))
-    listed = {name: {**about, "stamp": _stamp(out_dir, name)} for name, about in files.items()}
-    storage.write(url, json.dumps({"format": _MARK, "files": listed}, indent=1).encode())
-
-
-def _stamp(folder: str, name: str) -> str:
-    file = find_files(storage.join(folder, name), Skipped())[0]
-    return f"{file.size} {file.stamp}"
+    exported.save_list(out_dir, listing, files)

@@ -59,4 +59,7 @@ def write_table(
         inputs=files,
         base=base,
     )
-    return write_rows(job, source, schema, tokenizer=about, check=refusing_only_bad("row"))
+    classes = survey.class_names(found, schema)
+    return write_rows(
+        job, source, schema, tokenizer=about, class_names=classes, check=refusing_only_bad("row")
+    )

@@ -11,8 +11,8 @@ import numpy as np
 from tfshards._base.errors import DatasetError
 from tfshards._exports.table import ColumnFacts, Table
 from tfshards._format.columns import Column, Columns, Ragged
+from tfshards._format.interchange import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 from tfshards._format.schema import STRINGS, numpy_dtype
-from tfshards._sources.arrays.hdf5 import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 
 
 def write_hdf5(raw: BinaryIO, table: Table) -> None:

@@ -15,6 +15,7 @@ from tfshards._build.survey import run_in_order
 from tfshards._exports.table import MASK_COLUMN, read_rows
 from tfshards._format import origins, storage
 from tfshards._format.columns import Column, Columns, flatten, splits_of
+from tfshards._format.interchange import ARROW_DTYPE_KEY, class_metadata
 from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._format.sides import Sides
@@ -22,7 +23,6 @@ from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources import datasets
 from tfshards._sources.source import Source, Tokens
-from tfshards._sources.tables.arrow_leaves import DTYPE_KEY
 
 _ROW_GROUP_BYTES = 1 << 25
 _KEPT_AT_ONCE = 1 << 16
@@ -101,15 +101,9 @@ def _row_batch(data: Stored, columns: Columns) -> Any:
         except pyarrow.ArrowInvalid:
             raise DatasetError(f'{data.path}: "{name}" holds text that is not UTF-8.') from None
         is_lacking = field.dtype == "bfloat16" or "complex" in field.dtype
-        about = {DTYPE_KEY: field.dtype} if is_lacking else None
+        about = {ARROW_DTYPE_KEY: field.dtype} if is_lacking else None
         fields.append(pyarrow.field(name, arrays[-1].type, metadata=about))
-    # Hugging Face `datasets` finds the names of classes here.
-    labels = {
-        name: {"names": names, "_type": "ClassLabel"}
-        for name, names in data.manifest.class_names.items()
-        if str(data.manifest.schema[name]) == "int64"
-    }
-    about = {"huggingface": json.dumps({"info": {"features": labels}})} if labels else None
+    about = class_metadata(data.manifest.class_names, data.manifest.schema)
     return pyarrow.RecordBatch.from_arrays(arrays, schema=pyarrow.schema(fields, about))
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 import re
+from collections.abc import Collection
 from typing import Any
 
 from tfshards._base import log
@@ -17,7 +18,7 @@ from tfshards._inputs import tfds
 from tfshards._inputs.tfds_features import labels_file
 
 _CLASSES = "tensorflow_datasets.core.features"
-_LINKS = "shard-{SHARD_INDEX}.link"  # Users' globs for TFRecord files must not find these.
+_LINKS = "-{SHARD_INDEX}.link"  # Users' globs for TFRecord files must not find these.
 
 
 class TfdsExport:
@@ -37,7 +38,7 @@ class TfdsExport:
             "name": split,
             "shardLengths": [str(shard.records) for shard in data.manifest.shards],
             "numBytes": str(data.size - FRAMING_BYTES * data.num_records),
-            "filepathTemplate": self._template(out_dir),
+            "filepathTemplate": self._template(out_dir, split + _LINKS),
         }
         name = "_".join(re.findall(r"[a-z0-9]+", storage.base_name(data.path).lower()))
         name = name if name[:1].isalpha() else f"data_{name}".rstrip("_")
@@ -45,12 +46,30 @@ class TfdsExport:
         for file, content in [(tfds.FEATURES, features), (tfds.INFO, info)]:
             self.files[file] = json.dumps(content, indent=1).encode()
 
-    def _template(self, out_dir: str) -> str:
+    def join(self, out_dir: str, earlier: Collection[str]) -> bool:
+        """Takes in the other splits of an export, given its files. Returns whether it has."""
+        if tfds.INFO not in earlier:
+            return False
+        info = json.loads(storage.read(storage.join(out_dir, tfds.INFO)))
+        (own,) = json.loads(self.files[tfds.INFO])["splits"]
+        if any(each["name"] == own["name"] for each in info["splits"]):
+            return False
+        for name in self.files.keys() - {tfds.INFO}:
+            if storage.read_if_present(storage.join(out_dir, name)) != self.files[name]:
+                raise DatasetError(
+                    f"{self._data.path} has other fields or classes than the splits in {out_dir}. "
+                    "Choose another out_dir, or pass --overwrite to replace them."
+                )
+        info["splits"].append(own)
+        self.files[tfds.INFO] = json.dumps(info, indent=1).encode()
+        return True
+
+    def _template(self, out_dir: str, links: str) -> str:
         """TFDS numbers a split's files. Shards with other names are reached through links."""
         urls = [self._data.url(shard.name) for shard in self._data.manifest.shards]
         names = [_relative(url, out_dir) for url in urls]
         first = names[0].replace("{", "{{").replace("}", "}}")
-        for template in (re.sub(r"(.*)0{5,}(?!\d)", r"\1{SHARD_INDEX}", first, count=1), _LINKS):
+        for template in (re.sub(r"(.*)0{5,}(?!\d)", r"\1{SHARD_INDEX}", first, count=1), links):
             numbered = [tfds.shard_name(template, "", "", n, len(names)) for n in range(len(names))]
             if numbered == names and "{SHARD_INDEX}" in template:
                 return template
@@ -60,7 +79,7 @@ class TfdsExport:
                 "Run `tfshards reshard` on it first."
             )
         self.links = dict(zip(numbered, names, strict=True))
-        return _LINKS
+        return links
 
     def _dict(self, names: dict[tuple[str, ...], str], schema: Any, depth: int = 0) -> Any:
         features = {}

@@ -45,7 +45,7 @@ class Dataset:
         return self.path
 
     def __repr__(self) -> str:
-        records = counted(len(self), "record")
+        records = counted(len(self), "record" if len(self) == self._stored.num_records else "row")
         return f"<tfshards.Dataset {self.path!r}: {records} of {describe(self.schema)}>"
 
     def _repr_html_(self) -> str | None:

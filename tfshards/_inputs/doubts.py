@@ -32,6 +32,11 @@ def _gaps(names: Sequence[str]) -> Iterator[tuple[int, str]]:
     series = collections.defaultdict(set)
     for match in filter(None, (_NUMBERED.fullmatch(name) for name in names if "of" in name)):
         series[match[1], match[3], match[4]].add(int(match[2]))
+    # The shards that each append adds are numbered on, and have a new total.
+    grown = sorted(key for key in series if key[0].endswith("/rows-") and key[2] == ".tfrecord")
+    for earlier, later in itertools.pairwise(grown):
+        if earlier[0] == later[0]:
+            series[later] |= series.pop(earlier)
     for (start, total, end), numbers in series.items():
         first = int(int(total) in numbers and 0 not in numbers)  # Some count from 1.
         wanted = range(first, first + int(total))

@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tfshards._base.errors import DatasetError, InputError
+from tfshards._base.errors import DatasetError, InputError, OptionError
 from tfshards._base.words import without_secrets
 from tfshards._format import layout, storage, stores
 from tfshards._format.manifest import find_manifest
+from tfshards._format.selection import Selection
 from tfshards._inputs import kinds
 from tfshards._inputs.companions import caches, find_companions, may_be_companion
 from tfshards._inputs.skipped import Skipped
@@ -44,6 +45,10 @@ class InputFile(NamedTuple):
 
 
 def as_list(inputs: Inputs) -> list[storage.PathLike]:
+    if isinstance(inputs, Selection):
+        raise OptionError(
+            f"{inputs!r} has no path. To copy its rows, call tfshards.write(selection, out_dir)."
+        )
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not listed:
         raise InputError("No input was given. Name at least one file, folder or glob.")

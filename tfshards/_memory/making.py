@@ -82,13 +82,15 @@ def _passages(
 def _checked(document: Any) -> tuple[str, list[Mention]]:
     if not (isinstance(document, Sequence) and len(document) == 2 and isinstance(document[0], str)):
         raise InputError(f"it must be a text and its mentions; got {document!r:.80}.")
-    text, mentions = document[0], list(document[1])
+    text, given = document
+    if not isinstance(given, Iterable):
+        raise InputError(f"its mentions must be a list, which may be empty; got {given!r:.80}.")
+    mentions = list(given)
     for each in mentions:
         is_triple = isinstance(each, Sequence | np.ndarray) and len(each) == 3
         numbers = [*each[:2], 0 if each[2] is None else each[2]] if is_triple else [None]
-        if not all(isinstance(n, Integral) for n in numbers) or not 0 <= each[0] < each[1] <= len(
-            text
-        ):
+        are_whole = all(isinstance(n, Integral) and abs(int(n)) < 2**63 for n in numbers)
+        if not (are_whole and 0 <= each[0] < each[1] <= len(text)):
             raise InputError(
                 f"a mention must be (start, stop, entity), within the text's {len(text):,} "
                 f"characters; got {each!r:.80}."

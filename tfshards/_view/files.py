@@ -52,9 +52,8 @@ def found(
     source: Inputs, split: str | None, damaged: dict[str, str] | None = None
 ) -> list[RecordFile]:
     files = find_record_files(source, Skipped(), split=split, damaged=damaged)
-    note_doubts(
-        [each.file.name for each in files], doubts := Skipped(), [""]
-    )  # Looking merges no splits.
+    one_split = [""]  # Looking at several splits does not merge them, and needs no warning.
+    note_doubts([each.file.name for each in files], doubts := Skipped(), one_split)
     doubts.report()
     return files
 
@@ -109,6 +108,9 @@ def file_facts(report: dict[str, Any]) -> dict[str, str]:
     holds = f"{counted(len(report['files']), 'file')} ({byte_size(report['size'])})"
     if (count := report["num_records"]) is None:
         holds += ". `tfshards verify` counts their records"
+    note = "These files have no manifest. `tfshards adopt` makes a dataset of them."
+    if not report["splits"]:
+        note += " It reads every record, whereas this schema is that of a sample."
     compressions = sorted({each["compression"] or "none" for each in report["files"]})
     return {
         "Files": report["path"],
@@ -117,5 +119,5 @@ def file_facts(report: dict[str, Any]) -> dict[str, str]:
         "Splits": ", ".join(f"{name}: {count:,}" for name, count in report["splits"].items()),
         "Schema": describe(parse_schema(report["schema"])) if report["schema"] else "no features",
         "Classes": classes(report),
-        "Note": "These files have no manifest. `tfshards adopt` makes a dataset of them.",
+        "Note": note,
     }

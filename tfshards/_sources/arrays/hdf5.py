@@ -12,6 +12,7 @@ import numpy as np
 from tfshards._base.errors import InputError, OptionError
 from tfshards._format import storage
 from tfshards._format.columns import Column, Columns, Cursor, Ragged, splits_of
+from tfshards._format.interchange import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
@@ -19,8 +20,6 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
-# Attributes with which `export` marks what HDF5 has no type for.
-DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE = "tfshards_dtype", "tfshards_shape"
 
 _MAX_DEPTH = 64
 _MAX_BLOCK_BYTES = 1 << 28

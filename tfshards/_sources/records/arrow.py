@@ -58,7 +58,7 @@ def _numbered(tables: Iterable[Any], before: int, reading: Reading) -> Iterator[
 
 def _empty(pyarrow: Any, schema: Any, names: list[str]) -> Arrow:
     """Even a file with no rows has types."""
-    own = pyarrow.schema(map(schema.field, names))
+    own = pyarrow.schema(map(schema.field, names), schema.metadata)
     table = pyarrow.RecordBatch.from_arrays([pyarrow.nulls(0, f.type) for f in own], schema=own)
     return Arrow(range(0), "row {}".format, 0, table)
 

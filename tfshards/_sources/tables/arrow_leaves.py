@@ -1,16 +1,17 @@
 """The leaves of a Parquet or Arrow column, whose type says what they are."""
 
+import json
 from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import InputError
+from tfshards._format.interchange import ARROW_DTYPE_KEY, read_class_names
 from tfshards._format.schema import numpy_dtype
 from tfshards._sources.records.arrow import require_pyarrow
 from tfshards._sources.tables.leaves import Leaf, Leaves, Place
 from tfshards._sources.tables.options import JSON
 
-DTYPE_KEY = "tfshards.dtype"  # In the metadata of a column.
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
 
@@ -20,7 +21,7 @@ def add_table(leaves: Leaves, table: Any, file: str) -> None:
         name = field.name
         try:
             _add(leaves, Place(name, rows), array, pyarrow)
-            dtype = (field.metadata or {}).get(DTYPE_KEY.encode(), b"").decode()
+            dtype = (field.metadata or {}).get(ARROW_DTYPE_KEY.encode(), b"").decode()
             if name in leaves.found and name not in leaves.options.dtypes:
                 leaves.found[name] = _as_exported(leaves.found[name], dtype)
         except (pyarrow.ArrowException, UnicodeError) as error:
@@ -28,6 +29,9 @@ def add_table(leaves: Leaves, table: Any, file: str) -> None:
                 f'{file}: the column "{name}" holds {array.type}, and cannot be read '
                 f"({str(error)[:200]}). Leave it out with --columns."
             ) from None
+    for name, names in read_class_names(table.schema.metadata or {}).items():
+        if name in leaves.found:
+            leaves.found[name] = leaves.found[name]._replace(classes=json.dumps(names))
 
 
 def _as_exported(leaf: Leaf, dtype: str) -> Leaf:

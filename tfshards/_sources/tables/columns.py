@@ -42,7 +42,11 @@ def _check_shape(leaf: Leaf, name: str, field: Field, leaves: Leaves) -> None:
         rows = axes[rank].rows if len(axes) > rank else leaf.place.rows
         leaves.add_holes(rows, name, f"is not nested as in other rows, {field}")
     for axis, size in zip(axes, field.shape, strict=False):
-        if size >= 0 and len(rows := axis.rows[axis.lengths != size]):
+        if size < 0:
+            is_uneven = (np.diff(axis.lengths) != 0) & (np.diff(axis.rows) == 0)
+            if is_uneven.any():
+                leaves.add_holes(axis.rows[1:][is_uneven], name, "has lists of different lengths")
+        elif len(rows := axis.rows[axis.lengths != size]):
             what = f"has a list that is not {size:,} long, and only one axis may vary"
             leaves.add_holes(rows, name, what)
 

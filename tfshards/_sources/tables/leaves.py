@@ -59,12 +59,14 @@ class Leaf(NamedTuple):
         values: An array if the file gives their type, and otherwise plain Python.
         declared: The dtype that the file gives, if any.
         delimiter: That of their file, if they are CSV cells.
+        classes: The names of the classes that they stand for, as JSON, if the file gives any.
     """
 
     place: Place
     values: Any
     declared: str = ""
     delimiter: str = ""
+    classes: str = ""
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,6 +22,7 @@ Survey = dict[str, Tags]
 
 _TAGS = {bool: "bool", float: "float", str: "string", bytes: "bytes"}
 _SHOWN_LENGTHS = 16
+_CLASSES = "classes "
 
 
 def tags_of(leaf: Leaf) -> Tags:
@@ -33,12 +35,15 @@ def tags_of(leaf: Leaf) -> Tags:
         tags = _python_tags(leaf.values)
     if tags.total():
         tags[f"rank {len(leaf.place.axes)}"] = len(leaf.values) + 1
+    if leaf.classes:
+        tags[_CLASSES + leaf.classes] = 1
+    free = next((n for n, axis in enumerate(leaf.place.axes) if axis.fixed is None), None)
     for number, (lengths, _, fixed) in enumerate(leaf.place.axes):
         tags[f"least rank {number + 1}"] = 1
         if fixed is not None:
             tags[f"axis {number} {fixed}"] = len(lengths) + 1
-        elif number == 0:
-            tags["axis 0 -1"] = len(lengths) + 1
+        elif number == free:
+            tags[f"axis {number} -1"] = len(lengths) + 1
         else:
             common = collections.Counter(lengths.tolist()).most_common(_SHOWN_LENGTHS)
             tags.update({f"axis {number} {length}": count for length, count in common})
@@ -101,6 +106,21 @@ def schema_of(survey: Survey, options: TableOptions, skipped: Skipped, earlier: 
         if fields[name].shape:
             raise OptionError(f'"{name}" holds lists, and --tokenize needs one text in each row.')
     return parse_schema(fields)
+
+
+def class_names(survey: Survey, schema: Schema) -> dict[str, list[str]]:
+    """Returns the names of the classes that the files give for fields of whole numbers."""
+    found = {}
+    for name in (name for name in schema if "int" in schema[name].dtype):
+        lists = [tag for tag in survey.get(name, ()) if tag.startswith(_CLASSES)]
+        if len(lists) > 1:
+            raise InputError(
+                f'The inputs have different classes in "{name}", so one number would stand for '
+                "two of them. Import the inputs apart."
+            )
+        if lists:
+            found[name] = json.loads(lists[0].removeprefix(_CLASSES))
+    return found
 
 
 def no_such_column(name: str, found: list[str]) -> OptionError:
