@@ -1,18 +1,24 @@
 """What is public, and which way imports point."""
 
 import ast
+import dataclasses
+import inspect
 import pkgutil
+import pydoc
+import typing
 from pathlib import Path
 
 import pytest
 
 import tfshards
 from tfshards import memory
+from tfshards._build.options import RowKeywords, RowOptions, WriteKeywords, WriteOptions
 
 PACKAGE = Path(tfshards.__file__).parent
 # Each may import those before it. The command line also calls the public functions by name.
 LAYERS = [
     "base",
+    "storage",
     "format",
     "inputs",
     "order",
@@ -25,12 +31,20 @@ LAYERS = [
     "exports",
     "view",
     "commands",
+    "scripts",
     "data",
     "memory",
     "cli",
 ]
 FORBIDDEN = {
-    "order": ("tfshards._format", "tfshards._inputs"),  # It does no I/O.
+    "order": ("tfshards._storage", "tfshards._format", "tfshards._inputs"),  # It does no I/O.
+    "view": ("tfshards._sources",),
+    # An export reads a dataset through the source that `reshard` uses, and through no other.
+    "exports": tuple(
+        f"tfshards._sources.{each.name}."
+        for each in pkgutil.iter_modules([str(PACKAGE / "_sources")])
+        if each.name not in ("source", "datasets")
+    ),
     "data": tuple(
         f"tfshards._{each}" for each in ("sources", "build", "exports", "view", "commands")
     ),
@@ -66,3 +80,25 @@ def test_only_the_listed_names_are_public():
         assert all(getattr(module, name).__doc__ for name in module.__all__)
     errors = {kind.__name__ for kind in tfshards.Error.__subclasses__()}
     assert errors <= set(tfshards.__all__)
+
+
+@pytest.mark.parametrize(
+    ("kind", "keywords", "function"),
+    [(WriteOptions, WriteKeywords, "tokenize"), (RowOptions, RowKeywords, "write")],
+)
+def test_shared_options_are_visible_and_typed(kind, keywords, function):
+    assert typing.get_type_hints(keywords) == typing.get_type_hints(kind)
+    function = getattr(tfshards, function)
+    shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
+    for field in dataclasses.fields(kind):
+        assert inspect.signature(function).parameters[field.name].default == field.default
+        assert f"\n        {field.name}: " in shown
+    with pytest.raises(TypeError, match=rf"^{function.__name__}\(\) .* Did you mean 'workers'"):
+        function("in", "out", worker=2)
+
+
+def test_no_public_function_hides_its_options():
+    for module in (tfshards, memory, tfshards.numpy):
+        for name in filter(lambda n: inspect.isfunction(getattr(module, n)), module.__all__):
+            parameters = inspect.signature(getattr(module, name)).parameters.values()
+            assert all(each.kind != each.VAR_KEYWORD for each in parameters), name

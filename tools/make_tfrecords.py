@@ -4,7 +4,7 @@
 from absl import app, flags
 
 from tfshards._cli.running import as_command, write_and_summarize
-from tfshards._commands.single_file import make_tfrecords
+from tfshards._scripts.make_tfrecords import make_tfrecords
 
 TXT_FN = flags.DEFINE_string("txt_fn", None, "The text file.", required=True)
 OUT_DIR = flags.DEFINE_string("out_dir", None, "Where the files go.", required=True)

@@ -3,11 +3,10 @@
 
 from absl import app, flags
 
-from tfshards._build.job import may_replace
-from tfshards._build.options import RowOptions
 from tfshards._cli.running import as_command, show, write_and_summarize
 from tfshards._commands.import_datastore import write_stores
-from tfshards._commands.merge_dstores import merge, open_subsets
+from tfshards._scripts.merge_dstores import merge, open_subsets
+from tfshards._scripts.replacing import replacing_own
 
 PREFIX = flags.DEFINE_string("dstore_mmap", None, "The prefix of the subsets.", required=True)
 COUNT = flags.DEFINE_integer("num_datasets", None, "The subsets of each language.", required=True)
@@ -27,14 +26,8 @@ def main(_: list[str]) -> None:
         )
         show(merge(stores, PREFIX.value))
         if OUT_DIR.value:
-            write_and_summarize(
-                lambda: write_stores(
-                    stores,
-                    OUT_DIR.value,
-                    RowOptions(overwrite=may_replace(OUT_DIR.value, "import-datastore")),
-                    False,
-                )
-            )
+            options = replacing_own(OUT_DIR.value, "import-datastore")
+            write_and_summarize(lambda: write_stores(stores, OUT_DIR.value, options, False))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 from absl import app, flags
 
 from tfshards._cli.running import as_command, write_and_summarize
-from tfshards._commands.mix_hdf5 import mix_hdf5
+from tfshards._scripts.mix_hdf5 import mix_hdf5
 
 INPUTS = flags.DEFINE_list("input_files", None, "Files, or folders of .hdf5 files.", required=True)
 SHARDS = flags.DEFINE_integer("num_output_shards", None, "How many to write.", required=True)

@@ -24,12 +24,13 @@ def text(tmp_path):
     return tmp_path / "a.txt"
 
 
-def test_a_finished_job_does_nothing(text, out):
+def test_a_finished_job_does_nothing(text, out, messages):
     tfshards.tokenize(text, out, **SMALL)
     times = {path: path.stat().st_mtime_ns for path in out.iterdir()}
-    assert not tfshards.tokenize(text, out, shard_tokens=4, workers=2)._written_afresh
+    tfshards.tokenize(text, out, shard_tokens=4, workers=2)
     assert times == {path: path.stat().st_mtime_ns for path in out.iterdir()}
-    assert tfshards.tokenize(text, out, overwrite=True, **SMALL)._written_afresh
+    tfshards.tokenize(text, out, overwrite=True, **SMALL)
+    assert str(messages).count("already finished") == 1
 
 
 def test_a_different_dataset_is_refused_and_the_difference_named(text, out):

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import tfshards
-from tfshards._build import rows, shuffle
+from tfshards._build import row_writer as rows
+from tfshards._build import shuffle
 
 
 @pytest.fixture

@@ -1,12 +1,20 @@
 """The command and the scripts, as processes."""
 
+import fcntl
 import json
+import os
+import struct
+import subprocess
+import sys
+import termios
+import types
 
 import pytest
 import tensorflow as tf
 
 import tfshards
 from tests.support.text import documents_of, gpt2_documents, one_shot
+from tfshards._build import progress
 from tfshards._cli.commands import COMMANDS
 
 
@@ -16,7 +24,7 @@ def test_the_main_job(run, tmp_path, out):
     assert "2 documents, 5 tokens in 2 shards" in done.stdout
     assert "empty documents: 1" in done.stdout
     assert "tokens/s" in done.stdout
-    assert "100%" in done.stderr
+    assert done.stderr == ""  # It has neither a bar nor the count that the summary gives.
     assert documents_of(tfshards.open(out)) == gpt2_documents(["one", "two words"])
     assert json.loads(run("inspect", "out", "--json").stdout)["num_tokens"] == 5
     assert "one<|endoftext|>two words" in run("head", "out").stdout
@@ -71,7 +79,9 @@ def test_a_mistake_gives_a_message_and_no_traceback(arguments, code, message, ru
 def test_help(name, run):
     text = run(name, "--help").stdout
     assert f"Example:\n  tfshards {name} " in text
-    assert ("--append" in text) == bool(COMMANDS[name].writes)
+    assert ("--append" in text) == (
+        name not in ["export", "inspect", "trace", "head", "query", "verify"]
+    )
 
 
 def test_overview_and_version(run):
@@ -95,3 +105,34 @@ def test_make_tfrecords(run, tmp_path, out):
     ]
     assert chunks == [ids[:400], ids[400:800], ids[800:]]
     assert (out / "notes").read_text() == (out / "tokens-mine.tfrecord").read_text() == "old"
+
+
+def test_a_count_appears_once_and_its_example_still_does(run, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n' + "{\n" * 37)
+    done = run("tokenize", "a.jsonl", "--out_dir=out", "--bad_rows=skip")
+    assert (done.stdout + done.stderr).count("bad rows: 37") == 1
+    assert "a.jsonl, line 2" in done.stderr
+    assert "Took" not in run("tokenize", "a.jsonl", "--out_dir=out", "--bad_rows=skip").stdout
+
+
+def test_a_terminal_gets_a_bar(tmp_path):
+    (tmp_path / "a.txt").write_text("a")
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    command = [sys.executable, "-m", "tfshards", "tokenize", "a.txt", "--out_dir=out"]
+    subprocess.run(command, cwd=tmp_path, stderr=theirs, check=True)
+    assert b"100%|" in os.read(ours, 1 << 16)
+    os.close(ours), os.close(theirs)
+
+
+def test_a_log_gets_a_line_now_and_then(messages, monkeypatch):
+    clock = iter([0, 10, 30, 40, 70])
+    monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    with progress.progress_bar("tokenize", 4000, "B") as bar:
+        for _ in range(4):
+            bar.update(1000)
+    assert [each.split()[:3] for each in messages] == [
+        ["tokenize:", "50%", "2.00k/4.00k"],
+        ["tokenize:", "100%", "4.00k/4.00k"],
+    ]

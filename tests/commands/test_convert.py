@@ -102,11 +102,11 @@ def test_an_installed_package_from_python(method, plugin, tmp_path, monkeypatch)
         check(tfshards.convert("pets", f"out{n}", args=arguments, workers=n), n)
 
 
-def test_changed_lists_and_helpers_are_noticed(plugin, tmp_path):
+def test_changed_lists_and_helpers_are_noticed(plugin, tmp_path, messages):
     def convert():
         return tfshards.convert("pets", "out", args=["--labels", "raw/labels.txt"], version="1")
 
-    assert convert()._written_afresh and not convert()._written_afresh
+    assert convert().files == convert().files and str(messages).count("already finished") == 1
     (tmp_path / "pets/helper.py").write_text("SCALE = 0.7")
     (tmp_path / "raw/labels.txt").write_text("dog cat")
     with pytest.raises(tfshards.DatasetError, match=r"LABELS changed.*helper\.py was modified"):

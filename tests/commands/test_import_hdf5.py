@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support.rows import assert_same_rows
-from tfshards._format import storage
+from tfshards._storage import storage
 
 BERT_SPEC = {
     **{

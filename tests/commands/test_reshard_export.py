@@ -12,7 +12,7 @@ from tests.support.text import documents_of
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
+from tfshards._build.row_writer import write_rows
 from tfshards._sources.source import Source, Task
 
 SHAPES = [(), (2, 3), (-1,), (2, -1)]

@@ -248,14 +248,14 @@ def test_tasks_run_again_unless_a_version_vouches_for_them(out):
         write(re.escape, version=2)
 
 
-def test_a_visible_change_is_refused_even_under_one_version(tmp_path, out):
+def test_a_visible_change_is_refused_even_under_one_version(tmp_path, out, messages):
     (path := tmp_path / "a.txt").write_text("a")
 
     def write(scale):
         read_task = lambda file: [{"x": file.read_text() * scale}]  # noqa: E731
         return tfshards.write_tasks(read_task, [path], out, version="1")
 
-    assert write(2)._written_afresh and not write(2)._written_afresh
+    assert write(2).files == write(2).files and str(messages).count("already finished") == 1
     with pytest.raises(tfshards.DatasetError, match="read_task changed"):
         write(3)
     path.write_text("bb")

@@ -195,7 +195,7 @@ def test_a_refusal_is_named_and_not_waited_for(store, refusal, message, cloud, r
 
 
 def test_readers_and_writers_ride_out_an_outage(cloud, rows, messages, monkeypatch, out):
-    monkeypatch.setattr("tfshards._format.outages._LONGEST_WAIT", 0.02)
+    monkeypatch.setattr("tfshards._storage.outages._LONGEST_WAIT", 0.02)
     cloud.objects["a.jsonl"], failures, lock = LINES, {}, threading.Lock()
 
     def refuse(*request):
@@ -214,7 +214,7 @@ def test_readers_and_writers_ride_out_an_outage(cloud, rows, messages, monkeypat
 
 def test_a_long_outage_ends_in_one_sentence(cloud, rows, monkeypatch):
     monkeypatch.setenv("TFSHARDS_RETRY_SECONDS", "0.2")
-    monkeypatch.setattr("tfshards._format.outages._LONGEST_WAIT", 0.02)
+    monkeypatch.setattr("tfshards._storage.outages._LONGEST_WAIT", 0.02)
     options = {"global_batch_size": 9, "seed": 0, "epochs": 1}
     readers = [m.train_batches(f"{cloud.web}/rows", **options) for m in (tfshards, tfshards.numpy)]
     cloud.refuse, start = lambda *_: (503, "Try later."), time.monotonic()

@@ -1,6 +1,7 @@
 """Today's code against what was recorded from a release. The record must never change."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from tests.support import release
 
 RECORD = json.loads((Path(__file__).parents[1] / "fixtures/release-0.1.0.json").read_text())
+WRITE_OPTIONS = ["store_as", "workers", "overwrite", "runner", "beam_options"]
+ROW_OPTIONS = ["num_shards", "seed", "index_fields"]
+WRITES_ROWS = re.compile(r"convert|import_(datastore|hdf5|memmap)|reshard|write")
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +40,11 @@ def test_every_call_that_worked_still_does():
     for name, released in RECORD["names"].items():
         current = {parameter[0]: parameter for parameter in today[name]}
         for place, (parameter, kind, *default) in enumerate(released):
+            if (parameter, kind) == ("options", "VAR_KEYWORD"):  # Today they are spelled out.
+                assert set(WRITE_OPTIONS + ROW_OPTIONS * bool(WRITES_ROWS.search(name))) <= set(
+                    current
+                )
+                continue
             assert current.pop(parameter)[: 2 + len(default)] == [parameter, kind, *default], name
             assert kind == "KEYWORD_ONLY" or today[name][place][0] == parameter, name
         is_optional = (len(new) == 3 or new[1].startswith("VAR_") for new in current.values())

@@ -7,7 +7,7 @@ import tfshards
 from tfshards._build.job import Job
 from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
-from tfshards._build.tokens import TokenSizes, write_tokens
+from tfshards._build.token_writer import TokenSizes, write_tokens
 from tfshards._sources.source import Source, Task, Tokens
 
 

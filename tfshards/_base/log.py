@@ -37,12 +37,20 @@ def use_only(sink: Callable[[Any], None]) -> None:
     _pending_sink = sink
 
 
-def info(message: str) -> None:
-    _logger().info(without_secrets(message))
+def info(message: str, *, reuses: bool = False, without_count: str | None = None) -> None:
+    """Logs a message. The keywords are facts about it, for the command line's summary.
+
+    Args:
+        message: The text.
+        reuses: Whether it tells of work that an earlier run did, and that this run keeps.
+        without_count: If it gives a count that a summary repeats, what is left to say without it.
+    """
+    _logger().bind(reuses=reuses, without_count=without_count).info(without_secrets(message))
 
 
-def warning(message: str) -> None:
-    _logger().warning(without_secrets(message))
+def warning(message: str, *, without_count: str | None = None) -> None:
+    """Logs a warning. `info` describes the keyword."""
+    _logger().bind(without_count=without_count).warning(without_secrets(message))
 
 
 def _logger() -> Any:

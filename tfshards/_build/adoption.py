@@ -1,121 +1,128 @@
-"""Indexing TFRecord files where they lie."""
+"""Making a dataset of TFRecord files where they lie."""
 
 import dataclasses
-import os
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from tfshards._base.errors import DatasetError, InputError
-from tfshards._build.workspace import Receipt, Workspace, shard_key
-from tfshards._format import foreign, framing, index, layout, storage
-from tfshards._format.decode import Feature, decode_features
+from tfshards._base.errors import InputError
+from tfshards._build.adoption_steps import RESHARD, AdoptionContext, IndexFile, is_shared
+from tfshards._build.growth import Base
+from tfshards._build.job import Job
+from tfshards._build.progress import progress_bar
+from tfshards._build.receipts import Receipt, Receipts
+from tfshards._build.steps import Step
+from tfshards._build.workspace import Workspace, digest, shard_key
 from tfshards._format.features import Survey
-from tfshards._format.manifest import Shard
-from tfshards._format.schema import Field, Schema
-from tfshards._format.shard import checksum_text
+from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY, Manifest, Shard
+from tfshards._format.schema import Field, Schema, describe
+from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import RecordFile
-
-MAX_RECORD_TOKENS = 1 << 16
-RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
-
-
-class Context(NamedTuple):
-    workspace: Workspace
-    token_key: str | None
-    schema: Schema  # The fields that the user or TFDS has given, which every record must fit.
-    samples: int
 
 
 @dataclasses.dataclass(frozen=True)
-class IndexFile:
-    number: int
-    file: RecordFile
-    identity: str
+class Adoption:
+    """Writes an index for each file, and finds the schema that they share.
 
-    @property
-    def name(self) -> str:
-        return self.file.file.url
+    Attributes:
+        token_key: The feature in which the records are one stream of tokens, if they are.
+        samples: The number of rows in each record.
+        given: The fields that the user or TFDS has given, which every record must fit.
+        known: The fields that TFDS has given. Unlike the user's, these may be in no record.
+    """
 
-    @property
-    def weight(self) -> int:
-        return self.file.file.size or 0
+    job: Job
+    files: list[RecordFile]
+    token_key: str | None
+    samples: int
+    given: Schema
+    known: Schema
+    class_names: dict[str, list[str]]
+    skipped: Skipped
 
-    def run(self, context: Context) -> Receipt:
-        survey, crc, max_id = Survey(), 0, 0
-        counts = [np.empty((0, 3 if context.token_key else 1), np.int64)]
-        for batch in self.file.batches():
-            records, framed = foreign.parse_all(batch, self.name), framing.frame(batch)
-            survey.see(records, self.name)
-            self._check_schema(records, survey, context)
-            crc = framing.crc32c(framed.data, crc)
-            columns = [framed.sizes]
-            if context.token_key:
-                lengths, starts, largest = self._count_tokens(records, context.token_key)
-                columns, max_id = [*columns, lengths, starts], max(max_id, largest)
-            counts.append(np.column_stack(columns))
-        table, index_name = np.concatenate(counts), layout.shard_index(self.number)
-        size, *totals = table.sum(axis=0).tolist()
-        name = _relative(self.name, context.workspace.out_dir)
-        receipt: dict[str, Any] = {
-            "shard": vars(Shard(name, size, checksum_text(crc), index_name, len(table), *totals)),
-            "survey": vars(survey),
-            "weight": self.weight,
-            "identity": self.identity,
-        }
-        if context.token_key:
-            lengths = table[:, index.TOKENS]
-            receipt |= {
-                "max_id": max_id,
-                "full": np.unique(lengths[:-1])[:2].tolist(),
-                "last": lengths[-1:].tolist(),
-            }
-        content = index.encode(table)
-        context.workspace.retire(shard_key(self.number), self.identity)
-        with context.workspace.create_output(index_name) as file:
-            file.write(content)
-            context.workspace.save_receipt(
-                shard_key(self.number), receipt, {index_name: len(content)}
-            )
-        return receipt
+    def write(self, workspace: Workspace, receipts: Receipts) -> Manifest:
+        numbered = enumerate(self.files, self.job.first_shard)
+        steps = [IndexFile(number, each, digest(each.file)) for number, each in numbered]
+        done = {(key, receipt.get("identity")) for key, receipt in receipts.items()}
+        todo = [step for step in steps if (shard_key(step.number), step.identity) not in done]
+        context = AdoptionContext(workspace, self.token_key, self.given, self.samples)
+        with progress_bar("adopt", sum(step.weight for step in todo), "B") as bar:
 
-    def _check_schema(
-        self, records: list[dict[str, Feature]], survey: Survey, context: Context
-    ) -> None:
-        fields = survey.as_stored(context.schema)
-        for name, field in fields.items() if context.samples > 1 else ():
-            if not (field.is_ragged or is_shared(name, field, survey)):
-                fields[name] = dataclasses.replace(field, shape=(context.samples, *field.shape))
-        try:
-            decode_features(records, fields, self.name)
-        except DatasetError as error:
-            raise InputError(f"{error} Check the schema.") from None
+            def on_done(step: IndexFile, receipt: Receipt) -> list[Step]:
+                receipts[shard_key(step.number)] = receipt
+                bar.update(step.weight)
+                return []
 
-    def _count_tokens(
-        self, records: list[dict[str, Feature]], key: str
-    ) -> tuple[np.ndarray, np.ndarray, int]:
-        """Returns each record's tokens and document starts, and the largest id."""
-        ids, splits = foreign.token_ids(records, key, self.name)
-        lengths = np.diff(splits)
-        if lengths.max() > MAX_RECORD_TOKENS:
+            self.job.runner.run(todo, context, on_done)
+        own = [receipts[shard_key(step.number)] for step in steps]
+        manifest = _manifest(own, self.token_key, self.samples, self.given, self.known)
+        schema = _widened(manifest.schema, self.job.base) if self.job.base else manifest.schema
+        named = {name: names for name, names in self.class_names.items() if name in schema}
+        return dataclasses.replace(
+            manifest, schema=schema, class_names=named, **self.skipped.report()
+        )
+
+
+def _widened(schema: Schema, base: Base) -> Schema:
+    """A feature of any length may happen to have one length in the new files."""
+    free = {name: field for name, field in base.manifest.schema.items() if field.is_ragged}
+    return schema | {n: f for n, f in free.items() if schema.get(n, f).dtype == f.dtype}
+
+
+def _manifest(
+    receipts: list[Receipt], token_key: str | None, samples: int, given: Schema, known: Schema
+) -> Manifest:
+    survey = Survey()
+    for receipt in receipts:
+        survey.merge(Survey(**receipt["survey"]))
+    schema, shards = survey.schema(), [Shard(**receipt["shard"]) for receipt in receipts]
+    if not schema:
+        raise InputError("The files hold no records with features. Check the path.")
+    for name in (name for name in given if name not in schema and name not in known):
+        raise InputError(f'No record has "{name}" (found: {", ".join(schema)}). Check the schema.')
+    given = survey.as_stored(given)
+    is_stream = token_key or (
+        set(schema) <= {TOKEN_KEY, STARTS_KEY}
+        and all(f.shape for f in schema.values())
+        and not given
+    )
+    if is_stream and all(shard.records <= 1 for shard in shards):
+        raise InputError(f"Each file is one long record, so it cannot be sought in. {RESHARD}")
+    if not token_key:
+        return (
+            _of_samples(survey, given, shards, samples)
+            if samples > 1
+            else Manifest("rows", schema | given, shards, adopted=True)
+        )
+    schema |= {name: Field("int32", (-1,)) for name in (token_key, STARTS_KEY) if name in schema}
+    full = {length for receipt in receipts for length in receipt["full"]}
+    longest = max([*full, *(length for receipt in receipts for length in receipt["last"])])
+    return Manifest(
+        "tokens",
+        schema,
+        shards,
+        token_key,
+        vocab_size=max(receipt["max_id"] for receipt in receipts) + 1,
+        record_tokens=longest if longest and full <= {longest} else None,
+        adopted=True,
+    )
+
+
+def _of_samples(survey: Survey, given: Schema, shards: list[Shard], samples: int) -> Manifest:
+    """A feature with one value for a whole record, such as an id, goes to each of its rows."""
+    schema = survey.schema()
+    shared = [name for name, field in (schema | given).items() if is_shared(name, field, survey)]
+    for name, field in (schema | given).items():
+        if field.is_ragged or (name not in given and field.shape and field.size % samples):
             raise InputError(
-                f"{self.name} has a record of {lengths.max():,} tokens, so it cannot be sought "
-                f"in. {RESHARD}"
+                f'Feature "{name}" is {field}, which does not divide into {samples} samples. '
+                "Check --samples_per_example."
             )
-        starts = foreign.document_starts(records, self.name)
-        return lengths, np.diff(starts.splits), int(ids.max(initial=0))
-
-
-def is_shared(name: str, field: Field, survey: Survey) -> bool:
-    """Whether a record that packs several rows has one value of a field for them all."""
-    return not field.shape and not field.raw_dtype and survey.features.get(name, [1] * 4)[3] == 1
-
-
-def _relative(url: str, folder: str) -> str:
-    """Names a file from the dataset's folder, so that the two can be moved together."""
-    if url.startswith(f"{folder}/"):
-        return url.removeprefix(f"{folder}/")
-    if storage.is_local(url) and storage.is_local(folder):
-        real = storage.join(os.path.realpath(storage.parent(url)), storage.base_name(url))
-        return os.path.relpath(real, os.path.realpath(folder))
-    return url
+    if len(shared) == len(schema):
+        raise InputError(
+            f"The records hold only {describe(schema)}, so they pack no {samples} samples."
+        )
+    rows = {
+        name: Field(field.dtype, (field.size // samples,) if field.size > samples else ())
+        for name, field in schema.items()
+    }
+    return Manifest(
+        "rows", rows | given, shards, adopted=True, samples_per_record=samples, shared_fields=shared
+    )

@@ -25,8 +25,8 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.parts import RemoveParts
 from tfshards._build.steps import OnDone, Step
 from tfshards._build.workspace import BEAM, Workspace
-from tfshards._format import storage
-from tfshards._format.outages import patiently
+from tfshards._storage import storage
+from tfshards._storage.outages import patiently
 
 MAX_BUNDLES = 10_000  # Dataflow limits the size of a pipeline's description.
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam knows it by no shorter name.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from tfshards import __version__
 from tfshards._base.errors import Error, StorageError, WorkerError
-from tfshards._format import storage
-from tfshards._format.outages import patiently
+from tfshards._storage import storage
+from tfshards._storage.outages import patiently
 
 # User code gets `random` and `np.random` to itself. A tokenizer is not shared between threads.
 _USER_CODE = threading.Lock()

@@ -9,21 +9,34 @@ from typing import Any
 
 from tfshards._base.errors import DatasetError
 from tfshards._build.workspace import COMMIT, STAGED, Workspace
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._format.manifest import Manifest
+from tfshards._format.verify import checksum_problem
+from tfshards._storage import storage
 
 
-def commit(workspace: Workspace, manifest: Manifest, old_files: set[str]) -> None:
+def commit(
+    workspace: Workspace, manifest: Manifest, old: Manifest | None, old_files: set[str]
+) -> None:
+    unused = sorted(old_files - manifest.written_files())
     plan: dict[str, Any] = {
         "manifest": manifest.to_json(),
         "replacing": workspace.replacing,
-        "retired": sorted(old_files - manifest.written_files()),
+        "retired": [name for name in unused if _is_ours(workspace.out_dir, name, old)],
     }
     storage.sync_folder(workspace.url(STAGED))
     storage.sync_folder(workspace.out_dir)
     storage.write(workspace.url(COMMIT), json.dumps(plan).encode(), scratch=workspace.url(STAGED))
     storage.sync_folder(workspace.url())
     _carry_out(workspace, manifest, plan["retired"])
+
+
+def _is_ours(out_dir: str, name: str, old: Manifest | None) -> bool:
+    """A file with a name that the format does not define must also have the recorded content."""
+    if layout.is_data_file(name) or not old:
+        return layout.is_data_file(name)
+    url = storage.join(out_dir, name)
+    return bool(storage.info(url)) and not checksum_problem(url, old.files[name]["crc32c"])
 
 
 def interrupted_commit(out_dir: str) -> dict[str, Any]:
@@ -62,7 +75,7 @@ def _carry_out(workspace: Workspace, manifest: Manifest, retired: list[str]) -> 
                 storage.move(staged, storage.join(out_dir, name))
 
         storage.for_each(unstage, sorted(manifest.written_files()), out_dir)
-        old = (storage.join(out_dir, name) for name in retired if layout.is_data_file(name))
+        old = (storage.join(out_dir, name) for name in retired if layout.is_plain_name(name))
         storage.for_each(storage.remove, old, out_dir)
         storage.sync_folder(out_dir)
     storage.write(manifest_url, manifest.to_bytes(), scratch=workspace.url(STAGED))

@@ -18,7 +18,7 @@ import numpy as np
 
 from tfshards._base.errors import OptionError, StorageError
 from tfshards._build.workspace import PARTS, Workspace
-from tfshards._format import framing, storage
+from tfshards._format import framing
 from tfshards._format.columns import splits_of
 from tfshards._format.decode import decode_values
 from tfshards._format.encode import scalar_spans
@@ -26,6 +26,7 @@ from tfshards._format.field_index import CHUNK_ROWS, TABLES, to_key
 from tfshards._format.framing import Records
 from tfshards._format.schema import STRINGS, Field, Schema
 from tfshards._format.shard import SummingFile
+from tfshards._storage import storage
 
 _NOTED_BYTES = 1 << 25  # What is held in memory before it goes to the part.
 _ROW_OVERHEAD = 128

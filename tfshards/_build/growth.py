@@ -13,16 +13,18 @@ from tfshards._base.words import counted
 from tfshards._build import commit
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
-from tfshards._build.recipe import Recipe, inputs_digest
-from tfshards._format import layout, storage
+from tfshards._build.recipe import inputs_digest
+from tfshards._format import layout
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest
+from tfshards._format.recipe import Recipe
 from tfshards._format.schema import Schema
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
+from tfshards._storage import storage
 
-# With another value of one of these, the new part would not be of a piece with the rest.
+# An append must give these options the values that the dataset was written with.
 _BINDING = (
     *("tokenizer_sha256", "bos_id", "eos_id", "special_tokens", "record_tokens", "store_as"),
     *("holdout", "split", "token_key", "samples_per_example", "preset", "tokenize"),
@@ -113,7 +115,9 @@ class Base:
         return False
 
     def as_it_is(self) -> Dataset:
-        log.info(f"{self.path} already has all these inputs, so there is nothing to do.")
+        log.info(
+            f"{self.path} already has all these inputs, so there is nothing to do.", reuses=True
+        )
         return Dataset(self.path)
 
     def check_options(self, recipe: Recipe) -> None:
@@ -155,7 +159,9 @@ class Base:
         about = {"first_shard": len(old.shards), "options": new.recipe["options"]}
         about |= {"count": inputs.get("count", 0), "size": inputs.get("size", 0)}
         noun = "token" if old.kind == "tokens" else "record"
-        log.info(f"Appending {counted(new.totals()[f'num_{noun}s'], noun)} to {self.path}.")
+        log.info(
+            f"Appending {counted(new.totals()[f'num_{noun}s'], noun)} to {self.path}.", reuses=True
+        )
         return dataclasses.replace(
             old,
             shards=old.shards + new.shards,

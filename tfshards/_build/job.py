@@ -3,9 +3,8 @@
 import dataclasses
 import functools
 import json
-import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from tfshards import __version__
 from tfshards._base import log
@@ -14,12 +13,13 @@ from tfshards._build import commit, recipe
 from tfshards._build.growth import Base
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
+from tfshards._build.receipts import Receipts
 from tfshards._build.runner import Runner
-from tfshards._build.workspace import RECEIPTS, STAGED, Receipt, Workspace
-from tfshards._format import layout, storage
+from tfshards._build.workspace import RECEIPTS, STAGED, Workspace
+from tfshards._format import layout
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
-from tfshards._format.outages import patiently
+from tfshards._format.recipe import JobRecipe, Recipe
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import size_problems
 from tfshards._inputs import exported
@@ -28,13 +28,20 @@ from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.watching import ChangedError, unchanged
 from tfshards._sources.source import Reads
+from tfshards._storage import storage
+from tfshards._storage.outages import patiently
 
 _FAILED = "failed"  # This file says why a run ended: for one of the next two reasons.
 _BAD_INPUT, _USER_CODE = b"input", b"code"
 
 Content = bytes | Callable[[SummingFile], None]
-# Runs a job's steps, given the receipts of those that an earlier run finished.
-Writer = Callable[[Workspace, dict[str, Receipt]], Manifest]
+
+
+class Writer(Protocol):
+    """Runs a job's steps. `RowWriter`, `TokenWriter` and `Adoption` are the kinds."""
+
+    def write(self, workspace: Workspace, receipts: Receipts) -> Manifest:
+        """Writes the files, but for those whose `receipts` show that an earlier run did."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +55,9 @@ class Job:
         inputs: The files that it reads. They must stay as they are until it ends.
         software: The versions of the packages that do the work.
         files: Files to keep beside the shards: each one's bytes, or what writes them.
-        replaces: Names that are replaced even if another program wrote them.
         writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
-        division: What decides the tasks and not the output. A resumed run must have the same.
+        division: What decides how the input is divided into tasks, without deciding the output. A
+            resumed run must have the same.
         base: The dataset that it appends to, if any.
         taken: What a later append should count as this job's inputs, if not `inputs`.
         tfds_splits: The splits of TFDS that its inputs belong to.
@@ -58,10 +65,9 @@ class Job:
 
     out_dir: str
     options: WriteOptions
-    recipe: recipe.Recipe
+    recipe: Recipe
     software: dict[str, str] = dataclasses.field(default_factory=dict)
     files: dict[str, Content] = dataclasses.field(default_factory=dict)
-    replaces: re.Pattern[str] | None = None
     writes_shards: bool = True
     division: dict[str, Any] = dataclasses.field(default_factory=dict)
     inputs: Sequence[InputFile] = ()
@@ -107,7 +113,7 @@ class Job:
         storage.make_folder(self.out_dir)
         try:
             with locked(self.out_dir):
-                afresh = self._run_locked(writer, total_weight)
+                self._run_locked(writer, total_weight)
         except InputError:
             if details is None:
                 storage.remove_empty_folder(self.out_dir)
@@ -117,32 +123,31 @@ class Job:
             raise StorageError(
                 f"{error} Once that is put right, run the same command again{kept}."
             ) from error.__cause__
-        data = Dataset(self.out_dir)
-        data._written_afresh = afresh and not self.base
-        return data
+        return Dataset(self.out_dir)
 
-    def _run_locked(self, writer: Writer, total_weight: int | None) -> bool:
-        """Returns whether all the work was done in this run."""
+    def replaceable_files(self, old: Manifest | None) -> set[str]:
+        """Returns the names in `out_dir` that this job may replace or remove."""
+        return old.written_files() if old else set()
+
+    def _run_locked(self, writer: Writer, total_weight: int | None) -> None:
         just_committed = commit.complete_commit(self.out_dir)
         old = find_manifest(self.out_dir)
         if self.options.append and old != (self.base and self.base.manifest):
             raise DatasetError(f"{self.out_dir} was written to meanwhile. Run the command again.")
         if old and not self.base and self._is_done(old, just_committed):
-            log.info(f"{self.out_dir} is already finished, so there is nothing to do.")
+            log.info(f"{self.out_dir} is already finished, so there is nothing to do.", reuses=True)
             leftovers = Workspace(self.out_dir)  # Of a kill at the very end, or of a late worker.
             if storage.info(leftovers.url()) and not is_unfinished(self.out_dir):
                 leftovers.remove()
-            return False
-        old_files = old.written_files() if old else set()
-        if self.replaces:
-            old_files |= set(filter(self.replaces.fullmatch, storage.sizes(self.out_dir)))
+            return
+        old_files = self.replaceable_files(old)
         workspace, earlier_files = self._resume(old_files, bool(old)), set[str]()
         if workspace:
-            receipts, earlier_files = (
-                workspace.finished_receipts(),
-                workspace.written_files() or set(),
+            receipts = workspace.finished_receipts()
+            earlier_files = workspace.written_files() or set()
+            log.info(
+                f"Resuming {self.out_dir}: {len(receipts):,} steps are done.", reuses=bool(receipts)
             )
-            log.info(f"Resuming {self.out_dir}: {len(receipts):,} steps are done.")
         else:
             workspace, receipts = self._start(old_files, bool(old)), {}
         self._declare(workspace, total_weight)
@@ -168,16 +173,13 @@ class Job:
         workspace.remove_outputs(earlier_files - manifest.written_files())
         if old and (old.shards, old.schema) != (manifest.shards, manifest.schema):
             exported.retire(self.out_dir)
-        commit.commit(workspace, manifest.sealed(), old_files)
-        return not receipts
+        commit.commit(workspace, manifest.sealed(), old, old_files)
 
-    def _write(
-        self, writer: Writer, workspace: Workspace, receipts: dict[str, Receipt]
-    ) -> Manifest:
+    def _write(self, writer: Writer, workspace: Workspace, receipts: Receipts) -> Manifest:
         failed = workspace.url(RECEIPTS, _FAILED)
         try:
             with unchanged(self.inputs):
-                return writer(workspace, receipts)
+                return writer.write(workspace, receipts)
         except InputError as error:
             # An unfinished adoption would hide the user's own files from `read` and `reshard`.
             can_resume = self.writes_shards and recipe.is_certain(self.recipe)
@@ -249,7 +251,7 @@ class Job:
             self._refuse_foreign_files(old_files | written)
         return workspace
 
-    def _why_afresh(self, earlier: dict[str, Any], failure: bytes | None) -> str:
+    def _why_afresh(self, earlier: JobRecipe, failure: bytes | None) -> str:
         """Returns the empty string if the earlier run's work can be used."""
         changes = recipe.describe_changes(earlier, self._identity())
         if failure == _BAD_INPUT and not (changes or self.inputs):
@@ -318,22 +320,12 @@ class Job:
             files[layout.input_list(self.part)] = json.dumps(listed, indent=0).encode()
         return files
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> JobRecipe:
         division = self.division | ({"append": self.part} if self.base else {})
         return {**self.recipe, "software": self._software(), "division": division}
 
     def _software(self) -> dict[str, str]:
         return {"tfshards": __version__, **self.software}
-
-
-def may_replace(out_dir: str, command: str) -> bool:
-    """For the scripts, which have no --overwrite: they replace their own results and no others."""
-    old = find_manifest(storage.to_url(out_dir))
-    if old and old.recipe.get("command") != command:
-        raise DatasetError(
-            f"{out_dir} holds a dataset made by {old.recipe.get('command')}. Choose another folder."
-        )
-    return True
 
 
 def _discard(workspace: Workspace) -> None:

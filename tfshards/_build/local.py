@@ -28,7 +28,7 @@ import cloudpickle
 
 from tfshards._base.errors import Error, OptionError, WorkerError
 from tfshards._build.steps import OnDone, Step
-from tfshards._format.outages import TOO_MANY_FILES, patiently
+from tfshards._storage.outages import TOO_MANY_FILES, patiently
 
 Result = TypeVar("Result")
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 
 from tfshards._base.errors import DatasetError
-from tfshards._format import storage
+from tfshards._storage import storage
 
 _PATIENCE_SECONDS = 2.0  # The workers of a killed writer hold its lock for a moment longer.
 

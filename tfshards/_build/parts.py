@@ -6,29 +6,31 @@ that is known, and keep the data away from the driver.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
 
 from tfshards._base.errors import StorageError
 from tfshards._base.words import without_secrets
-from tfshards._build.workspace import PARTS, Receipt, Workspace
-from tfshards._format import storage
+from tfshards._build.receipts import Receipt
+from tfshards._build.workspace import PARTS, Workspace
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import checksum_problem
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Task
+from tfshards._storage import storage
 
 
 class Part(NamedTuple):
     """A file of data, followed by a table.
 
     Attributes:
-        items: Its tokens or rows.
-        data_bytes: Where the table starts.
-        largest: Of token ids, the largest.
-        next_row: That of the last of its `Tokens` to have one.
+        items: The number of its tokens or rows.
+        data_bytes: The size of the data, which is where the table starts.
+        largest: The largest of its token ids.
+        next_row: The last `Tokens.next_row` among its batches that is not 0.
     """
 
     name: str
@@ -50,14 +52,26 @@ class PartRange(NamedTuple):
     stop: int
 
 
-# Writes some batches to a file, starting with the one given. Returns a `Part`'s last attributes.
-Fill = Callable[[SummingFile, Any, Iterator[Any]], tuple[int, ...]]
+class PartWriter(Protocol):
+    """Fills one part. `RowPartWriter`, `TokenPartWriter` and `SortedPartWriter` are the kinds."""
+
+    def add(self, batch: Any) -> None:
+        """Takes the task's next batch."""
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the next batch should begin another part."""
+
+    def finish(self) -> tuple[int, ...]:
+        """Writes the table, and returns the attributes of the `Part` from `items` on."""
 
 
-class Context(NamedTuple):
+class PartContext(NamedTuple):
+    """What all the steps of one stage share. `read` is that of the source."""
+
     workspace: Workspace
     read: Callable[[Any, Skipped], Iterator[Any]]
-    fill: Fill
+    new_writer: Callable[[SummingFile], PartWriter]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,20 +89,25 @@ class WriteParts:
     def key(self) -> str:
         return f"{self.stage}-{self.number}"
 
-    def run(self, context: Context) -> Receipt:
+    def run(self, context: PartContext) -> Receipt:
         skipped = Skipped()
         batches = context.read(self.task.work, skipped)
         parts: list[Part] = []
         for first in batches:
             name = f"{self.key}-{self.identity[:8]}-{len(parts)}"
             with context.workspace.create_part(name) as raw:
-                file = SummingFile(raw)
-                facts = context.fill(file, first, batches)
+                writer = context.new_writer(file := SummingFile(raw))
+                for batch in itertools.chain([first], batches):
+                    writer.add(batch)
+                    if writer.is_full:
+                        break
+                facts = writer.finish()
             parts.append(Part(name, file.size, file.checksum, *facts))
-        receipt = {"parts": parts, "weight": self.task.weight, "skipped": skipped.to_json()}
+        receipt = Receipt(parts=parts, weight=self.task.weight, skipped=skipped.to_json())
         reads = self.task.reads and list(map(without_secrets, self.task.reads.urls))
-        saved = {**receipt, "identity": self.identity, "reads": reads}
-        context.workspace.save_receipt(self.key, saved)
+        context.workspace.save_receipt(
+            self.key, {**receipt, "identity": self.identity, "reads": reads}
+        )
         return receipt
 
 
@@ -97,7 +116,7 @@ class RemoveParts:
     names: list[str]
     name: str = "temporary files"
 
-    def run(self, context: Context) -> None:
+    def run(self, context: PartContext) -> None:
         context.workspace.remove_parts(self.names)
 
 

@@ -1,29 +1,53 @@
-"""The progress bar."""
+"""Showing how far a job has come."""
 
 import importlib
+import os
 import sys
+import time
 from typing import Any
+
+from tqdm import tqdm
 
 from tfshards._base import log
 
-_LOG_FILE_SECONDS = 30
+LINE_SECONDS = 30
 
 
 def progress_bar(label: str, total: int | None, unit: str) -> Any:
-    """A bar on standard error, or a widget in a notebook. In a log file it is redrawn seldom."""
+    """Returns a bar for a terminal, a widget for a notebook, or else what logs a line at times."""
     in_notebook = "ipykernel" in sys.modules
-    tqdm = importlib.import_module("tqdm.auto" if in_notebook else "tqdm").tqdm
-    live = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-    bar = tqdm(
+    if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
+        return _Lines(label, total, unit)
+    bar = (importlib.import_module("tqdm.auto").tqdm if in_notebook else tqdm)(
         file=None if in_notebook else log.STDERR,
         desc=label,
         total=total,
         unit=unit,
         unit_scale=True,
         smoothing=0.05,
-        mininterval=0.2 if live else _LOG_FILE_SECONDS,
-        maxinterval=2 * _LOG_FILE_SECONDS,
-        dynamic_ncols=live and not in_notebook,
+        mininterval=0.2,
+        dynamic_ncols=not in_notebook,
     )
-    bar.initial = 0  # One that TQDM_DISABLE switches off lacks it.
+    bar.initial = 0  # A bar that TQDM_DISABLE switches off lacks this attribute.
     return bar
+
+
+class _Lines:
+    """Takes the place of a bar in a log file. `initial` is the work that an earlier run did."""
+
+    def __init__(self, label: str, total: int | None, unit: str) -> None:
+        self.initial = self._done = 0
+        self._start = self._shown = time.monotonic()
+        self._form: dict[str, Any] = {"prefix": label, "total": total, "unit": unit}
+
+    def __enter__(self) -> "_Lines":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def update(self, weight: int = 1) -> None:
+        self._done, now = self._done + weight, time.monotonic()
+        if now - self._shown >= LINE_SECONDS and not os.environ.get("TQDM_DISABLE"):
+            self._shown, form = now, {"ncols": 0, "unit_scale": True, "initial": self.initial}
+            log.info(tqdm.format_meter(self._done, elapsed=now - self._start, **self._form, **form))

@@ -1,14 +1,13 @@
-"""A dataset's recipe: the command, options and inputs that decide its bytes."""
+"""Making a recipe, and telling whether two recipes give the same dataset."""
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tfshards._base.errors import OptionError
+from tfshards._format.recipe import Recipe, RecipeInputs
 from tfshards._inputs.files import InputFile
-
-Recipe = dict[str, Any]
 
 _LISTED_FILES = 1000  # Beyond these, a file shows only in the totals and the digest.
 _SHOWN_CHANGES = 3
@@ -18,7 +17,7 @@ HINT = "_hint"  # An option with this ending can show a change, but proves nothi
 
 def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile] | None) -> Recipe:
     """`files` is None for an input that exists only in the caller's process."""
-    inputs: dict[str, Any] = {"repeatable": False}
+    inputs: RecipeInputs = {"repeatable": False}
     if files is not None:
         files = [file.recorded() for file in files]
         inputs = {
@@ -71,7 +70,7 @@ def check_version(version: object) -> None:
         )
 
 
-def _lacks_stamps(inputs: dict[str, Any]) -> bool:
+def _lacks_stamps(inputs: RecipeInputs) -> bool:
     return "unstamped" in inputs or not all(file["stamp"] for file in inputs["files"])
 
 
@@ -95,7 +94,7 @@ def describe_changes(old: Recipe, new: Recipe) -> str:
     return "; ".join(changes[:_SHOWN_CHANGES]) + (f"; and {more:,} more" if more > 0 else "")
 
 
-def _option_changes(old: Recipe, new: Recipe) -> Iterator[str]:
+def _option_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     for group in ("options", "software", "division"):
         before, after = old.get(group, {}), new.get(group, {})
         for name in {**before, **after}:
@@ -113,7 +112,7 @@ def _option_changes(old: Recipe, new: Recipe) -> Iterator[str]:
                 yield f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"
 
 
-def _input_changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def _input_changes(old: RecipeInputs, new: RecipeInputs) -> list[str]:
     if not (old.get("repeatable") and new["repeatable"]):
         return ["a pipe or an iterable cannot be compared with an earlier input"]
     if old.get("sha256") == new.get("sha256"):

@@ -7,17 +7,18 @@ from typing import Any, NamedTuple, Protocol
 from tfshards._base.errors import InputError
 from tfshards._build.job import Job
 from tfshards._build.parts import (
-    Context,
     EarlierParts,
     Part,
+    PartContext,
     PartRange,
     RemoveParts,
     WriteParts,
     parts_of,
 )
 from tfshards._build.progress import progress_bar
+from tfshards._build.receipts import Receipt, Receipts
 from tfshards._build.steps import Step
-from tfshards._build.workspace import Receipt, Workspace, digest, shard_key
+from tfshards._build.workspace import Workspace, digest, shard_key
 from tfshards._format.manifest import Shard
 from tfshards._sources.source import Source
 
@@ -46,8 +47,8 @@ class Written(NamedTuple):
 def write_parts(
     job: Job,
     source: Source[Any],
-    context: Context,
-    receipts: dict[str, Receipt],
+    context: PartContext,
+    receipts: Receipts,
     plan: ShardPlan | None,
     stage: str = "task",
 ) -> Written:
@@ -76,7 +77,7 @@ class _Schedule:
         stage: str,
         plan: ShardPlan | None,
         workspace: Workspace,
-        receipts: dict[str, Receipt],
+        receipts: Receipts,
         bar: Any,
     ) -> None:
         self.parts: list[Part] = []

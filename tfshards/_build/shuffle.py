@@ -20,15 +20,16 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tfshards._build.job import Job
-from tfshards._build.parts import Context, EarlierParts, Part, read_into
+from tfshards._build.parts import EarlierParts, Part, PartContext, read_into
+from tfshards._build.receipts import Receipt, Receipts
 from tfshards._build.schedule import write_parts
-from tfshards._build.workspace import Receipt, Workspace, digest
-from tfshards._format import storage
+from tfshards._build.workspace import Workspace, digest
 from tfshards._format.columns import splits_of
 from tfshards._format.framing import Records
 from tfshards._format.shard import SummingFile
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Reads, Source, Task
+from tfshards._storage import storage
 
 SORTED_BYTES = 1 << 26  # Of a part or a bucket. The order does not depend on it.
 _SLICE_BYTES = 1 << 18  # A pass is worth its time where slices would be smaller than this.
@@ -95,7 +96,7 @@ def shuffled(
     source: Source[Records],
     order: Placing,
     workspace: Workspace,
-    receipts: dict[str, Receipt],
+    receipts: Receipts,
 ) -> Source[Records]:
     """Runs the source, and returns one that yields the same records in the new order."""
     tasks = (
@@ -111,11 +112,11 @@ def shuffled(
 
 
 def sorted_by_key(
-    job: Job, source: Source[Keyed], workspace: Workspace, receipts: dict[str, Receipt]
+    job: Job, source: Source[Keyed], workspace: Workspace, receipts: Receipts
 ) -> Source[Records]:
     """Runs the source, and returns one that yields its records in the order of their keys."""
     if not (ranges := _merged_earlier(job, source, workspace, receipts)):
-        context = Context(workspace, source.read, _fill_sorted)
+        context = PartContext(workspace, source.read, SortedPartWriter)
         whole = _Range(
             0, 2**64 - 1, write_parts(job, source, context, receipts, None, "scatter")[0]
         )
@@ -139,7 +140,7 @@ def _narrowed(
     source: Source[Keyed],
     whole: _Range,
     workspace: Workspace,
-    receipts: dict[str, Receipt],
+    receipts: Receipts,
 ) -> list[_Range]:
     """Makes as many passes as it takes for a bucket to read only a few slices."""
     buckets, most = whole.size / SORTED_BYTES, max(SORTED_BYTES // _SLICE_BYTES, _FEWEST_SLICES)
@@ -151,7 +152,7 @@ def _narrowed(
         used += [part.name for each in ranges for part in each.parts]
         ranges = _merged(job, ranges, ways, f"merge{number}", workspace, receipts)
     if job.options.runner == "local":  # On Beam, a step that runs twice needs its parts again.
-        saved = {"identity": digest(job.state_of(None)), "skipped": source.skipped.to_json()}
+        saved = Receipt(identity=digest(job.state_of(None)), skipped=source.skipped.to_json())
         workspace.save_receipt(_MERGED, {**saved, "ranges": ranges, "reads": None})
         workspace.remove_parts(used)
     return ranges
@@ -163,7 +164,7 @@ def _merged(
     ways: int,
     stage: str,
     workspace: Workspace,
-    receipts: dict[str, Receipt],
+    receipts: Receipts,
 ) -> list[_Range]:
     """Divides each range `ways` ways. A task reads a group of parts, and writes about one."""
     slices, targets, narrower = [], [], []
@@ -176,14 +177,14 @@ def _merged(
                 slices.append(_Slices(number, *group, *keys))
                 targets.append(narrower[-1])
     source = _slices_source(workspace, ranges, slices)
-    context = Context(workspace, source.read, _fill_sorted)
+    context = PartContext(workspace, source.read, SortedPartWriter)
     for part in write_parts(job, source, context, receipts, None, stage)[0]:
         targets[part.task_number].parts.append(part)
     return narrower
 
 
 def _merged_earlier(
-    job: Job, source: Source[Keyed], workspace: Workspace, receipts: dict[str, Receipt]
+    job: Job, source: Source[Keyed], workspace: Workspace, receipts: Receipts
 ) -> list[_Range] | None:
     saved = receipts.get(_MERGED, {})
     if saved.get("identity") != digest(job.state_of(None)):
@@ -233,23 +234,32 @@ def _read_keyed(
         done += len(records.sizes)
 
 
-def _fill_sorted(file: SummingFile, first: Keyed, rest: Iterator[Keyed]) -> tuple[int, ...]:
-    data, sizes, keys, rows = bytearray(), [], [], 0
-    batch: Keyed | None = first
-    while batch is not None:
-        data += batch.records.data
-        sizes.append(batch.records.sizes)
-        keys.append(batch.keys)
-        rows += len(batch.keys)
-        batch = next(rest, None) if len(data) + rows * _RECORD_OVERHEAD < SORTED_BYTES else None
-    all_keys, all_sizes = np.concatenate(keys), np.concatenate(sizes)
-    order = np.argsort(all_keys, kind="stable")
-    for records in _reordered(Records(data, all_sizes), order):
-        file.write(records.data)
-    table = np.empty(rows, _ENTRY)
-    table["key"], table["end"] = all_keys[order], np.cumsum(all_sizes[order])
-    file.write(table.tobytes())
-    return rows, len(data)
+class SortedPartWriter:
+    """Holds a part's records in memory, and writes them in the order of their keys."""
+
+    def __init__(self, file: SummingFile) -> None:
+        self._file, self._data, self._rows = file, bytearray(), 0
+        self._sizes, self._keys = list[np.ndarray](), list[np.ndarray]()
+
+    def add(self, batch: Keyed) -> None:
+        self._data += batch.records.data
+        self._sizes.append(batch.records.sizes)
+        self._keys.append(batch.keys)
+        self._rows += len(batch.keys)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._data) + self._rows * _RECORD_OVERHEAD >= SORTED_BYTES
+
+    def finish(self) -> tuple[int, ...]:
+        keys, sizes = np.concatenate(self._keys), np.concatenate(self._sizes)
+        order = np.argsort(keys, kind="stable")
+        for records in _reordered(Records(self._data, sizes), order):
+            self._file.write(records.data)
+        table = np.empty(self._rows, _ENTRY)
+        table["key"], table["end"] = keys[order], np.cumsum(sizes[order])
+        self._file.write(table.tobytes())
+        return self._rows, len(self._data)
 
 
 def _reordered(records: Records, order: np.ndarray) -> Iterator[Records]:

@@ -4,16 +4,16 @@ A part's table is the numbers of its documents and of its marks, the positions o
 starts, the marks, and the documents' side data.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from tfshards._build.parts import Context, Part, PartRange, read_into
-from tfshards._build.workspace import Receipt, digest
-from tfshards._format import layout, storage
+from tfshards._build.parts import Part, PartContext, PartRange, read_into
+from tfshards._build.receipts import Receipt
+from tfshards._build.workspace import digest
+from tfshards._format import layout
 from tfshards._format.columns import Ragged
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
@@ -23,6 +23,7 @@ from tfshards._format.schema import Schema
 from tfshards._format.shard import ShardWriter, SummingFile
 from tfshards._format.sides import Sides
 from tfshards._sources.source import Tokens
+from tfshards._storage import storage
 
 _PART_TOKENS = 1 << 23  # These two bound the table in memory, however long a task is.
 _TABLE_BYTES = 1 << 23
@@ -31,29 +32,36 @@ _BATCH_TOKENS = 1 << 19  # Encoded at once.
 _BATCH_RECORDS = 1 << 12
 
 
-def fill_part(
-    dtype: np.dtype, file: SummingFile, first: Tokens, rest: Iterator[Tokens]
-) -> tuple[int, ...]:
-    tokens = largest = next_row = held = 0
-    starts, sides, marks = [], [], []
-    batch: Tokens | None = first
-    while batch is not None:
-        ids = np.ascontiguousarray(batch.ids, dtype)
-        file.write(ids.view(np.uint8).data)
-        starts.append(batch.starts.astype("<i8") + tokens)
+class TokenPartWriter:
+    def __init__(self, dtype: np.dtype, file: SummingFile) -> None:
+        self._dtype, self._file = dtype, file
+        self._tokens = self._largest = self._next_row = self._table_bytes = 0
+        self._starts, self._marks = list[np.ndarray](), list[np.ndarray]()
+        self._sides = list[Sides]()
+
+    def add(self, batch: Tokens) -> None:
+        ids = np.ascontiguousarray(batch.ids, self._dtype)
+        self._file.write(ids.view(np.uint8).data)
+        self._starts.append(batch.starts.astype("<i8") + self._tokens)
         if batch.sides is not None:
-            sides.append(batch.sides)
-            held += len(batch.sides.kept.values) + batch.sides.size * _DOCUMENT_BYTES
+            self._sides.append(batch.sides)
+            self._table_bytes += len(batch.sides.kept.values) + batch.sides.size * _DOCUMENT_BYTES
         if batch.marks is not None:
-            marks.append(batch.marks)
-        tokens, largest = tokens + len(ids), max(largest, int(ids.max(initial=0)))
-        next_row = batch.next_row or next_row
-        batch = next(rest, None) if tokens < _PART_TOKENS and held < _TABLE_BYTES else None
-    counts = [sum(map(len, starts)), sum(map(len, marks))]
-    file.write(np.concatenate([counts, *starts], dtype="<i8").tobytes())
-    file.write(b"".join(each.tobytes() for each in marks))
-    file.write(Sides.joined(sides).to_bytes())
-    return tokens, tokens * dtype.itemsize, largest, next_row
+            self._marks.append(batch.marks)
+        self._tokens += len(ids)
+        self._largest = max(self._largest, int(ids.max(initial=0)))
+        self._next_row = batch.next_row or self._next_row
+
+    @property
+    def is_full(self) -> bool:
+        return self._tokens >= _PART_TOKENS or self._table_bytes >= _TABLE_BYTES
+
+    def finish(self) -> tuple[int, ...]:
+        counts = [sum(map(len, self._starts)), sum(map(len, self._marks))]
+        self._file.write(np.concatenate([counts, *self._starts], dtype="<i8").tobytes())
+        self._file.write(b"".join(each.tobytes() for each in self._marks))
+        self._file.write(Sides.joined(self._sides).to_bytes())
+        return self._tokens, self._tokens * self._dtype.itemsize, self._largest, self._next_row
 
 
 def _table_of(file: BinaryIO, url: str, part: Part) -> tuple[np.ndarray, np.ndarray, Sides]:
@@ -81,23 +89,22 @@ class WriteTokenShard:
     def name(self) -> str:
         return layout.token_shard(self.number)
 
-    def run(self, context: Context) -> Receipt:
-        name, root = layout.origins_of(layout.shard_index(self.number)), self.origins_root
-
-        def fill(writer: ShardWriter, files: contextlib.ExitStack) -> dict[str, Any]:
-            origins = None
-            if root is not None:
-                raw = files.enter_context(context.workspace.create_output(name))
-                origins = OriginsWriter(SummingFile(raw), root)
+    def run(self, context: PartContext) -> Receipt:
+        workspace, origins = context.workspace, None
+        name = layout.origins_of(layout.shard_index(self.number))
+        with workspace.create_shard(self.number, self.name, 3, digest(self)) as shard:
+            if self.origins_root is not None:
+                raw = shard.outputs.enter_context(workspace.create_output(name))
+                origins = OriginsWriter(SummingFile(raw), self.origins_root)
             for batch in self._batches(context):
-                self._write(writer, batch)
+                self._write(shard.writer, batch)
                 if origins and batch.sides is not None:
                     origins.write(batch.sides)
-            return {name: origins.finish()} if origins else {}
+            if origins:
+                shard.files[name] = origins.finish()
+        return shard.receipt
 
-        return context.workspace.write_shard(self.number, self.name, 3, fill, digest(self))
-
-    def _batches(self, context: Context) -> Iterator[Tokens]:
+    def _batches(self, context: PartContext) -> Iterator[Tokens]:
         """Yields the shard's tokens in batches of whole records, but for the last."""
         records = min(max(_BATCH_TOKENS // self.record_tokens, 1), _BATCH_RECORDS)
         size = min(

@@ -14,19 +14,37 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable, Iterable
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, cast
 
 from tfshards._base.errors import DatasetError
-from tfshards._format import layout, storage
+from tfshards._build.receipts import Receipt, Receipts
+from tfshards._format import layout
+from tfshards._format.recipe import JobRecipe
 from tfshards._format.shard import ShardWriter
+from tfshards._storage import storage
 
 RECEIPTS, PARTS, STAGED, BEAM = FOLDERS = ("receipts", "parts", "staged", "beam")
 COMMIT = "commit.json"
 
 _JOB_KEYS = {"command", "options", "inputs", "software", "division", "replacing", "total_weight"}
 
-Receipt = dict[str, Any]
+
+@dataclasses.dataclass
+class OpenShard:
+    """A shard that is being written.
+
+    Attributes:
+        writer: Takes the records.
+        outputs: Holds open any further outputs, which get their names with the shard.
+        files: The manifest's entries for those further outputs, by name.
+        receipt: The step's receipt, which is filled in when the shard is finished.
+    """
+
+    writer: ShardWriter
+    outputs: contextlib.ExitStack
+    files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    receipt: Receipt = dataclasses.field(default_factory=Receipt)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,14 +57,14 @@ class Workspace:
     def url(self, *names: str) -> str:
         return storage.join(self.out_dir, layout.WORK, *names)
 
-    def job(self) -> dict[str, Any] | None:
+    def job(self) -> JobRecipe | None:
         """Returns what `job.json` says, or None if no job has begun."""
         if not (content := storage.read_if_present(url := self.url(layout.JOB))):
             return None
         with contextlib.suppress(ValueError):
             job = json.loads(content)
             if isinstance(job, dict) and job.keys() >= _JOB_KEYS:
-                return job
+                return cast(JobRecipe, job)
         raise DatasetError(
             f"{url} is damaged, so the unfinished dataset in {self.out_dir} cannot be resumed. "
             "Run its command with --overwrite to start afresh."
@@ -81,7 +99,7 @@ class Workspace:
         content = json.dumps({**receipt, "outputs": outputs or {}}).encode()
         storage.write(self.url(RECEIPTS, f"{key}.json"), content, sync=False)
 
-    def all_receipts(self) -> dict[str, Receipt]:
+    def all_receipts(self) -> Receipts:
         """Returns the readable receipts by key, whether or not their outputs came to exist."""
         receipts, folder = {}, self.url(RECEIPTS)
         names = [name for name in storage.sizes(folder) if name.endswith(".json")]
@@ -102,7 +120,7 @@ class Workspace:
             return None
         return {name for receipt in receipts.values() for name in receipt["outputs"]}
 
-    def finished_receipts(self) -> dict[str, Receipt]:
+    def finished_receipts(self) -> Receipts:
         receipts = self.all_receipts()
         sizes = storage.sizes(storage.parent(self.output_url("any"))) if receipts else {}
         return {
@@ -114,31 +132,23 @@ class Workspace:
             )
         }
 
-    def write_shard(
-        self,
-        number: int,
-        name: str,
-        index_width: int,
-        fill: Callable[[ShardWriter, contextlib.ExitStack], dict[str, Any]],
-        identity: str,
-    ) -> Receipt:
-        """Writes a shard, its index and its receipt, which it returns.
-
-        `fill` may open more outputs on the stack, and returns their entries in the manifest.
-        """
+    @contextlib.contextmanager
+    def create_shard(
+        self, number: int, name: str, index_width: int, identity: str
+    ) -> Iterator[OpenShard]:
+        """Opens a shard. When the block ends, its index and its receipt are written too."""
         index_name = layout.shard_index(number)
         self.retire(shard_key(number), identity)
-        with contextlib.ExitStack() as files:
-            writer = ShardWriter(files.enter_context(self.create_output(name)), index_width)
+        with contextlib.ExitStack() as stack:
+            writer = ShardWriter(stack.enter_context(self.create_output(name)), index_width)
             with storage.reporting(self.output_url(name)):
-                others = fill(writer, files)
+                yield (opened := OpenShard(writer, stack))
             shard, index = writer.finish(name, index_name)
-            files.enter_context(self.create_output(index_name)).write(index)
-            outputs = {name: shard.size, index_name: len(index)}
-            outputs |= {other: entry["size"] for other, entry in others.items()}
-            receipt = {"identity": identity, "shard": vars(shard), "files": others}
-            self.save_receipt(shard_key(number), receipt, outputs)
-        return receipt
+            stack.enter_context(self.create_output(index_name)).write(index)
+            sizes = {name: shard.size, index_name: len(index)}
+            sizes |= {other: entry["size"] for other, entry in opened.files.items()}
+            opened.receipt = {"identity": identity, "shard": vars(shard), "files": opened.files}
+            self.save_receipt(shard_key(number), opened.receipt, sizes)
 
     def retire(self, key: str, identity: str) -> None:
         """Removes what a step wrote from other inputs, which might pass for its new outputs."""
@@ -154,7 +164,7 @@ class Workspace:
                 storage.remove(self.url(RECEIPTS, f"{key}.json"))
 
     def remove_outputs(self, names: Iterable[str]) -> None:
-        urls = map(self.output_url, filter(layout.is_data_file, names))
+        urls = map(self.output_url, filter(layout.is_plain_name, names))
         storage.for_each(storage.remove, urls, self.out_dir)
 
     def make_folders(self) -> None:
@@ -181,7 +191,7 @@ def _parsed(content: bytes | None) -> Receipt | None:
     with contextlib.suppress(ValueError):
         receipt = json.loads(content or b"")
         if isinstance(receipt, dict) and "outputs" in receipt:
-            return receipt
+            return cast(Receipt, receipt)
     return None
 
 

@@ -1,6 +1,10 @@
 """The commands. Their flags, defaults and help come from the functions of the same names."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tfshards
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,14 +16,16 @@ class Command:
         arguments: Its positional arguments, as the help shows them. `...` means one or more.
         summary: One line for the list of commands, which must not wait for any import.
         example: Its arguments in a typical call.
-        writes: If it writes a dataset, the class that has its other flags.
     """
 
     name: str
     arguments: str
     summary: str
     example: str
-    writes: str = ""
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return getattr(tfshards, self.name.replace("-", "_"))
 
 
 COMMANDS = {
@@ -30,84 +36,72 @@ COMMANDS = {
             "INPUT...",
             "Text files, tables or archives to token shards",
             "'corpus/*.jsonl.zst' --tokenizer=gpt2 --out_dir=data/train",
-            writes="WriteOptions",
         ),
         Command(
             "tokenize-chat",
             "INPUT...",
             "Conversations to token shards with a loss mask",
             "chats.jsonl --tokenizer=gpt2 --chat_template=chat.jinja --out_dir=data/chat",
-            writes="WriteOptions",
         ),
         Command(
             "pack",
             "DATASET...",
             "Whole documents to rows of one length",
             "data/chat --seq_len=2048 --out_dir=data/packs",
-            writes="WriteOptions",
         ),
         Command(
             "import-table",
             "INPUT...",
             "CSV, JSON, Parquet or Arrow tables to row shards",
             "reviews.csv --tokenize=text --tokenizer=gpt2 --out_dir=data/reviews",
-            writes="RowOptions",
         ),
         Command(
             "import-files",
             "INPUT...",
             "A folder for each label, or WebDataset tars, to row shards",
             "photos --seed=0 --out_dir=data/photos",
-            writes="RowOptions",
         ),
         Command(
             "adopt",
             "INPUT...",
             "Index existing TFRecord files where they lie",
             "'neo/*.tfrecords' --token_key=text --out_dir=data/neo",
-            writes="WriteOptions",
         ),
         Command(
             "import-hdf5",
             "INPUT...",
             "HDF5 files to row shards",
             "hdf5 --preset=bert --seed=0 --out_dir=data/bert",
-            writes="RowOptions",
         ),
         Command(
             "import-memmap",
             "NAME=PATH...",
             ".npy, .npz and headerless arrays to row shards",
             "'x=arrays/x*.npy' y=arrays/y.bin --dtype=y:int32 --out_dir=data/xy",
-            writes="RowOptions",
         ),
         Command(
             "import-datastore",
             "PREFIX",
             "A kNN datastore to row shards",
             "knn/dstore --preset=fp32 --out_dir=data/knn",
-            writes="RowOptions",
         ),
         Command(
             "import-tokens",
             "INPUT...",
             "The token files of nanoGPT, Megatron and others to token shards",
             "train.bin --dtype=uint16 --eos_id=50256 --out_dir=data/nano",
-            writes="WriteOptions",
         ),
         Command(
             "convert",
             "PLUGIN",
             "The rows of a MindRecord plug-in to row shards",
             "my_plugin --index_fields=label --out_dir=data/rows -- --data_dir=raw",
-            writes="RowOptions",
         ),
         Command(
             "reshard",
             "DATASET...",
             "Merge, split, shuffle or re-encode datasets and TFRecord files",
             "data/wiki data/books --seed=0 --out_dir=data/both",
-            writes="RowOptions",
         ),
         Command(
             "export",

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import functools
 import inspect
 import itertools
 import re
@@ -15,7 +16,6 @@ from absl import flags
 from tfshards._base.errors import OptionError
 
 _WIDTH = 100
-_ENTRY = re.compile(r"^    (\w+): (.*(?:\n        .*)*)", re.MULTILINE)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[nrtf0\\])")
 _DEFINERS: dict[Any, Callable[..., Any]] = {
     bool: flags.DEFINE_bool,
@@ -30,24 +30,33 @@ class Flag(NamedTuple):
     name: str
     kind: Any
     default: Any
-    help: str
+    function: Callable[..., Any]
+
+    @property
+    def help(self) -> str:
+        texts = {each.arg_name: each.description for each in docstring_of(self.function).params}
+        return " ".join(texts[self.name].split())
 
     @property
     def is_required(self) -> bool:
         return self.default is inspect.Parameter.empty
 
 
-def flags_of(function: Callable[..., Any], skip: int = 0) -> list[Flag]:
-    """Returns a flag for each parameter after the first `skip`, with help from the docstring."""
-    documented = inspect.getmro(function) if isinstance(function, type) else [function]
-    texts = dict(_ENTRY.findall("\n".join(inspect.getdoc(each) or "" for each in documented)))
+def flags_of(function: Callable[..., Any]) -> list[Flag]:
+    """Returns a flag for each parameter but the first."""
     found = []
-    for name, parameter in list(inspect.signature(function).parameters.items())[skip:]:
-        if parameter.kind is not parameter.VAR_KEYWORD:
-            kinds = (parameter.annotation, *typing.get_args(parameter.annotation))
-            kind = next((each for each in kinds if each in _DEFINERS), str)
-            found.append(Flag(name, kind, parameter.default, " ".join(texts[name].split())))
+    for name, parameter in list(inspect.signature(function).parameters.items())[1:]:
+        kinds = (parameter.annotation, *typing.get_args(parameter.annotation))
+        kind = next((each for each in kinds if each in _DEFINERS), str)
+        found.append(Flag(name, kind, parameter.default, function))
     return found
+
+
+@functools.cache
+def docstring_of(function: Callable[..., Any]) -> Any:
+    import docstring_parser  # Late, since a command that runs needs no help.
+
+    return docstring_parser.parse(function.__doc__, docstring_parser.Style.GOOGLE)
 
 
 def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]]:
@@ -55,7 +64,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
     values = flags.FlagValues()
     for flag in known:
         define = _DEFINERS.get(flag.kind, flags.DEFINE_string)
-        define(flag.name, None, flag.help, flag_values=values)
+        define(flag.name, None, "", flag_values=values)
     argv, kinds = list(map(_with_underscores, argv)), {f"--{f.name}": f.kind for f in known}
     for name, after in itertools.pairwise([*argv, "--"]):
         # absl would take the next flag for the value. Beam's options really are flags.

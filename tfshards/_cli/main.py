@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import inspect
 import os
 import sys
 
@@ -44,37 +43,40 @@ def _run(command: Command, arguments: list[str]) -> None:
     # Nothing here multiplies matrices, and the idle threads of numpy's BLAS would spin at start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Late, so that the overview answers at once.
-    from tfshards._build import options
     from tfshards._cli import flags, running
 
-    function = getattr(tfshards, command.name.replace("-", "_"))
-    known = flags.flags_of(function, skip=1)
-    if command.writes:
-        known += flags.flags_of(getattr(options, command.writes))
-    passed_on = {}
+    known, passed_on = flags.flags_of(function := command.function), {}
     if any(flag.name == "args" for flag in known):
         known = [flag for flag in known if flag.name != "args"]
         end = [*arguments, "--"].index("--")
         arguments, passed_on = arguments[:end], {"args": arguments[end + 1 :]}
     with running.as_command():
         if _HELP.intersection(arguments):
-            about = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
-            running.show(
-                f"Usage: tfshards {command.name} {command.arguments} [FLAGS]"
-                f"{' [-- ARGS...]' if passed_on else ''}\n\n{about}\n\n"
-                f"Example:\n  tfshards {command.name} {command.example}\n\n"
-                f"Flags:\n{flags.describe(known)}"
-            )
+            running.show(help_of(command))
             return
         positional, given = flags.parse(known, arguments)
         call = functools.partial(
             function, _first_argument(command, positional), **given, **passed_on
         )
         with flags.with_dashes(known):
-            if command.writes:
+            if function.__annotations__["return"] is tfshards.Dataset:
                 running.write_and_summarize(call)
             else:
                 running.show(str(call()))
+
+
+def help_of(command: Command) -> str:
+    from tfshards._cli import flags
+
+    known = flags.flags_of(command.function)
+    shown = [flag for flag in known if flag.name != "args"]
+    return (
+        f"Usage: tfshards {command.name} {command.arguments} [FLAGS]"
+        f"{' [-- ARGS...]' if shown != known else ''}\n\n"
+        f"{flags.docstring_of(command.function).description.strip()}\n\n"
+        f"Example:\n  tfshards {command.name} {command.example}\n\n"
+        f"Flags:\n{flags.describe(shown)}"
+    )
 
 
 def _first_argument(command: Command, positional: list[str]) -> str | list[str]:

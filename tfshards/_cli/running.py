@@ -1,6 +1,7 @@
 """What the command and the scripts in `tools/` share: logs, errors, signals and the summary."""
 
 import contextlib
+import dataclasses
 import errno
 import logging
 import os
@@ -14,8 +15,9 @@ from tqdm import tqdm
 
 from tfshards._base import log
 from tfshards._base.errors import Error, OptionError
-from tfshards._format import outages
+from tfshards._base.words import without_secrets
 from tfshards._format.dataset import Dataset
+from tfshards._storage import outages
 from tfshards._view.display import byte_size, printable
 from tfshards._view.facts import contents, skipped_counts, training_facts
 
@@ -32,7 +34,7 @@ class _Terminated(BaseException):
 @contextlib.contextmanager
 def as_command() -> Iterator[None]:
     """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
-    log.use_only(_log)
+    log.use_only(_Sink())
     # It prints the traceback of each upload that a lost connection ends, beside our own message.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # And this one that of each refusal.
@@ -67,10 +69,21 @@ def _terminate(*_: Any) -> None:
     raise _Terminated
 
 
-def _log(message: Any) -> None:
-    record = message.record
-    label = "" if record["level"].name == "INFO" else f"{record['level'].name.capitalize()}: "
-    tqdm.write(printable(label + record["message"]), file=log.STDERR)
+@dataclasses.dataclass
+class _Sink:
+    """Prints log messages above the progress bar. Counts are left out if a summary will follow."""
+
+    shows_counts: bool = True
+    saw_reuse: bool = False
+
+    def __call__(self, message: Any) -> None:
+        level, text, facts = (message.record[key] for key in ("level", "message", "extra"))
+        self.saw_reuse |= facts.get("reuses", False)
+        if not self.shows_counts and facts.get("without_count") is not None:
+            text = without_secrets(facts["without_count"])
+        label = "" if level.name == "INFO" else f"{level.name.capitalize()}: "
+        if text:
+            tqdm.write(printable(label + text), file=log.STDERR)
 
 
 def show(text: str) -> None:
@@ -80,6 +93,7 @@ def show(text: str) -> None:
 
 
 def write_and_summarize(write: Callable[[], Dataset]) -> None:
+    log.use_only(sink := _Sink(shows_counts=False))
     start = time.perf_counter()
     data = write()
     seconds, manifest = time.perf_counter() - start, data.manifest
@@ -89,7 +103,7 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
         if counts := skipped_counts(manifest, key):
             lines.append(f"{verb} {counts}.")
     # A rate would flatter a run that found some or all of its work done.
-    if data._written_afresh:
+    if not sink.saw_reuse:
         noun = "tokens" if manifest["kind"] == "tokens" else "records"
         rates = f"{manifest[f'num_{noun}'] / seconds:,.0f} {noun}/s"
         recipe = manifest["recipe"]

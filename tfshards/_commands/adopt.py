@@ -1,30 +1,29 @@
 """`tfshards adopt`: a dataset made of TFRecord files that stay where they are."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from typing_extensions import Unpack
+
 from tfshards._base.errors import InputError, OptionError, check_int
-from tfshards._build.adoption import RESHARD, Context, IndexFile, is_shared
+from tfshards._build.adoption import Adoption
+from tfshards._build.adoption_steps import RESHARD
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import WriteOptions
-from tfshards._build.progress import progress_bar
+from tfshards._build.options import WriteKeywords, WriteOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.steps import Step
-from tfshards._build.workspace import Receipt, Workspace, digest, shard_key
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
-from tfshards._format.features import Survey
-from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY, Manifest, Shard, find_manifest
-from tfshards._format.schema import Field, Schema, describe, parse_schema
+from tfshards._format.manifest import find_manifest
+from tfshards._format.schema import Schema, parse_schema
 from tfshards._inputs.files import InputFile, Inputs
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import check_finished, declared, find_record_files, tfds_splits
+from tfshards._storage import storage
 
 
+@takes(WriteOptions)
 def adopt(
     inputs: Inputs,
     out_dir: storage.PathLike | None = None,
@@ -33,7 +32,7 @@ def adopt(
     samples_per_example: int = 1,
     schema: str | Mapping[str, Any] | None = None,
     split: str | None = None,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Dataset:
     """Writes a manifest and an index for existing TFRecord files, and leaves those untouched.
 
@@ -44,11 +43,10 @@ def adopt(
         out_dir: Where the manifest and the index go. By default, the folder that holds the files.
         token_key: The int64 feature in which the files are one stream of tokens. Without it, each
             record is a row.
-        samples_per_example: How many rows each record packs end to end.
+        samples_per_example: How many rows each record holds end to end.
         schema: The dtypes and shapes of some fields of a row, such as `{"ids": ["int32", [128]]}`.
             It may be JSON text, or a file that holds it. Other fields are found from the records.
         split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
-        **options: `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -88,30 +86,10 @@ def adopt(
     job = Job(
         out_dir, write, recipe, inputs=files, writes_shards=False, base=base, tfds_splits=splits
     )
-
-    def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        steps = [
-            IndexFile(n, found[file], digest(file)) for n, file in enumerate(files, job.first_shard)
-        ]
-        done = {(key, receipt.get("identity")) for key, receipt in receipts.items()}
-        todo = [step for step in steps if (shard_key(step.number), step.identity) not in done]
-        with progress_bar("adopt", sum(step.weight for step in todo), "B") as bar:
-
-            def on_done(step: IndexFile, receipt: Receipt) -> list[Step]:
-                receipts[shard_key(step.number)] = receipt
-                bar.update(step.weight)
-                return []
-
-            job.runner.run(todo, Context(workspace, token_key, given, samples), on_done)
-        manifest = _manifest(
-            [receipts[shard_key(step.number)] for step in steps], token_key, samples, given, known
-        )
-        if base:
-            manifest = dataclasses.replace(manifest, schema=_widened(manifest.schema, base))
-        named = {name: names for name, names in class_names.items() if name in manifest.schema}
-        return dataclasses.replace(manifest, class_names=named, **skipped.report())
-
-    return job.run(writer, recipe["inputs"]["size"])
+    adoption = Adoption(
+        job, [found[file] for file in files], token_key, samples, given, known, class_names, skipped
+    )
+    return job.run(adoption, recipe["inputs"]["size"])
 
 
 def _given_schema(schema: str | Mapping[str, Any]) -> Schema:
@@ -122,12 +100,6 @@ def _given_schema(schema: str | Mapping[str, Any]) -> Schema:
         return parse_schema(json.loads(schema if is_text else storage.read(storage.to_url(schema))))
     except (json.JSONDecodeError, UnicodeDecodeError, TypeError, RecursionError) as error:
         raise OptionError(f"schema must be a JSON object, or a file of one: {error}.") from None
-
-
-def _widened(schema: Schema, base: Base) -> Schema:
-    """A feature of any length may happen to have one length in the new files."""
-    free = {name: field for name, field in base.manifest.schema.items() if field.is_ragged}
-    return schema | {n: f for n, f in free.items() if schema.get(n, f).dtype == f.dtype}
 
 
 def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:
@@ -145,65 +117,3 @@ def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:
             f"{folder} is a dataset already. Use it as it is, or give another out_dir."
         )
     return folder
-
-
-def _manifest(
-    receipts: list[Receipt], token_key: str | None, samples: int, given: Schema, known: Schema
-) -> Manifest:
-    survey = Survey()
-    for receipt in receipts:
-        survey.merge(Survey(**receipt["survey"]))
-    schema, shards = survey.schema(), [Shard(**receipt["shard"]) for receipt in receipts]
-    if not schema:
-        raise InputError("The files hold no records with features. Check the path.")
-    for name in (name for name in given if name not in schema and name not in known):
-        raise InputError(f'No record has "{name}" (found: {", ".join(schema)}). Check the schema.')
-    given = survey.as_stored(given)
-    is_stream = token_key or (
-        set(schema) <= {TOKEN_KEY, STARTS_KEY}
-        and all(f.shape for f in schema.values())
-        and not given
-    )
-    if is_stream and all(shard.records <= 1 for shard in shards):
-        raise InputError(f"Each file is one long record, so it cannot be sought in. {RESHARD}")
-    if not token_key:
-        return (
-            _of_samples(survey, given, shards, samples)
-            if samples > 1
-            else Manifest("rows", schema | given, shards, adopted=True)
-        )
-    schema |= {name: Field("int32", (-1,)) for name in (token_key, STARTS_KEY) if name in schema}
-    full = {length for receipt in receipts for length in receipt["full"]}
-    longest = max([*full, *(length for receipt in receipts for length in receipt["last"])])
-    return Manifest(
-        "tokens",
-        schema,
-        shards,
-        token_key,
-        vocab_size=max(receipt["max_id"] for receipt in receipts) + 1,
-        record_tokens=longest if longest and full <= {longest} else None,
-        adopted=True,
-    )
-
-
-def _of_samples(survey: Survey, given: Schema, shards: list[Shard], samples: int) -> Manifest:
-    """A feature with one value for a whole record, such as an id, goes to each of its rows."""
-    schema = survey.schema()
-    shared = [name for name, field in (schema | given).items() if is_shared(name, field, survey)]
-    for name, field in (schema | given).items():
-        if field.is_ragged or (name not in given and field.shape and field.size % samples):
-            raise InputError(
-                f'Feature "{name}" is {field}, which does not divide into {samples} samples. '
-                "Check --samples_per_example."
-            )
-    if len(shared) == len(schema):
-        raise InputError(
-            f"The records hold only {describe(schema)}, so they pack no {samples} samples."
-        )
-    rows = {
-        name: Field(field.dtype, (field.size // samples,) if field.size > samples else ())
-        for name, field in schema.items()
-    }
-    return Manifest(
-        "rows", rows | given, shards, adopted=True, samples_per_record=samples, shared_fields=shared
-    )

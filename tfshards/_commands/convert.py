@@ -3,23 +3,26 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tfshards._base.errors import InputError, OptionError
 from tfshards._build import local
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import RowOptions
-from tfshards._build.recipe import Recipe, check_version, make_recipe
-from tfshards._build.rows import write_rows
-from tfshards._format import storage
+from tfshards._build.options import RowKeywords, RowOptions, takes
+from tfshards._build.recipe import check_version, make_recipe
+from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
+from tfshards._format.recipe import Recipe
+from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.fingerprint import fingerprint
 from tfshards._sources.user.plugin import Plugin
-from tfshards._sources.user.rows import RowRules
 from tfshards._sources.user.tasks import task_source
+from tfshards._storage import storage
 
 
+@takes(RowOptions)
 def convert(
     plugin: storage.PathLike,
     out_dir: storage.PathLike,
@@ -27,7 +30,7 @@ def convert(
     args: Sequence[str] = (),
     bad_rows: str = "fail",
     version: str | None = None,
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Runs the tasks of a MindRecord plug-in, an `mr_api.py`, in worker processes.
 
@@ -38,8 +41,6 @@ def convert(
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
         version: Your name for this state of the plug-in and of all that it reads. With one, a
             rerun keeps finished work. Without one, every run does all the tasks.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

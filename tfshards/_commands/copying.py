@@ -11,9 +11,10 @@ from tfshards._build.growth import Base
 from tfshards._build.job import Content, Job
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
-from tfshards._build.recipe import Recipe, make_recipe
-from tfshards._format import layout, storage
+from tfshards._build.recipe import make_recipe
+from tfshards._format import layout
 from tfshards._format.manifest import find_manifest
+from tfshards._format.recipe import Recipe
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_folders
@@ -27,6 +28,7 @@ from tfshards._inputs.tfrecords import (
     tfds_splits,
 )
 from tfshards._sources.datasets import Input
+from tfshards._storage import storage
 
 _APPEND = "#append-"
 
@@ -140,7 +142,7 @@ def _complete_in_place(command: str, out_dir: str) -> Any:
     Until then that input does not open, and afterwards it is the job's result.
     """
     plan = commit.interrupted_commit(out_dir)
-    recipe = plan["manifest"]["recipe"] if plan else {}
+    recipe: Recipe = plan["manifest"]["recipe"] if plan else {}
     if recipe.get("command") != command:
         return None
     if not any(_is_in(file["url"], out_dir) for file in recipe["inputs"]["files"]):

@@ -13,10 +13,11 @@ from tfshards._exports import dali, flat, hdf5
 from tfshards._exports.parquet import ParquetExport
 from tfshards._exports.table import Table, as_table
 from tfshards._exports.tfds import TfdsExport
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._format.columns import Columns
 from tfshards._format.stored import Stored
 from tfshards._inputs import exported
+from tfshards._storage import storage
 
 _HDF5_FILE = "data.hdf5"
 

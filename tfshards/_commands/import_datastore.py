@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tfshards._base.errors import as_names, check_choice, check_int
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import RowOptions
+from tfshards._build.options import RowKeywords, RowOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
-from tfshards._format import storage
+from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
 from tfshards._sources.arrays import datastore
+from tfshards._storage import storage
 
 
+@takes(RowOptions)
 def import_datastore(
     prefix: storage.PathLike,
     out_dir: storage.PathLike,
@@ -23,7 +25,7 @@ def import_datastore(
     preset: str | None = None,
     langs: Sequence[str] = (),
     drop_unfilled: bool = False,
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports a kNN-LM or kNN-MT datastore as the features `keys`, `vals` and perhaps `lang`.
 
@@ -34,8 +36,6 @@ def import_datastore(
         preset: The dtypes, which the files do not record: `fp32`, `fp16` or `knn-transformers`.
         langs: The languages to take, in order. By default, all that have subsets.
         drop_unfilled: Leave out the rows whose key is all zeros. They are counted either way.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

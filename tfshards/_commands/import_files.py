@@ -2,27 +2,29 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, as_names
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import RowOptions
+from tfshards._build.options import RowKeywords, RowOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
+from tfshards._build.row_writer import write_rows
 from tfshards._commands.tables import write_table
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile, Inputs, as_list, find_files
-from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.holdout import Holdout
 from tfshards._sources.records import readers
 from tfshards._sources.samples import labelled, webdataset
 from tfshards._sources.tables.reader import TableReader
+from tfshards._storage import storage
 
 
+@takes(RowOptions)
 def import_files(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -33,7 +35,7 @@ def import_files(
     bad_rows: str = "fail",
     holdout: float | None = None,
     split: str = "train",
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports folders that have a subfolder for each label, or WebDataset's tar files.
 
@@ -50,8 +52,6 @@ def import_files(
             left out (`skip`).
         holdout: The fraction of the rows that belongs to the validation split.
         split: With `holdout`, the side to write: `train` or `validation`.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -123,6 +123,4 @@ def _write_labelled(
     settings = {"labels": list(labels), **chosen.holdout.recipe(), **write._recipe()}
     job = Job(out_dir, write, make_recipe("import-files", settings, files), inputs=files, base=base)
     rows = labelled.LabelledFiles(field, labels, chosen.holdout)
-    return write_rows(
-        job, rows.source(samples, skipped), rows.schema, check=refusing_only_bad("row")
-    )
+    return write_rows(job, rows.source(samples, skipped), rows.schema, noun="row")

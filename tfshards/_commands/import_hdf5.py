@@ -1,21 +1,23 @@
 """`tfshards import-hdf5`: HDF5 files to a row dataset."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import RowOptions
+from tfshards._build.options import RowKeywords, RowOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
-from tfshards._format import storage
+from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import bert, hdf5
+from tfshards._storage import storage
 
 
+@takes(RowOptions)
 def import_hdf5(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -24,7 +26,7 @@ def import_hdf5(
     preset: str | None = None,
     max_seq_length: int | None = None,
     max_predictions: int | None = None,
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports HDF5 files whose datasets share a first axis. Each index on it becomes a row.
 
@@ -37,8 +39,6 @@ def import_hdf5(
         max_seq_length: For BERT rows of variable length, the width to pad tokens to. By default,
             that of the other files, or 512.
         max_predictions: The same for the masked positions, or 76.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from tfshards._base.errors import InputError, OptionError, by_name, check_choice
 from tfshards._base.words import without_secrets
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import RowOptions
+from tfshards._build.options import RowKeywords, RowOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
-from tfshards._format import storage
+from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype, parse_schema
 from tfshards._inputs import kinds
@@ -24,17 +24,19 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays import memmap
 from tfshards._sources.arrays.files import ArrayFile
+from tfshards._storage import storage
 
 _MEMBER = re.compile(r"(.*\.npz):([^/]+)", re.IGNORECASE)
 
 
+@takes(RowOptions)
 def import_memmap(
     inputs: Inputs | Mapping[str, Inputs],
     out_dir: storage.PathLike,
     *,
     dtype: Sequence[str] | Mapping[str, Any] = (),
     shape: Sequence[str] | Mapping[str, Any] = (),
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports named columns from `.npy` files, `.npz` files and files with no header.
 
@@ -46,8 +48,6 @@ def import_memmap(
         dtype: `NAME:float32`, for each column whose files have no header. In Python, also a dict.
         shape: `NAME:1024` or `NAME:3,32,32`, the shape of one row of such a column. By default, a
             row is one value.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from typing_extensions import Unpack
+
 from tfshards._base import log
 from tfshards._base.errors import OptionError, as_names, by_name
-from tfshards._build.options import RowOptions
+from tfshards._build.options import RowKeywords, RowOptions, takes
 from tfshards._commands.tables import write_table
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
@@ -18,11 +19,13 @@ from tfshards._sources.tables.formats import find_tables
 from tfshards._sources.tables.options import TableOptions
 from tfshards._sources.tables.reader import TableReader
 from tfshards._sources.text.encoder import FramedEncoder, Joiner
+from tfshards._storage import storage
 from tfshards._tokenizers import library
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import frame_of
 
 
+@takes(RowOptions)
 def import_table(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -39,7 +42,7 @@ def import_table(
     delimiter: str | None = None,
     quoting: str = "double",
     header_line: int | None = None,
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports the rows of CSV, TSV, JSON, JSON Lines, Parquet or Arrow files.
 
@@ -66,8 +69,6 @@ def import_table(
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
         header_line: The line that names the columns, where a title comes first. With 0 there is
             none, and the columns are called 1, 2 and so on.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -1,17 +1,15 @@
 """`tfshards import-tokens`: other projects' token files to a token dataset."""
 
-from typing import Any
-
 import numpy as np
+from typing_extensions import Unpack
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, check_choice, check_int
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import WriteOptions
+from tfshards._build.options import WriteKeywords, WriteOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
-from tfshards._format import storage
+from tfshards._build.token_writer import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import dtype_name
@@ -19,11 +17,13 @@ from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.tokens import files as token_files
 from tfshards._sources.tokens.formats import open_token_file
+from tfshards._storage import storage
 from tfshards._tokenizers.files import TokenizerFile
 
 _DTYPES = ("uint16", "uint32", "uint8", "int16", "int32", "int64", "uint64")
 
 
+@takes(WriteOptions)
 def import_tokens(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -34,7 +34,7 @@ def import_tokens(
     shard_tokens: int = SHARD_TOKENS,
     record_tokens: int = RECORD_TOKENS,
     drop_remainder: bool = False,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Dataset:
     """Imports the token files of nanoGPT, llm.c, lit-gpt, Megatron, fairseq, datatrove or Dolma.
 
@@ -50,7 +50,6 @@ def import_tokens(
         record_tokens: The tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
-        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -7,11 +7,11 @@ from typing import Any
 from tfshards._base.errors import OptionError
 from tfshards._build.commit import interrupted_commit
 from tfshards._build.workspace import Workspace
-from tfshards._format import storage
 from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
 from tfshards._inputs.files import Inputs
 from tfshards._plan.plan import Plan
 from tfshards._plan.saved import is_plan
+from tfshards._storage import storage
 from tfshards._view import files, page
 from tfshards._view.display import table
 from tfshards._view.facts import facts

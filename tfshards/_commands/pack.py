@@ -1,23 +1,23 @@
 """`tfshards pack`: whole documents in rows of one length."""
 
-from typing import Any
+from typing_extensions import Unpack
 
 from tfshards._base.errors import InputError, check_choice, check_int
-from tfshards._build.options import WriteOptions
-from tfshards._build.survey import surveyed
-from tfshards._build.tokens import SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards._build.options import WriteKeywords, WriteOptions, takes
+from tfshards._build.token_writer import SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._commands.copying import Copying
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
-from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources import datasets
-from tfshards._sources.packing.packs import Packer, joined_censuses
+from tfshards._sources.packing.packs import Packer
 from tfshards._sources.packing.pieces import TOO_LONG
+from tfshards._storage import storage
 
 MAX_PACK_LENGTH = 1 << 22
 
 
+@takes(WriteOptions)
 def pack(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -26,7 +26,7 @@ def pack(
     too_long: str = "fail",
     seed: int = 0,
     shard_tokens: int = SHARD_TOKENS,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Dataset:
     """Puts whole documents, chat or plain, into rows of one length, with little padding.
 
@@ -40,7 +40,6 @@ def pack(
             nothing lost, lose its end (`truncate`), or be left out (`skip`).
         seed: Decides which documents share a pack, and the order of the packs.
         shard_tokens: The most tokens in a shard, which holds whole packs.
-        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -69,8 +68,8 @@ def pack(
         sizes,
         max_id=copying.max_id,
         tokenizer=about,
-        place=lambda: packer.placed(surveyed(job.runner, packer.censuses, joined_censuses)),
-        check=refusing_only_bad("pack"),
+        packer=packer,
+        noun="pack",
     )
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from tfshards._base.errors import OptionError, check_int
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 from tfshards._view.display import Shown, row_text
 
 _SHOWN_LENGTH = 200

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+
+from typing_extensions import Unpack
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._build.options import RowOptions
-from tfshards._build.rows import write_rows
+from tfshards._build.options import RowKeywords, RowOptions, takes
+from tfshards._build.row_writer import write_rows
 from tfshards._build.runner import Runner
-from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards._build.token_writer import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._commands.copying import Copying
 from tfshards._commands.row_schemas import common_schema
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import as_stored
 from tfshards._format.stored import Stored
@@ -19,8 +19,10 @@ from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources import datasets
 from tfshards._sources.datasets import Input
+from tfshards._storage import storage
 
 
+@takes(RowOptions)
 def reshard(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -31,7 +33,7 @@ def reshard(
     token_key: str | None = None,
     document_per_record: bool = False,
     split: str | None = None,
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Merges, splits, shuffles or re-encodes datasets, or anybody's TFRecord files.
 
@@ -48,8 +50,6 @@ def reshard(
             features are left out, and counted.
         document_per_record: With `token_key`, make each record a document of its own.
         split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

@@ -6,7 +6,7 @@ from typing import Any
 from tfshards._base.errors import InputError, OptionError
 from tfshards._build.runner import Runner
 from tfshards._build.survey import surveyed
-from tfshards._format import foreign, layout, storage
+from tfshards._format import foreign, layout
 from tfshards._format.features import Survey
 from tfshards._format.manifest import find_manifest
 from tfshards._format.schema import Field, Schema, describe
@@ -15,6 +15,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._sources.datasets import Input
 from tfshards._sources.source import Source, Task
+from tfshards._storage import storage
 
 
 def common_schema(opened: Sequence[Input], runner: Runner) -> tuple[Schema, Schema]:

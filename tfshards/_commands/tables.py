@@ -8,12 +8,12 @@ from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
+from tfshards._build.row_writer import write_rows
 from tfshards._build.runner import Runner
 from tfshards._build.survey import surveyed
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import describe
-from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.watching import unchanged
 from tfshards._sources.records.streams import KnownFile
 from tfshards._sources.tables import survey
@@ -60,6 +60,4 @@ def write_table(
         base=base,
     )
     classes = survey.class_names(found, schema)
-    return write_rows(
-        job, source, schema, tokenizer=about, class_names=classes, check=refusing_only_bad("row")
-    )
+    return write_rows(job, source, schema, tokenizer=about, class_names=classes, noun="row")

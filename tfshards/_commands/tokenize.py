@@ -1,23 +1,24 @@
 """`tfshards tokenize`: text to a token dataset."""
 
+import dataclasses
 import functools
 import itertools
 import os
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+from typing_extensions import Unpack
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, OptionError, StorageError, as_names, check_choice
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import WriteOptions
+from tfshards._build.options import WriteKeywords, WriteOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
-from tfshards._format import storage
+from tfshards._build.token_writer import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import InputFile, Inputs, find_files
-from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.holdout import Holdout
 from tfshards._sources.records.options import DEFAULT_ENCODING
 from tfshards._sources.records.tasks import total_size
@@ -26,6 +27,7 @@ from tfshards._sources.text.cuts import Cutter, Engine
 from tfshards._sources.text.encoder import Encoder, Joiner
 from tfshards._sources.text.options import TextOptions
 from tfshards._sources.text.reader import TextReader
+from tfshards._storage import storage
 from tfshards._tokenizers import fast, library
 from tfshards._tokenizers.files import Tokenizer, TokenizerFile
 from tfshards._tokenizers.frames import choose_bos, choose_eos
@@ -33,6 +35,7 @@ from tfshards._tokenizers.frames import choose_bos, choose_eos
 _LARGE_JOB_BYTES = 20_000_000
 
 
+@takes(WriteOptions)
 def tokenize(
     inputs: Inputs | Iterable[str],
     out_dir: storage.PathLike,
@@ -57,7 +60,7 @@ def tokenize(
     delimiter: str | None = None,
     quoting: str = "double",
     header_line: int | None = None,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Dataset:
     r"""Tokenizes text files, tables or archives into a token dataset.
 
@@ -95,17 +98,11 @@ def tokenize(
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
         header_line: The line that names the columns, where a title comes first. With 0 there is
             none, and the columns are called 1, 2 and so on.
-        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
     """
-    out_dir, sizes = (
-        storage.to_url(out_dir),
-        TokenSizes(shard_tokens, record_tokens, drop_remainder),
-    )
-    replaces: re.Pattern[str] | None = options.pop("_replaces", None)
-    write = WriteOptions(**options)
+    sizes, write = TokenSizes(shard_tokens, record_tokens, drop_remainder), WriteOptions(**options)
     text = TextOptions(
         input_format=input_format,
         text_key=text_key,
@@ -118,47 +115,73 @@ def tokenize(
         quoting=quoting,
         header_line=header_line,
     )
-    check_choice("special_tokens", special_tokens, ("match", "text"))
-    check_choice("engine", engine, ("tokenizers", "gigatoken"))
+    encoding = Encoding(tokenizer, bos, eos, special_tokens, engine, whole_documents)
+    return write_text(inputs, storage.to_url(out_dir), text, encoding, sizes, write)
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """How documents become ids. `tokenize` describes the attributes."""
+
+    tokenizer: storage.PathLike
+    bos: str | None
+    eos: str | None
+    special_tokens: str = "match"
+    engine: str = "tokenizers"
+    whole_documents: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("special_tokens", self.special_tokens, ("match", "text"))
+        check_choice("engine", self.engine, ("tokenizers", "gigatoken"))
+
+
+def write_text(
+    inputs: Inputs | Iterable[str],
+    out_dir: str,
+    text: TextOptions,
+    encoding: Encoding,
+    sizes: TokenSizes,
+    write: WriteOptions,
+    job_type: type[Job] = Job,
+) -> Dataset:
     skipped = Skipped()
     files, strings = _resolve(inputs, out_dir, skipped)
     base = Base.of(out_dir, write, "tokenize")
     if base and files:
         files = base.new_among(files)
     known = formats.settled(files, text, skipped) if files else []
-    file = TokenizerFile.find(tokenizer)
+    file = TokenizerFile.find(encoding.tokenizer)
     with library.one_thread():
-        reference = file.load(match_special=special_tokens == "match")
+        reference = file.load(match_special=encoding.special_tokens == "match")
         ends = {
-            "bos_id": choose_bos(bos, file, reference),
-            "eos_id": choose_eos(eos, file, reference),
+            "bos_id": choose_bos(encoding.bos, file, reference),
+            "eos_id": choose_eos(encoding.eos, file, reference),
         }
-        chosen, software = _engine(engine, reference, total_size(known) or 0)
+        chosen, software = _engine(encoding.engine, reference, total_size(known) or 0)
         reader = TextReader(
             text,
             Encoder(chosen, Joiner.find(reference), ends["bos_id"], ends["eos_id"]),
-            Cutter.of(reference, chosen, whole_documents=whole_documents),
+            Cutter.of(reference, chosen, whole_documents=encoding.whole_documents),
         )
         settings = {
             "tokenizer_sha256": file.sha256,
             **ends,
-            "special_tokens": special_tokens,
+            "special_tokens": encoding.special_tokens,
             **text.recipe(),
             **formats.recipe_of(known),
             **vars(sizes),
             **write._recipe(),
         }
-        division: dict[str, Any] = {"whole_documents": whole_documents}
+        division: dict[str, Any] = {"whole_documents": encoding.whole_documents}
         if reader.division.few_large_streams(known):
             division["runner"] = write.runner
         recipe = make_recipe("tokenize", settings, files)
-        job = Job(
+        job = job_type(
             out_dir,
             write,
             recipe,
             software,
             file.kept,
-            replaces,
             division=division,
             inputs=files or (),
             base=base,
@@ -178,7 +201,7 @@ def tokenize(
             sizes,
             max_id=reference.max_id,
             tokenizer=about,
-            check=refusing_only_bad("document"),
+            noun="document",
         )
 
 

@@ -4,28 +4,31 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from typing_extensions import Unpack
+
 from tfshards._base import log
 from tfshards._base.errors import OptionError, as_names, check_choice
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import WriteOptions
+from tfshards._build.options import WriteKeywords, WriteOptions, takes
 from tfshards._build.recipe import make_recipe
-from tfshards._build.tokens import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
-from tfshards._format import storage
+from tfshards._build.token_writer import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
-from tfshards._inputs.skipped import Skipped, refusing_only_bad
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.chat import templates
 from tfshards._sources.chat.reader import FORMATS, ChatOptions, ChatReader, Frame
 from tfshards._sources.chat.rendering import Rendering
 from tfshards._sources.holdout import Holdout
 from tfshards._sources.records.options import DEFAULT_ENCODING
 from tfshards._sources.tables.formats import find_tables
+from tfshards._storage import storage
 from tfshards._tokenizers import library
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import choose_bos, choose_eos
 
 
+@takes(WriteOptions)
 def tokenize_chat(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -47,7 +50,7 @@ def tokenize_chat(
     delimiter: str | None = None,
     quoting: str = "double",
     header_line: int | None = None,
-    **options: Any,
+    **options: Unpack[WriteKeywords],
 ) -> Dataset:
     """Tokenizes conversations into a token dataset whose loss mask marks the answers.
 
@@ -79,7 +82,6 @@ def tokenize_chat(
             found from the first lines.
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
         header_line: The line that names the columns, where a title comes first.
-        **options: `store_as`, `workers`, `overwrite`, `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -164,5 +166,5 @@ def tokenize_chat(
             sizes,
             max_id=engine.max_id,
             tokenizer=file.describe() | ends,
-            check=refusing_only_bad("conversation"),
+            noun="conversation",
         )

@@ -5,11 +5,11 @@ from typing import Any
 
 from tfshards._base.errors import OptionError, check_int
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.manifest import has_manifest
 from tfshards._format.stored import Stored
 from tfshards._plan import tracing
 from tfshards._plan.plan import Plan
+from tfshards._storage import storage
 from tfshards._view import samples, traces
 from tfshards._view.markup import write_page
 

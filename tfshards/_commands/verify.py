@@ -9,13 +9,14 @@ from tfshards._base.errors import DatasetError, InputError
 from tfshards._base.words import counted, without_secrets
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._format.consistency import contradiction
 from tfshards._format.manifest import Manifest, load_manifest
 from tfshards._format.stored import EDITED, REMEDY, Stored
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile
+from tfshards._storage import storage
 from tfshards._view import files
 from tfshards._view.facts import contents
 

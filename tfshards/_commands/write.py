@@ -6,32 +6,35 @@ import os
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
+from typing_extensions import Unpack
+
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
 from tfshards._base.words import without_secrets
 from tfshards._build import local
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
-from tfshards._build.options import RowOptions
+from tfshards._build.options import RowKeywords, RowOptions, takes
 from tfshards._build.recipe import HINT, check_version, make_recipe
-from tfshards._build.rows import write_rows
-from tfshards._format import storage
+from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
 from tfshards._format.schema import Field, Schema, describe, parse_schema
 from tfshards._inputs.files import InputFile
+from tfshards._sources.user.dicts import RowRules, iterable_source
 from tfshards._sources.user.fingerprint import fingerprint
 from tfshards._sources.user.inference import infer_schema, take_sample
-from tfshards._sources.user.rows import RowRules, iterable_source
 from tfshards._sources.user.tasks import ReadTask, sampled_schema, task_source
+from tfshards._storage import storage
 
 
+@takes(RowOptions)
 def write(
     rows: Iterable[Mapping[str, Any]],
     out_dir: storage.PathLike,
     *,
     schema: Mapping[str, Any] | None = None,
     bad_rows: str = "fail",
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Writes rows as they come, in bounded memory.
 
@@ -41,8 +44,6 @@ def write(
         schema: Each field's dtype, or `(dtype, shape)` with -1 for a free axis. By default, it is
             inferred from the first 1,000 rows.
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.
@@ -65,6 +66,7 @@ def write(
     )
 
 
+@takes(RowOptions)
 def write_tasks(
     read_task: ReadTask,
     tasks: Iterable[Any],
@@ -73,7 +75,7 @@ def write_tasks(
     schema: Mapping[str, Any] | None = None,
     bad_rows: str = "fail",
     version: str | int | None = None,
-    **options: Any,
+    **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Writes the rows of many tasks, which run in parallel. The rows keep the order of the tasks.
 
@@ -86,8 +88,6 @@ def write_tasks(
         bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
         version: Your name for this state of the code and of all that it reads. With one, a rerun
             keeps finished work. Without one, every call runs all the tasks.
-        **options: `num_shards`, `seed`, `index_fields`, `store_as`, `workers`, `overwrite`,
-            `append`, `runner` and `beam_options`.
 
     Returns:
         The dataset, opened.

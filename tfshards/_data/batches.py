@@ -9,10 +9,9 @@ from tfshards._data.collate import Collate, Collation
 from tfshards._data.graph import Batch, for_this_host
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Examples, Pipeline, Step
-from tfshards._data.rows import Rows, padded
+from tfshards._data.row_ops import Rows, padded
 from tfshards._data.shards import is_native, reader_of
 from tfshards._data.windows import Windows
-from tfshards._format import storage
 from tfshards._order.host import Host
 from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
@@ -20,6 +19,7 @@ from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
 from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
+from tfshards._storage import storage
 
 _PREFETCHED_BATCHES = 2
 

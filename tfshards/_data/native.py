@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from tfshards._base import log
 from tfshards._data.graph import Decode, Find, Runs, int64, paths, traced, unless
-from tfshards._format import index, layout, storage
+from tfshards._format import index, layout
 from tfshards._format.manifest import MARK
 from tfshards._format.stored import REPLACED, Stored
+from tfshards._storage import storage
 
 _LARGE_RECORD_BYTES = 1 << 12  # From here on, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22

@@ -63,7 +63,7 @@ def _joined(chunks: tf.RaggedTensor, field: Field) -> tf.Tensor:
 
 
 def parse_rows(records: tf.Tensor, manifest: Manifest, schema: Schema | None = None) -> Batch:
-    """Like `parse_records`, but gives each of the rows that a record packs its own place."""
+    """Like `parse_records`, but gives each of the rows that a record holds its own place."""
     schema, each = schema or manifest.schema, manifest.samples_per_record
     parsed = parse_records(records, manifest.record_schema(schema))
     if each == 1:

@@ -3,9 +3,10 @@
 import itertools
 import re
 
-from tfshards._format import index, storage
+from tfshards._format import index
 from tfshards._format.manifest import Shard
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 
 
 def index_names(data: Stored) -> dict[str, Shard]:

@@ -13,7 +13,7 @@ from tfshards._base.errors import DatasetError, import_extra
 from tfshards._build.runner import Runner
 from tfshards._build.survey import run_in_order
 from tfshards._exports.table import MASK_COLUMN, read_rows
-from tfshards._format import origins, storage
+from tfshards._format import origins
 from tfshards._format.columns import Column, Columns, flatten, splits_of
 from tfshards._format.interchange import ARROW_DTYPE_KEY, class_metadata
 from tfshards._format.marks import PADDING, TARGET
@@ -23,6 +23,7 @@ from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources import datasets
 from tfshards._sources.source import Source, Tokens
+from tfshards._storage import storage
 
 _ROW_GROUP_BYTES = 1 << 25
 _KEPT_AT_ONCE = 1 << 16

@@ -9,13 +9,13 @@ from typing import Any
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
-from tfshards._format import storage
 from tfshards._format.columns import flatten
 from tfshards._format.framing import FRAMING_BYTES
 from tfshards._format.schema import STRINGS, Field
 from tfshards._format.stored import Stored
 from tfshards._inputs import tfds
 from tfshards._inputs.tfds_features import labels_file
+from tfshards._storage import storage
 
 _CLASSES = "tensorflow_datasets.core.features"
 _LINKS = "-{SHARD_INDEX}.link"  # Users' globs for TFRecord files must not find these.

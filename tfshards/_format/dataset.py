@@ -9,13 +9,14 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError, RangeError
 from tfshards._base.words import counted
-from tfshards._format import documents, origins, storage
+from tfshards._format import documents, origins
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import Schema, describe
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 
 
 class Dataset:
@@ -30,8 +31,6 @@ class Dataset:
         index_fields: The fields that `counts` and `where` can look in.
         class_names: For each field whose numbers stand for named classes, those names.
     """
-
-    _written_afresh = False  # Whether the call that returned this wrote it all, without resuming.
 
     def __init__(self, path: storage.PathLike) -> None:
         self._stored = Stored(path)

@@ -11,7 +11,7 @@ from tfshards._format import varint
 from tfshards._format.columns import Column, Columns, Ragged, splits_of
 from tfshards._format.manifest import Manifest
 from tfshards._format.schema import STEP_LENGTHS, STRINGS, Field, Schema, numpy_dtype
-from tfshards._format.storage import Buffer
+from tfshards._storage.storage import Buffer
 
 _KINDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
 _FIXED_WIDTHS = {1: 8, 5: 4}  # By wire type.
@@ -126,7 +126,7 @@ def decode_features(records: Sequence[dict[str, Feature]], schema: Schema, name:
 def decode_rows(
     payloads: Sequence[Buffer], manifest: Manifest, schema: Schema, name: str
 ) -> Columns:
-    """Like `decode_records`, but gives each of the rows that a record packs its own place."""
+    """Like `decode_records`, but gives each of the rows that a record holds its own place."""
     each, columns = (
         manifest.samples_per_record,
         decode_records(payloads, manifest.record_schema(schema), name),

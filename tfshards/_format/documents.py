@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfshards._format import index, storage
+from tfshards._format import index
 from tfshards._format.columns import flatten, in_stream
 from tfshards._format.decode import decode_records
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import TARGET, marks_of
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 
 _RUN_BYTES = 1 << 22
 
@@ -90,7 +91,7 @@ def _record_at(data: Stored, token: int) -> tuple[int, int, int]:
     """Returns the records, tokens and document starts that precede a token's record."""
     shard = int(np.searchsorted(data.token_splits, token, "right")) - 1
     entries, inside = data.whole_index(shard), token - data.token_splits[shard]
-    record = np.searchsorted(entries[:, index.TOKENS], inside, "right") - 1
+    record = index.record_at(inside, lambda _: entries)
     return (
         int(data.record_splits[shard] + record),
         int(data.token_splits[shard] + entries[record, index.TOKENS]),

@@ -14,7 +14,7 @@ from tfshards._base.errors import InputError
 from tfshards._format import framing, varint
 from tfshards._format.columns import Column, Columns, count_rows, flatten, splits_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
-from tfshards._format.storage import Buffer
+from tfshards._storage.storage import Buffer
 
 _SMALL_BYTES = 128
 _KIND_TAGS = {"float_list": b"\x12", "int64_list": b"\x1a"}

@@ -18,9 +18,10 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._format.stored import REMEDY, Stored
+from tfshards._storage import storage
 
 CHUNK_ROWS = 500  # Fills one of SQLite's pages.
 TABLES = """

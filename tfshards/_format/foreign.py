@@ -9,13 +9,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tfshards._base.errors import DatasetError, InputError
-from tfshards._format import framing, storage
+from tfshards._format import framing
 from tfshards._format.columns import Ragged
 from tfshards._format.decode import Feature, decode_values, parse_features
 from tfshards._format.features import DTYPES
 from tfshards._format.manifest import MAX_TOKEN_ID, STARTS_KEY
 from tfshards._format.marks import TARGETS_KEY
 from tfshards._format.schema import Field
+from tfshards._storage import storage
 
 _BATCH_BYTES = 1 << 20
 _BATCH_RECORDS = 1 << 12

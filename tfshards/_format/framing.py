@@ -10,7 +10,7 @@ import fastcrc
 import numpy as np
 
 from tfshards._base.errors import DatasetError
-from tfshards._format.storage import Buffer
+from tfshards._storage.storage import Buffer
 
 HEADER_BYTES = 12
 FRAMING_BYTES = 16

@@ -52,10 +52,5 @@ class IndexCache:
         data, about = self.shards[shard]
         if size := data.manifest.record_tokens:
             return token // size
-        low, high = 0, about.records // self._entries
-        while low < high:
-            middle = (low + high + 1) // 2
-            reached = self._part(shard, middle)[0, index.TOKENS] <= token
-            low, high = (middle, high) if reached else (low, middle - 1)
-        befores = self._part(shard, low)[:, index.TOKENS]
-        return low * self._entries + int(np.searchsorted(befores, token, "right")) - 1
+        parts = about.records // self._entries + 1
+        return index.record_at(token, functools.partial(self._part, shard), parts, self._entries)

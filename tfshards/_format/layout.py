@@ -15,9 +15,8 @@ SHARD = re.compile(rf"{TOKEN_SHARD.pattern}|rows-\d{{5,}}-of-\d{{5,}}\.tfrecord"
 INDEX = re.compile(
     r"(index|origins)-\d{5,}\.bin|tfshards-(fields(-\d{5,})?\.sqlite|inputs-\d{5,}\.json)"
 )
-_MIXING_PLAN = r"indices_\d+\.npy|lookup_table\.pkl|meta_data\.pkl"
 _DATA_FILE = re.compile(
-    "|".join([SHARD.pattern, INDEX.pattern, *map(re.escape, [TOKENIZER, PIECES]), _MIXING_PLAN])
+    "|".join([SHARD.pattern, INDEX.pattern, *map(re.escape, [TOKENIZER, PIECES])])
 )
 
 
@@ -47,9 +46,18 @@ def input_list(part: int) -> str:
 
 
 def is_data_file(name: str) -> bool:
-    """Whether tfshards could have written this name. No other name is ever removed.
+    """Whether this is the name of a shard, an index or another file that the format defines.
 
     >>> is_data_file("tokens-00003.tfrecord"), is_data_file("../tokens-00003.tfrecord")
     (True, False)
     """
     return bool(_DATA_FILE.fullmatch(name))
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a job may give this name to a further file of its own, such as a table of indices.
+
+    >>> is_plain_name("notes_0.npy"), is_plain_name("../notes"), is_plain_name(MANIFEST)
+    (True, False, False)
+    """
+    return bool(re.fullmatch(r"\w[\w.-]*", name)) and name != MANIFEST

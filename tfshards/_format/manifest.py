@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import DatasetError, Error, OptionError, check_choice, check_int
-from tfshards._format import layout, storage, stores
+from tfshards._format import layout
 from tfshards._format.json_shapes import MANIFEST_SHAPE, check_shape
 from tfshards._format.marks import MARK_OF_KEY, PADDING_KEY, TARGETS_KEY
-from tfshards._format.outages import GaveUpError
+from tfshards._format.recipe import Recipe
 from tfshards._format.schema import Field, Schema, parse_schema
+from tfshards._storage import storage, stores
+from tfshards._storage.outages import GaveUpError
 
 FORMAT = "tfshards"
 FORMAT_VERSION = 2  # The highest. A dataset has version 1 unless that reader would misread it.
@@ -73,7 +75,7 @@ class Manifest:
     index_fields: list[str] = dataclasses.field(default_factory=list)
     class_names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
+    recipe: Recipe = dataclasses.field(default_factory=Recipe)
     skipped: dict[str, int] = dataclasses.field(default_factory=dict)
     noted: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
@@ -143,7 +145,7 @@ class Manifest:
         return self.head[MARK], self.first_checksum[_MARK_IN_CHECKSUM].encode()
 
     def record_schema(self, schema: Schema) -> Schema:
-        """Returns fields as the records hold them, which differs where those pack several rows."""
+        """Returns fields as the records hold them, which differs where those hold several rows."""
         if self.samples_per_record == 1:
             return schema
         packed = {
@@ -179,10 +181,10 @@ class Manifest:
 
     def written_files(self) -> set[str]:
         """The files in the dataset's folder that tfshards wrote, besides the manifest."""
-        names = {*self.files, *(shard.index for shard in self.shards)}
+        names = {shard.index for shard in self.shards}
         if not self.adopted:
             names.update(shard.name for shard in self.shards)
-        return set(filter(layout.is_data_file, names))
+        return {*filter(layout.is_data_file, names), *filter(layout.is_plain_name, self.files)}
 
     @property
     def format_version(self) -> int:

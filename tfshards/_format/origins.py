@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import DatasetError
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._format.manifest import Shard
 from tfshards._format.shard import SummingFile
 from tfshards._format.sides import Sides
 from tfshards._format.stored import REMEDY, Stored
+from tfshards._storage import storage
 
 PAGE_DOCUMENTS = 256
 _PAGES_AT_ONCE = 64

@@ -5,7 +5,8 @@ from typing import Any
 import orjson
 
 from tfshards._base.errors import OptionError
-from tfshards._format import layout, storage
+from tfshards._format import layout
+from tfshards._storage import storage
 
 
 def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfshards._format import framing, index
 from tfshards._format.manifest import Shard
-from tfshards._format.storage import Buffer
+from tfshards._storage.storage import Buffer
 
 
 def checksum_text(crc: int) -> str:

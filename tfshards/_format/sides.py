@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._format.columns import Ragged, slice_rows, splits_of, take_rows
-from tfshards._format.storage import Buffer
+from tfshards._storage.storage import Buffer
 
 _HEAD = struct.Struct("<QQ")  # The documents, and the bytes of the names.
 _ONE = struct.Struct("<qI")  # One document's row, and the bytes of its name.

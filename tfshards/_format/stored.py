@@ -9,13 +9,14 @@ import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, Error, StorageError
-from tfshards._format import framing, index, layout, storage
+from tfshards._format import framing, index, layout
 from tfshards._format.columns import Columns, slice_rows, splits_of
 from tfshards._format.decode import decode_rows
 from tfshards._format.manifest import HEAD_BYTES, MARK, Manifest, Shard, load_manifest
-from tfshards._format.outages import GaveUpError
 from tfshards._format.schema import Schema
 from tfshards._format.verify import size_problems
+from tfshards._storage import storage
+from tfshards._storage.outages import GaveUpError
 
 _READ_BYTES = 1 << 20
 _REMOTE_READ_BYTES = 1 << 23
@@ -181,7 +182,7 @@ class Stored:
         return data, payloads, url
 
     def rows(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
-        """Yields rows in batches. Each is a record, unless an adopted file packs them."""
+        """Yields rows in batches. Each is a record, unless an adopted file has several in one."""
         each = self.manifest.samples_per_record
         position = start // each * each
         for _, payloads, url in self.records(start // each, -(-stop // each)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfshards._format.storage import Buffer
+from tfshards._storage.storage import Buffer
 
 MAX_BYTES = 10
 _PIECE = 1 << 15  # Values per pass, so that the temporaries stay in the CPU's cache.

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfshards._base.errors import Error
-from tfshards._format import framing, index, storage
+from tfshards._format import framing, index
 from tfshards._format.manifest import Manifest, Shard
-from tfshards._format.outages import GaveUpError
 from tfshards._format.shard import checksum_text
+from tfshards._storage import storage
+from tfshards._storage.outages import GaveUpError
 
 
 def size_problems(folder: str, manifest: Manifest) -> dict[str, str]:

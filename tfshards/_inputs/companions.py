@@ -5,8 +5,8 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from tfshards._format import storage
 from tfshards._inputs import kinds
+from tfshards._storage import storage
 
 _MARKER = re.compile(r"_(SUCCESS|(committed|started)_\w+|(common_)?metadata)")
 _CARD = re.compile(

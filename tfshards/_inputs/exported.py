@@ -5,10 +5,11 @@ import json
 from typing import Any
 
 from tfshards._base import log
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._inputs import tfds
 from tfshards._inputs.files import find_files
 from tfshards._inputs.skipped import Skipped
+from tfshards._storage import storage
 
 _MARK = "tfshards-export"
 

@@ -1,7 +1,9 @@
 """From the files, folders and globs that a user names to a list of input files."""
 
+import contextlib
 import datetime
 import fnmatch
+import functools
 import glob
 import os
 import re
@@ -10,12 +12,13 @@ from typing import Any, NamedTuple
 
 from tfshards._base.errors import DatasetError, InputError, OptionError
 from tfshards._base.words import without_secrets
-from tfshards._format import layout, storage, stores
+from tfshards._format import layout
 from tfshards._format.manifest import find_manifest
 from tfshards._format.selection import Selection
 from tfshards._inputs import kinds
 from tfshards._inputs.companions import caches, find_companions, may_be_companion
 from tfshards._inputs.skipped import Skipped
+from tfshards._storage import storage, stores
 
 STDIN = "-"
 Inputs = storage.PathLike | Iterable[storage.PathLike]
@@ -124,6 +127,7 @@ class _Search:
         self._fs = storage.filesystem(url)
         self._other = ""  # A file that was passed over for its ending.
         self._is_output: dict[str, bool] = {}
+        self._side_files = functools.cache(side_files)
 
     def files(self) -> list[InputFile]:
         details = storage.info(self._url)
@@ -237,8 +241,11 @@ class _Search:
     def _is_written(self, url: str) -> bool:
         """Whether `url` is one of the files of a dataset, finished or not."""
         name = storage.base_name(url)
-        ours = name == layout.MANIFEST or layout.is_data_file(name)
-        return ours and self._holds_output(storage.parent(url))
+        if name == layout.MANIFEST or layout.is_data_file(name):
+            return self._holds_output(storage.parent(url))
+        # In a store, asking every folder for a manifest would cost a request each.
+        is_near = storage.is_local(url) and self._holds_output(storage.parent(url))
+        return is_near and name in self._side_files(storage.parent(url))
 
     def _holds_output(self, folder: str) -> bool:
         if self._out_dir and folder not in self._is_output:
@@ -251,6 +258,14 @@ class _Search:
             except DatasetError:  # Somebody else's manifest.json.
                 self._is_output[folder] = False
         return self._is_output.get(folder, False)
+
+
+def side_files(folder: str) -> set[str]:
+    """Returns the files that a dataset in a folder keeps beside its shards and their indexes."""
+    with contextlib.suppress(DatasetError):  # It may be somebody else's manifest.json.
+        if manifest := find_manifest(folder):
+            return set(manifest.files)
+    return set()
 
 
 def _input_file(url: str, details: dict[str, Any]) -> InputFile:

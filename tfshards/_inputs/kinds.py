@@ -9,9 +9,10 @@ from typing import NamedTuple
 import orjson
 
 from tfshards._base.errors import InputError
-from tfshards._format import framing, storage
+from tfshards._format import framing
 from tfshards._inputs import compression
 from tfshards._inputs.compression import Peek
+from tfshards._storage import storage
 
 START_BYTES = 1 << 12
 _FIRST_LINE_BYTES = 1 << 20

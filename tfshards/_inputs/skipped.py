@@ -4,7 +4,6 @@ import bisect
 import collections
 import dataclasses
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 from tfshards._base import log
@@ -75,32 +74,26 @@ class Skipped:
         }
         return {"layouts": dict(sorted(self.layouts.items())), "lengths": percentiles}
 
+    def check_result(self, count: int, noun: str) -> None:
+        """Refuses a dataset that is empty because its rows were bad, and warns of any other."""
+        if not count and (bad := self.counts["bad_rows"]):
+            raise InputError(
+                f"There is no {noun} to write, and {bad:,} rows are bad. {self.remarks['bad_rows']}"
+            )
+        if not count:
+            log.warning(f"There is no {noun} to write, so the dataset is empty.")
+
     def report(self) -> dict[str, Any]:
         """Logs the counts, and returns them as a manifest's attributes."""
         for verb, counts in [("Skipped", self.counts), ("Found", self.noted)]:
             for reason, count in sorted(counts.items()):
-                message = f"{verb} {in_words(reason)}: {count:,}."
+                what = f"{verb} {in_words(reason)}"
                 if remark := self.remarks.get(reason):
-                    log.warning(f"{message} {remark}")
+                    log.warning(f"{what}: {count:,}. {remark}", without_count=f"{what}. {remark}")
                 else:
-                    log.info(message)
+                    log.info(f"{what}: {count:,}.", without_count="")
         return {
             "skipped": dict(sorted(self.counts.items())),
             "noted": dict(sorted(self.noted.items())),
             "warnings": list(filter(None, map(self.remarks.get, sorted(self.noted)))),
         }
-
-
-def refusing_only_bad(noun: str) -> Callable[[int, Skipped], None]:
-    """Returns the check of a job's result: a dataset may be empty, but not through bad rows."""
-
-    def check(count: int, skipped: Skipped) -> None:
-        if not count and (bad := skipped.counts["bad_rows"]):
-            raise InputError(
-                f"There is no {noun} to write, and {bad:,} rows are bad. "
-                f"{skipped.remarks['bad_rows']}"
-            )
-        if not count:
-            log.warning(f"There is no {noun} to write, so the dataset is empty.")
-
-    return check

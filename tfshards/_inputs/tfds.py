@@ -5,9 +5,9 @@ import json
 from typing import Any, NamedTuple
 
 from tfshards._base.errors import InputError
-from tfshards._format import storage
 from tfshards._format.schema import Schema
 from tfshards._inputs.tfds_features import leaves_of
+from tfshards._storage import storage
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"

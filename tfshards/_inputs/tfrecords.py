@@ -1,6 +1,7 @@
 """Finding TFRecord files that have no manifest, and guessing their schema from a sample."""
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -8,15 +9,16 @@ from typing import NamedTuple
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice
-from tfshards._format import foreign, layout, storage
+from tfshards._format import foreign, layout
 from tfshards._format.decode import decode_features
 from tfshards._format.features import Survey
 from tfshards._format.framing import FRAMING_BYTES
 from tfshards._format.manifest import find_manifest, has_manifest, is_unfinished, load_manifest
 from tfshards._format.schema import Schema
 from tfshards._inputs import kinds, tfds
-from tfshards._inputs.files import InputFile, Inputs, as_they_are, find_files
+from tfshards._inputs.files import InputFile, Inputs, as_they_are, find_files, side_files
 from tfshards._inputs.skipped import Skipped
+from tfshards._storage import storage
 
 _SIDE_FILES = (".json", ".txt", ".md", ".idx", ".index", ".yaml", ".csv", "_SUCCESS")
 _TFDS_NAME = re.compile(r"-\d{5,}-of-\d{5,}$")
@@ -75,7 +77,7 @@ def find_record_files(
     With `damaged`, a file that is missing or damaged gets a message there instead of an error.
     """
     found, problems = list[RecordFile](), dict[str, str]()
-    passed_over = Skipped()
+    passed_over, beside = Skipped(), functools.cache(side_files)
     files = [file for file in find_files(inputs, passed_over) if not _is_own_side_file(file.url)]
     parents = sorted({storage.parent(f.url) for f in files if _may_be_of_tfds(f)})
     folders = dict(
@@ -86,6 +88,8 @@ def find_record_files(
         if file.url.endswith(_SIDE_FILES) and (compression is None or not file.size):
             passed_over.add("other_files")
         elif compression is None:
+            if storage.base_name(file.url) in beside(storage.parent(file.url)):
+                continue
             if file.size:
                 kinds.require(file.name, file.url, ["tfrecord"])
             problems[file.url] = f"{file.name} is not a TFRecord file, or its start is damaged."

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Sequence
 
 from tfshards._base.errors import Error, InputError
-from tfshards._format import outages, storage
 from tfshards._inputs.files import InputFile, stamp_of
+from tfshards._storage import outages, storage
 
 
 class ChangedError(InputError):

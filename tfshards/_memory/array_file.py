@@ -9,12 +9,13 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from tfshards._base.errors import DatasetError, Error, InputError, check_choice, check_int
-from tfshards._format import framing, storage
+from tfshards._format import framing
 from tfshards._format.decode import decode_records
 from tfshards._format.encode import encode_records, raw_record_prefix
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
+from tfshards._storage import storage
 
 VERSION = 1
 _HEADER_KEY, _VALUES_KEY = "tfshards_array", "values"

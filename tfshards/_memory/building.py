@@ -11,12 +11,12 @@ from tfshards._base.errors import InputError, OptionError, check_int
 from tfshards._build.progress import progress_bar
 from tfshards._data.batches import eval_batches
 from tfshards._data.graph import Batch
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._memory.collaters import mention_collater
 from tfshards._memory.hashes import mention_hash
 from tfshards._memory.making import check_passages, passage_fields
 from tfshards._memory.sharded import save_sharded_array
+from tfshards._storage import storage
 
 _CONFIG_KEYS = {
     "values": ("memory_pattern", "memory_key_pattern"),

@@ -10,9 +10,9 @@ import numpy as np
 
 from tfshards._base.errors import InputError, OptionError, check_int
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.schema import Schema
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import frame_of
 from tfshards._tokenizers.library import LibraryTokenizer

@@ -9,13 +9,13 @@ import tensorflow as tf
 from tfshards._base import log
 from tfshards._base.errors import OptionError, check_choice
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.schema import NUMBERS, Field, describe
 from tfshards._format.stored import Stored
 from tfshards._memory import array_file
 from tfshards._memory.array_file import ArrayShard
 from tfshards._memory.hashes import as_int64, integers
 from tfshards._memory.sharded import check_aligned, load_shards, open_shards, row_field
+from tfshards._storage import storage
 
 _PIECE_BYTES = 1 << 22
 

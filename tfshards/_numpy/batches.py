@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import OptionError
-from tfshards._format import storage
 from tfshards._format.schema import Schema
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline, Step
-from tfshards._numpy.rows import Rows, blank
+from tfshards._numpy.row_examples import Rows, blank
 from tfshards._numpy.windows import Windows
 from tfshards._order.hashing import collate_seed
 from tfshards._order.host import Host
@@ -21,6 +20,7 @@ from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
 from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
+from tfshards._storage import storage
 
 Collate = Callable[[Any, Any], Any]
 

@@ -60,7 +60,7 @@ class Stream:
         name: What to call it in a message.
         size: Its tokens, or its rows.
         row_bytes: About the size of a row, or None for tokens.
-        record_rows: The rows that each record packs.
+        record_rows: The rows that each record holds.
         copy: Tells apart the entries of a mixture that name one dataset.
         shards: The dataset's shards that it covers.
         start: The token or row of the dataset with which it begins.

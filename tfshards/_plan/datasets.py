@@ -13,7 +13,6 @@ import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
-from tfshards._format import storage
 from tfshards._format.manifest import Manifest
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.schema import STRINGS, describe, numpy_dtype
@@ -21,6 +20,7 @@ from tfshards._format.selection import Selection, Where
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Choice, Stream
 from tfshards._order.shares import MAX_SOURCES
+from tfshards._storage import storage
 
 Sources = (
     storage.PathLike | Selection | Mapping[Any, float] | Sequence[storage.PathLike | Selection]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tfshards._format import storage
 from tfshards._format.columns import splits_of
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
@@ -15,6 +14,7 @@ from tfshards._format.stored import Stored
 from tfshards._order.ops import Array, Ops
 from tfshards._order.pool import Loads, Missing, runs_of
 from tfshards._plan.datasets import row_bytes
+from tfshards._storage import storage
 
 _LONGEST_RUN_BYTES = 1 << 22
 _NEAR_TOKENS = 1 << 12  # Reading through a gap of this size is cheaper than seeking.

@@ -10,7 +10,6 @@ import numpy as np
 
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.columns import splits_of
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
@@ -22,6 +21,7 @@ from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, T
 from tfshards._plan import datasets, messages, parts, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion, check_total
+from tfshards._storage import storage
 
 
 class Example(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
-from tfshards._format import storage
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
@@ -19,9 +18,10 @@ from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion
 from tfshards._plan.plan import Plan
+from tfshards._storage import storage
 
 ID_FIELDS = ("source_id", "example_start")
-_MAX_RECORD_TOKENS = 1 << 20
+_UNREADABLE_RECORD_TOKENS = 1 << 20
 _SLOW_RECORD_TOKENS = 1 << 14
 
 
@@ -229,7 +229,7 @@ def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> No
     size = 0 if data.manifest.is_packed else data.num_tokens // max(data.num_records, 1)
     problem = f"{data.path} has records of {size:,} tokens, and each is read whole"
     remedy = "Run `tfshards reshard` on it, which writes small ones."
-    if size > _MAX_RECORD_TOKENS:
+    if size > _UNREADABLE_RECORD_TOKENS:
         raise DatasetError(f"{problem}. {remedy}")
     if size > _SLOW_RECORD_TOKENS:
         log.warning(f"{problem}, so reading is slow. {remedy}")

@@ -16,7 +16,7 @@ from tfshards._base.errors import (
     check_int,
 )
 from tfshards._base.words import without_secrets
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._format.manifest import find_manifest, has_manifest
 from tfshards._format.selection import Where
 from tfshards._format.stored import Stored
@@ -27,6 +27,7 @@ from tfshards._order.shuffle import Source
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline
 from tfshards._plan import datasets
 from tfshards._plan.exclusions import Exclusion, check_total
+from tfshards._storage import storage
 
 _FORMAT = "tfshards-plan"
 _FORMAT_VERSION = 1

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import check_int
-from tfshards._format import documents, origins, storage
+from tfshards._format import documents, origins
 from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
 from tfshards._format.stored import Stored
 from tfshards._order.search import Search
 from tfshards._plan import exclusions
 from tfshards._plan.plan import Example, Plan
+from tfshards._storage import storage
 
 Decode = Callable[[np.ndarray], str]
 Place = tuple[int, int, Example]  # A step, a row of its batch, and what that holds.

@@ -12,8 +12,9 @@ import orjson
 from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._base.words import counted, without_secrets
-from tfshards._format import layout, storage
+from tfshards._format import layout
 from tfshards._inputs import kinds
+from tfshards._storage import storage
 from tfshards._tokenizers import pieces
 from tfshards._tokenizers.added import with_added_tokens
 from tfshards._tokenizers.library import LibraryTokenizer

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from tfshards._base.errors import OptionError, check_int
-from tfshards._format import storage
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._numpy import batches
 from tfshards._numpy.batches import Collate, EvaluationSteps, Steps, TrainingSteps
@@ -17,6 +16,7 @@ from tfshards._order.host import Host
 from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
 from tfshards._plan.plan import Plan
+from tfshards._storage import storage
 from tfshards._torch.transformers import for_transformers
 
 _MAX_WORKERS = 1024

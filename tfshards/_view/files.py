@@ -8,7 +8,7 @@ from typing import Any
 
 from tfshards._base.errors import DatasetError, InputError, OptionError
 from tfshards._base.words import counted, without_secrets
-from tfshards._format import foreign, layout, storage
+from tfshards._format import foreign, layout
 from tfshards._format.columns import rows_of
 from tfshards._format.decode import decode_features, parse_features
 from tfshards._format.features import Survey
@@ -24,6 +24,7 @@ from tfshards._inputs.tfrecords import (
     sampled_schema,
     tfds_splits,
 )
+from tfshards._storage import storage
 from tfshards._view.display import byte_size
 from tfshards._view.facts import classes
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from tfshards._base import log
 from tfshards._base.errors import OptionError
-from tfshards._format import storage
+from tfshards._storage import storage
 from tfshards._view.display import printable
 
 _START = '<!doctype html>\n<html lang="en" data-generator="tfshards">'

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 from tfshards._view import plans, samples
 from tfshards._view.display import byte_size, short
 from tfshards._view.facts import facts

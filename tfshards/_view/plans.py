@@ -5,11 +5,11 @@ from typing import Any
 
 from tfshards._base.errors import check_int
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._order.timeline import Stage, trained
 from tfshards._plan.messages import unit_of
 from tfshards._plan.parts import epochs_before
 from tfshards._plan.plan import Plan
+from tfshards._storage import storage
 from tfshards._view.display import printable
 
 _SHOWN_WEIGHTS = 6

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.words import counted
-from tfshards._format import storage
 from tfshards._format.columns import flatten
 from tfshards._format.dataset import Dataset
 from tfshards._format.documents import read_stretch
 from tfshards._format.marks import PADDING, TARGET, marks_of
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 from tfshards._tokenizers.files import load
 
 _DOCUMENTS = 1000

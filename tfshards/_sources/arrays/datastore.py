@@ -8,7 +8,6 @@ import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format import storage
 from tfshards._format.columns import Columns
 from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import Field, Schema
@@ -18,6 +17,7 @@ from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays import memmap
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.source import Source, Task
+from tfshards._storage import storage
 
 PRESETS = {"fp32": ("<f4", "<i8"), "fp16": ("<f2", "<i2"), "knn-transformers": ("<f2", "<i4")}
 _SIZED_NAME = re.compile(r"dstore_.+_(\d+)_(\d+)")

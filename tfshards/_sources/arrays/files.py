@@ -13,10 +13,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format import storage
 from tfshards._format.schema import Field, numpy_dtype
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
+from tfshards._storage import storage
 
 NPY_MAGIC = b"\x93NUMPY"
 _ZIP_MAGIC = b"PK\x03\x04"

@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format import storage
 from tfshards._format.columns import Column, Columns, Cursor, Ragged, splits_of
 from tfshards._format.interchange import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
@@ -18,6 +17,7 @@ from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
+from tfshards._storage import storage
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
 

@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfshards._base.errors import OptionError
-from tfshards._format import storage
 from tfshards._sources.chat.layouts import Message
 from tfshards._sources.chat.sandbox import CLOSING, OPENING, Sandbox
+from tfshards._storage import storage
 from tfshards._tokenizers.files import CONFIG, TokenizerFile
 from tfshards._tokenizers.library import LibraryTokenizer
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 from tfshards._base import log
-from tfshards._format import storage
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._sources.records import arrow, delimited, examples, json_arrays, json_lines, warc
 from tfshards._sources.records.batches import Batch
 from tfshards._sources.records.options import DEFAULT_ENCODING, Reading, RecordOptions
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
+from tfshards._storage import storage
 
 _STREAM_READERS: dict[str, Callable[[Stream, Reading], Iterator[Batch]]] = {
     "jsonl": json_lines.read_stream,

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._base.errors import InputError
-from tfshards._format import storage
 from tfshards._inputs import compression
 from tfshards._inputs.files import STDIN, InputFile
 from tfshards._inputs.kinds import Kind
+from tfshards._storage import storage
 
 MAX_HELD_BYTES = 1 << 30
 

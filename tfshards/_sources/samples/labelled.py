@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format import storage
 from tfshards._format.columns import Columns
 from tfshards._format.schema import Field, Schema
 from tfshards._inputs import kinds
@@ -20,6 +19,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources import source
 from tfshards._sources.holdout import Holdout
 from tfshards._sources.source import Reads, Source, Task
+from tfshards._storage import storage
 
 _IMAGE = re.compile(r".*\.(avif|bmp|gif|heic|jfif|jpe?g|p[gp]m|png|tiff?|webp)", re.I | re.S)
 _LITTER = ("thumbs.db", "desktop.ini")

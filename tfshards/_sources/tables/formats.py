@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from tfshards._base.errors import InputError
-from tfshards._format import storage
 from tfshards._inputs import kinds
 from tfshards._inputs.files import Inputs, as_list, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records import readers
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.streams import KnownFile
+from tfshards._storage import storage
 
 
 def find_tables(

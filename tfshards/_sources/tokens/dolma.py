@@ -12,9 +12,9 @@ import numpy as np
 
 from tfshards._base.errors import InputError
 from tfshards._base.words import without_secrets
-from tfshards._format import storage
 from tfshards._format.sides import Sides
 from tfshards._sources.tokens import ids
+from tfshards._storage import storage
 
 _ERRORS = (ValueError, IndexError, OverflowError, EOFError, csv.Error, zlib.error, gzip.BadGzipFile)
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format import storage
 from tfshards._format.sides import Sides
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 from tfshards._sources.tokens.formats import PIECE, SIDE_SUFFIXES, SUFFIXES
 from tfshards._sources.tokens.ids import Ids, TokenFile, read_ids, urls_of
+from tfshards._storage import storage
 
 _BATCH_TOKENS = 1 << 20
 _DOUBTED_TOKENS = 1 << 12

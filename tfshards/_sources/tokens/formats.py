@@ -9,8 +9,6 @@ import struct
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError, StorageError
-from tfshards._format import storage, stores
-from tfshards._format.outages import GaveUpError
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
@@ -18,6 +16,8 @@ from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.tokens import dolma, ids, megatron
 from tfshards._sources.tokens.ids import TokenFile, check_size
+from tfshards._storage import storage, stores
+from tfshards._storage.outages import GaveUpError
 
 SUFFIXES = (".bin", ".ds", ".npy")
 # What each kind of side file has in place of its token file's ending.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format import storage
 from tfshards._format.sides import Sides
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
+from tfshards._storage import storage
 
 CHUNK = 1 << 20  # Index entries in memory at once.
 

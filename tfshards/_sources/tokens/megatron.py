@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format import storage
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.tokens import ids
 from tfshards._sources.tokens.ids import Pieces, TokenFile, check_size
+from tfshards._storage import storage
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2", 9: "<u4", 10: "<u8"}

@@ -17,8 +17,8 @@ from tfshards._format.columns import Columns
 from tfshards._format.schema import Schema
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Source, Task
+from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.inference import SAMPLE_ROWS, infer_schema, take_sample
-from tfshards._sources.user.rows import RowRules
 
 _SAMPLED_TASKS = 8
 _OUR_FILES = (f"{Path(__file__).parents[2]}/", contextlib.__file__, "<frozen importlib")

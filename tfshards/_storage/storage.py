@@ -19,10 +19,10 @@ import numpy as np
 from fsspec.spec import AbstractBufferedFile
 
 from tfshards._base.errors import OptionError, StorageError
-from tfshards._format import stores
-from tfshards._format.outages import GaveUpError, is_absence, patiently
-from tfshards._format.outages import reporting as reporting
-from tfshards._format.stores import filesystem as filesystem
+from tfshards._storage import stores
+from tfshards._storage.outages import GaveUpError, is_absence, patiently
+from tfshards._storage.outages import reporting as reporting
+from tfshards._storage.stores import filesystem as filesystem
 
 PathLike = str | os.PathLike[str]
 Buffer = bytes | bytearray | memoryview

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,19 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, check_int
 from tfshards._build import shuffle
 from tfshards._build.job import Job
-from tfshards._build.parts import Context, Part, PartRange
+from tfshards._build.parts import Part, PartContext, PartRange
+from tfshards._build.receipts import Receipts
 from tfshards._build.schedule import write_parts
-from tfshards._build.token_steps import WriteTokenShard, fill_part
-from tfshards._build.workspace import Receipt, Workspace
+from tfshards._build.survey import surveyed
+from tfshards._build.token_steps import TokenPartWriter, WriteTokenShard
+from tfshards._build.workspace import Workspace
 from tfshards._format.columns import splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.framing import Records
 from tfshards._format.manifest import TOKEN_KEY, Manifest, token_schema
 from tfshards._format.schema import Schema
 from tfshards._format.sides import Sides
-from tfshards._inputs.skipped import Skipped
+from tfshards._sources.packing.packs import Packer, joined_censuses
 from tfshards._sources.source import Source, Tokens
 
 SHARD_TOKENS = 1 << 24
@@ -62,60 +63,80 @@ def write_tokens(
     max_id: int | None,
     tokenizer: dict[str, Any] | None,
     seed: int | None = None,
-    place: Callable[[], Source[Tokens]] | None = None,
-    check: Callable[[int, Skipped], None] | None = None,
+    packer: Packer | None = None,
+    noun: str | None = None,
 ) -> Dataset:
     """Writes a source's ids.
 
     Args:
-        job: Where and how.
+        job: Where and how to write.
         source: The ids.
-        sizes: Of shards and records.
+        sizes: The tokens in each shard and in each record.
         max_id: A bound on the ids, if one is known.
-        tokenizer: What the manifest should say of it.
+        tokenizer: What the manifest should say of the tokenizer.
         seed: Shuffles the documents. Each of the source's batches must then hold whole ones.
-        place: Instead of a seed, returns the source to write, whose batches have `keys`. It is
-            called only if there is work to do.
-        check: Sees the number of tokens and what was skipped, and can still refuse the dataset.
+        packer: Instead of a seed, what gives each document its place in a pack.
+        noun: What to call a document, if an empty result should be checked with
+            `Skipped.check_result`.
     """
     least_id = (job.base.manifest.vocab_size or 1) - 1 if job.base else 0
     plan = _TokenPlan(sizes, job.options.store_as, max_id, least_id, source)
-    form = plan.part_dtype, source.origins_root is not None, source.span_keys
+    writer = TokenWriter(job, source, plan, tokenizer, seed, packer, noun)
+    return job.run(writer, source.total_weight)
 
-    def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        dtype = plan.part_dtype
-        ordered = dataclasses.replace(source, form=repr(form))
-        as_tokens = functools.partial(_as_tokens, dtype, bool(source.span_keys))
-        if place:
-            keyed = place().mapped(functools.partial(_as_keyed, dtype), form)
-            ordered = shuffle.sorted_by_key(job, keyed, workspace, receipts).mapped(as_tokens, form)
-        elif seed is not None:
-            documents = source.mapped(functools.partial(_as_records, dtype), form)
-            documents = shuffle.shuffled(job, documents, seed, workspace, receipts)
-            ordered = documents.mapped(as_tokens, form)
-        context = Context(workspace, ordered.read, functools.partial(fill_part, dtype))
-        _, shards, files = write_parts(job, ordered, context, receipts, plan)
-        if check:
-            check(sum(shard.tokens for shard in shards) + plan.remainder, source.skipped)
+
+@dataclasses.dataclass(frozen=True)
+class TokenWriter:
+    """`write_tokens` describes the attributes."""
+
+    job: Job
+    source: Source[Tokens]
+    plan: "_TokenPlan"
+    tokenizer: dict[str, Any] | None
+    seed: int | None
+    packer: Packer | None
+    noun: str | None
+
+    def write(self, workspace: Workspace, receipts: Receipts) -> Manifest:
+        plan, skipped = self.plan, self.source.skipped
+        ordered = self._ordered(workspace, receipts)
+        new_writer = functools.partial(TokenPartWriter, plan.part_dtype)
+        context = PartContext(workspace, ordered.read, new_writer)
+        _, shards, files = write_parts(self.job, ordered, context, receipts, plan)
+        if self.noun:
+            skipped.check_result(sum(shard.tokens for shard in shards) + plan.remainder, self.noun)
         if plan.remainder and not shards:
             log.warning(
                 "The tokens fill no record, so the dataset is empty. Lower --record_tokens."
             )
-        source.skipped.add("remainder_tokens", plan.remainder)
+        skipped.add("remainder_tokens", plan.remainder)
         return Manifest(
             "tokens",
             plan.schema,
             shards,
             TOKEN_KEY,
-            tokenizer,
+            self.tokenizer,
             vocab_size=(plan.max_id or 0) + 1,
-            record_tokens=sizes.record_tokens,
+            record_tokens=plan.sizes.record_tokens,
             files=files,
-            **source.skipped.statistics(),
-            **source.skipped.report(),
+            **skipped.statistics(),
+            **skipped.report(),
         )
 
-    return job.run(writer, source.total_weight)
+    def _ordered(self, workspace: Workspace, receipts: Receipts) -> Source[Tokens]:
+        """Returns the source with its documents in their final order, which may take a shuffle."""
+        job, source, dtype = self.job, self.source, self.plan.part_dtype
+        form = dtype, source.origins_root is not None, source.span_keys
+        if self.packer:
+            census = surveyed(job.runner, self.packer.censuses, joined_censuses)
+            keyed = self.packer.placed(census).mapped(functools.partial(_as_keyed, dtype), form)
+            documents = shuffle.sorted_by_key(job, keyed, workspace, receipts)
+        elif self.seed is not None:
+            documents = source.mapped(functools.partial(_as_records, dtype), form)
+            documents = shuffle.shuffled(job, documents, self.seed, workspace, receipts)
+        else:
+            return dataclasses.replace(source, form=repr(form))
+        return documents.mapped(functools.partial(_as_tokens, dtype, bool(source.span_keys)), form)
 
 
 def _with_mark(dtype: np.dtype) -> np.dtype:
@@ -166,7 +187,7 @@ class _TokenPlan:
     ) -> None:
         self.max_id, self.remainder = None if max_id is None else max(max_id, least_id), 0
         self.part_dtype = np.dtype("<u2" if max_id is not None and max_id < 2**16 else "<u4")
-        self._sizes, self._store_as, self._least_id = sizes, store_as, least_id
+        self.sizes, self._store_as, self._least_id = sizes, store_as, least_id
         self._root, self._span_keys = source.origins_root, source.span_keys
         self._total: int | None = None
         self._first_row = 1  # That with which the task of the next part began.
@@ -176,7 +197,7 @@ class _TokenPlan:
         return token_schema(self._store_as, self.max_id or 0, self._span_keys)
 
     def size(self, number: int) -> int | None:
-        full = self._sizes.shard_tokens
+        full = self.sizes.shard_tokens
         if self._total is not None:
             return min(full, left) if (left := self._total - number * full) > 0 else None
         # The narrowest dtype that fits is known only when every id has been seen.
@@ -184,7 +205,7 @@ class _TokenPlan:
 
     def finish(self, parts: list[Part]) -> None:
         total = sum(part.items for part in parts)
-        self.remainder = total % self._sizes.record_tokens if self._sizes.drop_remainder else 0
+        self.remainder = total % self.sizes.record_tokens if self.sizes.drop_remainder else 0
         self._total = total - self.remainder
         if self.max_id is None:
             self.max_id = max([self._least_id, *(part.largest for part in parts)])
@@ -195,5 +216,5 @@ class _TokenPlan:
             first_rows.append(self._first_row)
             if stop == part.items and (row := part.next_row):
                 self._first_row = row if row > 0 else self._first_row - 1 - row
-        size, dtype = self._sizes.record_tokens, self.part_dtype
+        size, dtype = self.sizes.record_tokens, self.part_dtype
         return WriteTokenShard(number, ranges, first_rows, self.schema, size, dtype, self._root)

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError, check_int
-from tfshards._build.job import Content, Job, may_replace
-from tfshards._build.options import MAX_SHARDS, RowOptions
+from tfshards._build.job import Content, Job
+from tfshards._build.options import MAX_SHARDS
 from tfshards._build.recipe import make_recipe
-from tfshards._build.rows import write_rows
-from tfshards._format import storage
+from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
+from tfshards._scripts.replacing import replacing_own
 from tfshards._sources.arrays import bert
+from tfshards._storage import storage
 
 _PIECE = 1 << 20
 
@@ -52,7 +53,7 @@ def mix_hdf5(
     settings = {"num_output_shards": num_shards, "random_seed": seed, "write_plan": write_plan}
     job = Job(
         storage.to_url(output_dir),
-        RowOptions(overwrite=may_replace(output_dir, "mix_hdf5")),
+        replacing_own(output_dir, "mix_hdf5"),
         make_recipe("mix_hdf5", settings, files),
         files=plan,
         inputs=files,

@@ -14,7 +14,7 @@ from tfshards._plan.groups import Group
 
 
 class Rows:
-    """A row's compact form is its serialized record, or its fields where a record packs several."""
+    """A row's compact form is its serialized record, or its fields where a record holds several."""
 
     def __init__(self, group: Group, reader: Reader) -> None:
         self.group, self.reader = group, reader

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,19 +12,20 @@ from tfshards._base.errors import InputError
 from tfshards._build import field_index, shuffle
 from tfshards._build.job import Job
 from tfshards._build.options import RowOptions
-from tfshards._build.parts import Context, Part, PartRange, read_into
+from tfshards._build.parts import Part, PartContext, PartRange, read_into
+from tfshards._build.receipts import Receipt, Receipts
 from tfshards._build.schedule import write_parts
-from tfshards._build.workspace import Receipt, Workspace, digest
-from tfshards._format import framing, layout, storage
+from tfshards._build.workspace import Workspace, digest
+from tfshards._format import framing, layout
 from tfshards._format.columns import Columns, splits_of
 from tfshards._format.dataset import Dataset
 from tfshards._format.encode import encode_records
 from tfshards._format.framing import Records
-from tfshards._format.manifest import Manifest
+from tfshards._format.manifest import Manifest, Shard
 from tfshards._format.schema import STRINGS, Schema, as_stored, numpy_dtype
-from tfshards._format.shard import ShardWriter, SummingFile
-from tfshards._inputs.skipped import Skipped
+from tfshards._format.shard import SummingFile
 from tfshards._sources.source import Source
+from tfshards._storage import storage
 
 SHARD_BYTES = 256_000_000
 _PART_BYTES = 1 << 26
@@ -43,19 +44,19 @@ def write_rows(
     shard_rows: Sequence[int] | None = None,
     tokenizer: dict[str, Any] | None = None,
     class_names: dict[str, list[str]] | None = None,
-    check: Callable[[int, Skipped], None] | None = None,
+    noun: str | None = None,
 ) -> Dataset:
     """Writes a source's rows, in even shards, shuffled if the job has a seed.
 
     Args:
-        job: Where and how. Its options are `RowOptions`.
+        job: Where and how to write. Its options are `RowOptions`.
         source: The rows, which fit `schema`.
         schema: The fields. How they are stored follows from the options.
-        places: Instead of a seed, where each row of the source goes.
-        shard_rows: Instead of even shards, the rows of each.
+        places: Instead of a seed, the place in the output of each row of the source.
+        shard_rows: Instead of even shards, the number of rows in each shard.
         tokenizer: What the manifest says of the tokenizer, if some fields hold its ids.
-        class_names: Those of the fields whose numbers stand for classes.
-        check: Sees the number of rows and what was skipped, and may still refuse the dataset.
+        class_names: The names of the classes, for each field whose numbers stand for classes.
+        noun: What to call a row, if an empty result should be checked with `Skipped.check_result`.
     """
     options = job.options
     assert isinstance(options, RowOptions)
@@ -65,38 +66,49 @@ def write_rows(
         job.base.check_schema(stored)
         indexed = job.base.manifest.index_fields
     field_index.check_index_fields(indexed, stored)
+    plan = _RowPlan(options.num_shards, shard_rows, stored, indexed, job.first_shard)
+    empty = Manifest(
+        "rows", stored, [], tokenizer=tokenizer, index_fields=indexed, class_names=class_names or {}
+    )
+    placing = options.seed if places is None else places
+    return job.run(RowWriter(job, source, plan, empty, placing, noun), source.total_weight)
 
-    def writer(workspace: Workspace, receipts: dict[str, Receipt]) -> Manifest:
-        records = source.mapped(functools.partial(_encoded, stored), stored)
-        order = options.seed if places is None else places
-        if order is not None:
-            records = shuffle.shuffled(job, records, order, workspace, receipts)
-        plan = _RowPlan(options.num_shards, shard_rows, stored, indexed, job.first_shard)
-        if records.num_rows is not None:
-            plan.expect(
-                records.num_rows, records.num_bytes or _known_bytes(stored, records.num_rows)
-            )
-        context = Context(workspace, records.read, _fill_part)
-        _, shards, files = write_parts(job, records, context, receipts, plan)
-        if check:
-            check(sum(shard.records for shard in shards), source.skipped)
-        if indexed:
-            earlier = job.base.manifest.shards if job.base else []
-            firsts = splits_of([shard.records for shard in earlier + shards])[:-1].tolist()
-            step = field_index.BuildFieldIndex(
-                [stored[name] for name in indexed],
-                list(enumerate(firsts))[len(earlier) :],
-                layout.field_index(job.part),
-            )
-            files[step.name] = job.runner.run_one(step, workspace)
-        facts = {
-            "tokenizer": tokenizer,
-            "class_names": class_names or {},
-            **source.skipped.report(),
-        }
-        return Manifest("rows", stored, shards, index_fields=indexed, files=files, **facts)
 
-    return job.run(writer, source.total_weight)
+@dataclasses.dataclass(frozen=True)
+class RowWriter:
+    """`empty` is the dataset's manifest without what only the writing can tell."""
+
+    job: Job
+    source: Source[RowBatch]
+    plan: "_RowPlan"
+    empty: Manifest
+    placing: shuffle.Placing | None
+    noun: str | None
+
+    def write(self, workspace: Workspace, receipts: Receipts) -> Manifest:
+        schema, skipped = self.empty.schema, self.source.skipped
+        records = self.source.mapped(functools.partial(_encoded, schema), schema)
+        if self.placing is not None:
+            records = shuffle.shuffled(self.job, records, self.placing, workspace, receipts)
+        if (count := records.num_rows) is not None:
+            self.plan.expect(count, records.num_bytes or _known_bytes(schema, count))
+        context = PartContext(workspace, records.read, RowPartWriter)
+        _, shards, files = write_parts(self.job, records, context, receipts, self.plan)
+        if self.noun:
+            skipped.check_result(sum(shard.records for shard in shards), self.noun)
+        if self.empty.index_fields:
+            files |= self._write_field_index(shards, workspace)
+        return dataclasses.replace(self.empty, shards=shards, files=files, **skipped.report())
+
+    def _write_field_index(self, shards: list[Shard], workspace: Workspace) -> dict[str, Any]:
+        earlier = self.job.base.manifest.shards if self.job.base else []
+        firsts = splits_of([shard.records for shard in earlier + shards])[:-1].tolist()
+        step = field_index.BuildFieldIndex(
+            [self.empty.schema[name] for name in self.empty.index_fields],
+            list(enumerate(firsts))[len(earlier) :],
+            layout.field_index(self.job.part),
+        )
+        return {step.name: self.job.runner.run_one(step, workspace)}
 
 
 def shard_sizes(num_rows: int, num_shards: int) -> list[int]:
@@ -159,16 +171,22 @@ class _RowPlan:
         return WriteRowShard(number, name, ranges, self._schema, self._indexed)
 
 
-def _fill_part(file: SummingFile, first: Records, rest: Iterator[Records]) -> tuple[int, ...]:
-    sizes = []
-    batch: Records | None = first
-    while batch is not None:
-        file.write(batch.data)
-        sizes.append(batch.sizes)
-        batch = next(rest, None) if file.size < _PART_BYTES else None
-    table, data_bytes = np.concatenate(sizes).astype("<i8"), file.size
-    file.write(table.tobytes())
-    return len(table), data_bytes
+class RowPartWriter:
+    def __init__(self, file: SummingFile) -> None:
+        self._file, self._sizes = file, list[np.ndarray]()
+
+    def add(self, batch: Records) -> None:
+        self._file.write(batch.data)
+        self._sizes.append(batch.sizes)
+
+    @property
+    def is_full(self) -> bool:
+        return self._file.size >= _PART_BYTES
+
+    def finish(self) -> tuple[int, ...]:
+        table, data_bytes = np.concatenate(self._sizes).astype("<i8"), self._file.size
+        self._file.write(table.tobytes())
+        return len(table), data_bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -179,18 +197,17 @@ class WriteRowShard:
     schema: Schema
     indexed: list[str]
 
-    def run(self, context: Context) -> Receipt:
-        def fill(writer: ShardWriter, _: object) -> dict[str, Any]:
-            with field_index.noting(
-                context.workspace, self.number, self.schema, self.indexed
-            ) as note:
-                for each in self.ranges:
-                    for records in _records(context.workspace, each):
-                        writer.write(records)
-                        note(records)
-            return {}
-
-        return context.workspace.write_shard(self.number, self.name, 1, fill, digest(self))
+    def run(self, context: PartContext) -> Receipt:
+        workspace = context.workspace
+        with (
+            workspace.create_shard(self.number, self.name, 1, digest(self)) as shard,
+            field_index.noting(workspace, self.number, self.schema, self.indexed) as note,
+        ):
+            for each in self.ranges:
+                for records in _records(workspace, each):
+                    shard.writer.write(records)
+                    note(records)
+        return shard.receipt
 
 
 def _records(workspace: Workspace, part_range: PartRange) -> Iterator[Records]:

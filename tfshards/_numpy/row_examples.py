@@ -11,15 +11,15 @@ from tfshards._plan.groups import Group
 
 
 class Rows:
-    """A row's compact form is its serialized record, or its fields where a record packs several."""
+    """A row's compact form is its serialized record, or its fields where a record holds several."""
 
     def __init__(self, group: Group, hosts: int) -> None:
         self.group, self._records = group, Records(group, hosts)
         self._schema = dict(sorted(group.manifest.schema.items()))
-        self._is_packed = group.manifest.samples_per_record > 1
+        self._shares_records = group.manifest.samples_per_record > 1
 
     def empty(self, count: int, seq_len: int) -> Compact:
-        if not self._is_packed:
+        if not self._shares_records:
             return (np.empty(count, object),)
         fields = self._schema.values()
         return tuple(np.empty((count, *each.shape), numpy_dtype(each.dtype)) for each in fields)
@@ -30,7 +30,7 @@ class Rows:
             stop = start + len(payloads) * manifest.samples_per_record
             own = slice(*np.searchsorted(starts, [start, stop]))
             wanted = starts[own] - start
-            if self._is_packed:
+            if self._shares_records:
                 columns = decode_rows(payloads, manifest, self._schema, url)
                 for target, values in zip(out, columns.values(), strict=True):
                     target[rows[own]] = values[wanted]
@@ -38,7 +38,7 @@ class Rows:
                 out[0][rows[own]] = _objects([bytes(payloads[n]) for n in wanted.tolist()])
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
-        if self._is_packed:
+        if self._shares_records:
             return dict(zip(self._schema, compact, strict=True))
         name = self.group.datasets[0].path
         columns = decode_rows(compact[0].tolist(), self.group.manifest, self._schema, name)

@@ -5,7 +5,6 @@ from typing import BinaryIO
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, InputError, OptionError, check_int
-from tfshards._format import storage
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import file_checksum
 from tfshards._sources.arrays import datastore
@@ -13,6 +12,7 @@ from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.datastore import Store
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.source import batch_rows
+from tfshards._storage import storage
 
 
 def open_subsets(

@@ -1,0 +1,53 @@
+"""How a manifest says what its dataset was made from."""
+
+from typing import Any, TypedDict
+
+
+class RecipeInputs(TypedDict, total=False):
+    """The inputs of a command. Those that were an iterable have only `repeatable`.
+
+    Attributes:
+        repeatable: Whether they can be read again, which a pipe or an iterable cannot.
+        count: The number of files.
+        size: Their bytes in all.
+        sha256: A digest of the URL, size and stamp of every file.
+        files: The `url`, `size` and `stamp` of each of the first thousand files.
+        unstamped: Present if a later file has no time or ETag that would show a change.
+    """
+
+    repeatable: bool
+    count: int
+    size: int
+    sha256: str
+    files: list[dict[str, Any]]
+    unstamped: bool
+
+
+class Recipe(TypedDict, total=False):
+    """What decides a dataset's bytes. It is empty in a manifest that another program wrote.
+
+    Attributes:
+        command: The name of the command that wrote the dataset.
+        options: Those of the command's options that decide the bytes.
+        inputs: What the command read.
+    """
+
+    command: str
+    options: dict[str, Any]
+    inputs: RecipeInputs
+
+
+class JobRecipe(Recipe, total=False):
+    """The recipe of an unfinished job, with what else a rerun must share to keep its work.
+
+    Attributes:
+        software: The version of each package that does the work.
+        division: What decides how the input is divided into tasks, without deciding the output.
+        replacing: Whether finished files are staged, since an older dataset has their names.
+        total_weight: What the weights of all the tasks add up to, if that is known.
+    """
+
+    software: dict[str, str]
+    division: dict[str, Any]
+    replacing: bool
+    total_weight: int | None
