@@ -1,4 +1,4 @@
-"""From the rows of some steps to the places in the data that they get."""
+"""Finds the place in the data that each row of a batch gets."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,19 +11,23 @@ from tfshards._order.ops import NUMPY, Array, Ops
 from tfshards._order.shuffle import Shuffles, Source, layout_of
 from tfshards._order.timeline import Mixture, Timeline
 
-_CELL = 1 << 30  # A key is a lane of a source, times this, plus a position modulo this.
+# A key is `cell * _CELL + position % _CELL`, where a cell numbers one lane of one source.
+_CELL = 1 << 30
 _MAX_WAIT = 1 << 30
 _NEVER = 2**63 - 1
-BLOCK_NUMBERS = 4  # The blocks' numbers are below this many times the number of their pieces.
+BLOCK_NUMBERS = 4  # Block numbers are below this multiple of the number of pieces.
 
 
 class Pieces(NamedTuple):
-    """Pieces of the data: those that some rows get, and others of the same blocks.
+    """The pieces that some rows get, and the other pieces of the same blocks.
+
+    A piece is what one row of a batch gets: `seq_len` tokens, or one row of a dataset.
 
     Attributes:
-        starts: Where each begins, in tokens or rows, with the sources laid end to end.
-        blocks: A small number, which is the same for neighbours that are cheap to read together.
-        waits: About how many turns its lane has before it needs the piece, or -1 if it never does.
+        starts: Where each piece begins, in tokens or rows, with the sources laid end to end.
+        blocks: A small number for each piece. Neighbours that are cheap to read together share it.
+        waits: About how many turns each piece's lane takes before it needs the piece, or -1 if the
+            piece is not worth keeping for later.
     """
 
     starts: Array
@@ -32,14 +36,15 @@ class Pieces(NamedTuple):
 
 
 class _Leaves(NamedTuple):
-    """A mixture's sources, by leaf.
+    """A mixture's sources, as arrays with one entry for each leaf of the mixture's tree.
 
     Attributes:
-        source: Its number.
-        in_full: 1 if it has no blocks.
-        pieces: The pieces in one of its examples.
-        wait: The turns of a lane from one of its pieces to the next, rounded up.
-        base: With `ahead`, which is `[leaves * lanes]`, where each lane begins.
+        source: The source's number.
+        in_full: 1 if the source has no blocks, so that its examples are shuffled in full.
+        pieces: The number of pieces in one of its examples.
+        wait: How many turns a lane takes from one piece of the source to the next, rounded up.
+        base: The position, in pieces, of the lane that is furthest behind when the mixture begins.
+        ahead: `[leaves * lanes]`: how far each lane is ahead of `base` at that time.
     """
 
     source: Array
@@ -51,7 +56,13 @@ class _Leaves(NamedTuple):
 
 
 class _Borrowed(NamedTuple):
-    """The places that hold another place's example, by ascending key, and those other places."""
+    """The places whose examples `Progress.levelled` took from other places.
+
+    Attributes:
+        key: The key of each such place, in ascending order.
+        lane: The lane that its example was taken from.
+        position: The position that the example had in that lane.
+    """
 
     key: Array
     lane: Array
@@ -64,7 +75,10 @@ class _Start(NamedTuple):
 
 
 class _Choices:
-    """A selection is ordered as if its rows were the first of its dataset. This finds them."""
+    """Maps positions in a selection to the rows of its dataset.
+
+    A selection of `n` rows is ordered as if it were the first `n` rows of the dataset.
+    """
 
     def __init__(self, ops: Ops, sources: Sequence[Source], bases: Sequence[int]) -> None:
         placed = sorted(
@@ -84,13 +98,13 @@ class _Choices:
 
 
 class Locator:
-    """Finds what the turns of some of a run's mixtures get.
+    """Finds the piece of data that each turn of a run gets.
 
     Args:
         ops: The library to compute with.
         timeline: The run.
-        mixtures: Those that will be asked about. `locate` takes an index into them.
-        bases: Where each source begins when they are laid end to end, by its number.
+        mixtures: The mixtures to prepare for. `locate` takes an index into this sequence.
+        bases: By source number, where each source begins when all are laid end to end.
     """
 
     def __init__(
@@ -115,10 +129,11 @@ class Locator:
     def locate(
         self, mixture: Any, first_turn: Any, turns: Array, wanted: Array
     ) -> tuple[Pieces, Array]:
-        """Returns pieces, and for each of `turns[wanted]` the index of its own.
+        """Returns the pieces, and for each of `turns[wanted]` the index of the piece that it gets.
 
-        With `needs_all_rows`, `turns` must be all the rows of the batches from `first_turn` on, in
-        their order: a source with no blocks counts who drew from it before.
+        If `needs_all_rows` is true, `turns` must cover all the rows of the batches from
+        `first_turn` on, in order. That is because a row's example from a source with no blocks
+        depends on how many earlier rows drew from that source.
         """
         ops, lanes = self._ops, self._lanes
         start, tree, leaves = self._starts[mixture], self._trees[mixture], self._leaves[mixture]
@@ -139,10 +154,8 @@ class Locator:
             draws = ops.take(leaves.base + ops.row_sums(drawn), leaf) + ops.repeats_before(leaf)
             starts = self._drawn(leaves, ops.take(leaf, rows), ops.take(draws, rows), start.seq_len)
             own = ops.arange(ops.size(mine)) + (ops.size(found[0].starts) if found else 0)
-            found, picks = (
-                [*found, Pieces(starts, BLOCK_NUMBERS * own, own * 0 - 1)],
-                ops.put(picks, mine, own),
-            )
+            found = [*found, Pieces(starts, BLOCK_NUMBERS * own, own * 0 - 1)]
+            picks = ops.put(picks, mine, own)
         pieces = Pieces(*map(ops.concatenate, zip(*found, strict=True)))
         if self._choices:
             pieces = pieces._replace(starts=self._choices.rows(pieces.starts))
@@ -157,13 +170,14 @@ class Locator:
     def _dealt(
         self, mixture: Any, leaves: _Leaves, cell: Array, earlier: Array, seq_len: Any
     ) -> tuple[Pieces, Array]:
-        """Returns the pieces of every round that some rows draw from, and each row's index."""
+        """Returns all pieces of the rounds that the rows draw from, and each row's index there."""
         ops, lanes, borrowed = self._ops, self._lanes, self._borrowed[mixture]
         leaf = cell // lanes
         source, pieces = ops.take(leaves.source, leaf), ops.take(leaves.pieces, leaf)
         reached = ops.take(leaves.base, leaf) + ops.int64(ops.take(leaves.ahead, cell)) + earlier
         position = reached // pieces
-        # A key counts from the mixture's start, so that no later place is taken for a borrowed one.
+        # The key's position counts from the mixture's start and is capped, so that a much later
+        # place cannot be mistaken for a borrowed one.
         key = cell * _CELL + ops.minimum(
             position - ops.take(leaves.base, leaf) // pieces, _CELL - 1
         )

@@ -1,7 +1,7 @@
 """How large a source's blocks are, and how many of them a lane mixes.
 
 A **block** is a run of neighbouring examples, which is cheap to read. Small blocks shuffle better,
-and large ones read faster. Each `shuffle` is one setting of this trade.
+and large ones read faster. Each value of `shuffle` is one setting of this trade-off.
 """
 
 import dataclasses
@@ -13,27 +13,36 @@ import numpy as np
 
 SHUFFLES = ("coarse", "fine", "full")
 
-MIXED_BLOCKS = 512  # Over all lanes. Fewer were measured to cost a language model some quality.
+# The number of blocks that all lanes together mix at once. With fewer, a language model was
+# measured to lose some quality.
+MIXED_BLOCKS = 512
 BLOCK_TOKENS = 1 << 17
 BLOCK_BYTES = 1 << 18
 MAX_BLOCK_ROWS = 256
 
 _MANY_LANES = 256  # Above this, coarse blocks of tokens are half the size, to save memory.
-_PACKED_RECORDS = 4  # In a coarse block, at least: the record at each of its ends is read whole.
+# A coarse block has at least this many records if each holds several rows, because the records at
+# both ends of a block are read whole.
+_PACKED_RECORDS = 4
 
-# A block is read with one record more than it holds, which is a sixth more at this size.
+# Reading a block costs one extra record, which at this block size adds a sixth.
 _FINE_BLOCK_TOKENS = 3 << 14
-_LIGHT = Fraction(1, 64)  # A source below this share gets two thirds of that size, to save memory.
+# A source with a smaller share of the weight gets two thirds of that size, to save memory.
+_LIGHT = Fraction(1, 64)
 _FINE_BLOCK_BYTES = 1 << 14
 _FINE_ROW_BYTES = 1 << 8  # A reader needs this much memory for even the smallest row.
-_FINE_TOKEN_BLOCKS = 4  # In a lane's mix.
-_FINE_ROW_BLOCKS = 16  # More than for tokens, since rows are often sorted by their label.
-_FEWEST_TOKEN_BLOCKS = 3  # In a lane's epoch. A small source gets smaller blocks instead.
-_FEWEST_STEPS = 8  # A source with fewer examples for each lane is shuffled in full.
+_FINE_TOKEN_BLOCKS = 4  # The fewest blocks of tokens that a lane mixes.
+_FINE_ROW_BLOCKS = 16  # Rows need more, since they are often sorted by their label.
+# A lane's epoch has at least this many blocks, so a small source gets smaller ones.
+_FEWEST_TOKEN_BLOCKS = 3
+_FEWEST_STEPS = 8  # A source with fewer examples per lane than this is shuffled in full.
 
 
 class Entry(NamedTuple):
-    """One entry of a mixture: a dataset, which copy of it, and any condition on its rows."""
+    """One entry of a mixture: a dataset, and any condition on its rows.
+
+    `copy` tells the entries apart if a mixture names the same dataset more than once.
+    """
 
     name: str
     copy: int
@@ -45,7 +54,7 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Choice:
-    """The ascending `rows`, of `extent` in all, that meet the condition `where`."""
+    """The ascending numbers of the `rows` that meet the condition `where`, out of `extent` rows."""
 
     where: Any
     extent: int
@@ -57,15 +66,15 @@ class Stream:
     """What the order knows of a dataset, or of a part that was appended to one.
 
     Attributes:
-        name: What to call it in a message.
-        size: Its tokens, or its rows.
-        row_bytes: About the size of a row, or None for tokens.
-        record_rows: The rows that each record holds.
-        copy: Tells apart the entries of a mixture that name one dataset.
+        name: The dataset's path, which messages also use.
+        size: The number of its tokens, or of its rows.
+        row_bytes: The approximate size of a row, or None for a token dataset.
+        record_rows: The number of rows in each record.
+        copy: Tells apart the entries of a mixture that name the same dataset.
         shards: The dataset's shards that it covers.
-        start: The token or row of the dataset with which it begins.
+        start: The token or row of the dataset at which it begins.
         pack_length: If it holds packs, their length. A pack has no target beyond its own end.
-        choice: If it is only some of the rows of those shards, which. `size` then counts these.
+        choice: For a selection, the chosen rows of those shards. `size` then counts only these.
     """
 
     name: str
@@ -80,29 +89,30 @@ class Stream:
 
     @property
     def extent(self) -> int:
-        """The tokens or rows of its shards."""
+        """The number of tokens or rows in its shards, including rows that are not selected."""
         return self.choice.extent if self.choice else self.size
 
     def examples(self, window: int) -> int:
-        """Counts its rows, its packs, or its windows, which each need one token more."""
+        """Counts its rows, packs or windows. A window needs one more token as its last target."""
         if self.row_bytes is not None:
             return self.size
         return max(self.size - (not self.pack_length), 0) // window
 
     @property
     def entry(self) -> Entry:
-        """The same for all the parts that one entry of a mixture stands for."""
+        """The mixture entry that it belongs to, which all parts of a grown dataset share."""
         return Entry(self.name, self.copy, self.choice and self.choice.where)
 
 
 @dataclasses.dataclass(frozen=True)
 class Blocks:
-    """How one source is cut. It stays as it is when the source's weight changes.
+    """How one source is cut into blocks. This does not change with the source's weight.
 
     Attributes:
-        size: The examples in a block: this many, up to twice that, or a lane's whole epoch.
-        mixed: The blocks that a lane shuffles together, at least, when the source joins.
-        mixed_alone: What that can grow to, if the source later gets more of the weight.
+        size: The smallest number of examples in a block. A block may have up to twice as many, or
+            fewer if a lane's whole epoch is shorter.
+        mixed: The smallest number of blocks that a lane shuffles together when the source joins.
+        mixed_alone: The number that `mixed` can grow to if the source later gets more weight.
         fine: Whether a lane takes from its blocks in turn, rather than at random.
         aligned: A block starts at a multiple of this many examples.
         staggered: Whether its lanes begin inside a block. Many sources of equal weight would
@@ -117,7 +127,7 @@ class Blocks:
     staggered: bool = False
 
     def mixed_at(self, share: Fraction) -> int:
-        """The blocks that a lane should mix while the source has this share of the weight."""
+        """Returns how many blocks a lane mixes while the source has this share of the weight."""
         return max(self.mixed, math.ceil(self.mixed_alone * min(2 * share, Fraction(1))))
 
 
@@ -129,10 +139,10 @@ def choose_blocks(
     Args:
         shuffle: One of `SHUFFLES`.
         stream: The source's dataset.
-        window: The tokens in an example.
+        window: The number of tokens in an example.
         count: The number of examples.
         lanes: The number of lanes.
-        share: Its share of the weight. A mixture's sources share the memory by it.
+        share: The source's share of the weight, which decides its share of the reader's memory.
     """
     if shuffle == "coarse" and count >= lanes:
         size, in_all = _coarse(stream, window, lanes)
@@ -146,7 +156,7 @@ def choose_blocks(
 
 
 def _coarse(stream: Stream, window: int, lanes: int) -> tuple[int, int]:
-    """Returns the examples in a block, and the blocks in the mix over all lanes."""
+    """Returns the number of examples in a block, and how many blocks all lanes mix together."""
     if stream.row_bytes is None:
         tokens = BLOCK_TOKENS // (2 if lanes > _MANY_LANES else 1)
         return -(-tokens // window), _clip(MIXED_BLOCKS * tokens // window, 1, MIXED_BLOCKS)
@@ -160,15 +170,16 @@ def _coarse(stream: Stream, window: int, lanes: int) -> tuple[int, int]:
 def _fine(
     stream: Stream, window: int, steps: int, lanes: int, share: Fraction
 ) -> tuple[int, int, int]:
-    """Returns the examples in a block, the blocks in a lane's mix, and the blocks' alignment."""
+    """Returns the number of examples in a block, how many blocks a lane mixes, and `aligned`."""
     is_rows = stream.row_bytes is not None and stream.record_rows == 1
     mixed = max(_FINE_ROW_BLOCKS if is_rows else _FINE_TOKEN_BLOCKS, -(-MIXED_BLOCKS // lanes))
-    # Of a coarse block, so that all the blocks in the mix need as much memory as coarse ones.
+    # This is the fraction of a coarse block's size at which a fine mix needs as much memory as a
+    # coarse one.
     part = share * MIXED_BLOCKS / (mixed * lanes)
     if stream.row_bytes is None:
         fewest = _FINE_BLOCK_TOKENS * (2 if share < _LIGHT else 3) // 3
         size = -(-max(int(BLOCK_TOKENS * part), fewest) // window)
-        # An example that is longer than a block is a block, and a random one: mixing adds nothing.
+        # If a block is a single example, the blocks' order is random enough without mixing.
         return min(size, steps // _FEWEST_TOKEN_BLOCKS), mixed if size > 1 else 1, 1
     row_bytes = max(_power_of_two(stream.row_bytes), _FINE_ROW_BYTES)
     size = _clip(max(int(BLOCK_BYTES * part), _FINE_BLOCK_BYTES) // row_bytes, 1, MAX_BLOCK_ROWS)

@@ -1,7 +1,7 @@
-"""Keyed randomness as arithmetic.
+"""Hashes and permutations that depend only on a key, written as plain arithmetic.
 
-No library's random numbers promise one stream across versions, and TensorFlow's `index_shuffle` is
-not a permutation for some sizes.
+They are written here because no library promises the same random numbers across versions, and
+TensorFlow's `index_shuffle` is not a permutation for some sizes.
 """
 
 from typing import Any
@@ -36,8 +36,8 @@ def permute(ops: Ops, positions: Array, size: Any, key: Array, *, undo: bool = F
     """Maps positions through a keyed permutation of `range(size)`, which is never built.
 
     This is the swap-or-not shuffle. Each round pairs every position with its mirror image about a
-    random point, and swaps each pair or not, so it is a permutation for any size. The same rounds
-    in the opposite order `undo` it.
+    random point, and swaps each pair or not, so it is a permutation for any size. With `undo`, the
+    rounds run in the opposite order, which gives the inverse permutation.
     """
 
     def swap(number: Any, positions: Array) -> Array:
@@ -50,5 +50,5 @@ def permute(ops: Ops, positions: Array, size: Any, key: Array, *, undo: bool = F
 
 
 def collate_seed(ops: Ops, seed: int, step: Any, first_row: Any) -> Array:
-    """Returns the pair that `collate` gets, for the rows from `first_row` of a global batch."""
+    """Returns the seed (two integers) for `collate` on the global batch's rows from `first_row`."""
     return keyed(ops, seed, _COLLATE_STREAM, step, first_row, ops.arange(2))

@@ -7,7 +7,7 @@ from tfshards._base.errors import OptionError, check_int
 
 @dataclasses.dataclass(frozen=True)
 class Host:
-    """Reader number `offset` of `stride`."""
+    """One of `stride` readers that share the data. `offset` is its number, from 0."""
 
     stride: int
     offset: int
@@ -18,7 +18,7 @@ class Host:
         object.__setattr__(self, "offset", check_int("offset", self.offset, 0, stride - 1))
 
     def share(self, count: int) -> range:
-        """Returns this host's part of `count` things, even to within one.
+        """Returns this host's part of `range(count)`. The parts differ in size by at most one.
 
         >>> [Host(3, offset).share(7) for offset in range(3)]
         [range(0, 2), range(2, 4), range(4, 7)]
@@ -26,7 +26,7 @@ class Host:
         return range(count * self.offset // self.stride, count * (self.offset + 1) // self.stride)
 
     def rows(self, global_batch_size: int, step: int = 0) -> range:
-        """Returns this host's rows of the global batches, which have this size from a step on."""
+        """Returns this host's rows of a global batch. `step` is used only in the error message."""
         if check_int("global_batch_size", global_batch_size, 1) % self.stride:
             since = f" from step {step:,}" if step else ""
             raise OptionError(

@@ -1,9 +1,10 @@
 """Which lane fills each row of a batch.
 
-The lanes take **turns**, one example each, in the order of their **ranks**: turn number `n` of the
-run belongs to rank `n % lanes`. A batch is the next `batch_size` turns, so no size of batch repeats
-or misses a turn. Its rows are arranged so that each stays with the same few lanes at every step,
-which lets a host read only its own share.
+A **lane** is an independent sequence of examples. The lanes take **turns**, one example each, in
+the order of their **ranks**: turn number `n` of the run belongs to the lane of rank `n % lanes`. A
+batch is the next `batch_size` turns, so no batch size repeats or misses a turn. The rows of a batch
+are arranged so that each row stays with the same few lanes at every step, which lets a host read
+only its own share.
 """
 
 import functools
@@ -21,7 +22,8 @@ MAX_LANES = 1 << 22
 def ranks(lanes: int) -> np.ndarray:
     """Returns each lane's rank: its number with the digits reversed, in a base of prime factors.
 
-    So any 2, 4 or 8 consecutive turns have one in each half, quarter or eighth of the lanes.
+    As a result, any 2, 4 or 8 consecutive turns have one turn in each half, quarter or eighth of
+    the lanes.
 
     >>> ranks(8).tolist(), ranks(6).tolist()
     ([0, 4, 2, 6, 1, 5, 3, 7], [0, 2, 4, 1, 3, 5])
@@ -35,9 +37,9 @@ def ranks(lanes: int) -> np.ndarray:
 
 
 class Teams(NamedTuple):
-    """The lanes, divided into as many teams as evenly share the rows of each batch.
+    """The lanes, divided into `gcd(lanes, batch_size)` teams that each fill equally many rows.
 
-    A team is the ranks that have one remainder when divided by the number of teams.
+    A team consists of the lanes whose ranks have the same remainder modulo the number of teams.
 
     Attributes:
         remainders: Each team's remainder, in the order of the teams' rows.
@@ -47,7 +49,9 @@ class Teams(NamedTuple):
 
 
 def teams(lanes: int, batch_size: int) -> Teams:
-    """Orders the teams by their first lanes, so that a host keeps its lanes at another size.
+    """Returns the teams in order of their first lanes.
+
+    That order lets a host keep its lanes when the batch size changes.
 
     >>> teams(8, 12).remainders.tolist()
     [0, 2, 1, 3]
@@ -70,8 +74,9 @@ def turns_of_rows(
     count = ops.size(teams.remainders)
     team_rows, team_lanes = batch_size // count, lanes // count
     first = first_turn + (ops.take(teams.remainders, rows // team_rows) - first_turn) % count
-    # The two sizes have no common factor, so this gives each of a team's turns to one of its rows.
-    # Whatever `first` is, a row gets one of about `team_lanes / team_rows + 1` lanes.
+    # `team_rows` and `team_lanes` have no common factor, so this gives each of a team's turns to
+    # exactly one of its rows. Whatever `first` is, a row gets one of about
+    # `team_lanes / team_rows + 1` lanes.
     return first + (rows * team_lanes - first // count % team_lanes) % team_rows * count
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-# An int64 or bool array or tensor. It is a vector unless something else is said.
+# An int64 or bool array or tensor. It is a vector unless its description gives a shape.
 Array = Any
 
 LOWEST = np.iinfo(np.int64).min
@@ -17,27 +17,31 @@ LOWEST = np.iinfo(np.int64).min
 
 @dataclasses.dataclass(frozen=True)
 class Ops:
-    """One library's operations. Those with no description do what numpy's do.
+    """The array operations of one library. Those not described here work as they do in numpy.
 
     Attributes:
         int64: Converts to int64.
         float32: Converts to float32.
         unsigned: Gives the same bits as uint64, whose arithmetic wraps around.
         signed: Undoes `unsigned`.
-        owners: For groups of some sizes, end to end, the group that each member belongs to.
+        owners: `owners(sizes)` gives each member's group, for groups of these sizes laid end to
+            end.
         take: `take(values, indices)` is `values[indices]`.
         put: `put(values, indices, new)` returns a copy in which `values[indices]` is `new`.
         interleave: Alternates the rows of two matrices.
         row_sums: Adds up each row of a matrix.
-        before: The sum of the values before each one.
-        nonzero: The indices of the true values.
-        count_to: `count_to(ascending, values)` counts those that are not above each value.
-        argsort: The indices that sort a vector. Equal values keep their order.
-        argsort_within: `argsort_within(values, sizes)` does that for each of consecutive groups.
+        before: Returns the sum of the values before each value (an exclusive cumulative sum).
+        nonzero: Returns the indices of the true values.
+        count_to: `count_to(ascending, values)` counts, for each value, the items of `ascending`
+            that are not above it.
+        argsort: Returns the indices that sort a vector. Equal values keep their order.
+        argsort_within: `argsort_within(values, sizes)` is `argsort` within each of the consecutive
+            groups of these sizes.
         unique: Returns the distinct values in order of appearance, and each value's index in them.
         group_max: `group_max(values, groups, count)` is each group's largest value, or `LOWEST`.
         loop: `loop(count, body, state)` runs `state = body(number, state)` for each number.
-        table: Turns named tuples of one type into something that an array's number can index.
+        table: Turns a list of named tuples of one type into a table that can be indexed by one of
+            the library's scalars.
     """
 
     int64: Callable[[Any], Array]
@@ -70,7 +74,7 @@ class Ops:
     table: Callable[[Sequence[Any]], Any]
 
     def spread(self, sizes: Array) -> tuple[Array, Array]:
-        """For groups of these sizes, returns each member's group, and its place in that.
+        """For groups of these sizes, returns each member's group and its index within the group.
 
         >>> [each.tolist() for each in NUMPY.spread(np.array([2, 0, 1]))]
         [[0, 0, 2], [0, 1, 0]]
@@ -140,7 +144,7 @@ def _loop(count: int, body: Callable[[Any, Any], Any], state: Any) -> Any:
 NUMPY = Ops(
     int64=lambda values: np.asarray(values, np.int64),
     float32=lambda values: values.astype(np.float32),
-    # A scalar's arithmetic would warn when it wraps around.
+    # numpy warns when a scalar's arithmetic wraps around, so scalars become arrays.
     unsigned=lambda values: np.atleast_1d(np.asarray(values, np.int64)).view(np.uint64),
     signed=lambda bits: bits.view(np.int64),
     right_shift=lambda bits, count: bits >> count,

@@ -1,7 +1,8 @@
 """Which pieces a reader holds in memory, and which it must read next.
 
-A block is read once, when a row first needs one of its pieces. The others wait in the **pool** for
-their steps. The pool is only a cache: whatever it holds or drops, the batches are the same.
+A block is read once, when a row first needs one of its pieces. The block's other pieces wait in the
+**pool** for their steps. The pool is only a cache: whatever it holds or drops, the batches are the
+same.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +20,8 @@ class Pool(NamedTuple):
     Attributes:
         seq_len: The length of the pieces.
         starts: Where each slot's piece begins.
-        due: The slot can be reused once the spans' clock is past this.
+        due: About when each slot's piece is needed, on the clock of `Span.begins`. After that time
+            the slot can be reused.
     """
 
     seq_len: Any
@@ -40,11 +42,11 @@ class Missing(NamedTuple):
 
 
 def refill(ops: Ops, pool: Pool, span: Span) -> tuple[Pool, Missing, Array]:
-    """Returns the pool for a span, what to read for that, and the slot of each of the picks."""
+    """Returns the new pool for a span, the pieces to read into it, and each pick's slot."""
     pieces, held = span.pieces, ops.size(pool.starts)
     is_valid = ops.equal(pool.seq_len, span.seq_len)
     old = ops.where(is_valid, pool.starts, -1 - ops.arange(held))
-    # From here on, a piece is known by an index. Those below `held` are slots.
+    # From here on, each distinct piece has an index. An index below `held` is the piece's slot.
     starts, index = ops.unique(ops.concatenate([old, pieces.starts]))
     index, count, picks = index[held:], ops.size(starts), ops.reshape(span.picks, [-1])
     picked = ops.take(index, picks)
@@ -72,7 +74,7 @@ def refill(ops: Ops, pool: Pool, span: Span) -> tuple[Pool, Missing, Array]:
 
 
 def _horizon(ops: Ops, due: Array, span: Span) -> Any:
-    """Returns the time from which pieces no longer fit. Those needed soonest are kept."""
+    """Returns the due time from which pieces no longer fit, if those needed soonest are kept."""
     waiting = ops.take(due, ops.nonzero(due >= span.begins))
     waiting = waiting[: ops.size(waiting) * ops.int64(ops.size(waiting) > span.capacity)]
     beyond = ops.take(waiting, ops.argsort(waiting)[span.capacity :])
@@ -84,7 +86,8 @@ class Loads(NamedTuple):
 
     Attributes:
         firsts: The index of each run's first piece, and then the number of pieces.
-        loads: The same for groups of runs, of about the size to decode at once.
+        loads: A load is a group of runs that is decoded at once. This has the index of each load's
+            first run, and then the number of runs.
     """
 
     firsts: Array
@@ -92,9 +95,10 @@ class Loads(NamedTuple):
 
 
 def runs_of(ops: Ops, missing: Missing, seq_len: Any, near: int, longest: int, load: int) -> Loads:
-    """Joins the pieces of one block, and those with at most `near` tokens or rows between them.
+    """Divides the missing pieces into runs, and the runs into loads.
 
-    A run covers at most `longest` tokens or rows, and a group of runs about `load`.
+    A run joins the pieces of one block, and pieces with at most `near` tokens or rows between them.
+    It covers at most `longest` tokens or rows, and a load covers about `load`.
     """
     starts, blocks = missing.starts, missing.blocks
     count = ops.size(starts)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfshards._order.shuffle import Source, Widening
 
-_MAX_LEAD = 3  # In examples, of one lane over another, when a mixture begins.
+_MAX_LEAD = 3  # When a mixture begins, no lane may be more examples ahead of another than this.
 
 Place = tuple[int, int]  # A lane, and a position in it.
 
@@ -21,11 +21,13 @@ class Progress:
     Attributes:
         source: The source.
         seq_len: The length of a piece, or 1 for rows.
-        base: With `ahead`, each lane's position, in pieces. A source with no blocks has just one.
-        widenings: How many blocks its lanes mix.
+        base: The position, in pieces, of the lane that is furthest behind.
+        ahead: How far each lane is ahead of `base`. A source with no blocks has a single entry.
+        widenings: How many blocks its lanes mix, and from which block on.
         used: No lane has begun an example at or past this position.
-        borrowed: For the few places that hold another place's example, that other place.
-        passed_over: The tokens that changes of length have left out so far.
+        borrowed: Maps each place that has taken over another place's example to that other place.
+            See `levelled`.
+        passed_over: The number of tokens that changes of `seq_len` have left out so far.
     """
 
     source: Source
@@ -40,9 +42,8 @@ class Progress:
     @classmethod
     def start(cls, source: Source, seq_len: int, lanes: int) -> "Progress":
         ahead = np.zeros(lanes if source.blocks else 1, np.int8)
-        return cls(
-            source, seq_len, 0, ahead, (Widening(0, source.blocks.mixed if source.blocks else 1),)
-        )
+        mixed = source.blocks.mixed if source.blocks else 1
+        return cls(source, seq_len, 0, ahead, (Widening(0, mixed),))
 
     @property
     def pieces(self) -> int:
@@ -55,7 +56,7 @@ class Progress:
 
     @property
     def total(self) -> int:
-        """The pieces that all lanes together have gone through."""
+        """The number of pieces that all lanes together have gone through."""
         return int(self.ahead.sum(dtype=np.int64)) + self.base * len(self.ahead)
 
     @property
@@ -67,7 +68,11 @@ class Progress:
         return self._at(self.positions + (counts if self.source.blocks else counts.sum()))
 
     def at_length(self, seq_len: int) -> "Progress":
-        """A lane that is between two pieces of the new length goes on to the next one."""
+        """Returns the state for a new piece length.
+
+        A lane that stands inside a piece of the new length skips ahead to the start of the next
+        one.
+        """
         tokens = self.positions * self.seq_len
         passed_over = self.passed_over + int((-tokens % seq_len).sum())
         changed = dataclasses.replace(self, seq_len=seq_len, passed_over=passed_over)
@@ -76,8 +81,8 @@ class Progress:
     def levelled(self) -> "Progress":
         """Lets the lanes that are furthest ahead take over examples of those furthest behind.
 
-        Each mixture rounds each lane's share, and over many mixtures that would add up. Some lanes
-        would then be in the next epoch long before the others had finished this one.
+        Each mixture rounds each lane's share, and over many mixtures the rounding errors would add
+        up. Some lanes would then be in the next epoch long before the others had finished this one.
         """
         examples, begun = np.divmod(self.positions, self.pieces)
         borrowed = {p: other for p, other in self.borrowed.items() if p[1] >= examples[p[0]]}

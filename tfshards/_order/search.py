@@ -1,4 +1,4 @@
-"""The order, backwards: from a place in a source to the steps that get it."""
+"""The inverse of the order: finds the steps that get a given place in a source."""
 
 import bisect
 import functools
@@ -14,11 +14,13 @@ from tfshards._order.progress import Place
 from tfshards._order.shuffle import Rounds, Shuffles, layout_of, ring_start
 from tfshards._order.timeline import Stage, Timeline
 
-_SPARE_EPOCHS = 8  # After the last change. Each epoch leaves out another remainder.
+# How many epochs to search after the last change. One is not enough, since each epoch leaves out a
+# different remainder.
+_SPARE_EPOCHS = 8
 
 
 class Search:
-    """Looks in one source of a run, from a step on."""
+    """Finds when parts of one source are used in a run, from `first_step` on."""
 
     def __init__(self, timeline: Timeline, source: int, first_step: int) -> None:
         self._source, self._lanes = timeline.sources[source], timeline.settings.lanes
@@ -34,7 +36,10 @@ class Search:
         self._reached = functools.lru_cache(2 * len(self._stages) + 64)(self._positions)
 
     def steps(self, start: int, stop: int) -> list[int]:
-        """Returns the steps at which some tokens or rows next come, as a row's inputs."""
+        """Returns the steps at which the tokens or rows from `start` up to `stop` are next used.
+
+        A token counts only where it is one of a row's inputs.
+        """
         if choice := self._source.stream.choice:
             start, stop = np.searchsorted(choice.rows, [start, stop]).tolist()
         window, found = self._source.window, dict[int, list[int]]()
@@ -73,14 +78,14 @@ class Search:
         return range(max(int(first.min()) - 1, 0), int(last.max()) + _SPARE_EPOCHS)
 
     def _positions(self, stage: Stage, step: int) -> np.ndarray:
-        """Returns the tokens or rows that each lane has gone through before a step."""
+        """Returns how many tokens or rows each lane has gone through before a step."""
         mixture, number = stage.mixture, self._source.number
         turns = turns_taken(NUMPY, self._lanes, mixture.first_turn, stage.turn_at(step))
         counts = shares.count_of(mixture.tree, mixture.leaves[number], turns)
         return mixture.progress[number].after(counts).positions * mixture.seq_len
 
     def _places(self, examples: np.ndarray, epoch: int) -> dict[int, Place]:
-        """Finds examples in an epoch. Those of its remainder are left out."""
+        """Returns the place of each example in an epoch, except those that the epoch leaves out."""
         layout, count = self._layout, self._source.count
         if not self._source.blocks:
             key = keyed(NUMPY, layout.blocks_key, epoch)
@@ -97,7 +102,7 @@ class Search:
         return dict(zip(dealt.example[own].tolist(), places, strict=True))
 
     def _in_blocks(self, examples: np.ndarray, epoch: int) -> np.ndarray:
-        """Returns the lanes, and their blocks' numbers, that may hold some examples."""
+        """Returns `[2, n]`: the lane and the number of each block that may hold these examples."""
         layout = self._layout
         offsets = (examples - ring_start(NUMPY, layout, epoch)) % layout.count
         stretch = np.minimum(offsets // layout.steps + np.arange(2)[:, None], self._lanes - 1)
@@ -108,7 +113,7 @@ class Search:
         return np.stack([drawn % self._lanes, drawn // self._lanes])
 
     def _in_leftovers(self, examples: np.ndarray, epoch: int) -> np.ndarray:
-        """Likewise for the leftovers, which go with their lanes' last blocks."""
+        """Like `_in_blocks`, for the leftovers. A leftover goes with its lane's last block."""
         layout, (lane, part) = self._layout, np.divmod(np.arange(2 * self._lanes), 2)
         zero, leftover = lane * 0, layout.steps - layout.blocks * layout.length
         ends = Rounds(zero, lane, zero + epoch, zero + layout.blocks, zero + layout.blocks, zero)

@@ -1,9 +1,10 @@
 """How a mixture's sources share each lane's turns.
 
-The sources are the leaves of a binary tree. Of a lane's first `n` turns at a fork, the left side
-gets `floor(n * share + phase)`. The lanes' phases are spread evenly over [0, 1), so at the top fork
-their counts add up to exactly `floor(n * share * lanes)`. Every lane also goes through every source
-at the same pace, which is what lets a source keep its own order and epochs.
+The sources are the leaves of a binary tree, whose inner nodes are **forks**. Of a lane's first `n`
+turns at a fork, the left side gets `floor(n * share + phase)`. Each lane has its own **phase**, and
+the phases are spread evenly over [0, 1), so at the top fork the lanes' counts add up to exactly
+`floor(n * share * lanes)`. Every lane also goes through every source at the same pace, which is
+what lets a source keep its own order and epochs.
 
 The tree is full, and stored level by level: fork `i` leads to `2 * i + 1` and `2 * i + 2`. Below a
 source that needs fewer levels, the forks send everything left.
@@ -21,17 +22,19 @@ from tfshards._base.errors import OptionError
 from tfshards._order.ops import NUMPY, Array, Ops
 
 _MAX_DENOMINATOR = 1 << 20
-_PRIMES = (2, 3, 7, 13, 19, 29, 31, 43, 53, 61)  # Their roots give each depth unrelated phases.
+# Their square roots give each level of the tree unrelated phases.
+_PRIMES = (2, 3, 7, 13, 19, 29, 31, 43, 53, 61)
 MAX_SOURCES = 2 ** len(_PRIMES)
 
 
 class Tree(NamedTuple):
-    """The forks.
+    """The forks of a mixture's tree, level by level.
 
     Attributes:
         depth: The number of levels.
-        left: With `whole`, the left side's share at each fork.
-        phases: `[forks, lanes]`, in units of `1 / lanes`.
+        left: For each fork, the numerator of the left side's share.
+        whole: For each fork, the denominator of that share.
+        phases: `[forks, lanes]`: each lane's phase at each fork, in units of `1 / lanes`.
     """
 
     depth: Any
@@ -43,8 +46,8 @@ class Tree(NamedTuple):
 def divide(weights: Sequence[Fraction], taken: Sequence[int], lanes: int) -> tuple[Tree, list[int]]:
     """Returns the tree for some weights, and each weight's leaf.
 
-    `taken` are the examples that each source has given in earlier mixtures. They turn the phases,
-    so that a fork's rounding goes on where it was.
+    `taken` counts the pieces that each source has given in earlier mixtures. The phases are shifted
+    by these counts, so that a fork's rounding continues where it left off.
 
     >>> tree, leaves = divide([Fraction(3), Fraction(1)], [0, 0], 4)
     >>> counts(NUMPY, tree, np.array([1, 1, 1, 1])).tolist()
@@ -76,7 +79,7 @@ def _rounded(share: Fraction) -> Fraction:
 
 
 def _lattice(prime: int, lanes: int) -> np.ndarray:
-    """Returns every phase once, going round in strides of about the prime's root."""
+    """Returns a permutation of `range(lanes)`, in steps of about `sqrt(prime) * lanes`."""
     step = math.isqrt(prime * lanes**2)
     while math.gcd(step, lanes) > 1:
         step += 1
@@ -88,7 +91,7 @@ def _to_left(ops: Ops, turns: Array, left: Array, whole: Array, phases: Array, l
 
 
 def follow(ops: Ops, tree: Tree, lanes: int, lane: Array, turn: Array) -> tuple[Array, Array]:
-    """Returns the leaf that gets each turn of a lane, and that lane's earlier turns with it."""
+    """Returns the leaf that gets each turn, and how many of the lane's earlier turns it got."""
     phases = ops.reshape(tree.phases, [-1])
 
     def descend(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -1,8 +1,9 @@
 """One source's order: which example stands at each position of each lane.
 
-The examples form a ring. An epoch starts at its own place on it and takes `steps` examples for each
-lane; the remainder is what lies before that place. Each such stretch is cut into equal blocks
-and a short leftover. A keyed permutation deals the blocks out to the lanes, and another one the
+Think of the examples as a ring. Each epoch starts at a different place on the ring, and takes a
+**stretch** of `steps` examples for each lane. The **remainder**, which lies just before the
+starting place, is left out of that epoch. Each stretch is cut into equal blocks and a short
+**leftover**. One keyed permutation deals the blocks out to the lanes, and another deals the
 leftovers. In each **round** a lane takes some of its blocks, and shuffles their examples.
 
 A source with no blocks has no lanes either. It is one permutation of all its examples in each
@@ -25,9 +26,9 @@ class Source:
     """A dataset in a run.
 
     Attributes:
-        number: Counts the sources in the order in which they join. It makes each one's keys.
+        number: Its number, in the order in which the sources join. Its hash keys derive from this.
         stream: The dataset.
-        window: The tokens in an example, or 1 for rows.
+        window: The number of tokens in an example, or 1 for rows.
         count: The number of examples.
         blocks: How it is cut, or None if each example is placed on its own.
     """
@@ -39,21 +40,22 @@ class Source:
     blocks: Blocks | None
 
     def epoch_size(self, lanes: int) -> int:
-        """The examples in an epoch, which leaves out the remainder."""
+        """Returns the number of examples in an epoch, without the remainder that is left out."""
         return self.count // lanes * lanes if self.blocks else self.count
 
 
 class Layout(NamedTuple):
-    """A source's shuffle as numbers, or several sources' as arrays.
+    """The numbers that define one source's shuffle, or arrays of them for several sources.
 
     Attributes:
-        count: The examples of the source.
-        steps: Those of one lane in one epoch.
-        blocks: The blocks of one lane in one epoch.
-        length: The examples in a block.
+        count: The number of examples in the source.
+        steps: The number of examples that one lane has in one epoch.
+        blocks: The number of blocks that one lane has in one epoch.
+        length: The number of examples in a block.
         aligned: Every block starts at a multiple of this.
         fine: 1 if a lane takes from its blocks in turn.
-        stagger: A lane begins this far into its first round, and has those examples last.
+        stagger: A lane skips this many examples of an epoch's first round, and has them at the end
+            of the epoch.
     """
 
     count: Array
@@ -79,14 +81,14 @@ def layout_of(source: Source, lanes: int, seed: int) -> Layout:
 
 
 class Widening(NamedTuple):
-    """From its block number `block` on, counted over all epochs, a lane mixes `mixed` blocks."""
+    """Says that a lane mixes `mixed` blocks from block `block` on, counted over all epochs."""
 
     block: Array
     mixed: Array
 
 
 class Rounds(NamedTuple):
-    """Rounds of lanes, each with the blocks from `first` up to `after` of its lane's epoch.
+    """Some rounds, as arrays. Each covers blocks `first` up to `after` of one lane's epoch.
 
     `number` counts the lane's blocks before the round, over all epochs.
     """
@@ -103,7 +105,7 @@ class Dealt(NamedTuple):
     """The examples of some rounds, each round's in the order in which its lane has them.
 
     Attributes:
-        round: The round that each belongs to.
+        round: The index of the round that each example belongs to.
         position: Its position in its lane.
         example: Its number in its source.
         block: A small number, which is the same for neighbours that are read together.
@@ -129,7 +131,8 @@ class Shuffles:
     ) -> None:
         self._ops, self._lanes = ops, lanes
         self._layouts = Layout(*map(ops.int64, np.array(layouts, np.int64).T))
-        # All sources' widenings share one axis, on which each source has a stretch of its own.
+        # All sources' widenings are in one sorted array, so that one search serves them all. Each
+        # source's block numbers are shifted there by its own base.
         lasts = np.array([each[-1].block for each in widenings])
         bases = NUMPY.before(lasts + 1)
         listed = np.array([each for own in widenings for each in own], np.int64)
@@ -138,7 +141,7 @@ class Shuffles:
         self._axis = ops.int64(listed[:, 0] + np.repeat(bases, list(map(len, widenings))))
 
     def rounds(self, source: Array, lane: Array, position: Array) -> tuple[Rounds, Array]:
-        """Returns the round that holds each position, and the position's place in that."""
+        """Returns the round that holds each position, and the position's index in that round."""
         ops, all_ = self._ops, self._layouts
         steps, blocks, length, stagger = (
             ops.take(each, source) for each in (all_.steps, all_.blocks, all_.length, all_.stagger)
@@ -191,9 +194,9 @@ class Shuffles:
     def blocks(self, rounds: Rounds, number: Array, leftover: Array) -> tuple[Array, Array]:
         """Returns where each round's block `number` begins, and its length.
 
-        The two after a round's last block are the parts of its leftover. Where blocks are aligned,
-        a stretch has room for only the whole records of its leftover, and the rest lies in a later
-        one. Otherwise the second part is empty.
+        The two numbers after a round's last block stand for the two parts of its leftover. Where
+        blocks are aligned, a stretch has room for only the whole records of its leftover, and the
+        second part lies in a later stretch. Otherwise the second part is empty.
         """
         ops, lanes = self._ops, self._lanes
         layout = ops.rows(self._layouts, rounds.source)
@@ -206,12 +209,10 @@ class Shuffles:
         )
         aligned, in_blocks = layout.aligned, layout.blocks * layout.length
         in_stretch = dealt // layout.blocks * layout.steps // aligned * aligned
-        # Counted in all the leftovers end to end.
+        # `start` and `stop` are positions in all the leftovers, laid end to end.
         start, stop = dealt * leftover, (dealt + 1) * leftover
-        middle, is_first = (
-            ops.maximum(stop - stop % aligned, start),
-            rounds.first + number <= rounds.after,
-        )
+        middle = ops.maximum(stop - stop % aligned, start)
+        is_first = rounds.first + number <= rounds.after
         start, stop = ops.where(is_first, start, middle), ops.where(is_first, middle, stop)
         stretches = (start - start % aligned + aligned - 1) // ops.maximum(leftover, 1) + 1
         begins = ops.where(
@@ -231,7 +232,8 @@ class Shuffles:
 
 def ring_start(ops: Ops, layout: Layout, epoch: Any) -> Array:
     """Returns the example with which an epoch's first stretch begins."""
-    # Going round by the golden ratio keeps successive remainders apart.
+    # Each epoch starts 0.618 of the ring further on (the golden ratio), so that successive epochs
+    # leave out different examples.
     turned = epoch * ops.maximum(layout.count * 618 // 1000, 1)
     shift = (layout.shift_key % layout.count + turned) % layout.count
     return shift - shift % layout.aligned
@@ -240,7 +242,10 @@ def ring_start(ops: Ops, layout: Layout, epoch: Any) -> Array:
 def widened(
     layout: Layout, widenings: tuple[Widening, ...], lanes: int, used: int, mixed: int
 ) -> tuple[Widening, ...]:
-    """Lets lanes mix more blocks, from the first round after the positions below `used`."""
+    """Adds a widening to `mixed` blocks, from the first round that no lane has begun.
+
+    No lane has begun an example at or past the position `used`.
+    """
     if mixed <= widenings[-1].mixed:
         return widenings
     block: Any = 0

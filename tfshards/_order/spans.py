@@ -16,21 +16,25 @@ from tfshards._order.timeline import Mixture, Stage, Timeline
 
 _SPAN_BYTES = 1 << 26
 _POOL_BYTES = 1 << 30
-_PIECE_BYTES = 1 << 8  # What it takes to keep track of a piece, besides its data.
+_PIECE_BYTES = 1 << 8  # The memory needed to keep track of a piece, besides its data.
 _MIN_STEPS = 32
-_MAX_ROWS = 1 << 18  # Of all hosts, where those must be looked at.
-_GROWTH = 32  # A reader's first spans are short, so that its first batch does not wait for much.
+# The most rows in a span, over all hosts, when `Locator.needs_all_rows` is true.
+_MAX_ROWS = 1 << 18
+# A reader's first span is one step, so that the first batch comes quickly. Each later span is this
+# many times longer, up to the usual length.
+_GROWTH = 32
 
 
 class Span(NamedTuple):
     """What a host needs for some steps.
 
     Attributes:
-        first_step: The first of them.
+        first_step: The first of the steps.
         seq_len: The length of a piece, or 1 for rows.
-        pieces: Those that the steps get, and others that later steps will.
+        pieces: The pieces that the steps get, and others that later steps will get.
         picks: `[steps, rows]`: each row's index in `pieces`.
-        begins: With `ends`, when the steps are, on a clock that counts one lane's turns.
+        begins: The time at which the steps begin, on a clock that counts one lane's turns.
+        ends: The time at which they end, on the same clock.
         capacity: How many pieces may be kept for later steps.
     """
 
@@ -72,10 +76,10 @@ class TrainingSpans:
     Args:
         ops: The library to compute with.
         timeline: The run.
-        host: Whose rows to look up.
-        steps: Which steps. There must be at least one.
-        bases: Where each source begins when they are laid end to end, by its number.
-        unit_bytes: The memory that a token or row of each source takes in the reader.
+        host: The host whose rows to look up.
+        steps: The steps to cover. There must be at least one.
+        bases: By source number, where each source begins when all are laid end to end.
+        unit_bytes: By source number, the memory that one token or row takes in the reader.
     """
 
     def __init__(
@@ -111,9 +115,9 @@ class TrainingSpans:
         self._series = _Series(*map(ops.int64, np.array(series).T))
 
     def _size(self, stage: Stage, piece_bytes: int, round_pieces: int) -> tuple[int, int]:
-        """Returns the steps in a span, and the pieces to keep at most.
+        """Returns the number of steps in a span, and the most pieces to keep for later spans.
 
-        Each span works out all the rounds that it touches, so it should not be shorter than one.
+        A span computes every round that it touches in full, so it should be at least a round long.
         """
         rows = stage.batch_size // self._host.stride
         most = max(_SPAN_BYTES // piece_bytes, round_pieces)
@@ -146,7 +150,10 @@ def _numbered(values: Sequence[Any]) -> dict[Any, int]:
 
 
 def _needs(mixture: Mixture, own_lanes: int, unit_bytes: Sequence[int]) -> tuple[int, int]:
-    """Returns the mean size of a piece, and the pieces in a host's largest round of one source."""
+    """Returns a piece's mean size in bytes, and the most pieces that a host has in one round.
+
+    The second number covers all of the host's lanes, in whichever source has the largest rounds.
+    """
     mean, largest = 0.0, 0
     for number in mixture.leaves:
         progress = mixture.progress[number]
@@ -159,7 +166,10 @@ def _needs(mixture: Mixture, own_lanes: int, unit_bytes: Sequence[int]) -> tuple
 
 
 class StoredSpans:
-    """Step `s` gives row `j` example `s * batch_size + j`, or past the end the last example."""
+    """The spans of an evaluation, which reads the examples in stored order.
+
+    Row `j` of step `s` gets example `s * batch_size + j`. Rows past the end get the last example.
+    """
 
     def __init__(
         self,

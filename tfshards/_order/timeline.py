@@ -1,4 +1,4 @@
-"""A run's changes, worked out into stages."""
+"""Turns a run's changes into stages, which each know where in the data they begin."""
 
 import bisect
 import dataclasses
@@ -20,7 +20,8 @@ from tfshards._order.shuffle import Source, layout_of, widened
 
 MAX_STEPS = 1 << 40
 MAX_SEQ_LEN = 1 << 26
-_MAX_TURNS = 1 << 42  # Of one lane. A fork's arithmetic would overflow soon after.
+# The most turns of one lane. The arithmetic in `shares` would overflow soon after.
+_MAX_TURNS = 1 << 42
 _MAX_TOKENS = 1 << 62
 
 Weights = tuple[tuple[Stream, Fraction], ...]
@@ -30,7 +31,7 @@ _step = operator.attrgetter("step")
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What holds for a whole run. `max_seq_len` is 1 for rows."""
+    """The settings that hold for a whole run. `max_seq_len` is 1 for row datasets."""
 
     seed: int
     lanes: int
@@ -38,13 +39,17 @@ class Settings:
     max_seq_len: int
 
     def window(self, seq_len: int) -> int:
-        """The length of the examples of a source that joins at this length."""
+        """Returns the number of tokens in each example of a source that joins at this `seq_len`."""
         return seq_len if self.max_seq_len % seq_len else self.max_seq_len
 
 
 @dataclasses.dataclass(frozen=True)
 class Change:
-    """What happens at a step. None leaves a value as it was, and a skip follows the rest."""
+    """What changes at a step.
+
+    A field that is None keeps its earlier value. `skip` batches are passed over after the other
+    fields have taken effect.
+    """
 
     step: int
     weights: Weights | None = None
@@ -67,11 +72,11 @@ class Mixture:
 
     Attributes:
         first_turn: The turn with which it begins.
-        weights: As they were given.
+        weights: Each source's stream and weight, before any rounding.
         seq_len: The length of a row, or 1 for a row dataset.
         tree: How the sources share the turns.
         leaves: The leaf of each source that has a weight, by the source's number.
-        progress: That of every source that has joined by now, at `first_turn`.
+        progress: The state at `first_turn` of every source that has joined so far, by its number.
     """
 
     first_turn: int
@@ -85,7 +90,7 @@ class Mixture:
         return math.prod(shares.path(self.tree, self.leaves[source]), start=Fraction(1))
 
     def counts(self, turn: int) -> np.ndarray:
-        """Returns `[leaves, lanes]`: the rows that each lane has had here before a turn."""
+        """Returns `[leaves, lanes]`: the rows that each lane has had from each leaf by `turn`."""
         turns = turns_taken(NUMPY, self.tree.phases.shape[1], self.first_turn, turn)
         return shares.counts(NUMPY, self.tree, turns)
 
@@ -98,7 +103,7 @@ class Mixture:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stage:
-    """The steps from one change up to the next. `turn` is the first of its first batch."""
+    """The steps from one change up to the next. Its first batch begins with the turn `turn`."""
 
     change: Change
     batch_size: int
@@ -150,7 +155,7 @@ class Timeline:
         return stage.mixture.progress_at(stage.turn_at(step) if step else 0)
 
     def last_step(self) -> int:
-        """The step at which the run ends, at the latest."""
+        """Returns the step at which the run must end, because of the limits of the arithmetic."""
         stage = self.stages[-1]
         steps = (_max_turn(self.settings, stage.mixture) - stage.turn) // stage.batch_size
         return min(stage.step + steps, MAX_STEPS)
@@ -279,7 +284,7 @@ def _go_on(settings: Settings, progress: Progress, seq_len: int, share: Fraction
 
 
 def trained(timeline: Timeline, stop: int) -> list[int]:
-    """Returns the tokens, or rows, that each source gives to the batches before step `stop`."""
+    """Returns how many tokens or rows each source gives to the batches before step `stop`."""
     totals = [0] * len(timeline.sources)
     for stage, steps in timeline.between(0, stop):
         mixture = stage.mixture

@@ -1,1 +1,1 @@
-"""Plans: the datasets of a run joined to its order, and what every reader does with them."""
+"""Plans, which join a run's datasets to its order, and the steps that all readers share."""

@@ -68,7 +68,10 @@ def named_weights(source: Sources) -> list[Named]:
 
 
 def opened(urls: Sequence[str], known: Sequence[Stored]) -> list[Stored]:
-    """Opens a mixture's datasets. Where a plan knows one, even at another path, it gives that."""
+    """Opens a mixture's datasets, and reuses those that the plan already has in `known`.
+
+    A known dataset is also recognized at another path, by its content.
+    """
     by_place, found = {each.real_path: each for each in known}, []
     for url in urls:
         real = url if url in by_place else storage.real_url(url)
@@ -106,7 +109,10 @@ def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None
 
 
 def row_bytes(data: Stored) -> int:
-    """Taken from the schema where it can be, so that the order is the same for any `store_as`."""
+    """Returns the approximate size of a row.
+
+    It is computed from the schema where possible, so that the order does not depend on `store_as`.
+    """
     fields = data.manifest.schema.values()
     if any(field.is_ragged or field.dtype in STRINGS for field in fields):
         return data.record_bytes // data.manifest.samples_per_record
@@ -127,7 +133,7 @@ def content_digest(manifest: Manifest, shards: int | None = None) -> str:
 
 
 def as_it_is_now(data: Stored) -> Stored:
-    """Opens a dataset again if its manifest has changed. It may have grown, and nothing else."""
+    """Opens a dataset again if its manifest has changed. Any change but an append is an error."""
     if data.is_current():
         return data
     now, shards = Stored(data.path), len(data.manifest.shards)
@@ -144,7 +150,7 @@ def check_content(data: Stored, digest: str, shards: int) -> None:
 
 
 def check_alike(known: Sequence[Stored], added: Sequence[Stored]) -> None:
-    """Checks that more datasets can share batches with those that a plan has."""
+    """Checks that the `added` datasets can share batches with the `known` ones of a plan."""
     first, *others = datasets = [*known, *added]
     for other in added:
         if _holds(other) != _holds(first):

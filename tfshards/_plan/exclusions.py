@@ -22,7 +22,7 @@ MAX_EXCLUDED = 10_000_000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Exclusion:
-    """Some documents or rows of one dataset.
+    """Some documents or rows of one dataset that have weight 0 from a step on.
 
     Attributes:
         step: The first step at which they have weight 0.
@@ -38,7 +38,11 @@ class Exclusion:
 
     @classmethod
     def of(cls, step: int, data: Stored, given: Any, cache: Any = None) -> "Exclusion":
-        """Reads where the documents lie, unless `cache` is what `cached` gave for the same ones."""
+        """Makes an exclusion of the `given` numbers, and reads where those documents lie.
+
+        Nothing is read if `cache` is what `cached` returned for the same documents of the same
+        data.
+        """
         numbers = _checked(data, given)
         bounds = numbers[:, None] + np.arange(2)
         if data.manifest.kind == "tokens":
@@ -101,7 +105,7 @@ def check_total(exclusions: Sequence[Exclusion]) -> None:
 
 
 def merged(exclusions: Sequence[Exclusion], dataset: str) -> np.ndarray:
-    """Returns three rows: where a dataset's exclusions start and stop, and from which steps."""
+    """Returns `[3, n]`: the start, stop and first step of each excluded document or row."""
     own = sorted((each for each in exclusions if each.dataset == dataset), key=lambda e: e.step)
     if not own:
         return np.zeros((3, 0), np.int64)

@@ -27,11 +27,11 @@ class Group:
     A **unit** is a token, or a row of a row dataset.
 
     Attributes:
-        datasets: In the order in which they are laid end to end.
-        manifest: The first one's, which stands for all in how a record is stored.
+        datasets: The datasets, in the order in which they are laid end to end.
+        manifest: The first dataset's manifest, which says how the records of all are stored.
         splits: The unit at which each of their shards begins, and then their total.
         id_dtype: For tokens, the narrowest dtype that holds them.
-        overlap: The tokens that a piece shares with the next one: 1, or 0 for packs.
+        overlap: The number of tokens that a piece shares with the next one: 1, or 0 for packs.
     """
 
     def __init__(self, datasets: Sequence[Stored]) -> None:
@@ -47,13 +47,16 @@ class Group:
         self.overlap = int(not self.manifest.is_packed)
 
     def notes(self, segments: bool) -> Schema:
-        """The fields that a reader needs beside the ids."""
+        """Returns the **notes**: the fields that a reader needs beside the ids.
+
+        They list where documents start, and the spans of targets and of padding.
+        """
         keys = [STARTS_KEY, TARGETS_KEY, PADDING_KEY] if segments else [TARGETS_KEY]
         fields = self.manifest.token_fields(str(self.manifest.token_key))
         return {key: fields[key] for key in keys if key in fields}
 
     def holding(self, ops: Ops, starts: Array) -> Array:
-        """Returns the numbers, in `datasets`, of those that some pieces lie in."""
+        """Returns the indices in `datasets` of the datasets that hold the pieces at `starts`."""
         splits = splits_of([data.num_tokens or data.num_rows for data in self.datasets])
         return ops.unique(ops.count_to(ops.int64(splits), starts) - 1)[0]
 
@@ -73,7 +76,7 @@ def _id_dtype(data: Stored) -> np.dtype:
 
 
 def unit_bytes(data: Stored) -> int:
-    """The memory that a reader needs for a token or a row."""
+    """Returns the number of bytes that a reader needs to hold one token or row."""
     if data.manifest.kind == "tokens":
         return _id_dtype(data).itemsize
     return row_bytes(data) if data.manifest.samples_per_record > 1 else data.record_bytes
@@ -86,17 +89,17 @@ def _encoding(data: Stored) -> Hashable:
 
 
 class Arrangement:
-    """A reader's sources, end to end and in groups.
+    """Lays a reader's sources end to end, in groups of datasets that are stored alike.
 
     Args:
-        datasets: By the source's number.
-        kind: Datasets for which this differs are kept in different groups.
+        datasets: Each source's dataset, by the source's number.
+        kind: Datasets for which this function returns different values go into different groups.
 
     Attributes:
         groups: The groups, in order.
         splits: The unit at which each group begins, and then the total.
         bases: The unit at which each source begins, by its number.
-        unit_bytes: Likewise, the memory for one of its units.
+        unit_bytes: The memory that one unit of each source takes, by the source's number.
     """
 
     def __init__(

@@ -14,6 +14,8 @@ _NEVER = 2**63 - 1
 
 
 class Labels:
+    """Adds `weights` for a plan's exclusions, and the fields of `with_ids`, to batches."""
+
     def __init__(self, ops: Ops, run: Training, arrangement: Arrangement) -> None:
         self._ops, self._run = ops, run
         self._has_tokens = arrangement.groups[0].has_tokens
@@ -26,7 +28,8 @@ class Labels:
         self._shifts = ops.int64([stream.start - base for base, stream in placed])
         self._ids = ops.int64([entries[stream.entry] for _, stream in placed])
 
-        # What lies from each edge up to the next has weight 0 from that edge's step on.
+        # The tokens or rows from `edges[i]` up to `edges[i + 1]` have weight 0 from step `steps[i]`
+        # on.
         edges, steps = [np.array([-1])], [np.array([_NEVER])]
         merged = functools.cache(functools.partial(exclusions.merged, run.exclusions))
         for base, stream in placed if run.exclusions else ():
@@ -41,7 +44,7 @@ class Labels:
     def added(
         self, batch: dict[str, Any], step: Any, starts: Array, seq_len: Any
     ) -> dict[str, Any]:
-        """Completes a batch whose pieces begin at `starts`."""
+        """Returns the batch with the added fields. Its rows' pieces begin at `starts`."""
         ops = self._ops
         if self._run.exclusions:
             weights = self._weights(step, starts, seq_len)

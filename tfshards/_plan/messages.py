@@ -14,7 +14,7 @@ def unit_of(source: Source) -> str:
 
 
 def log_change(before: Timeline, after: Timeline, step: int) -> None:
-    """Describes the sources that a change brings in, and counts the tokens that it passes over."""
+    """Logs the sources that a change brings in, and how many tokens the change passes over."""
     stage, lanes = after.stage_at(step), after.settings.lanes
     if stage.change.weights:
         known = {source.stream for source in before.sources} if before.stages else ()

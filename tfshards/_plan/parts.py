@@ -1,4 +1,7 @@
-"""A dataset that has grown, in a plan: each growth is a source of its own, with its own order."""
+"""How a plan reads a dataset that has been appended to.
+
+Each **part** that was appended between two changes becomes a source with its own order.
+"""
 
 import collections
 from collections.abc import Sequence
@@ -13,7 +16,8 @@ from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.timeline import Timeline, Weights
 from tfshards._plan.datasets import stream_of
 
-_LEAST_SHARE = Fraction(1, 500_000)  # Twice what a fork can give to one side.
+# This is about twice the smallest share that `shares.divide` accepts.
+_LEAST_SHARE = Fraction(1, 500_000)
 
 
 def weights_of(
@@ -39,7 +43,7 @@ def weights_of(
         if growth and (not parts or _can_join(growth, parts, whole / total, window)):
             parts = [*parts, growth]
         size = sum(part.size for part in parts)
-        # As a float, since a saved plan holds the weights so.
+        # The weight is rounded to a float, since that is how a saved plan stores it.
         weights += [
             (part, Fraction(float(whole * part.size / size)) if parts[1:] else whole)
             for part in parts
@@ -81,7 +85,10 @@ def entries_of(timeline: Timeline) -> dict[Entry, int]:
 
 
 def epochs_before(timeline: Timeline, step: int) -> dict[Entry, float]:
-    """An entry's epochs are the mean over those of its parts that have joined, by their sizes."""
+    """Returns how many epochs each entry has gone through before a step.
+
+    That is the mean over the entry's parts that have joined, weighted by their sizes.
+    """
     joined, sizes = timeline.progress_before(step), collections.Counter[Entry]()
     for stream in (progress.source.stream for progress in joined):
         sizes[stream.entry] += stream.size

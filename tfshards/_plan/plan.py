@@ -25,12 +25,12 @@ from tfshards._storage import storage
 
 
 class Example(NamedTuple):
-    """What one row of a batch holds.
+    """Says where in the data one row of a batch comes from.
 
     Attributes:
         dataset: The path of its dataset.
         start: Where its `inputs` start in that dataset's token stream, or its row number.
-        stop: Where they stop, or one more than its row number.
+        stop: Where its `inputs` stop, or one more than its row number.
     """
 
     dataset: str
@@ -39,7 +39,7 @@ class Example(NamedTuple):
 
 
 class ByDataset(dict[str, Any]):
-    """A dict by the datasets' paths, in which any other spelling of a path finds its entry too."""
+    """A dict keyed by dataset path, in which any spelling of a path finds the same entry."""
 
     def __missing__(self, dataset: Any) -> Any:
         if isinstance(dataset, Selection):
@@ -64,13 +64,14 @@ class ByDataset(dict[str, Any]):
 class Plan:
     """Says which examples each step of a training run gets, through any changes in mid-run.
 
-    A plan is a value: `change`, `skip` and `exclude` return a new one. Give it to `train_batches`.
+    A plan is immutable: `change`, `skip` and `exclude` return a new one. Give it to
+    `train_batches`.
 
     Args:
         source: A dataset, `{dataset: weight, ...}`, or a list of datasets to weight by their size.
-            What a dataset's `where` returned can stand for a dataset.
-        global_batch_size: The rows of a batch, over all hosts.
-        seed: Decides the order.
+            A `Selection`, which `Dataset.where` returns, can take the place of a dataset.
+        global_batch_size: The number of rows in a batch, over all hosts.
+        seed: The seed that decides the order of the examples.
         seq_len: For token datasets, the length of `inputs` and `targets`. With a packed dataset,
             it is by default the length of its packs.
         max_seq_len: The longest `seq_len` that a later change may ask for. Every other length must
@@ -82,7 +83,8 @@ class Plan:
     """
 
     _timeline: Timeline
-    _datasets: dict[str, Stored]  # By the path that the timeline knows. They may have grown since.
+    # The key is the path that the timeline uses. A dataset may have grown since it joined.
+    _datasets: dict[str, Stored]
     _exclusions: tuple[Exclusion, ...] = ()
 
     def __init__(
@@ -134,9 +136,10 @@ class Plan:
 
         Args:
             step: The first step with the new values.
-            source: The whole new mixture. A dataset that was there before goes on where it was.
-                What has been appended to it since joins, with its share of the weight by size.
-            global_batch_size: The new number of rows.
+            source: The whole new mixture. A dataset that was there before continues where it left
+                off. Anything appended to it since then joins too, and gets a share of the dataset's
+                weight in proportion to its size.
+            global_batch_size: The new number of rows in a batch.
             seq_len: The new length. It must divide `max_seq_len`, unless all the sources are new.
         """
         step, changed = _checked_step(step), copy.copy(self)
@@ -159,7 +162,7 @@ class Plan:
         """Returns a plan that passes over some data, as after a loss spike.
 
         Args:
-            step: The step at which to do so. Later steps keep their numbers, and so do changes.
+            step: The step at which to skip. Later steps and later changes keep their step numbers.
             steps: How many batches to pass over, at the size and weights that hold at `step`.
         """
         changed = copy.copy(self)
@@ -172,7 +175,7 @@ class Plan:
         Every batch of that plan has `weights`. Nothing else in any batch changes.
 
         Args:
-            step: The first step at which they do not count.
+            step: The first step at which the documents or rows have weight 0.
             dataset: One of the plan's datasets.
             numbers: The numbers of its documents, or of its rows, as `trace` shows them.
         """
@@ -185,11 +188,23 @@ class Plan:
 
     @property
     def datasets(self) -> list[str]:
-        """The datasets' paths, in order of first appearance. `source_id` is an index into this."""
+        """The paths of the plan's datasets, in order of first appearance.
+
+        A batch's `source_id` is an index into this list.
+        """
         return [entry.name for entry in parts.entries_of(self._timeline)]
 
     def examples(self, step: int) -> list[Example]:
-        """Returns what each row of a step's global batch holds. It reads no data."""
+        """Returns what each row of a step's global batch holds, without reading any data.
+
+        Args:
+            step: The number of the step, from 0.
+
+        Returns:
+            A named tuple `(dataset, start, stop)` for each row. `dataset` is a path, and `start`
+            and `stop` give the row's `inputs` in that dataset's token stream. For a row dataset,
+            `start` is the row's number and `stop` is one more.
+        """
         timeline, lanes = self._timeline, self._timeline.settings.lanes
         stage = timeline.stage_at(step := self._reachable(step))
         mixture, size, first_turn = stage.mixture, stage.batch_size, stage.turn_at(step)
@@ -207,19 +222,36 @@ class Plan:
         ]
 
     def epochs(self, step: int) -> dict[str, float]:
-        """Returns how many times each dataset or selection has been gone through before a step."""
+        """Returns how many times each dataset or selection has been gone through before a step.
+
+        Args:
+            step: The number of the step. Its own batch is not counted.
+
+        Returns:
+            The number of epochs by dataset. Look one up by its path, or by the `Selection`.
+        """
         result = ByDataset.fromkeys(map(str, parts.entries_of(self._timeline)), 0.0)
         for entry, epochs in parts.epochs_before(self._timeline, self._reachable(step)).items():
             result[str(entry)] += epochs
         return result
 
     def save(self, path: storage.PathLike) -> None:
-        """Writes the plan as JSON, which names its datasets relative to the file where it can."""
+        """Writes the plan as a JSON file.
+
+        Where possible, the file names the datasets by paths relative to itself.
+
+        Args:
+            path: The file's path or URL. An earlier plan there is replaced.
+        """
         saved.write(storage.to_url(path), self._timeline, self._datasets, self._exclusions)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "Plan":
-        """Reads a saved plan, and checks that its datasets are the ones that it was made with."""
+        """Reads a saved plan, and checks that its datasets are the ones that it was made with.
+
+        Args:
+            path: The path or URL of a file that `save` wrote.
+        """
         plan = cls.__new__(cls)
         plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path))
         return plan
@@ -263,12 +295,16 @@ class Plan:
     def _add_datasets(
         self, source: Sources, opened: list[Stored], step: int, seq_len: int | None
     ) -> Weights:
-        """Takes a mixture's datasets into a plan which is not yet in a user's hands."""
+        """Adds a mixture's datasets to this plan, and returns the mixture's weights.
+
+        This changes the plan in place, so call it only on a plan that no user has yet.
+        """
         known, named = list(self._datasets.values()), datasets.named_weights(source)
         entries, copies = [], collections.Counter[Entry]()
         for data, (_, where, weight) in zip(opened, named, strict=True):
             first = Entry(data.path, 0, where)
-            # `train_batches` has always taken two names of one dataset as two sources.
+            # Only the coarse shuffle, which `train_batches` uses when it is given no plan, takes
+            # two names of one dataset as two sources.
             if copies[first] and self._timeline.settings.shuffle != "coarse":
                 raise OptionError(f"The mixture has {first} twice. Name it once.")
             now = datasets.as_it_is_now(data) if data.path in self._datasets else data

@@ -32,12 +32,13 @@ class Training:
     Attributes:
         timeline: The plan's order.
         datasets: The data of each source that these steps draw from, by the source's number.
-        exclusions: The plan's.
-        host: Whose rows these are.
-        steps: The steps. There may be none.
-        is_endless: Whether the steps only stop at the limit of the arithmetic.
-        stages: The stages that the steps lie in, or else that of their start.
-        segments: The reader's argument, as is `with_ids`.
+        exclusions: The plan's exclusions.
+        host: The host whose rows are read.
+        steps: The steps to read. There may be none.
+        is_endless: Whether the user set no end, so that the steps run to `Timeline.last_step`.
+        stages: The stages that the steps lie in. With no steps, it is the stage of `steps.start`.
+        segments: Whether batches get `segment_ids` and `positions`.
+        with_ids: Whether batches get `source_id` and `example_start`.
         has_masks: Whether any dataset of the plan has a loss mask, so that batches have `weights`.
     """
 
@@ -58,7 +59,7 @@ class Training:
 
     @property
     def host_rows(self) -> list[int]:
-        """The sizes that this host's batches have."""
+        """The distinct numbers of rows that this host's batches have, in ascending order."""
         return sorted({stage.batch_size // self.host.stride for stage in self.stages})
 
     @property
@@ -79,7 +80,7 @@ def training(
     segments: bool,
     with_ids: bool,
 ) -> Training:
-    """Takes the arguments of `train_batches`."""
+    """Checks the arguments of `train_batches`, and works out which steps and data to read."""
     start = check_int("start_step", start_step, 0, MAX_STEPS)
     stop = MAX_STEPS if stop_step is None else check_int("stop_step", stop_step, 0, MAX_STEPS)
     epochs = None if epochs is None else check_int("epochs", epochs, 1)
@@ -101,7 +102,7 @@ def training(
     streams = {number: sources[number].stream for number in numbers}
     used = {n: plan._datasets[stream.name].part(stream.shards) for n, stream in streams.items()}
     for data in map(plan._datasets.__getitem__, dict.fromkeys(s.name for s in streams.values())):
-        if plan is source:  # It may have been made long ago.
+        if plan is source:  # The plan may be old, so check that its data has not changed.
             datasets.as_it_is_now(data)
         datasets.check_token_options(data, plan._has_tokens, segments)
         added = dict.fromkeys(ID_FIELDS if with_ids else (), "with_ids")
@@ -161,7 +162,7 @@ class Evaluation:
 
     @property
     def size(self) -> int:
-        """The number of rows, or of the tokens that are inputs."""
+        """The number of rows, or for a token dataset the number of tokens that are inputs."""
         if self.data.manifest.kind == "rows":
             return self.data.num_rows
         return max(self.data.num_tokens - (not self.data.manifest.is_packed), 0)
@@ -176,13 +177,16 @@ class Evaluation:
 
     @property
     def host_rows(self) -> list[int]:
-        """The sizes that this host's batches have. A short last one is listed for every host."""
+        """The numbers of rows that this host's batches have.
+
+        If the last global batch is short, every host lists its part of it first, even a full part.
+        """
         rows = self.batch_size // self.host.stride
         is_short = self.padding == "none" and self.examples % self.batch_size
         return [int(self.real_rows(NUMPY, self.steps[-1])), rows] if is_short else [rows]
 
     def real_rows(self, ops: Ops, step: Any) -> Any:
-        """The number of this host's rows at a step that are no padding."""
+        """Returns how many of this host's rows at a step hold data rather than padding."""
         rows = self.host.rows(self.batch_size)
         left = ops.int64(self.examples - step * self.batch_size - rows.start)
         return ops.minimum(ops.maximum(left, 0), len(rows))
@@ -197,7 +201,7 @@ def evaluation(
     segments: bool,
     padding: str,
 ) -> Evaluation:
-    """Takes the arguments of `eval_batches`."""
+    """Checks the arguments of `eval_batches`, and opens the dataset."""
     host.rows(global_batch_size)
     check_choice("padding", padding, ("zeros", "repeat", "none"))
     if isinstance(source, Selection):
@@ -216,7 +220,10 @@ def evaluation(
 
 
 def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> None:
-    """`added` has the fields that the reader adds, each with what adds it."""
+    """Checks that a batch reader can read a dataset.
+
+    `added` maps each field that the reader adds to the option or function that adds it.
+    """
     data.check_readable()
     schema = data.manifest.schema
     if data.manifest.kind == "rows":
@@ -240,7 +247,7 @@ def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> No
 def check_collate(
     function: Callable[..., Any] | None, size: int | None, run: Training | Evaluation
 ) -> int | None:
-    """Returns `collate_size`, if it suits all of a host's batches."""
+    """Checks `collate`, and returns `collate_size` if it divides all of a host's batches."""
     try:
         if function is not None:
             inspect.signature(function).bind("batch", "seed")

@@ -95,7 +95,7 @@ def write(
         "stages": [{k: v for k, v in stage.items() if v is not None} for stage in stages],
     }
     text = json.dumps(content, indent=1)
-    if exclusions:  # Each on one line, where `indent` would give a line to every number.
+    if exclusions:  # Each gets one line. With `indent`, every number would get its own.
         names = {stream.name: label for stream, label in reversed(labels.items())}
         lines = (_exclusion(each, names[each.dataset], opened[each.dataset]) for each in exclusions)
         text = (
@@ -132,7 +132,7 @@ def _order_of(source: Source) -> dict[str, int | None]:
 
 
 def _relative(path: str, folder: str) -> str:
-    """Returns the way from a folder to a path, if they are on one disk or in one bucket."""
+    """Returns a path relative to a folder, or unchanged if it is in another store or bucket."""
     (root, inside), (own_root, start) = (_split(each) for each in (path, storage.real_url(folder)))
     if root != own_root:
         return path
@@ -143,7 +143,7 @@ def _relative(path: str, folder: str) -> str:
 
 
 def _split(url: str) -> tuple[str, str]:
-    """Divides a URL into its store and the path in that.
+    """Divides a URL into its store and the path within that store.
 
     >>> _split("s3://bucket/a/b"), _split("/a/b")
     (('s3://bucket', '/a/b'), ('', '/a/b'))
@@ -213,9 +213,8 @@ def _from_json(content: dict[str, Any], folder: str) -> Saved:
         if "where" in about:
             _check_keys("a condition", condition := about["where"], ("field", "value"))
             where = Where(condition["field"], json.dumps(condition["value"]))
-        if first != ends.get(entry := Entry(data.path, copy, where), 0) or shards.stop > len(
-            data.manifest.shards
-        ):
+        entry = Entry(data.path, copy, where)
+        if first != ends.get(entry, 0) or shards.stop > len(data.manifest.shards):
             raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
         datasets.check_token_options(data, has_length)
         opened[data.path], ends[entry] = data, shards.stop
@@ -238,17 +237,15 @@ def _from_json(content: dict[str, Any], folder: str) -> Saved:
         check_choice(
             "an exclusion's dataset", each["dataset"], [n for n in streams if streams[n] in orders]
         )
-        step, data = (
-            check_int("step", each["step"], 0, MAX_STEPS),
-            opened[streams[each["dataset"]].name],
-        )
+        step = check_int("step", each["step"], 0, MAX_STEPS)
+        data = opened[streams[each["dataset"]].name]
         exclusions.append(Exclusion.of(step, data, each["numbers"], each.get("cache")))
     check_total(exclusions)
     return timeline, opened, tuple(exclusions)
 
 
 def _open(about: dict[str, Any], folder: str, shards: int) -> Stored:
-    """Looks beside the plan first, and then where the dataset was when the plan was saved."""
+    """Opens a saved plan's dataset, by its relative path or else by its absolute one."""
     path, absolute = (_of_type(key, about[key], str) for key in ("path", "absolute_path"))
     if storage.is_local(path) and not path.startswith("/"):
         root, inside = _split(folder)
@@ -279,7 +276,7 @@ def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: 
         raise OptionError(f"its first stage is at step {stage['step']!r:.80}, and must be at 0")
     weights = None
     if is_first or "source" in stage:
-        # A list, since the order matters and programs feel free to sort an object's keys.
+        # The sources are a list, since their order matters and programs may sort an object's keys.
         given = [_weight(each, streams) for each in _of_type("source", stage["source"], list)]
         weights = tuple((stream, weight) for stream, weight in given if weight)
         check_int("the number of sources", len(weights), 1, MAX_SOURCES)
@@ -305,7 +302,7 @@ def _weight(pair: Any, streams: dict[str, Stream]) -> tuple[Stream, Fraction]:
 
 
 def _check_keys(name: str, content: Any, known: tuple[str, ...]) -> None:
-    """A key that is not known might change the order, so it is never ignored."""
+    """Refuses unknown keys, since ignoring one might give another order than was meant."""
     for key in _of_type(name, content, dict):
         if key not in known:
             raise OptionError(f"{name} has the unknown key {key!r:.80}")

@@ -1,4 +1,4 @@
-"""From a plan's steps to the documents in them, and back."""
+"""Finds the documents in a plan's steps, and the steps that hold a document."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from tfshards._plan.plan import Example, Plan
 from tfshards._storage import storage
 
 Decode = Callable[[np.ndarray], str]
-Place = tuple[int, int, Example]  # A step, a row of its batch, and what that holds.
+Place = tuple[int, int, Example]  # A step, a row of its batch, and what that row holds.
 
 
 def places_at(plan: Plan, step: int) -> list[Place]:
@@ -24,7 +24,7 @@ def places_at(plan: Plan, step: int) -> list[Place]:
 
 
 def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Place]:
-    """Returns the rows in which a document, or a dataset's row, next comes from a step on."""
+    """Returns the batch rows that next hold a document or dataset row, from `first_step` on."""
     has_tokens, timeline = data.manifest.kind == "tokens", plan._timeline
     count = int(data.document_splits[-1]) if has_tokens else data.num_rows
     bounds = check_int("document", number, 0, count - 1) + np.arange(2)
@@ -43,7 +43,10 @@ def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Pl
 
 
 class Describer:
-    """Reads what rows of a plan's batches hold. `decoder_of` gives a dataset's decoder."""
+    """Reads what the rows of a plan's batches hold.
+
+    `decoder_of` returns the function that turns a dataset's ids into text.
+    """
 
     def __init__(self, plan: Plan, decoder_of: Callable[[Stored], Decode]) -> None:
         self._plan, self._decoder_of = plan, decoder_of
@@ -52,7 +55,8 @@ class Describer:
         paths = {example.dataset for _, _, example in places}
         opened = {path: self._plan._datasets[path] for path in paths}
         digests = {path: (opened[path].manifest.tokenizer or {}).get("sha256") for path in paths}
-        one_each = {digest: opened[path] for path, digest in digests.items()}  # Loading is slow.
+        # Loading a tokenizer is slow, so each distinct one is loaded once.
+        one_each = {digest: opened[path] for path, digest in digests.items()}
         decoders = {digest: self._decoder_of(data) for digest, data in one_each.items()}
         self._decoders = {path: decoders[digest] for path, digest in digests.items()}
         self._excluded = {path: exclusions.merged(self._plan._exclusions, path) for path in paths}
@@ -70,7 +74,8 @@ class Describer:
             about |= {"excluded": self._are_excluded(path, [start], step)[0], "values": values}
             return about | {"texts": {name: decode(values[name]) for name in encoded}}
         stretch = documents.read_stretch(data, start, stop)
-        stretch = stretch._replace(ids=stretch.ids[stretch.marks != PADDING])  # It comes last.
+        # Padding comes last, so dropping it moves no other token.
+        stretch = stretch._replace(ids=stretch.ids[stretch.marks != PADDING])
         found = list(self._documents(data, step, stretch))
         return about | {"documents": found, "text": decode(stretch.ids)}
 
