@@ -43,26 +43,30 @@ def train_batches(
 ) -> tf.data.Dataset:
     """Reads this host's rows of each shuffled global batch.
 
-    The global batch at a step depends only on the plan. So a job can stop on any number of hosts
-    and go on, from `start_step`, on any other.
+    The global batch at a step depends only on the plan. So a job can stop on any number of hosts,
+    and resume from `start_step` on any other number.
 
     Args:
-        source: A `Plan`, or the path of a saved one. Or else a dataset or `{dataset: weight, ...}`,
-            which with the next three arguments stands for `Plan(..., shuffle="coarse")`.
-        global_batch_size: The rows of a batch, over all hosts.
-        seed: Decides the order.
-        seq_len: For a token dataset, the length of `inputs` and `targets`. Packs have their own.
+        source: A `Plan`, or the path of a saved one. It may also be a dataset or
+            `{dataset: weight, ...}`, which with the next three arguments is short for
+            `Plan(..., shuffle="coarse")`.
+        global_batch_size: The number of rows in a batch, over all hosts. Leave it out with a plan.
+        seed: The seed that decides the order of the examples. Leave it out with a plan.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
+            defaults to the length of the packs. Leave it out with a plan.
         stride: The number of hosts.
         offset: This host's number, from 0.
-        start_step: The number of the first batch to give. It is the reader's whole state.
+        start_step: The number of the first batch to give. Nothing else is needed to resume a run.
         stop_step: End before this step.
         epochs: End before any source would go past this many epochs, counted from step 0.
-        segments: For a token dataset, add `segment_ids` and `positions`.
+        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
         with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
-        collate: Runs in the graph as `collate(batch, seed)`. The seed suits stateless random ops.
+        collate: A function of graph ops, called as `collate(batch, seed)`, whose result replaces
+            the batch. The seed is a pair of int64 values, as stateless random ops take.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
-        gcs_client: What reads `gs://`. `fsspec` fetches only what is needed, and is the default
-            for a plan. `tensorflow` fetches far more, and keeps the pipeline graph ops only.
+        gcs_client: The library that reads `gs://`. `fsspec` fetches only the bytes that are needed,
+            and is the default with a plan. `tensorflow`, the default without one, fetches far more,
+            but keeps Python calls out of the pipeline.
     """
     is_plan = global_batch_size is None
     gcs_client = gcs_client or ("fsspec" if is_plan else "tensorflow")
@@ -81,7 +85,7 @@ def train_batches(
     )
     collation = Collation(collate, collate_size, run)
     arrangement, pipeline = _pipeline(run, run.seq_lens, with_gcs=gcs_client == "tensorflow")
-    # With no steps there are no spans, but the batches still have a type.
+    # Even a dataset with no steps needs an element type, so the graph is built for one step.
     steps = run.steps or range(run.steps.start, run.steps.start + 1)
     spans = TrainingSpans(
         GRAPH, run.timeline, run.host, steps, arrangement.bases, arrangement.unit_bytes
@@ -113,12 +117,22 @@ def eval_batches(
 ) -> tf.data.Dataset:
     """Reads this host's rows of each global batch, once through, in stored order.
 
-    Every host takes the same number of steps. The float32 `weights` are 1 for each row or target
-    token, exactly once, and 0 for padding. The other arguments are those of `train_batches`.
+    Every host takes the same number of steps. The float32 `weights` are 1 exactly once for each row
+    or target token, and 0 for padding.
 
     Args:
-        padding: What fills the last batch. `zeros` are zeros in every field, `repeat` is the last
-            real row again, and with `none` the batch is short.
+        source: The dataset.
+        global_batch_size: The number of rows in a batch, over all hosts.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
+            defaults to the length of the packs.
+        stride: The number of hosts.
+        offset: This host's number, from 0.
+        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+        padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
+            the last real row, and `none` leaves the batch short.
+        collate: A function of graph ops, called as `collate(batch, seed)`, whose result replaces
+            the batch. The seed is a pair of int64 values, as stateless random ops take.
+        collate_size: Run `collate` on each group of this many rows, and stack the results.
     """
     run = reading.evaluation(
         source,
@@ -171,7 +185,7 @@ def _pipeline(
 
 
 def _batch_bytes(arrangement: Arrangement, units: int, segments: bool) -> int:
-    """About the size of a batch of this many tokens or rows, as users get it."""
+    """Estimates the size of a finished batch of this many tokens or rows."""
     if arrangement.groups[0].has_tokens:
         return units * (16 if segments else 8)
     return units * max(arrangement.unit_bytes)

@@ -15,7 +15,7 @@ Collate = Callable[[Batch, tf.Tensor], Any]
 
 
 class Collation:
-    """Runs `function` on each group of `size` rows of a host's batches, or on them all.
+    """Runs `function` on each group of `size` rows of a batch, or on the whole batch.
 
     `function` and `size` are the user's `collate` and `collate_size`.
     """
@@ -28,14 +28,17 @@ class Collation:
         self._offset, self._seed = run.host.offset, run.seed
 
     def prepare(self, step: Step, batch: Batch) -> Any:
-        """Does what it can in the stage that makes the batch, and returns what `apply` takes."""
+        """Returns one element of the dataset that `apply` takes.
+
+        Call it in the `map` that makes the batch, which saves the pipeline a stage.
+        """
         rows = GRAPH.size(step.starts)
         if self._size:
             return step.number, rows, batch
         return self._group(step.number, batch, self._offset * rows, self._rows)
 
     def apply(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """Gives what the user gets."""
+        """Turns a dataset of the results of `prepare` into the batches that the user gets."""
         if (size := self._size) is None:
             return self._collated(batches)
 
@@ -50,7 +53,8 @@ class Collation:
 
         if self._rows:
             return self._collated(batches.flat_map(groups)).batch(self._rows // size, True)
-        # Each group carries the number of groups in its batch, which changes within this run.
+        # The batch size changes within this run, so each group carries the number of groups in its
+        # batch.
         counted, function = batches.flat_map(groups), self._function
         if function:
             counted = counted.map(lambda count, pair: (count, function(*pair)), **PARALLEL)

@@ -14,11 +14,14 @@ from tfshards._order.host import Host
 
 _BUFFER_BYTES = 1 << 18
 CHECKED_RECORDS = 32
-_END = b"\xff"  # No tf.train.Example is this.
+_END = b"\xff"  # Marks the end of a file. No valid tf.train.Example has these bytes.
 
 
 def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.data.Dataset:
-    """Yields `(file, record)`. With fewer files than readers, each keeps its share of them all."""
+    """Yields `(file, record)` for this host's share of the files.
+
+    With fewer files than hosts, every host reads all the files and keeps its share of the records.
+    """
     whole_files = len(files) >= host.stride
     mine = files[host.offset :: host.stride] if whole_files else files
     urls = [each.file.url for each in mine]
@@ -30,7 +33,7 @@ def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.d
 
 @traced
 def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
-    """For a store that TensorFlow has no file system for."""
+    """Reads a file through Python, for a store that TensorFlow has no file system for."""
 
     def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
         for batch in foreign.in_batches(foreign.payloads(url.decode(), kind.decode())):
@@ -44,9 +47,11 @@ def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
 
 @traced
 def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
-    """TensorFlow's error for a damaged record does not name the file, so this raises its own.
+    """Reads a file with TensorFlow, and raises an error that names it if a record is damaged.
 
-    An error is logged and ends the file, and it uses up a number that no record gets.
+    TensorFlow's own error does not name the file, so it is only logged. The records are numbered
+    both before and after errors are dropped. An error uses up one of the first numbers, so the two
+    numberings differ from then on, which `check` detects.
     """
 
     @traced
@@ -58,7 +63,8 @@ def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
             records = tf.boolean_mask(records, tf.not_equal(records, _END))
             return tf.fill(tf.shape(records), file), records
 
-    # A file that cannot be opened would be tried for ever below. This yields nothing.
+    # Below, `ignore_errors` would retry for ever a file that cannot be opened. So this opens the
+    # file first, and yields nothing.
     opened = tf.data.FixedLengthRecordDataset(file, 1, buffer_size=1).take(1).skip(1)
     opened = opened.map(traced(lambda record: (file, record)))
     records = tf.data.TFRecordDataset(file, compression, _BUFFER_BYTES)

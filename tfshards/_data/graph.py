@@ -11,17 +11,21 @@ Batch = dict[str, Any]
 
 
 class Runs(NamedTuple):
-    """Stretches of the shards, as vectors. `start` and `stop` count from the shard's start."""
+    """Ranges within shards, as vectors. `start` and `stop` count from each shard's start."""
 
     shard: Any
     start: Any
     stop: Any
 
 
-Find = Callable[..., tuple[Runs, Any]]  # Gives a load's records, and tensors to hand to `Decode`.
-Decode = Callable[[tf.Tensor, Any], Any]  # Takes those records as a vector, and those tensors.
+# Takes a load (some runs that are decoded together), and returns the runs of records to read and
+# the tensors that `Decode` will need.
+Find = Callable[..., tuple[Runs, Any]]
+# Takes the records that were read, as a vector, and the tensors that `Find` returned.
+Decode = Callable[[tf.Tensor, Any], Any]
 
-# AUTOTUNE starts each new stage at one call, and a round is over before it has raised that.
+# AUTOTUNE starts each new stage at one parallel call, and the stages here end before it has raised
+# that number. So the number is fixed.
 _CALLS = 8  # Faster than 2 or 4, even on two cores.
 _BYTES_UNDER_WAY = 1 << 26
 PARALLEL: dict[str, Any] = {"num_parallel_calls": _CALLS, "deterministic": True}
@@ -43,13 +47,13 @@ def int64(value: Any) -> tf.Tensor:
 
 
 def unless(has_failed: tf.Tensor, message: list[Any], value: tf.Tensor) -> tf.Tensor:
-    """Returns a value, or raises an error with the words of a message."""
+    """Returns `value`, unless `has_failed` is true, which raises an error with `message`."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=~has_failed, data=message)]):
         return tf.identity(value)
 
 
 def paths(urls: Iterable[str]) -> tf.Tensor:
-    """A file's name need not be UTF-8."""
+    """Returns the paths as a tensor of bytes, since a file's name need not be UTF-8."""
     return tf.constant(list(map(os.fsencode, urls)), tf.string)
 
 
@@ -57,9 +61,9 @@ def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.
     """Declares a pipeline's length, and that `tf.distribute` must not divide it again."""
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    # Modelling the many short-lived stages here costs a fifth of the speed.
+    # Autotuning the many short-lived stages here would cost a fifth of the speed.
     options.autotune.enabled = False
-    # They find nothing to improve here, and take a third of a second for each iterator.
+    # The default optimizations improve nothing here, and take a third of a second per iterator.
     options.experimental_optimization.apply_default_optimizations = False
     if cardinality is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))

@@ -14,7 +14,7 @@ from tfshards._format.manifest import MARK
 from tfshards._format.stored import REPLACED, Stored
 from tfshards._storage import storage
 
-_LARGE_RECORD_BYTES = 1 << 12  # From here on, a buffer only adds a copy.
+_LARGE_RECORD_BYTES = 1 << 12  # For records of this size or more, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22
 _GCS_BLOCK = "GCS_READ_CACHE_BLOCK_SIZE_MB"
 _CALLS = 4
@@ -24,8 +24,9 @@ _UNREADABLE = (
     "`tfshards verify` on that."
 )
 
-# The records of several runs as one vector, with their numbers, and each run's file and last
-# number. `_checked` has yet to find them whole.
+# `((numbers, records), (files, stops))`: the records of several runs as one numbered vector, and
+# each run's file and the number at which it stops. Pass it to `_checked`, which raises an error if
+# a record is missing.
 _Fetched = tuple[tuple[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
@@ -83,7 +84,7 @@ class NativeReader:
         return loads.map(checked, _CALLS, deterministic=True)
 
     def _pages(self, runs: Runs) -> tf.data.Dataset:
-        """Yields one element: the page of the index that has the start of each run."""
+        """Yields one element, which has the index page that holds each run's first record."""
         ones = tf.ones_like(runs.shard)
         offsets = runs.start // index.PAGE_ENTRIES * index.page_bytes(self._width)
         return _fetch(tf.gather(self._indexes, runs.shard), offsets, ones, ones - 1)
@@ -106,7 +107,7 @@ class NativeReader:
 
         @traced
         def marks(numbers: tf.Tensor) -> tf.data.Dataset:
-            # There is always the first, since a batch cannot be empty.
+            # Dataset 0 is always included, since a batch cannot be empty.
             numbers = tf.unique(tf.pad(numbers, [[0, 1]])).y
             found = tf.data.Dataset.from_tensor_slices(numbers).flat_map(mark)
             return _beside(found.batch(tf.size(numbers, tf.int64) * size), numbers)
@@ -141,17 +142,19 @@ class NativeReader:
         return found.unbatch().interleave(read_run, cycle_length)
 
     def _buffers(self, shards: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
-        # Whatever a buffer holds past its run's end is read for nothing.
+        # A buffer is about an eighth of its run, since whatever it reads past the run's end is
+        # wasted.
         return tf.minimum(counts * tf.gather(self._buffered_bytes, shards) // 8, _MAX_BUFFER_BYTES)
 
 
 def _numbered(
     file: tf.Tensor, offset: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, buffer: Any = 0
 ) -> tf.data.Dataset:
-    """Yields records from byte `offset`, numbered from `start` up to `stop`, or fewer.
+    """Yields records from byte `offset` on, numbered from `start` up to `stop`. It may end early.
 
-    TensorFlow's error for a damaged record does not name the file, and a file that ends early
-    gives none. So errors are only logged here, which ends the file, and the caller raises one.
+    TensorFlow's error for a damaged record does not name the file, and a file that ends early gives
+    no error at all. So an error is only logged here and ends the records. The caller notices that
+    some are missing, and raises its own error.
 
     Call this only inside a dataset's function: serializing the op itself loses the offset.
     """
@@ -159,7 +162,7 @@ def _numbered(
         filenames=file, compression_type="", buffer_size=int64(buffer), byte_offsets=offset
     )
     records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
-    # The range also ends the attempts to open a file that has gone.
+    # Zipping with a finite range also limits the attempts to open a file that has been removed.
     numbered = tf.data.Dataset.zip(tf.data.Dataset.range(start, stop), records).ignore_errors(True)
     return numbered.take(stop - start)  # At its end, `zip` would read one more record.
 
@@ -171,7 +174,7 @@ def _end() -> tf.data.Dataset:
 def _fetch(
     files: tf.Tensor, offsets: tf.Tensor, counts: tf.Tensor, buffers: tf.Tensor
 ) -> tf.data.Dataset:
-    """Yields one `_Fetched`."""
+    """Reads some runs of records, and yields them all as one `_Fetched`."""
     stops, total = tf.cumsum(counts), tf.reduce_sum(counts)
     runs = tf.data.Dataset.from_tensor_slices((files, offsets, stops - counts, stops, buffers))
     records = runs.flat_map(traced(lambda *run: _numbered(*run))).concatenate(_end())

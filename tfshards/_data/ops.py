@@ -27,7 +27,7 @@ def _size(values: tf.Tensor) -> tf.Tensor:
 
 
 def _take(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """`tf.gather` adds a second node for the axis, and each node delays a reader's start."""
+    """Gathers with the raw op. `tf.gather` adds a node for the axis, which slows the start."""
     return tf.raw_ops.Gather(params=values, indices=indices)
 
 
@@ -36,14 +36,18 @@ def _arange(count: Any) -> tf.Tensor:
 
 
 def _owners(sizes: tf.Tensor) -> tf.Tensor:
-    """Numbers each group's members from a multiple of 2**32, which is quicker than `tf.repeat`."""
+    """Returns each member's group, for groups of these sizes laid end to end.
+
+    Group `n` gets a range that starts at `n * 2**32`, whose high bits are then the group's number.
+    That is quicker than `tf.repeat`.
+    """
     firsts = _arange(_size(sizes)) * 2**32
     numbers = tf.raw_ops.RaggedRange(starts=firsts, limits=firsts + sizes, deltas=int64(1))[1]
     return tf.bitwise.right_shift(numbers, 32)
 
 
 def _argsort(values: tf.Tensor) -> tf.Tensor:
-    """`top_k` puts the lower index first among equal values."""
+    """Sorts stably, since `top_k` puts the lower index first among equal values."""
     return tf.cast(tf.math.top_k(-values, tf.shape(values)[-1]).indices, tf.int64)
 
 
@@ -73,7 +77,10 @@ def _loop(count: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
 
 
 class _Table:
-    """Named tuples of arrays. Each field's arrays are joined along their first axis."""
+    """A list of named tuples of arrays that a scalar tensor can index.
+
+    Each field's arrays are stored as one constant, joined along their first axis.
+    """
 
     def __init__(self, rows: Sequence[Any]) -> None:
         self._kind, self._columns = type(rows[0]), list[tuple[tf.Tensor, tf.Tensor | None]]()

@@ -1,4 +1,4 @@
-"""A batch of serialized records to tensors of the schema's dtypes and shapes."""
+"""Parses a batch of serialized records into tensors of the schema's dtypes and shapes."""
 
 import math
 from typing import Any
@@ -17,7 +17,8 @@ _SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}  # `decode_raw` lacks these
 def parse_records(records: tf.Tensor, schema: Schema, files: tf.Tensor | None = None) -> Batch:
     """Returns `[records, *shape]` tensors. A field with a free axis is ragged.
 
-    Records whose schema is only a guess come with their `files`, for an error to name.
+    Pass each record's file in `files` if the schema may not fit the records. Integers are then
+    checked against their dtypes, and an error names the file.
     """
     specs = {name: _spec(field) for name, field in schema.items() if not field._is_listed}
     if len(specs) == len(schema):
@@ -34,7 +35,7 @@ def parse_records(records: tf.Tensor, schema: Schema, files: tf.Tensor | None = 
 def _parse_sequences(
     records: tf.Tensor, schema: Schema, specs: dict[str, Any], files: tf.Tensor | None
 ) -> Batch:
-    """Returns each feature list as `parse_example` would a feature of all its values."""
+    """Parses `SequenceExample`s. Each feature list becomes one feature with all steps' values."""
     ragged = {name: _spec(f) for name, f in schema.items() if f._is_listed}
     lengths = {name for name in ragged if schema[name].stored_as == STEP_LENGTHS}
     for name in (name for name in lengths if name.rpartition("/")[0] not in ragged):
@@ -63,7 +64,7 @@ def _joined(chunks: tf.RaggedTensor, field: Field) -> tf.Tensor:
 
 
 def parse_rows(records: tf.Tensor, manifest: Manifest, schema: Schema | None = None) -> Batch:
-    """Like `parse_records`, but gives each of the rows that a record holds its own place."""
+    """Like `parse_records`, but a record that holds several rows gives several rows."""
     schema, each = schema or manifest.schema, manifest.samples_per_record
     parsed = parse_records(records, manifest.record_schema(schema))
     if each == 1:

@@ -13,17 +13,18 @@ from tfshards._order.pool import Loads, Pool, empty_pool, refill
 from tfshards._order.spans import Span, Spans
 from tfshards._plan.groups import Arrangement, Group
 
-# Pieces in their most compact form: dense tensors with one row for each.
+# Some pieces in the compact form that the pool holds: dense tensors with one row for each piece.
 Compact = tuple[tf.Tensor, ...]
 
-_STORED_AT_ONCE = 32  # Loads. Each time, the pool's list of entries is copied.
+# Loads are stored this many at a time, since each store copies the pool's list of entries.
+_STORED_AT_ONCE = 32
 
 
 class Examples(Protocol):
-    """The rows, or the windows, of a group of datasets. Places count from the group's start.
+    """Reads the rows or windows of a group of datasets. Positions count from the group's start.
 
     Attributes:
-        dtypes: Those of the tensors in the compact form.
+        dtypes: The dtypes of the tensors in the compact form.
     """
 
     group: Group
@@ -57,12 +58,13 @@ class Step(NamedTuple):
 class Pipeline:
     """Reads spans through a pool, whose slots are the entries of tensor lists.
 
-    A list is a value: a changed one shares its other entries with the old one. So the next span can
-    be read while the batches of this one are still gathered, and no piece is copied to keep it.
+    A tensor list is immutable, and a changed copy shares its other entries with the original. So
+    the next span can be read while this span's batches are still being gathered, and keeping a
+    piece does not copy it.
 
     Args:
-        arrangement: The sources.
-        decoders: One for each of its groups.
+        arrangement: The sources, laid end to end.
+        decoders: One decoder for each group of the arrangement.
         seq_len: The length of every piece, if that never changes.
     """
 
@@ -86,7 +88,8 @@ class Pipeline:
             batches = tf.data.Dataset.from_tensor_slices(steps)
             return batches.map(gather, **parallel_for(batch_bytes))
 
-        # A tf.data service hands out the elements of this range. The pool suits any of them.
+        # A tf.data service may give a worker any subset of this range. The pool works for any
+        # subset, since it is only a cache.
         wanted = tf.data.Dataset.range(count).map(traced(lambda number: spans[number]))
         loads = (
             wanted.scan(_box(empty_pool(GRAPH)), self._schedule).prefetch(1).flat_map(self._read)
@@ -164,7 +167,7 @@ class Pipeline:
 
 
 def _box(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    """Makes one scalar of some tensors of any shapes, without copying them."""
+    """Wraps tensors of any shapes in one scalar, a **box**, without copying them."""
     if not tensors:
         return tf.raw_ops.OptionalNone()
     return tf.raw_ops.OptionalFromValue(components=list(tensors))
@@ -177,7 +180,7 @@ def _unbox(box: tf.Tensor, dtypes: Sequence[tf.DType], shapes: Sequence[Any]) ->
 def _loads(
     decoder: Examples, seq_len: Any, starts: tf.Tensor, slots: tf.Tensor, runs: Loads
 ) -> tf.data.Dataset:
-    """Reads a group's missing pieces in parallel. Yields boxes of some slots and their pieces."""
+    """Reads a group's missing pieces in parallel. Yields a box of slots and pieces per load."""
 
     def find(first_run: tf.Tensor, after: tf.Tensor) -> tuple[Runs, Any]:
         firsts = GRAPH.take(runs.firsts, tf.range(first_run, after + 1))

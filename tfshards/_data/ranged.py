@@ -15,7 +15,7 @@ from tfshards._format import index
 from tfshards._format.index_cache import IndexCache
 from tfshards._format.stored import Stored
 
-_REQUESTS = 32  # They wait for the network, so their number has nothing to do with the cores.
+_REQUESTS = 32  # These threads wait for the network, so their number does not depend on the cores.
 _LOADS = 8
 _STREAMED_CALLS = 16
 _STREAMED_BYTES = 1 << 22
@@ -26,7 +26,7 @@ def _waiting(calls: int) -> dict[str, Any]:
 
 
 class RangedReader:
-    """A run of records costs one request for just its bytes. The index's pages are kept."""
+    """A `Reader` that fetches each run of records with one range request, and caches the index."""
 
     load_bytes = 1 << 21
 
@@ -87,7 +87,7 @@ class RangedReader:
             calls = max(_STREAMED_CALLS // cycle_length, 1)
             return pieces.map(traced(lambda *run: self._records(*run)), **_waiting(calls)).unbatch()
 
-        if cycle_length == 1:  # Reads ahead across runs, which in a query's result are tiny.
+        if cycle_length == 1:  # Read ahead across runs, since a selection's runs are tiny.
             return fetch(runs.flat_map(pieces))
         return runs.interleave(traced(lambda *run: fetch(pieces(*run))), cycle_length)
 

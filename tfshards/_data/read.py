@@ -42,19 +42,21 @@ def read(
     schema: Mapping[str, Any] | None = None,
     split: str | None = None,
 ) -> tf.data.Dataset:
-    """Reads parsed records, one dict of tensors each.
+    """Reads records one at a time, each parsed into a dict of tensors.
 
-    The offsets of one stride get disjoint records that together are all there are, in shares that
-    are equal to within one record. A glob with at least `stride` files is shared by whole files.
+    The `stride` readers together get every record exactly once, in shares that differ by at most
+    one record. Plain TFRecord files are instead shared out as whole files, if there are at least
+    `stride` of them.
 
     Args:
-        source: A dataset, what its `where` returned, or a file, folder or glob of anybody's
-            TFRecord files, compressed or not.
+        source: A dataset, a `Selection` from `Dataset.where`, or a file, folder or glob of TFRecord
+            files from any program, compressed or not.
         stride: The number of readers.
         offset: This reader's number, from 0.
-        cycle_length: How many files to take records from in turn. With 1, the order is the stored.
-        schema: The fields to parse. By default, all those of a dataset, or those that a sample of
-            the files has.
+        cycle_length: How many files to take records from in turn. With 1, the records come in
+            stored order.
+        schema: The fields to parse. By default these are all the fields of a dataset, or those
+            found in a sample of the files' records.
         split: In a folder of TensorFlow Datasets, the split to read, such as `train`.
     """
     host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
@@ -112,7 +114,7 @@ def _read_ranges(
 
 
 def _chosen_fields(data: Stored, schema: Mapping[str, Any] | None) -> Schema:
-    """A dataset knows its own schema, so one that is given can only choose among the fields."""
+    """Returns the fields to parse. A given schema can only choose among the dataset's own."""
     stored = data.manifest.schema
     if schema is None:
         return stored

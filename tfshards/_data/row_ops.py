@@ -14,7 +14,11 @@ from tfshards._plan.groups import Group
 
 
 class Rows:
-    """A row's compact form is its serialized record, or its fields where a record holds several."""
+    """Reads rows.
+
+    A row's compact form is its serialized record. If a record holds several rows, it is the row's
+    decoded fields instead.
+    """
 
     def __init__(self, group: Group, reader: Reader) -> None:
         self.group, self.reader = group, reader
@@ -45,7 +49,7 @@ class Rows:
 
 
 def padded(values: Any, count: tf.Tensor) -> Any:
-    """Appends `count` rows of zeros, or of nothing along a free axis."""
+    """Appends `count` padding rows, which are zeros, or empty if the field has a free axis."""
     if not isinstance(values, tf.RaggedTensor):
         shape = tf.concat([[count], tf.constant(values.shape[1:].as_list(), tf.int64)], 0)
         return tf.concat([values, tf.zeros(shape, values.dtype)], 0)

@@ -32,7 +32,7 @@ class Reader(Protocol):
     Records are numbered from their shard's start.
 
     Attributes:
-        load_bytes: About how much one load should ask for.
+        load_bytes: About how many bytes one load (some runs that are decoded together) should have.
     """
 
     load_bytes: int
@@ -50,7 +50,10 @@ class Reader(Protocol):
         """
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
-        """Interleaves the records of `(shard, start, stop)` runs. `size` of them suit a batch."""
+        """Interleaves the records of `(shard, start, stop)` runs.
+
+        `size` is a good number of records for the reader to handle at once.
+        """
 
 
 def is_native(data: Stored, *, with_gcs: bool = True) -> bool:

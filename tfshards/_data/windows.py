@@ -20,12 +20,12 @@ from tfshards._plan.groups import Group
 
 
 class Windows:
-    """The piece at `start` is `stream[start : start + seq_len + 1]`.
+    """Reads windows of tokens. The piece at `start` is `stream[start : start + seq_len + 1]`.
 
-    Its compact form is those ids in the narrowest dtype, seen as int64 words, which TensorFlow
-    copies faster. Then, for each of the group's notes, comes a byte string of int64 places: those
-    at which documents start, or the spans of targets or of padding. A piece that passes the end of
-    the stream, or of its pack, is filled with zeros.
+    A piece's compact form is those ids in the narrowest dtype, viewed as int64 words, which
+    TensorFlow copies faster. After them comes a byte string of int64 positions for each of
+    `Group.notes`: where documents start, or the spans of targets or of padding. A piece that passes
+    the end of the stream, or of its pack, is filled with zeros.
     """
 
     def __init__(self, group: Group, reader: Reader, *, segments: bool, weights: bool) -> None:
@@ -51,7 +51,8 @@ class Windows:
         after = self._find(runs.shard, runs.stop - 1)[0] + 1
         base = GRAPH.take(self._splits, runs.shard)
         run = GRAPH.count_to(base + runs.start, starts) - 1
-        # Each piece lies this far behind the start of a record.
+        # Each piece begins `behind` tokens after the start of `record`, the first record of its
+        # run.
         record = GRAPH.take(GRAPH.before(after - first), run)
         behind = starts - GRAPH.take(base + before, run)
         return Runs(runs.shard, first, after), (record, behind, runs)
@@ -80,7 +81,7 @@ class Windows:
         schema, key = self._manifest.schema, self._key
         fields = {key: schema[key], **self._notes}
         if schema[key].raw_dtype:
-            # Read as a string, they are copied once less.
+            # Parsing the ids as a string saves one copy.
             parsed = parse_flat(records, {**fields, key: Field("bytes", ())})
             lengths = tf.cast(tf.strings.length(raw := parsed[key][0]), tf.int64)
             parsed[key] = tf.strings.reduce_join(raw), lengths // self._id_dtype.size
@@ -98,7 +99,7 @@ class Windows:
         return [parsed[name] for name in fields]
 
     def _find(self, shards: tf.Tensor, tokens: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the record of each shard that holds a token, and the tokens before it."""
+        """Returns the record that holds each token of a shard, and how many tokens precede it."""
         if size := self._manifest.record_tokens:
             return tokens // size, tokens // size * size
         pages = int64([shard.records // index.PAGE_ENTRIES for shard in self.group.shards])
@@ -166,7 +167,7 @@ def _inside(spans: tf.Tensor, seq_len: Any, dtype: tf.DType) -> tf.Tensor:
 def _slices(values: tf.Tensor, dtype: tf.DType, starts: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """Returns slices of a vector, or of its bytes, as byte strings of values of `dtype`.
 
-    `substr` is the one op that cuts many at once.
+    This works on bytes because `substr` is the only op that cuts many slices at once.
     """
     starts *= dtype.size
     if values.dtype != tf.string:
@@ -189,9 +190,8 @@ def _segments(documents: tf.Tensor, seq_len: Any) -> Batch:
     begins = tf.where(number > 0, GRAPH.take(tf.pad(inside, [[1, 0]]), earlier), 0) + row * seq_len
     lengths = tf.concat([begins[1:], [GRAPH.size(documents) * seq_len]], 0)[: tf.size(row)] - begins
     # One range for each segment holds its id in the high bits, and the positions in the low ones.
-    dtype, bits = (
-        (tf.int32, 15) if isinstance(seq_len, int) and seq_len <= 2**15 else (tf.int64, 32)
-    )
+    is_short = isinstance(seq_len, int) and seq_len <= 2**15
+    dtype, bits = (tf.int32, 15) if is_short else (tf.int64, 32)
     firsts, lengths = tf.cast((number + 1) * 2**bits, dtype), tf.cast(lengths, dtype)
     both = tf.raw_ops.RaggedRange(starts=firsts, limits=firsts + lengths, deltas=tf.ones([], dtype))
     both = GRAPH.reshape(both[1], [-1, seq_len])

@@ -20,20 +20,21 @@ from tfshards._storage import storage
 VERSION = 1
 _HEADER_KEY, _VALUES_KEY = "tfshards_array", "values"
 _HEADER_SCHEMA = {_HEADER_KEY: Field("string")}
-_HEADER_BYTES = 1 << 12  # At most.
-_RECORD_BYTES = 1 << 20  # Its checksum is taken while it is still in the CPU's cache.
+_HEADER_BYTES = 1 << 12  # The header record is never larger than this.
+# Small enough that a record is still in the CPU's cache when its checksum is computed.
+_RECORD_BYTES = 1 << 20
 _NPY_MARK = b"# tfshards"
 
 
 class ArrayShard(NamedTuple):
-    """A file of rows.
+    """One file of a sharded array.
 
     Attributes:
-        field: One row.
-        padded_rows: Its rows, with the padding.
-        rows: Those that are no padding. An npy file does not say.
-        start: Where a TFRecord file's second record starts.
-        record_rows: The rows in each of its records but the last.
+        field: The dtype and shape of one row.
+        padded_rows: The number of rows, including the padding.
+        rows: The number of rows without the padding, or None for an npy file, which does not say.
+        start: In a TFRecord file, the byte at which the first record after the header starts.
+        record_rows: The number of rows in each record but the last.
     """
 
     url: str
@@ -88,7 +89,8 @@ def write_npy(file: BinaryIO, rows: np.ndarray, field: Field, padded_rows: int) 
     dtype, header = numpy_dtype(field.dtype), io.BytesIO()
     about = {"descr": dtype.str, "fortran_order": False, "shape": (padded_rows, *field.shape)}
     np.lib.format.write_array_header_1_0(header, about)
-    # The header is a Python literal with spare room, so a comment there can say whose file it is.
+    # The header is a Python literal with spare room, so a comment there can mark the file as
+    # written by tfshards.
     file.write(header.getvalue().replace(b"}" + b" " * len(_NPY_MARK), b"}" + _NPY_MARK))
     padding = np.broadcast_to(np.zeros((), dtype), (padded_rows - len(rows), *field.shape))
     for part in (rows, padding):
@@ -150,7 +152,7 @@ def _parse_header(start: bytes, url: str) -> ArrayShard:
 
 
 def read_shard(shard: ArrayShard, out: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """Yields the stored rows in pieces. Given `out`, of their dtype, these are parts of it."""
+    """Yields the stored rows in pieces. They are also written to `out`, if that is given."""
     dtype, total = numpy_dtype(shard.field.dtype), shard.stored_rows
     if shard.npy:
         step, done = 8 * _record_rows(shard.field), 0

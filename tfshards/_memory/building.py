@@ -42,25 +42,29 @@ def build_memory(
 ) -> dict[str, str]:
     """Encodes every linked mention, and saves values, hashes, entity ids and text identifiers.
 
-    This process's share of the memory is held in memory, twice over while it is joined.
+    This process's share of the arrays is held in RAM until it is saved, and each array needs twice
+    its size while its batches are joined.
 
     Args:
-        dataset: The passages.
-        encoder: Gets a batch from `mention_collater`, unmasked, as numpy arrays. Returns one row
-            for each mention slot.
-        out_dir: Where the sharded arrays go.
-        batch_size: The passages in a batch.
-        max_mentions: The slots for each passage. By default, as many as it has tokens, so that no
-            mention is left out.
-        max_length_with_entity_tokens: As in training, since the markers move the mentions.
-        hash_bits: 64, or 32 for code that expects int32.
-        num_shards: The files of each array, over all processes. By default, `stride`.
+        dataset: A dataset of passages.
+        encoder: A function that gets an unmasked batch from `mention_collater`, as numpy arrays,
+            and returns an array with one row for each mention slot.
+        out_dir: The folder for the sharded arrays.
+        batch_size: The number of passages in each batch that the encoder gets.
+        max_mentions: The number of mention slots per passage. By default there are as many as a
+            passage has tokens, so that no mention is left out.
+        max_length_with_entity_tokens: The value that training gives `mention_collater`. The two
+            must agree, since entity markers move the mentions and so change their hashes.
+        hash_bits: The size of the hashes: 64, or 32 for code that expects int32.
+        num_shards: The number of files for each array, over all processes. By default it is
+            `stride`.
         stride: The number of processes that share the work.
-        offset: This one's number, from 0.
-        shard_size_divisible: See `save_sharded_array`.
+        offset: This process's number, from 0.
+        shard_size_divisible: Each file is padded with rows of zeros to a multiple of this many
+            rows, as in `save_sharded_array`.
 
     Returns:
-        The arrays' patterns, under the config keys of `make_collater_fn` and `load_memory`.
+        The arrays' file patterns, under the config keys of `make_collater_fn` and `load_memory`.
     """
     data, folder = Dataset(dataset), storage.to_url(out_dir)
     passage_fields(data.path, data.schema)
@@ -74,7 +78,7 @@ def build_memory(
         max_mention_targets=slots,
         max_length_with_entity_tokens=max_length_with_entity_tokens,
     )
-    if not offset:  # One process says it for all.
+    if not offset:  # Only the first process checks, so the warning appears once.
         _warn_of_faults(data)
     size = check_int("batch_size", batch_size, 1) * stride
     batches = eval_batches(

@@ -15,12 +15,16 @@ from tfshards._memory.masking import Masking
 from tfshards._memory.passages import DRAWS, int32, sizes
 from tfshards._memory.table import MemoryTable
 
-_RETRIEVALS = 5  # A stream of draws.
+_RETRIEVALS = 5  # The `stream` of `passages.draws` that picks the retrievals.
 _RETRIEVAL_NEEDS = ("mention_target_weights", "mention_start_positions", "text_identifiers")
 
 
 class Collater(Protocol):
-    """With a seed, an int or a pair, the result depends on nothing else."""
+    """A function from a batch and a seed to a new batch.
+
+    The seed is an int or a pair of ints. If it is given, the result depends only on it and on the
+    batch.
+    """
 
     def __call__(self, batch: Batch, seed: Any = None) -> Batch: ...
 
@@ -38,22 +42,24 @@ def mention_collater(
     per_device_batch_size: int | None = None,
     never_mask: Collection[int] = (),
 ) -> Collater:
-    """Hashes and masks passages, and puts their mentions into a fixed number of slots.
+    """Returns a collater that hashes and masks passages, and lists their mentions in slots.
 
-    A batch that has `text_identifiers` is taken to be hashed and masked already.
+    A batch has a fixed number of mention slots, which its passages share. A batch that already has
+    `text_identifiers` is not hashed or masked again.
 
     Args:
-        max_mentions: The slots for each passage. The passages of a batch share them.
-        max_mention_targets: How many of those are targets.
-        max_mlm_targets: The masked positions in a passage, at most. 0 turns masking off.
-        mask_rate: The share to mask of the tokens outside mentions.
+        max_mentions: The number of slots per passage.
+        max_mention_targets: How many of the slots per passage are targets.
+        max_mlm_targets: The most positions to mask in a passage. 0 turns masking off.
+        mask_rate: The share of the tokens outside mentions to mask.
         mention_mask_rate: The share of the mentions to mask.
-        mask_token_id: What most masked tokens become.
-        vocab_size: Others become a random id below this.
-        max_length_with_entity_tokens: Puts ids 1 and 2 around each collated mention, and pads or
-            cuts the passages to this length.
-        per_device_batch_size: The passages in a batch. It is checked, and makes shapes static
-            where the batch's own size is not.
+        mask_token_id: The id that 80% of the masked tokens become.
+        vocab_size: Another 10% of the masked tokens become a random id below this number. Masking
+            requires it.
+        max_length_with_entity_tokens: If given, the ids 1 and 2 are put around each mention that
+            has a slot, and the passages are padded or cut to this length.
+        per_device_batch_size: The number of passages in a batch. If given, it is checked, and the
+            shapes are static even if the batch's own size is not.
         never_mask: Ids that are never masked, such as those of `[CLS]` and `[SEP]`.
     """
     slots_each = check_int("max_mentions", max_mentions, 1)
@@ -133,13 +139,13 @@ def _checked(batch: Batch, batch_size: int | None) -> Batch:
 def retrieval_collater(
     table: MemoryTable, *, max_retrieval_indices: int, retrieve_masked: bool = False
 ) -> Collater:
-    """Adds the memory rows of some targets to what `mention_collater` made.
+    """Returns a collater that adds some targets' memory rows to a batch of `mention_collater`.
 
     Args:
-        table: The memory.
-        max_retrieval_indices: How many targets of the whole batch to pick, at random. Linked ones
-            come first, and then unmasked ones.
-        retrieve_masked: Masked mentions get their rows too.
+        table: The memory in which to look the mentions up.
+        max_retrieval_indices: How many targets of the whole batch to pick, at random. Linked
+            targets are preferred, and among those the unmasked ones.
+        retrieve_masked: Whether masked mentions get their rows too.
     """
     if not isinstance(table, MemoryTable):
         raise OptionError(f"table must be a MemoryTable; got a {type(table).__name__}.")
@@ -192,7 +198,10 @@ def retrieval_collater(
 
 
 def make_collater_fn(config: Any) -> Collater:
-    """Both collaters in one, with the memory loaded. Strings, which no model takes, are left out.
+    """Returns a collater that runs `mention_collater` and then `retrieval_collater`.
+
+    It loads the memory that the config names. String features are dropped from the batches, since
+    no model takes them.
 
     Args:
         config: Nested dicts, or an `ml_collections.ConfigDict`. `docs/memory.md` lists its keys.

@@ -25,7 +25,7 @@ def load_memory(
         config: Nested dicts, or an `ml_collections.ConfigDict`.
         process_index: This process's number, from 0.
         process_count: The number of processes.
-        local_device_count: This process's devices.
+        local_device_count: The number of this process's devices.
     """
     config, count = Config(config), check_int("process_count", process_count, 1)
     offset = check_int("process_index", process_index, 0, count - 1)
@@ -41,10 +41,8 @@ def load_memory(
         about = f"{key} gives process {offset} {rows:,} rows of {shards[0].field}"
         about += f" (memory_prop {share} of {total:,})" if share < 1 else ""
         if name == "memory_keys":
-            shape, entries[key] = (
-                _key_shape(config, devices, (rows, *row), about),
-                total * math.prod(row[:-1]),
-            )
+            shape = _key_shape(config, devices, (rows, *row), about)
+            entries[key] = total * math.prod(row[:-1])
         else:
             _check_divides(rows, {"local_device_count": devices}, about)
             shape, entries[key] = (devices, rows // devices, *row), total
@@ -52,7 +50,7 @@ def load_memory(
     if len(set(entries.values())) > 1:
         counts = ", ".join(f"{key} has {rows:,}" for key, rows in entries.items())
         raise InputError(f"A memory's components must have the same rows, but {counts}.")
-    # Keys that were saved in blocks have other counts of rows.
+    # Keys that were saved with several in each row have fewer rows, so they are left out here.
     check_aligned([shards for shards, *_ in plans.values() if _rows(shards) in entries.values()])
     return {
         name: _load(shards, rows, dtype, wraps=name == "memory_identifiers").reshape(shape)
@@ -65,7 +63,7 @@ def _rows(shards: list[ArrayShard]) -> int:
 
 
 def _components(config: Config) -> Iterator[tuple[str, str, str]]:
-    """Yields each one's name, the key of its pattern, and its dtype."""
+    """Yields each component's name, the config key of its file pattern, and its dtype."""
     model_dtype = dtype_name(config.get(f"{ENCODER}.dtype"))
     check_choice(f"{ENCODER}.dtype", model_dtype, NUMBERS)
     yield "memory_keys", "memory_key_pattern", model_dtype
@@ -98,7 +96,10 @@ def _check_divides(count: int, factors: dict[str, int], about: str) -> None:
 
 
 def _load(shards: list[ArrayShard], rows: int, dtype: str, *, wraps: bool) -> np.ndarray:
-    """Converts piece by piece, so that the stored dtype is never all in memory."""
+    """Loads the first `rows` rows as `dtype`. With `wraps`, values may overflow int32.
+
+    It converts piece by piece, so that the array is never all in memory in its stored dtype.
+    """
     array = np.zeros((rows, *shards[0].field.shape), numpy_dtype(dtype))
     for shard, start in zip(shards, splits_of([each.padded_rows for each in shards]), strict=False):
         for piece in read_shard(shard) if start < rows else ():

@@ -13,7 +13,7 @@ class Config:
         self._content = content
 
     def get(self, key: str, default: Any = _REQUIRED) -> Any:
-        """`key` may go through several levels, with dots. A value of None counts as absent."""
+        """Returns the value at a dotted `key`, such as `a.b`. A value of None counts as absent."""
         value = self._content
         for name in key.split("."):
             value = value.get(name) if hasattr(value, "get") else getattr(value, name, None)

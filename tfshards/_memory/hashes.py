@@ -12,7 +12,10 @@ _BASE = 100003
 
 
 def integers(values: Any) -> np.ndarray:
-    """numpy alone would make floats of an empty list, and of 2**63 beside a smaller number."""
+    """Converts to an array, and keeps integers as integers.
+
+    numpy alone would make floats of an empty list, and of 2**63 beside a smaller number.
+    """
     try:
         array = as_array(values)
     except MisfitError as error:
@@ -21,7 +24,7 @@ def integers(values: Any) -> np.ndarray:
 
 
 def as_int64(values: Any, name: str) -> tf.Tensor:
-    """A uint64 keeps its bits."""
+    """Converts integers to an int64 tensor. A uint64 keeps its bits, and may become negative."""
     if not any(map(tf.is_tensor, values if isinstance(values, list | tuple) else [values])):
         values = integers(values)
     values = tf.convert_to_tensor(values)
@@ -31,10 +34,16 @@ def as_int64(values: Any, name: str) -> tf.Tensor:
 
 
 def text_hash(text_ids: Any) -> tf.Tensor:
-    """Returns each passage's int64 identifier: its ids, padding too, as a polynomial in 100003.
+    """Returns each passage's int64 identifier.
+
+    The identifier is a polynomial in 100003 whose coefficients are the passage's ids, including the
+    padding.
 
     >>> text_hash([[0, 7], [2, 1]]).numpy().tolist()
     [7, 200007]
+
+    Args:
+        text_ids: The passages' token ids, with the tokens on the last axis.
     """
     ids = as_int64(text_ids, "text_ids")
     bases = tf.fill(tf.shape(ids)[-1:], tf.constant(_BASE, tf.int64))
@@ -42,10 +51,15 @@ def text_hash(text_ids: Any) -> tf.Tensor:
 
 
 def mention_hash(start_positions: Any, text_identifiers: Any, *, bits: int = 32) -> tf.Tensor:
-    """Returns each mention's hash, as int32, or with `bits=64` as int64, which seldom collides.
+    """Returns each mention's hash, which is its key in a memory.
 
     >>> mention_hash([1], [2]).numpy().tolist()
     [14]
+
+    Args:
+        start_positions: The position of each mention's first token in its passage.
+        text_identifiers: The `text_hash` of each mention's passage.
+        bits: 32 for int32 hashes, or 64 for int64 hashes, which seldom collide.
     """
     check_choice("bits", str(bits), ("32", "64"))
     identifiers = as_int64(text_identifiers, "text_identifiers")

@@ -1,4 +1,4 @@
-"""Passages from text, and checks on those that were made in any other way."""
+"""Makes passages from text, and checks datasets of passages."""
 
 import collections
 import itertools
@@ -40,7 +40,8 @@ def make_passages(
         documents: Pairs of a text and its mentions. A mention is `(start, stop, entity)`, where
             `text[start:stop]` is the mention. `entity` is a number, or None if it is not linked.
         tokenizer: A name on the Hugging Face hub, a folder or a `tokenizer.json`.
-        length: The tokens in a passage, with those that the tokenizer adds, such as `[CLS]`.
+        length: The number of tokens in a passage, including those that the tokenizer adds, such as
+            `[CLS]`.
     """
     if not isinstance(engine := TokenizerFile.find(tokenizer).load(), LibraryTokenizer):
         raise OptionError(f"tokenizer must be a tokenizer.json, and {tokenizer} is none.")
@@ -66,7 +67,7 @@ def _passages(
             dense = _dense(text, ids, mentions, places, room)
         except InputError as error:
             raise InputError(f"Document {number:,}: {error}") from None
-        # A passage may end before any token that does not go on with a mention.
+        # A passage may be cut anywhere but inside a mention.
         cuts = np.flatnonzero(np.append(0, np.cumsum(dense[2] - dense[3])) == 0)
         start = 0
         while start < len(ids):
@@ -120,13 +121,14 @@ def check_passages(dataset: storage.PathLike) -> str:
     """Checks that the features of every passage agree with each other.
 
     Args:
-        dataset: The passages.
+        dataset: A dataset of passages.
 
     Returns:
         A line that counts the passages, their mentions and the linked ones.
 
     Raises:
-        InputError: Names each kind of fault, how many passages have it, and the first of those.
+        InputError: If any passage has a fault. The message names each kind of fault, how many
+            passages have it, and the first such passage.
     """
     data, checker = Stored(dataset), Checker()
     for batch in data.rows(0, data.num_rows, passage_fields(data.path, data.manifest.schema)):
@@ -167,25 +169,22 @@ class Checker:
         entities = batch["dense_mention_ids"]
         still_open = np.cumsum(starts.astype(int) - ends, 1)
         inside = still_open + ends > 0
-        # The collaters look at a mention's first token alone, so its others may be 0.
+        # The collaters look only at a mention's first token, so its other tokens may have 0.
         firsts = np.maximum.accumulate(starts * np.arange(starts.shape[1]), 1)
         own_link, own_entity = (np.take_along_axis(a, firsts, 1) for a in (is_linked, entities))
+        is_unpaired = (still_open < 0) | (still_open[:, -1:] != 0)
+        is_linked_late = is_linked & inside & ~own_link
+        has_other_entity = (entities != 0) & inside & (entities != own_entity)
+        lacks_link = starts & (entities > 0) & ~is_linked
         faults = {
-            "dense_span_starts and dense_span_ends do not pair up": (still_open < 0)
-            | (still_open[:, -1:] != 0),
+            "dense_span_starts and dense_span_ends do not pair up": is_unpaired,
             "mentions overlap": still_open + ends > 1,
             "a mention lies in the padding": inside & ~is_real,
             "dense_mention_mask is set outside every mention": is_linked & ~inside,
-            "dense_mention_mask is set in a mention but not on its first token": is_linked
-            & inside
-            & ~own_link,
+            "dense_mention_mask is set in a mention but not on its first token": is_linked_late,
             "dense_mention_ids is set outside every mention": (entities > 0) & ~inside,
-            "dense_mention_ids differs from that of the mention's first token": (entities != 0)
-            & inside
-            & (entities != own_entity),
-            "a mention has an entity but no dense_mention_mask": starts
-            & (entities > 0)
-            & ~is_linked,
+            "dense_mention_ids differs from that of the mention's first token": has_other_entity,
+            "a mention has an entity but no dense_mention_mask": lacks_link,
         }
         for fault, places in faults.items():
             if len(rows := np.flatnonzero(places.any(1))):

@@ -26,16 +26,18 @@ def masked_lm_collater(
     Of the chosen tokens, 80% become the mask token, 10% a random id, and 10% stay as they are.
 
     Args:
-        vocab_size: The random ids lie below this.
+        vocab_size: The size of the vocabulary. The random ids lie below it.
         mask_token_id: The id of `[MASK]`.
-        mask_rate: The share to choose of each row's tokens that may be masked, rounded down.
+        mask_rate: The share of each row's tokens to choose, rounded down. Padding and the ids in
+            `never_mask` are not counted.
         never_mask: Ids that are never chosen, such as those of `[CLS]` and `[SEP]`.
         max_predictions: The most tokens to choose in a row. By default, as many as the rate needs.
 
     Returns:
-        A collater. In its batches `inputs` are masked, `targets` are the ids as they were, and
-        float32 `weights` are 1 at the chosen tokens. `masked_lm_positions`, `masked_lm_ids` and
-        `masked_lm_weights`, each `[batch, max_predictions]`, list the same. Other fields stay.
+        A collater. In its batches, `inputs` are the masked ids, `targets` are the original ids, and
+        the float32 `weights` are 1 at the chosen tokens. `masked_lm_positions`, `masked_lm_ids` and
+        `masked_lm_weights`, each `[batch, max_predictions]`, list the chosen tokens. Other fields
+        are unchanged.
     """
     check_fraction("mask_rate", mask_rate)
     most = None if max_predictions is None else check_int("max_predictions", max_predictions, 1)

@@ -14,7 +14,7 @@ _MENTIONS, _TOKENS, _FATES, _RANDOM_IDS = range(4)
 
 @dataclasses.dataclass(frozen=True)
 class Masking:
-    """The arguments are those of `mention_collater`."""
+    """Masks a batch of passages. `mention_collater` describes the fields."""
 
     max_mlm_targets: int
     mask_rate: float
@@ -76,16 +76,15 @@ class Masking:
     def _mention_tokens(
         self, spans: Spans, shape: list[int], seed: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Chooses mentions. Returns which tokens are theirs, and the rank of each one's mention.
+        """Chooses mentions. Returns which tokens lie in them, and the rank of each token's mention.
 
-        The rank keeps a mention's tokens together, so that the limit cuts at most one mention.
+        A mention's tokens share a rank, so that `max_mlm_targets` cuts at most one mention short.
         """
         rows, length = shape
         passages, count = spans.starts // length, tf.size(spans.starts)
-        # One sort shuffles every passage's mentions, and leaves each passage's in their stretch.
-        keys = tf.cast(passages, tf.int64) * DRAWS + tf.cast(
-            draws(seed, _MENTIONS, [count]), tf.int64
-        )
+        # One sort shuffles the mentions within every passage, and keeps the passages in order.
+        noise = tf.cast(draws(seed, _MENTIONS, [count]), tf.int64)
+        keys = tf.cast(passages, tf.int64) * DRAWS + noise
         shuffled = tf.math.invert_permutation(tf.math.top_k(-keys, count).indices)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(passages), passages, rows)
         turns = shuffled - tf.gather(tf.cumsum(counts, exclusive=True), passages)

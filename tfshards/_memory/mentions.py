@@ -8,11 +8,11 @@ from tfshards._data.graph import Batch
 from tfshards._memory.passages import DRAWS, Spans, best, draws, int32, scattered, sizes
 
 START_MARKER, END_MARKER = 1, 2
-_ORDER = 4  # A stream of draws.
+_ORDER = 4  # The `stream` of `passages.draws` that orders the mentions.
 
 
 class Slots(NamedTuple):
-    """int32 vectors, which are 0 for an empty slot."""
+    """The mention in each slot, as int32 vectors. All four are 0 for an empty slot."""
 
     mask: tf.Tensor
     passage: tf.Tensor
@@ -21,7 +21,7 @@ class Slots(NamedTuple):
 
 
 def fill_slots(batch: Batch, spans: Spans, count: Any, seed: tf.Tensor) -> Slots:
-    """Takes the linked mentions first, and otherwise any."""
+    """Puts mentions into `count` slots: the linked ones first, and otherwise in random order."""
     length = sizes(batch["text_ids"])[1]
     linked = int32(tf.gather(tf.reshape(batch["dense_mention_mask"], [-1]), spans.starts) != 0)
     scores, picks = best(linked * DRAWS + draws(seed, _ORDER, tf.shape(linked)), count)
@@ -35,7 +35,9 @@ def at_starts(dense: tf.Tensor, slots: Slots) -> tf.Tensor:
 
 
 def add_markers(batch: Batch, slots: Slots, new_length: int) -> tuple[Batch, Slots]:
-    """Returns the features that change, and the slots, which now point at the markers.
+    """Puts a marker before and after each mention that has a slot.
+
+    Returns the features that change, and the slots, which now point at the markers.
 
     text_ids  a B C d        a 1 B C 2 d
     mention   1 to 2    ->   1 to 4
@@ -44,7 +46,7 @@ def add_markers(batch: Batch, slots: Slots, new_length: int) -> tuple[Batch, Slo
     base, new_shape = slots.passage * length, [rows, new_length]
 
     def moved(mask: tf.Tensor) -> tf.Tensor:
-        """Where each token goes, once these mentions have markers."""
+        """Returns each token's new position if the mentions in `mask` get markers."""
         before = tf.cumsum(scattered(base + slots.start, mask, shape), 1)
         after = tf.cumsum(scattered(base + slots.end, mask, shape), 1, exclusive=True)
         return tf.range(length) + before + after
@@ -80,7 +82,10 @@ def add_markers(batch: Batch, slots: Slots, new_length: int) -> tuple[Batch, Slo
 def slot_features(
     slots: Slots, linked: tf.Tensor, entities: tf.Tensor, masked: tf.Tensor, targets: Any
 ) -> Batch:
-    """The first `targets` slots are the targets. One that is not linked points at slot 0."""
+    """Returns the `mention_*` features.
+
+    The first `targets` slots are the targets. A target that is not linked points at slot 0.
+    """
     weights = (slots.mask * int32(linked != 0))[:targets]
     indices = tf.range(targets) * weights
     positions = {"batch": slots.passage, "start": slots.start, "end": slots.end}

@@ -22,7 +22,7 @@ def int32(values: Any) -> tf.Tensor:
 
 
 def sizes(tensor: tf.Tensor) -> list[Any]:
-    """Each axis's size: an int where it is static."""
+    """Returns the size of each axis: an int if it is static, and otherwise a tensor."""
     return [tf.shape(tensor)[n] if size is None else size for n, size in enumerate(tensor.shape)]
 
 
@@ -36,12 +36,15 @@ def as_seed(seed: Any) -> tf.Tensor:
 
 
 def draws(seed: tf.Tensor, stream: int, shape: Any, limit: Any = DRAWS) -> tf.Tensor:
-    """Random int32 below `limit`. Each use has a stream of its own."""
+    """Returns random int32 values below `limit`. Each use of one seed needs its own `stream`."""
     return tf.random.stateless_uniform(shape, tf.add(seed, [0, stream << 32]), 0, limit, tf.int32)
 
 
 def best(scores: tf.Tensor, count: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the `count` highest scores of the last axis and their places. -1 fills any lack."""
+    """Returns the `count` highest scores on the last axis, and their indices.
+
+    If there are too few scores, the rest are -1.
+    """
     if not (isinstance(count, int) and count <= (scores.shape[-1] or 0)):
         padding = [[0, 0]] * (scores.shape.rank - 1) + [[0, count]]
         scores = tf.pad(scores, padding, constant_values=-1)

@@ -35,26 +35,27 @@ def save_sharded_array(
     *,
     format: str = "tfrecord",
 ) -> list[str]:
-    """Divides the rows among `PREFIX-<i>-of-<num_shards>`, for every `stride`-th i from `offset`.
+    """Saves this process's rows of an array, divided among its share of the files.
+
+    The files are named `PREFIX-<i>-of-<num_shards>`. This process writes every `stride`-th one,
+    from number `offset` on.
 
     Args:
         array: This process's rows.
         prefix: The start of the files' names.
-        num_shards: The files of all processes together. `stride` must divide it.
+        num_shards: The number of files, over all processes. `stride` must divide it.
         stride: The number of processes that save.
-        offset: This one's number, from 0.
-        shard_size_divisible: Each file is padded with zeros to the largest share, rounded up to a
-            multiple of this.
-        format: `tfrecord`, or `npy`, which does not record where the padding begins.
+        offset: This process's number, from 0.
+        shard_size_divisible: This process's files are padded with rows of zeros to one size: that
+            of the largest, rounded up to a multiple of this number.
+        format: `tfrecord` or `npy`. An npy file does not record where its padding begins.
 
     Returns:
         The paths of the files.
     """
     check_choice("format", format, list(_WRITERS))
-    count, stride = (
-        check_int("num_shards", num_shards, 1, MAX_SHARDS),
-        check_int("stride", stride, 1),
-    )
+    count = check_int("num_shards", num_shards, 1, MAX_SHARDS)
+    stride = check_int("stride", stride, 1)
     if count % stride:
         raise OptionError(f"num_shards is {count:,}, which stride {stride:,} does not divide.")
     numbers = range(check_int("offset", offset, 0, stride - 1), count, stride)
@@ -86,13 +87,16 @@ def row_field(array: np.ndarray, name: str) -> Field:
 def load_sharded_array(
     pattern: storage.PathLike, stride: int, offset: int, *, drop_padding: bool = False
 ) -> np.ndarray:
-    """Joins the files `[offset::stride]`, in order of their names, on the first axis.
+    """Loads some files of a sharded array, and joins them along the first axis.
+
+    The files are sorted by name, and those at `[offset::stride]` are taken.
 
     Args:
         pattern: A glob of TFRecord or npy shards, or the prefix that they were saved with.
-        stride: Takes every `stride`-th file.
-        offset: The first file to take. It may exceed `stride`.
-        drop_padding: Leave out exactly the rows that were added as padding. npy files cannot.
+        stride: Take every `stride`-th file.
+        offset: The number of the first file to take, from 0. It may exceed `stride`.
+        drop_padding: Leave out the rows that were added as padding. This is an error for npy files,
+            which do not record where their padding begins.
     """
     return load_shards(open_shards(pattern, stride, offset), drop_padding=drop_padding)
 
@@ -135,7 +139,7 @@ def _check_complete(files: list[InputFile]) -> None:
 
 
 def check_aligned(arrays: list[list[ArrayShard]]) -> None:
-    """Otherwise the rows of one array would pair with the wrong rows of another."""
+    """Checks that the arrays' shards have the same sizes, so that their rows pair up correctly."""
     is_exact = all(shard.rows is not None for shards in arrays for shard in shards)
     sizes = [[s.rows if is_exact else s.padded_rows for s in shards] for shards in arrays]
     for shards, each in zip(arrays, sizes, strict=True):

@@ -1,4 +1,4 @@
-"""`MemoryTable`: rows by hash, as graph ops."""
+"""`MemoryTable`, which looks rows up by their hashes with graph ops."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ _PIECE_BYTES = 1 << 22
 
 
 class _Rows(NamedTuple):
-    """Values on their way into a table. They are never all in memory beside it."""
+    """The values for a table, in pieces, so that no second whole copy is ever in memory."""
 
     field: Field
     length: int
@@ -31,20 +31,22 @@ class _Rows(NamedTuple):
 class MemoryTable:
     """Finds rows by hash, in eager code and inside `Dataset.map`.
 
-    The rows live in a resource on the CPU, once, however many pipelines use them. Build a table
-    outside any `tf.distribute` scope.
+    The rows are stored once, in a TensorFlow resource on the CPU, however many pipelines use them.
+    Build a table outside any `tf.distribute` scope.
 
     Args:
-        values: `[rows, ...]` numbers.
+        values: The rows, as an array of numbers with the shape `[rows, ...]`.
         hashes: Each row's integer hash, of 32 or 64 bits.
-        entity_ids: Each row's entity, for `retrieval_collater` to check.
-        on_collision: A hash that several rows share is not found (`miss`), or gives the first of
-            them (`first`).
-        has_padding: Rows whose hash and value are both zero are padding, and are never found.
+        entity_ids: Each row's entity id, which `retrieval_collater` checks against the mention's.
+        on_collision: What a lookup gives for a hash that several rows share. With `miss` the hash
+            is not found, and with `first` it gives the first of those rows.
+        has_padding: Whether rows whose hash and value are both zero are padding, which is never
+            found.
 
     Attributes:
         colliding_hashes: The hashes that several rows share.
-        hash_dtype: `int32`, `uint32` or `int64`: what a mention's hash is cut to for this table.
+        hash_dtype: The dtype to which a mention's hash is cast for this table: `int32`, `uint32` or
+            `int64`.
     """
 
     def __init__(
@@ -87,7 +89,17 @@ class MemoryTable:
         offset: int = 0,
         on_collision: str = "miss",
     ) -> "MemoryTable":
-        """Builds a table from patterns of sharded arrays, as `load_sharded_array` takes them."""
+        """Builds a table from sharded arrays.
+
+        Args:
+            values: The pattern of the rows' files, as `load_sharded_array` takes it.
+            hashes: The pattern of the hashes' files.
+            entity_ids: The pattern of the entity ids' files, if there are any.
+            stride: Take every `stride`-th file of each array.
+            offset: The number of the first file to take, from 0.
+            on_collision: What a lookup gives for a hash that several rows share. With `miss` the
+                hash is not found, and with `first` it gives the first of those rows.
+        """
         patterns = [values, hashes, entity_ids] if entity_ids else [values, hashes]
         arrays = [open_shards(each, stride, offset) for each in patterns]
         is_exact = all(shard.rows is not None for shards in arrays for shard in shards)
@@ -111,10 +123,12 @@ class MemoryTable:
 
         Args:
             dataset: The dataset.
-            values: The field that holds the rows.
-            hashes: A field, or an array. By default, a row's hash is its number.
-            entity_ids: A field, or an array.
-            on_collision: As for the class.
+            values: The name of the field that holds the table's rows.
+            hashes: The name of the field that holds the hashes, or an array of them. By default, a
+                row's hash is its row number.
+            entity_ids: The name of the field that holds the entity ids, or an array of them.
+            on_collision: What a lookup gives for a hash that several rows share. With `miss` the
+                hash is not found, and with `first` it gives the first of those rows.
         """
         data = Stored(dataset)
 
@@ -128,7 +142,7 @@ class MemoryTable:
         return cls(rows, keys, column(entity_ids), on_collision=on_collision, has_padding=False)
 
     def __len__(self) -> int:
-        """The rows, without padding."""
+        """Returns the number of rows, not counting padding."""
         return self._count
 
     def __repr__(self) -> str:
@@ -136,14 +150,31 @@ class MemoryTable:
 
     @property
     def has_entity_ids(self) -> bool:
+        """Whether the table was built with `entity_ids`."""
         return self._entities is not None
 
     def lookup(self, hashes: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the rows of hashes of any shape, and which were found. A miss gives row 0."""
+        """Looks up the row of each hash.
+
+        Args:
+            hashes: Integer hashes, in any shape.
+
+        Returns:
+            The rows, and a bool for each hash that says whether it was found. A hash that is not
+            found gets the table's row 0.
+        """
         return self._gather(self._values, self._field.shape, hashes)
 
     def lookup_entity_ids(self, hashes: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """The same for the rows' int64 entity ids."""
+        """Looks up the entity id of each hash. The table must have been built with `entity_ids`.
+
+        Args:
+            hashes: Integer hashes, in any shape.
+
+        Returns:
+            The int64 entity ids, and a bool for each hash that says whether it was found. A hash
+            that is not found gets the entity id of row 0.
+        """
         if self._entities is None:
             raise OptionError("This table was built without entity_ids.")
         return self._gather(self._entities, (), hashes)
@@ -219,7 +250,11 @@ def _clearing(pieces: Iterable[np.ndarray], is_padding: np.ndarray) -> Iterator[
 
 
 def _variable(rows: _Rows) -> tf.Variable:
-    """Zeros that are made inside a function become the variable's own memory, with no copy."""
+    """Returns a variable that holds the rows, which it fills piece by piece.
+
+    The zeros are made inside a `tf.function`, since they then become the variable's own memory
+    without being copied.
+    """
     dtype = tf.as_dtype(rows.field.dtype)
     with tf.device("CPU"):
         variable = tf.Variable(tf.zeros([0], dtype), trainable=False, shape=tf.TensorShape(None))
@@ -227,7 +262,7 @@ def _variable(rows: _Rows) -> tf.Variable:
         def allocate(shape: tf.Tensor) -> None:
             variable.assign(tf.zeros(shape, dtype), read_value=False)
 
-        # Even an empty table needs a row 0.
+        # Even an empty table needs a row 0, which a failed lookup reads.
         shape = tf.constant([max(rows.length, 1), *rows.field.shape], tf.int64)
         tf.function(allocate, autograph=False).get_concrete_function(shape)(shape)
         start = 0

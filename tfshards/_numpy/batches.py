@@ -41,9 +41,32 @@ def train_batches(
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> "Batches":
-    """Gives the batches of `tfshards.train_batches` as dicts of numpy arrays.
+    """Reads this host's rows of each shuffled global batch, as dicts of numpy arrays.
 
-    The arguments are the same, but `collate` is a Python function of a batch and a seed.
+    The batches are the same as those of `tfshards.train_batches`, but TensorFlow is not imported.
+
+    Args:
+        source: A `Plan`, or the path of a saved one. It may also be a dataset or
+            `{dataset: weight, ...}`, which with the next three arguments is short for
+            `Plan(..., shuffle="coarse")`.
+        global_batch_size: The number of rows in a batch, over all hosts. Leave it out with a plan.
+        seed: The seed that decides the order of the examples. Leave it out with a plan.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
+            defaults to the length of the packs. Leave it out with a plan.
+        stride: The number of hosts.
+        offset: This host's number, from 0.
+        start_step: The number of the first batch to give. Nothing else is needed to resume a run.
+        stop_step: End before this step.
+        epochs: End before any source would go past this many epochs, counted from step 0.
+        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+        with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
+        collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
+            batch. The seed is an array of two int64 values, which `np.random.default_rng` accepts.
+        collate_size: Run `collate` on each group of this many rows, and stack the results.
+
+    Returns:
+        An iterable of batches, which starts again from `start_step` in each loop. With `stop_step`
+        or `epochs`, it has a `len`.
     """
     run = reading.training(
         source,
@@ -72,9 +95,28 @@ def eval_batches(
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> "Batches":
-    """Gives the batches of `tfshards.eval_batches` as dicts of numpy arrays.
+    """Reads a dataset once, in stored order, as batches that are dicts of numpy arrays.
 
-    The arguments are the same, but `collate` is a Python function of a batch and a seed.
+    The batches are the same as those of `tfshards.eval_batches`, but TensorFlow is not imported.
+    Every host takes the same number of steps. The float32 `weights` are 1 exactly once for each row
+    or target token, and 0 for padding.
+
+    Args:
+        source: The dataset.
+        global_batch_size: The number of rows in a batch, over all hosts.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
+            defaults to the length of the packs.
+        stride: The number of hosts.
+        offset: This host's number, from 0.
+        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+        padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
+            the last real row, and `none` leaves the batch short.
+        collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
+            batch. The seed is an array of two int64 values, which `np.random.default_rng` accepts.
+        collate_size: Run `collate` on each group of this many rows, and stack the results.
+
+    Returns:
+        An iterable of this host's rows of each global batch. It has a `len`.
     """
     run = reading.evaluation(
         source,
@@ -88,7 +130,7 @@ def eval_batches(
 
 
 class Steps(abc.ABC):
-    """A host's batches before any `collate`. It holds no thread and no open file."""
+    """Reads a host's batches, without any `collate`. It holds no thread and no open file."""
 
     run: reading.Training | reading.Evaluation
 
@@ -98,7 +140,7 @@ class Steps(abc.ABC):
 
     @property
     def schema(self) -> Schema:
-        """The fields of a row dataset."""
+        """The fields of a row dataset. It is empty for a token dataset."""
         manifest = next(iter(self.run.datasets.values())).manifest
         return manifest.schema if manifest.kind == "rows" else {}
 
@@ -167,7 +209,7 @@ def _pipeline(run: reading.Training | reading.Evaluation) -> tuple[Arrangement, 
 
 
 class Batches:
-    """A host's batches. Each iteration starts from the first, and reads ahead on threads."""
+    """A host's batches. Each loop starts from the first batch, and reads ahead on threads."""
 
     def __init__(self, steps: Steps, collate: Collate | None, collate_size: int | None) -> None:
         self._steps, self._collate = steps, collate
@@ -192,9 +234,8 @@ class Batches:
                 return self._converted(batch)
             seed = collate_seed(NUMPY, run.seed, step.number, run.host.offset * rows + row)
             result = self._collate(self._converted(batch), seed)
-            return (
-                tuple(result) if size and isinstance(result, list) else result
-            )  # As tf.data does.
+            # Stacking treats a list as a tuple, as tf.data does.
+            return tuple(result) if size and isinstance(result, list) else result
 
         if size is None:
             return group(step.batch, 0)

@@ -1,4 +1,4 @@
-"""The loop behind both numpy readers: threads read each span's pieces, and batches are gathered."""
+"""The loop behind both numpy readers: it reads each span on threads, and gathers its batches."""
 
 import concurrent.futures
 import itertools
@@ -16,7 +16,7 @@ from tfshards._order.spans import Spans
 from tfshards._plan.groups import Arrangement, Group
 
 Batch = dict[str, np.ndarray]
-# Pieces in their most compact form: arrays with one row for each.
+# Some pieces in the compact form that the pool holds: arrays with one row for each piece.
 Compact = tuple[np.ndarray, ...]
 
 _LOAD_BYTES = 1 << 22
@@ -25,12 +25,12 @@ _REMOTE_THREADS = 32  # They wait for the network, so their number has nothing t
 
 
 class Examples(Protocol):
-    """The rows, or the windows, of a group of datasets. Places count from the group's start."""
+    """Reads the rows or windows of a group of datasets. Positions count from the group's start."""
 
     group: Group
 
     def empty(self, count: int, seq_len: int) -> Compact:
-        """Returns room for some pieces."""
+        """Returns uninitialized arrays for `count` pieces."""
 
     def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
         """Reads a run of neighbouring pieces into some rows of `out`."""
@@ -62,18 +62,16 @@ class _Memory:
         self._used = 0
 
     def assign(self, slots: np.ndarray, count: int) -> None:
-        """Gives new rows to some slots, of a pool that has `count`."""
+        """Gives some slots new rows of the arrays. The pool now has `count` slots in all."""
         self.rows = np.concatenate([self.rows, np.full(count - len(self.rows), -1)])
         free, old = np.concatenate([self._free, self._leaving]), self.rows[slots]
         used = self._used + max(len(slots) - len(free), 0)
         free = np.concatenate([free, np.arange(self._used, used)])
-        self.rows[slots], self._free, self._leaving = (
-            free[: len(slots)],
-            free[len(slots) :],
-            old[old >= 0],
-        )
+        self.rows[slots] = free[: len(slots)]
+        self._free = free[len(slots) :]
+        self._leaving = old[old >= 0]
         if used > len(self.arrays[0][0]):
-            # Rows that stay untouched cost no memory.
+            # The arrays can be generous, since rows that are never written cost no memory.
             grown = [decoder.empty(8 * used, self.seq_len) for decoder in self._decoders]
             for new, own in zip(
                 itertools.chain(*grown), itertools.chain(*self.arrays), strict=True
@@ -103,18 +101,16 @@ class Pipeline:
     def steps(self, spans: Spans, wanted: range) -> Iterator[Step]:
         """Yields those steps of the spans that are in `wanted`."""
         threads = min(_LOCAL_THREADS, os.cpu_count() or 1) if self._is_local else _REMOTE_THREADS
-        ahead, readers = (
-            concurrent.futures.ThreadPoolExecutor(n, "tfshards") for n in (1, threads)
-        )
+        ahead = concurrent.futures.ThreadPoolExecutor(1, "tfshards")
+        readers = concurrent.futures.ThreadPoolExecutor(threads, "tfshards")
         stopped = threading.Event()
         loaded = self._load(spans, readers, stopped)
         try:
             coming = ahead.submit(next, loaded, None)
             while ready := coming.result():
                 coming = ahead.submit(next, loaded, None)
-                for number, step in enumerate(
-                    range(ready.first_step, ready.first_step + len(ready.rows))
-                ):
+                steps = range(ready.first_step, ready.first_step + len(ready.rows))
+                for number, step in enumerate(steps):
                     if step in wanted:
                         batch = self._batch(ready, number)
                         yield Step(step, ready.starts[number], ready.seq_len, batch)

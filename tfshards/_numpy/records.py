@@ -16,10 +16,10 @@ class Stretch(NamedTuple):
     """Consecutive records of one shard.
 
     Attributes:
-        start: The token or row of the group with which they begin.
-        payloads: The checked records.
-        entries: Their index entries, and the one after them.
-        url: Their file.
+        start: The token or row of the group at which the records begin.
+        payloads: The records' contents, which have passed their checksums.
+        entries: The records' index entries, and the entry after the last one.
+        url: The shard's URL.
     """
 
     start: int
@@ -44,10 +44,8 @@ class Records:
                 first, last = (self._index.record_at(number, token) for token in ends)
             else:
                 first, last = (row // each for row in ends)
-            entries, (data, shard) = (
-                self._index.entries(number, first, last + 1),
-                self._index.shards[number],
-            )
+            entries = self._index.entries(number, first, last + 1)
+            data, shard = self._index.shards[number]
             start = int(entries[0, index.TOKENS]) if self._group.has_tokens else first * each
             if self._group.has_tokens and (start > ends[0] or entries[-1, index.TOKENS] <= ends[1]):
                 raise DatasetError(f"{data.path} differs from its manifest. Run `tfshards verify`.")

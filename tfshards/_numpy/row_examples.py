@@ -11,7 +11,11 @@ from tfshards._plan.groups import Group
 
 
 class Rows:
-    """A row's compact form is its serialized record, or its fields where a record holds several."""
+    """Reads rows.
+
+    A row's compact form is its serialized record. If a record holds several rows, it is the row's
+    decoded fields instead.
+    """
 
     def __init__(self, group: Group, hosts: int) -> None:
         self.group, self._records = group, Records(group, hosts)
@@ -50,7 +54,7 @@ def _objects(values: list[object]) -> np.ndarray:
 
 
 def _batched(column: Column, field: Field) -> np.ndarray:
-    """A field with a free axis becomes a vector of arrays."""
+    """Returns a column as batches have it. A field with a free axis is a vector of arrays."""
     if not isinstance(column, Ragged):
         return column
     bounds = zip(column.splits[:-1].tolist(), column.splits[1:].tolist(), strict=True)
@@ -58,7 +62,7 @@ def _batched(column: Column, field: Field) -> np.ndarray:
 
 
 def blank(field: Field) -> np.ndarray:
-    """Returns a batch of one row of zeros, or of nothing along a free axis."""
+    """Returns a batch of one padding row, which is zeros, or empty if the field has a free axis."""
     shape = [max(size, 0) for size in field.shape]
     row = np.full(shape, b"" if field.dtype in STRINGS else 0, numpy_dtype(field.dtype))
     return _objects([row]) if field.is_ragged else row[None]

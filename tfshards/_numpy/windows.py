@@ -17,11 +17,12 @@ from tfshards._plan.groups import Group
 
 
 class Windows:
-    """The piece at `start` is `stream[start : start + seq_len + 1]`.
+    """Reads windows of tokens. The piece at `start` is `stream[start : start + seq_len + 1]`.
 
-    Its compact form is those ids in the narrowest dtype. Then, for each of the group's notes, comes
-    a bit for each id: whether a document starts there, or whether it is a target, or padding. A
-    piece that passes the end of the stream, or of its pack, is filled with zeros.
+    A piece's compact form is those ids in the narrowest dtype, followed by one bit per id for each
+    of `Group.notes`. The bit says whether a document starts there, whether the id is a target, or
+    whether it is padding. A piece that passes the end of the stream, or of its pack, is filled with
+    zeros.
     """
 
     def __init__(self, group: Group, hosts: int, *, segments: bool, weights: bool) -> None:
@@ -55,7 +56,8 @@ class Windows:
         """Returns buffers that, end to end, are the records' ids."""
         tokens, size = stretch.entries[:, index.TOKENS].tolist(), self.group.id_dtype.itemsize
         if self._field.raw_dtype:
-            # Our own records end in their ids. The length before those shows that these do.
+            # A record that tfshards wrote ends in its ids, so it needs no parsing. The header
+            # before those last bytes confirms that these records are of that kind.
             sizes = [(after - before) * size for before, after in itertools.pairwise(tokens)]
             pairs = list(zip(stretch.payloads, sizes, strict=True))
             heads = {count: _head(self._key, count) for count in set(sizes)}
@@ -70,7 +72,7 @@ class Windows:
         return [column.values.astype(self.group.id_dtype)]
 
     def _places(self, stretch: Stretch, first: int) -> dict[str, np.ndarray]:
-        """Returns the places that each note lists, counted from the token `first`."""
+        """Returns the positions that each note lists, counted from the group's token `first`."""
         columns = decode_records(stretch.payloads, self._notes, stretch.url)
         befores = stretch.entries[:, index.TOKENS]
         splits = befores + (stretch.start - first - befores[0])
@@ -98,7 +100,9 @@ class Windows:
 def _head(key: str, size: int) -> bytes:
     """Returns what precedes the value in a feature that is one byte string of this size."""
     head = b""
-    for tag in b"\n\n\x12":  # The string in its list, the list in its feature, and that in a map.
+    # The tags, from the inside out: the string in its list, the list in its feature, and the
+    # feature in its map entry.
+    for tag in b"\n\n\x12":
         head = bytes([tag]) + varint.encode_one(len(head) + size) + head
     return key.encode() + head
 
@@ -108,7 +112,7 @@ def _windows(values: np.ndarray, places: np.ndarray, seq_len: int) -> np.ndarray
     length, strides = seq_len + 1, (values.itemsize, values.itemsize)
     every = np.ndarray((len(values) - length + 1, length), values.dtype, values, 0, strides)
     regular = every[places[0] : places[-1] + 1 : seq_len]
-    # A whole block needs no copy. Pieces of one source lie multiples of their length apart.
+    # If the places are exactly `seq_len` apart, as in a whole block, a view needs no copy.
     is_whole = len(regular) == len(places) and not ((places - places[0]) % seq_len).any()
     return regular if is_whole else every[places]
 

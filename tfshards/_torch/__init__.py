@@ -1,1 +1,1 @@
-"""The numpy readers, as PyTorch wants them."""
+"""The numpy readers, wrapped for PyTorch."""

@@ -38,10 +38,35 @@ def train_batches(
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> "Batches":
-    """Gives the batches of `tfshards.train_batches` as dicts of tensors.
+    """Reads this process's rows of each shuffled global batch, as dicts of tensors.
 
-    The arguments are the same, with two differences. `stride` and `offset` default to the world
-    size and rank of `torch.distributed`, and `collate` is a Python function of a batch and a seed.
+    The batches are the same as those of `tfshards.train_batches`, but TensorFlow is not imported.
+    In a distributed run, call this after `init_process_group`.
+
+    Args:
+        source: A `Plan`, or the path of a saved one. It may also be a dataset or
+            `{dataset: weight, ...}`, which with the next three arguments is short for
+            `Plan(..., shuffle="coarse")`.
+        global_batch_size: The number of rows in a batch, over all processes. Leave it out with a
+            plan.
+        seed: The seed that decides the order of the examples. Leave it out with a plan.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
+            defaults to the length of the packs. Leave it out with a plan.
+        stride: The number of processes that share each batch. By default it is the world size of
+            `torch.distributed`, or 1 if that is not initialized.
+        offset: This process's number, from 0. By default it is the rank, or 0 if `stride` is 1.
+        start_step: The number of the first batch to give. Nothing else is needed to resume a run.
+        stop_step: End before this step.
+        epochs: End before any source would go past this many epochs, counted from step 0.
+        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+        with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
+        collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
+            batch. The seed is a numpy array of two int64 values.
+        collate_size: Run `collate` on each group of this many rows, and stack the results.
+
+    Returns:
+        An `IterableDataset` of whole batches, with `state_dict` and `load_state_dict`. Iterate over
+        it, or give it to a `DataLoader` with `batch_size=None`.
     """
     run = reading.training(
         source,
@@ -70,9 +95,30 @@ def eval_batches(
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> "Batches":
-    """Gives the batches of `tfshards.eval_batches` as dicts of tensors.
+    """Reads a dataset once, in stored order, as batches that are dicts of tensors.
 
-    The arguments differ from that function's as those of `train_batches` do.
+    The batches are the same as those of `tfshards.eval_batches`, but TensorFlow is not imported.
+    Every process takes the same number of steps. The float32 `weights` are 1 exactly once for each
+    row or target token, and 0 for padding.
+
+    Args:
+        source: The dataset.
+        global_batch_size: The number of rows in a batch, over all processes.
+        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
+            defaults to the length of the packs.
+        stride: The number of processes that share each batch. By default it is the world size of
+            `torch.distributed`, or 1 if that is not initialized.
+        offset: This process's number, from 0. By default it is the rank, or 0 if `stride` is 1.
+        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+        padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
+            the last real row, and `none` leaves the batch short.
+        collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
+            batch. The seed is a numpy array of two int64 values.
+        collate_size: Run `collate` on each group of this many rows, and stack the results.
+
+    Returns:
+        An `IterableDataset` of this process's rows of each global batch. Iterate over it, or give
+        it to a `DataLoader` with `batch_size=None`.
     """
     run = reading.evaluation(
         source,
@@ -107,7 +153,7 @@ def _is_alone(stride: int | None) -> bool:
 
 
 def _worker() -> tuple[int, int]:
-    """Returns this worker's number, and how many there are."""
+    """Returns the number of this `DataLoader` worker, and how many workers there are."""
     info = torch.utils.data.get_worker_info()
     return (info.id, info.num_workers) if info else (0, 1)
 
@@ -120,7 +166,8 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
     ) -> None:
         super().__init__(steps, collate, collate_size)
         self._is_alone = is_alone
-        self._step = steps.run.steps.start  # The next one. A worker's own is its number later.
+        # The next step. If workers share the steps, worker `n` reads `_step + n` next.
+        self._step = steps.run.steps.start
         self._takers: torch.Tensor | None = None  # See `_resumes`.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -144,7 +191,11 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         return self._counted(range(self._step + number, steps.stop, count), number)
 
     def _resumes(self, number: int, count: int) -> bool:
-        """A loaded state serves one pass. Its workers each have a copy, so they tell the rest."""
+        """Returns whether worker `number` of `count` should go on from the loaded state.
+
+        A loaded state applies to the next pass only. Each worker has its own copy of this object,
+        so the workers record in `_takers`, which is shared memory, that they have used the state.
+        """
         takers = self._takers
         if takers is None or takers[number] or ((takers != 0) & (takers != count)).any():
             return False
@@ -153,7 +204,11 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
 
     @property
     def _shares_work(self) -> bool:
-        """Plain windows leave no work to share, and each worker would read all the blocks."""
+        """Whether the workers divide the steps among them. If not, the first worker does all.
+
+        Token windows with no `collate` of the user's leave no work to divide, and every worker
+        would still have to read all the blocks.
+        """
         return bool(self._steps.schema) or self._collate not in (None, for_transformers)
 
     def _counted(self, steps: range, worker: int) -> Iterator[Any]:
@@ -167,7 +222,11 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         return {"step": self._step} | ({"shared": self._shares_work} if _worker()[1] > 1 else {})
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Makes the next iteration go on from where `state_dict` was called."""
+        """Makes the next iteration go on from where `state_dict` was called.
+
+        Args:
+            state: What `state_dict` returned.
+        """
         step = state.get("step") if isinstance(state, Mapping) else None
         is_idle = _worker()[0] and not self._shares_work
         self._step = check_int(
@@ -191,11 +250,15 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
 
 
 def _tensors(values: np.ndarray, field: Field | None) -> Any:
-    """Strings become lists of `bytes`, and a field with a free axis a list of tensors."""
+    """Converts a field to tensors.
+
+    Strings become lists of `bytes`, and a field with a free axis becomes a list of tensors.
+    """
     if field and field.dtype in STRINGS:
         return [row.tolist() for row in values] if field.is_ragged else values.tolist()
     if field and field.is_ragged:
-        # The rows share one storage, since a worker sends each storage as a file of its own.
+        # The rows share one storage, since a worker needs a file descriptor for each storage that
+        # it sends.
         flat = np.concatenate([np.empty(0, numpy_dtype(field.dtype)), *map(np.ravel, values)])
         rows = _tensors(flat, None).split([row.size for row in values]) if len(values) else ()
         return [tensor.view(row.shape) for tensor, row in zip(rows, values, strict=True)]

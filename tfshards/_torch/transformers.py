@@ -11,11 +11,16 @@ _IGNORED = -100
 
 
 def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dict[str, Any]:
-    """A `collate` that turns token windows into the inputs of a causal model of `transformers`.
+    """Turns a batch of token windows into the inputs of a causal model of `transformers`.
 
-    Such a model shifts `labels` itself, so they are the `input_ids`, and a window's last target is
-    not used. A label is -100 where it has weight 0, and with `segments=True` at each document's
-    start. The model keeps attention within each document only if it is given `use_cache=False`.
+    Pass this function as `collate`. Such a model shifts `labels` itself, so the labels are the
+    `input_ids`, and a window's last target is not used. A label is -100 (ignored) where its weight
+    is 0, and with `segments=True` also at each document's start. The model keeps attention within
+    each document only if it is given `use_cache=False`.
+
+    Args:
+        batch: A batch of a token dataset, from `train_batches` or `eval_batches`.
+        seed: Not used. It is accepted because every `collate` is called with a seed.
 
     Returns:
         `input_ids`, `labels` and `position_ids`, each int64 `[batch, seq_len]`.
@@ -23,7 +28,8 @@ def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dic
     if "inputs" not in batch:
         raise OptionError(f"for_transformers needs token windows; got {', '.join(batch)}.")
     ids = batch["inputs"].long()
-    # In an evaluation, the stream's last token is a target and no input.
+    # The labels come from `targets`, since in an evaluation the stream's last token is a target but
+    # is not among the inputs.
     labels = torch.cat([ids[:, :1], batch["targets"][:, :-1].long()], 1)
     positions = torch.arange(ids.shape[1]).repeat(len(ids), 1)
     if "positions" in batch:
