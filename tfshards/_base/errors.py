@@ -11,7 +11,10 @@ from tfshards._base.words import without_secrets
 
 
 class Error(Exception):
-    """Something the user can put right. The message gives the place, the value and the remedy."""
+    """This is the base class of the errors that tfshards raises for problems a user can fix.
+
+    The message gives the place, the value and the remedy.
+    """
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(without_secrets(a) if isinstance(a, str) else a for a in args))
@@ -26,7 +29,7 @@ class InputError(Error, ValueError):
 
 
 class DatasetError(Error):
-    """A dataset is missing, unfinished, damaged or in the way."""
+    """A dataset is missing, unfinished or damaged, or existing files are in the way of one."""
 
 
 class RangeError(Error, IndexError):
@@ -34,7 +37,7 @@ class RangeError(Error, IndexError):
 
 
 class StorageError(Error):
-    """The disk or the object store failed, or refused."""
+    """The disk or the object store failed, or refused a request."""
 
 
 class WorkerError(Error):

@@ -14,7 +14,7 @@ _pending_sink: Callable[[Any], None] | None = None
 
 
 class _Stderr:
-    """Standard error, for what is not worth stopping a job for if it cannot be written."""
+    """Standard error, with failed writes ignored, since they are not worth stopping a job for."""
 
     def write(self, text: str) -> None:
         with contextlib.suppress(OSError, AttributeError):  # It may be full, or closed.
@@ -43,7 +43,8 @@ def info(message: str, *, reuses: bool = False, without_count: str | None = None
     Args:
         message: The text.
         reuses: Whether it tells of work that an earlier run did, and that this run keeps.
-        without_count: If it gives a count that a summary repeats, what is left to say without it.
+        without_count: If the message gives a count that the summary repeats, the text to show in
+            its place.
     """
     _logger().bind(reuses=reuses, without_count=without_count).info(without_secrets(message))
 

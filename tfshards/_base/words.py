@@ -16,7 +16,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def in_words(reason: str) -> str:
-    """Turns a reason's name into words. One that quotes a user's field is in words already."""
+    """Turns a reason's name into words. A reason that quotes a user's field is left as it is."""
     return reason if '"' in reason else reason.replace("_", " ")
 
 

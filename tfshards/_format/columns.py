@@ -21,7 +21,7 @@ Columns = dict[str, Column]
 
 
 def splits_of(lengths: Any) -> np.ndarray:
-    """Returns where each run starts, and then where the last one ends.
+    """Returns where each run of these lengths starts, and then where the last one ends.
 
     >>> splits_of([2, 0, 3]).tolist()
     [0, 2, 2, 5]
@@ -32,7 +32,10 @@ def splits_of(lengths: Any) -> np.ndarray:
 
 
 def in_stream(places: Ragged, splits: np.ndarray) -> np.ndarray:
-    """Counts each record's places from the start of the first record. They begin at `splits`."""
+    """Turns positions within records into positions in their stream.
+
+    `splits` says where in the stream each record begins.
+    """
     return places.values + np.repeat(splits[:-1], np.diff(places.splits))
 
 
@@ -76,7 +79,7 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 class Cursor:
-    """Hands out a column's rows in any portions, whatever blocks they are read in."""
+    """Hands out a column's rows in portions of any size, whatever blocks they were read in."""
 
     def __init__(self, blocks: Iterator[Column]) -> None:
         self._blocks = blocks

@@ -38,10 +38,8 @@ def _in_shard(data: Stored, shard: Shard, start: int, stop: int) -> str | None:
     columns = decode_rows(payloads, manifest, manifest.schema, url)
     if manifest.kind == "rows":
         return None
-    lengths, size = (
-        np.diff(data.entries(shard, 0, shard.records)[:, index.TOKENS]),
-        manifest.record_tokens,
-    )
+    lengths = np.diff(data.entries(shard, 0, shard.records)[:, index.TOKENS])
+    size = manifest.record_tokens
     if len(flatten(columns[key]).values) != lengths[0]:
         return "holds another number of tokens than its index says"
     if size and ((lengths[:-1] != size).any() or lengths[-1] > size):

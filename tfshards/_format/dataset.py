@@ -20,16 +20,19 @@ from tfshards._storage import storage
 
 
 class Dataset:
-    """A dataset's records, tokens and documents. `tfshards.open` returns one.
+    """Gives random access to a dataset's records, tokens and documents.
 
-    It holds no open file, so it can be shared between threads and sent to other processes. It also
-    serves as a path, wherever tfshards wants a dataset.
+    `tfshards.open` returns one. It holds no open file, so it can be shared between threads and sent
+    to other processes. You can also pass it wherever tfshards wants the path of a dataset.
+
+    Args:
+        path: The dataset's folder, or its URL.
 
     Attributes:
         path: The dataset's folder.
         schema: The `Field` of each feature, by name.
         index_fields: The fields that `counts` and `where` can look in.
-        class_names: For each field whose numbers stand for named classes, those names.
+        class_names: For each field whose numbers stand for classes, the names of the classes.
     """
 
     def __init__(self, path: storage.PathLike) -> None:
@@ -48,7 +51,8 @@ class Dataset:
         return f"<tfshards.Dataset {self.path!r}: {records} of {describe(self.schema)}>"
 
     def _repr_html_(self) -> str | None:
-        from tfshards import inspect  # The one import that points up: a notebook asks the object.
+        # This is the only import from a higher layer. A notebook asks the object for its view.
+        from tfshards import inspect
 
         return inspect(self)._repr_html_()
 
@@ -79,25 +83,41 @@ class Dataset:
         return self._rows(0, len(self))
 
     def counts(self, field: str) -> dict[Any, int]:
-        """Returns how many rows have each value of an indexed field, in order of value."""
+        """Returns how many rows have each value of an indexed field, in order of value.
+
+        Args:
+            field: The name of one of the `index_fields`.
+        """
         return self._field_index.counts(field)
 
     def where(self, field: str, value: Any) -> Selection:
-        """Returns the rows that have a value in an indexed field, in stored order."""
+        """Returns the rows that have a given value in an indexed field, in stored order.
+
+        Args:
+            field: The name of one of the `index_fields`.
+            value: The value to look for.
+        """
         return Selection(self._stored, self._field_index.find(field, value), field, value)
 
     @property
     def num_tokens(self) -> int:
+        """The number of tokens in a token dataset, including the padding of any packs."""
         self._token_key()
         return self._stored.num_tokens
 
     @property
     def num_documents(self) -> int:
+        """The number of documents in a token dataset."""
         self._token_key()
         return int(self._stored.document_splits[-1])
 
     def tokens(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Returns ids `start` up to `stop` of the whole stream, as int32."""
+        """Returns a range of the ids of the whole token stream, as int32.
+
+        Args:
+            start: The position of the first token.
+            stop: The position after the last token. By default it is the end of the stream.
+        """
         total = self.num_tokens
         start, stop = operator.index(start), total if stop is None else operator.index(stop)
         if not 0 <= start <= stop <= total:
@@ -107,11 +127,19 @@ class Dataset:
         return documents.read_stretch(self._stored, start, stop).ids
 
     def document(self, number: int) -> np.ndarray:
-        """Returns the ids of one document, with its BOS and EOS."""
+        """Returns the ids of one document, with its BOS and EOS.
+
+        Args:
+            number: The document's number, from 0. A negative number counts from the end.
+        """
         return self.tokens(*self.document_range(number))
 
     def document_range(self, number: int) -> tuple[int, int]:
-        """Returns where a document starts and stops in the token stream."""
+        """Returns where a document starts and stops in the token stream.
+
+        Args:
+            number: The document's number, from 0. A negative number counts from the end.
+        """
         number = self._position("document", number, self.num_documents)
         start, stop = documents.starts_of(self._stored, np.array([number, number + 1])).tolist()
         if self._manifest.is_packed:
@@ -121,7 +149,10 @@ class Dataset:
     def loss_mask(self, number: int) -> np.ndarray:
         """Returns a bool for each id of a document, which says whether that id is a target.
 
-        In a dataset that has no loss mask, every id is one.
+        In a dataset that has no loss mask, every id is a target.
+
+        Args:
+            number: The document's number, from 0. A negative number counts from the end.
         """
         start, stop = self.document_range(number)
         if start == stop:
@@ -129,9 +160,12 @@ class Dataset:
         return documents.read_stretch(self._stored, start, stop).marks == TARGET
 
     def document_at(self, token: int) -> int:
-        """Returns the number of the document that holds this position of the stream.
+        """Returns the number of the document that holds a position of the token stream.
 
-        The padding of a pack counts with the document before it.
+        The padding of a pack counts as part of the document before it.
+
+        Args:
+            token: The position, from 0. A negative position counts from the end.
         """
         token = self._position("token", token, self.num_tokens)
         number = documents.read_stretch(self._stored, token, token + 1).first_document
@@ -140,9 +174,13 @@ class Dataset:
         return number
 
     def origin(self, number: int) -> dict[str, Any]:
-        """Returns a document's `file` and `row`, and the fields that were kept of it.
+        """Returns the `file` and `row` that a document came from, and any fields kept with it.
 
-        `row` counts the file's lines or rows from 1. A document from an iterable has no `file`.
+        `row` counts the file's lines or rows from 1. For a document that came from an iterable,
+        `file` is None.
+
+        Args:
+            number: The document's number, from 0. A negative number counts from the end.
         """
         number = self._position("document", number, self.num_documents)
         found = origins.origin_of(origins.read_sides(self._stored, number, number + 1), 0)

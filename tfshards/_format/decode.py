@@ -1,4 +1,4 @@
-"""Serialized `tf.train.Example` and `SequenceExample` records, anybody's, to columns."""
+"""Decodes serialized `tf.train.Example` and `SequenceExample` records into columns."""
 
 import itertools
 import zlib
@@ -29,7 +29,10 @@ class Steps(list[memoryview]):
 
 
 def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
-    """Splits an Example or a SequenceExample of the file `name`. The values stay encoded."""
+    """Splits an Example or a SequenceExample into its features, whose values stay encoded.
+
+    `name` is the record's file, for error messages.
+    """
     features, lists = dict[str, Feature](), dict[str, Feature]()
     try:
         for number, entries in message_fields(memoryview(payload)):
@@ -92,9 +95,10 @@ def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
         wire_type = tag & 7
         if wire_type == 2:
             length = message[start]
-            length, start = (
-                varint.decode_one(message, start) if length > 127 else (length, start + 1)
-            )
+            if length > 127:
+                length, start = varint.decode_one(message, start)
+            else:
+                start += 1
             position = start + length
         elif wire_type == 0:
             position = varint.decode_one(message, start)[1]
@@ -126,11 +130,9 @@ def decode_features(records: Sequence[dict[str, Feature]], schema: Schema, name:
 def decode_rows(
     payloads: Sequence[Buffer], manifest: Manifest, schema: Schema, name: str
 ) -> Columns:
-    """Like `decode_records`, but gives each of the rows that a record holds its own place."""
-    each, columns = (
-        manifest.samples_per_record,
-        decode_records(payloads, manifest.record_schema(schema), name),
-    )
+    """Like `decode_records`, but a record that holds several rows gives several rows."""
+    each = manifest.samples_per_record
+    columns = decode_records(payloads, manifest.record_schema(schema), name)
     for key, field in schema.items() if each > 1 else ():
         values = np.repeat(columns[key], each) if key in manifest.shared_fields else columns[key]
         columns[key] = np.reshape(values, (len(payloads) * each, *field.shape))

@@ -16,9 +16,9 @@ _RUN_BYTES = 1 << 22
 
 
 def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
-    """Returns the token at which each of some ascending documents starts.
+    """Returns the token at which each document starts. The `numbers` must be ascending.
 
-    The number after the last document's gives the end of the stream. No record is read twice.
+    The number one past the last document gives the end of the stream. No record is read twice.
     """
     cuts = np.searchsorted(numbers, data.document_splits)
     parts = [
@@ -51,11 +51,12 @@ class Stretch(NamedTuple):
     """Some tokens of a dataset.
 
     Attributes:
-        start: The position of the first one in the stream.
-        ids: Their ids, as int32.
-        first_document: The number of the first one's document, or -1 if it lies before them all.
-        starts: 0, and then the places in `ids` at which later documents start.
-        marks: Their marks. Without a loss mask, every token is a target.
+        start: The position of the first token in the stream.
+        ids: The tokens' ids, as int32.
+        first_document: The number of the first token's document, or -1 if that token comes before
+            every document.
+        starts: 0, and then the indices in `ids` at which later documents start.
+        marks: Each token's mark, as in `marks.py`. Without a loss mask, every token is a target.
     """
 
     start: int
@@ -66,7 +67,7 @@ class Stretch(NamedTuple):
 
 
 def read_stretch(data: Stored, start: int, stop: int) -> Stretch:
-    """Reads at least one token."""
+    """Reads the tokens from `start` up to `stop`. The range must not be empty."""
     key = str(data.manifest.token_key)
     (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]
     ids, found = np.empty(stop - start, np.int32), [np.zeros(0, np.int64)]
@@ -88,7 +89,7 @@ def read_stretch(data: Stored, start: int, stop: int) -> Stretch:
 
 
 def _record_at(data: Stored, token: int) -> tuple[int, int, int]:
-    """Returns the records, tokens and document starts that precede a token's record."""
+    """Returns how many records, tokens and document starts precede a token's record."""
     shard = int(np.searchsorted(data.token_splits, token, "right")) - 1
     entries, inside = data.whole_index(shard), token - data.token_splits[shard]
     record = index.record_at(inside, lambda _: entries)

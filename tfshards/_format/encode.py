@@ -1,4 +1,4 @@
-"""Columns to serialized `tf.train.Example` records, without TensorFlow or protobuf.
+"""Encodes columns as serialized `tf.train.Example` records, without TensorFlow or protobuf.
 
 An Example is nested length-prefixed messages. Everything before a feature's values depends only on
 its name, kind and length, so those prefixes are cached and a record is one `join`.
@@ -26,7 +26,7 @@ def encode_records(columns: Columns, schema: Schema) -> framing.Records:
     lengths = np.zeros(count_rows(columns), np.int64)
     for name in sorted(schema):  # The order of protobuf's own deterministic serialization.
         bodies, sizes = _bodies(columns[name], field := schema[name])
-        # One string is laid out as raw bytes are.
+        # A scalar string has the same encoding as raw bytes.
         stored_as = field.stored_as if field.shape or field.dtype not in STRINGS else "raw:uint8"
         distinct, which = np.unique(sizes, return_inverse=True)
         prefixes = [_prefix(name, stored_as, size) for size in distinct.tolist()]
@@ -93,7 +93,7 @@ def _bodies(column: Column, field: Field) -> tuple[Sequence[Buffer], np.ndarray]
         values = np.ascontiguousarray(values, numpy_dtype(field.raw_dtype or "float32"))
         data, splits = values.view(np.uint8).data, splits * values.itemsize
     sizes = np.diff(splits)
-    if len(data) < _SMALL_BYTES * len(splits):  # A copy of each is quicker than a view.
+    if len(data) < _SMALL_BYTES * len(splits):  # For small values, copies are quicker than views.
         data = bytes(data)
         if len(sizes) and sizes.min() == sizes.max() > 0:
             return np.frombuffer(data, f"V{sizes[0]}", len(sizes), splits[0]).tolist(), sizes
@@ -102,14 +102,15 @@ def _bodies(column: Column, field: Field) -> tuple[Sequence[Buffer], np.ndarray]
 
 @functools.lru_cache(maxsize=1 << 16)
 def _field_head(length: int) -> bytes:
-    """The tag and length of field number 1."""
+    """Returns the tag and length that precede `length` bytes in protobuf field number 1."""
     return b"\x0a" + varint.encode_one(length)
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def _prefix(name: str, stored_as: str, size: int) -> bytes:
     """Returns what precedes `size` bytes of values: map entry, key, Feature and list headers."""
-    # A bytes list brings its own heads, and an empty packed list is left out.
+    # Each string of a bytes list already has its tag and length. An empty list of numbers is left
+    # out.
     bare = stored_as == "bytes_list" or (stored_as in _KIND_TAGS and not size)
     head = b"" if bare else _field_head(size)
     for tag in (_KIND_TAGS.get(stored_as, b"\x0a"), b"\x12"):

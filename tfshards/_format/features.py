@@ -1,4 +1,4 @@
-"""The schema of other people's records, found from the features that they have."""
+"""Infers the schema of records that other programs wrote, from the features that they have."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,12 +13,13 @@ DTYPES = {"int64_list": "int64", "float_list": "float32", "bytes_list": "bytes"}
 
 @dataclasses.dataclass
 class Survey:
-    """What some records hold. It is small, and survives JSON.
+    """A summary of the features in some records. It is small, and can be stored as JSON.
 
     Attributes:
-        records: How many were seen.
-        features: For each name: its kind, the records that have values for it, the fewest and most
-            values that they have, and a file that has it.
+        records: The number of records that were seen.
+        features: For each name, `[kind, records, fewest, most, url]`: its kind, the number of
+            records that have it, the fewest and the most values in one record, and a file that has
+            it.
         steps: For each feature list, the fewest and the most values in one step.
     """
 
@@ -57,10 +58,11 @@ class Survey:
         self.steps[name] = [min(known[0], fewest), max(known[1], most)]
 
     def schema(self) -> Schema:
-        """A feature has a fixed shape if every record has the same number of values.
+        """Returns the schema that fits all the records that were seen.
 
-        A feature list has a free axis for its steps. If those differ in length, it has its values
-        end to end, and another field has their lengths.
+        A feature has a fixed shape if every record has the same number of values. A feature list
+        has a free axis for its steps. If the steps differ in length, their values are joined end to
+        end, and a second field holds their lengths.
         """
         schema = {}
         for name, (kind, records, fewest, most, _) in sorted(self.features.items()):

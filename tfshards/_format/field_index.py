@@ -34,7 +34,7 @@ _NAN = "nan"
 
 
 def to_key(value: Any) -> Any:
-    """SQLite has no place for NaN or for the upper half of uint64."""
+    """Returns a value as SQLite stores it. It cannot hold NaN or integers from 2**63 up."""
     if isinstance(value, int) and value >= 2**63:
         return value.to_bytes(8, "big")
     return value if value == value else _NAN
@@ -49,7 +49,7 @@ def _from_key(key: Any, field: Field) -> Any:
 
 
 def _sought(value: Any, name: str, field: Field) -> Any:
-    """Returns the key that a row with this value would have. None is no row's."""
+    """Returns the key that a row with this value would have, or None if no row can have it."""
     if hasattr(value, "__array__") and np.ndim(value) == 0:
         value = np.asarray(value).item()
     if field.dtype in STRINGS and isinstance(value, str | bytes):
@@ -73,7 +73,7 @@ def as_stored_value(value: Any, name: str, field: Field) -> Any:
 
 
 class FieldIndex:
-    """Queries of one dataset, which has one file for its first write and one for each append."""
+    """Queries a dataset's field index, which has one file per write or append."""
 
     def __init__(self, stored: Stored) -> None:
         self._stored = stored
@@ -81,7 +81,7 @@ class FieldIndex:
         self._files = [_File(stored, layout.field_index(part)) for part in parts]
 
     def counts(self, name: str, start: int = 0, count: int = -1) -> dict[Any, int]:
-        """Returns the rows of each value, for `count` values from number `start` in order."""
+        """Returns how many rows have each value, for `count` values from number `start` on."""
         number, field = self._field(name)
         query = "SELECT value, count FROM counts WHERE field = ? ORDER BY value LIMIT ? OFFSET ?"
         if len(self._files) == 1:
@@ -115,7 +115,7 @@ def _in_sqlites_order(item: tuple[Any, int]) -> tuple[int, Any]:
 
 
 class Matches:
-    """The rows that have one value: a stretch of each file's list."""
+    """The rows that have one value. They are one range of the row list in each index file."""
 
     def __init__(self, stretches: list[tuple["_File", range]]) -> None:
         self._stretches = stretches
@@ -134,7 +134,7 @@ class Matches:
 
 
 class _File:
-    """It holds no connection between queries."""
+    """One SQLite file of the index. It holds no connection between queries."""
 
     def __init__(self, stored: Stored, name: str) -> None:
         self._stored, self._name, self._url = stored, name, stored.url(name)
@@ -163,7 +163,7 @@ class _File:
 
     @functools.cached_property
     def _copy(self) -> Any:
-        """SQLite reads only local files. The copy goes when this object does."""
+        """A local copy, since SQLite reads only local files. It is deleted with this object."""
         copy = tempfile.NamedTemporaryFile(prefix="tfshards-")  # noqa: SIM115
         with storage.reporting(self._url), storage.open_file(self._url) as file:
             shutil.copyfileobj(file, copy)

@@ -1,4 +1,4 @@
-"""Other people's TFRecord files: their compression and their records."""
+"""Reads TFRecord files that other programs wrote, compressed or not."""
 
 import gzip
 import io
@@ -25,13 +25,13 @@ _BATCH_RECORDS = 1 << 12
 def compression_of(url: str) -> str | None:
     """Returns "", "GZIP" or "ZLIB", as TensorFlow names them, or None if it is no TFRecord file."""
     start = storage.read(url, 0, framing.HEADER_BYTES)
-    # A valid header comes first: a record's length can look like either magic number.
+    # The header is tested first, since a record's length can look like GZIP's or zlib's magic.
     if not start or framing.record_length(start) is not None:
         return ""
     if start.startswith(b"\x1f\x8b"):
         return "GZIP"
     try:
-        # Text can begin with zlib's two magic bytes, so what they lead to must be a record.
+        # Text can begin with zlib's two magic bytes, so the inflated bytes must also be a header.
         header = zlib.decompressobj().decompress(storage.read(url, 0, 1024), framing.HEADER_BYTES)
     except zlib.error:
         return None
@@ -118,7 +118,7 @@ def numbers_of(feature: Feature) -> list[Any]:
 
 
 def document_starts(records: Sequence[dict[str, Feature]], url: str) -> Ragged:
-    """Only shards that tfshards wrote have any."""
+    """Returns where documents start in each record. Only shards from tfshards record that."""
     return _integers(records, STARTS_KEY, url)
 
 

@@ -30,7 +30,7 @@ class Records(NamedTuple):
 
 
 def _mask(crc: Any) -> Any:
-    """TFRecord's mask, for an int or a uint32 array."""
+    """Masks a checksum as TFRecord requires. `crc` is an int or a uint32 array."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -77,7 +77,8 @@ def record_length(header: Buffer) -> int | None:
 def unframe(data: Buffer, name: str, offset: int = 0) -> list[memoryview]:
     """Returns the checked payloads of whole records, read from byte `offset` of the file `name`."""
     view, payloads, position = memoryview(data), [], 0
-    # Readers spend much of their time in this loop, so it only notices that something is wrong.
+    # Readers spend much of their time in this loop, so it only stops at a fault. The code after it
+    # works out the error.
     with contextlib.suppress(struct.error):
         while position < len(view):
             length, length_checksum = _HEADER.unpack_from(view, position)

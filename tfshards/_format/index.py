@@ -1,6 +1,6 @@
-"""A shard's index: what precedes each record, and then the shard's totals.
+"""A shard's index, which has an entry for each record and a last one with the shard's totals.
 
-An entry is the bytes before a record, and in a token dataset also the tokens and the document
+An entry counts the bytes before its record, and in a token dataset also the tokens and the document
 starts before it. Entries are stored in TFRecord-framed pages of one size, so that a page is
 checksummed, is found by arithmetic, and can be read by TensorFlow inside a graph.
 """

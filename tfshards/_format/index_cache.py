@@ -17,8 +17,8 @@ _LOCKS = 1 << 8
 class IndexCache:
     """Reads the indexes of some datasets, whose shards are numbered one after another.
 
-    Indexes that are small beside a host's share of the data are read in large parts, which then
-    all fit in memory. Others are read a page at a time.
+    Indexes that are small compared with a host's share of the data are read in large parts, which
+    all fit in memory. Larger indexes are read a page at a time.
     """
 
     def __init__(self, datasets: list[Stored], hosts: int) -> None:
@@ -30,7 +30,8 @@ class IndexCache:
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
 
     def _part(self, number: int, part: int) -> np.ndarray:
-        with self._locks[(number * 31 + part) % _LOCKS]:  # Threads that want one part read it once.
+        # Threads that want the same part wait, so that it is read once.
+        with self._locks[(number * 31 + part) % _LOCKS]:
             return self._kept(number, part)
 
     def _read_part(self, number: int, part: int) -> np.ndarray:

@@ -25,7 +25,10 @@ def class_metadata(class_names: Mapping[str, list[str]], schema: Schema) -> dict
 
 
 def read_class_names(metadata: Mapping[bytes, bytes]) -> dict[str, list[str]]:
-    """Returns the names of each field's classes. The values are whole without them."""
+    """Returns the names of each field's classes.
+
+    Malformed metadata gives none rather than an error, since the values are usable without names.
+    """
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         return dict(_labels(json.loads(metadata[_HUGGING_FACE.encode()])["info"]["features"], ()))
     return {}

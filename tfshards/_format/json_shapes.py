@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class Or(NamedTuple):
-    """A shape, or one plain value. None also stands for a key that is absent."""
+    """Matches a value that has `shape` or equals `plain`. An absent key counts as None."""
 
     shape: Any
     plain: Any = None

@@ -4,9 +4,10 @@ import re
 
 MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
-PIECES = "tfshards-tokenizer.model"  # In its place, for a SentencePiece model.
+PIECES = "tfshards-tokenizer.model"  # Replaces `TOKENIZER` for a SentencePiece model.
 EXPORT = "export.json"  # Lists the files of an export.
-HIDDEN_EXPORT = ".tfshards-export.json"  # In its place, beside files that are read as a folder.
+# Replaces `EXPORT` where other programs read every file in the folder.
+HIDDEN_EXPORT = ".tfshards-export.json"
 WORK = ".tfshards-work"  # Exists only while a dataset is being written.
 JOB = "job.json"  # In `WORK`.
 
@@ -37,7 +38,7 @@ def origins_of(index_name: str) -> str:
 
 
 def field_index(part: int) -> str:
-    """Part 0 is the first write, and each append is one more."""
+    """Names a file of the field index. Part 0 is the first write, and each append adds a part."""
     return f"tfshards-fields-{part:05d}.sqlite" if part else "tfshards-fields.sqlite"
 
 

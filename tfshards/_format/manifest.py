@@ -17,17 +17,20 @@ from tfshards._storage import storage, stores
 from tfshards._storage.outages import GaveUpError
 
 FORMAT = "tfshards"
-FORMAT_VERSION = 2  # The highest. A dataset has version 1 unless that reader would misread it.
+# The highest version. A dataset gets version 1 unless a reader of that version would misread it.
+FORMAT_VERSION = 2
 
 TOKEN_KEY = "text"
 STARTS_KEY = "document_starts"
 MAX_TOKEN_ID = 2**31 - 1
 
-# These bytes of a manifest lie in the checksum that it had before any append.
+# A reader compares the bytes `MARK` of the manifest file to notice that a dataset was replaced.
+# They lie within the checksum that the manifest had before any append, at `_MARK_IN_CHECKSUM`.
 MARK, _MARK_IN_CHECKSUM = slice(64, 88), slice(3, 27)
-HEAD_BYTES = 256  # These also show an append.
+HEAD_BYTES = 256  # An append changes these first bytes of the file, although it keeps `MARK`.
 
-# What decides the values that are read. The rest only tells how they were made.
+# The checksum covers these keys, which decide the values that are read. The other keys only say how
+# the dataset was made.
 _CHECKED = (
     *("kind", "schema", "shards", "token_key", "tokenizer", "vocab_size", "record_tokens"),
     *("adopted", "samples_per_record", "shared_fields", "index_fields", "files"),
@@ -38,7 +41,7 @@ _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """One TFRecord file. The counts that its dataset has no use for are 0."""
+    """The manifest's entry for one TFRecord file. Counts that do not apply to the dataset are 0."""
 
     name: str
     size: int
@@ -85,7 +88,8 @@ class Manifest:
     appends: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     checksum: str | None = None
     original: str | None = None
-    head: bytes = dataclasses.field(default=b"", compare=False)  # Of the file that was read.
+    # The first `HEAD_BYTES` of the file that this manifest was read from.
+    head: bytes = dataclasses.field(default=b"", compare=False)
 
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, ("tokens", "rows"))
@@ -109,7 +113,7 @@ class Manifest:
 
     @property
     def has_mask(self) -> bool:
-        """Whether its records say which tokens are targets. Those of packs always do."""
+        """Whether its records say which tokens are targets. A packed dataset's always do."""
         return self.kind == "tokens" and TARGETS_KEY in self.schema
 
     @property
@@ -122,7 +126,7 @@ class Manifest:
         return self.record_tokens if self.is_packed else None
 
     def token_fields(self, key: str) -> Schema:
-        """The field that holds the ids, and those that say more about them."""
+        """Returns the field `key` of the ids, and those of document starts, targets and padding."""
         names = (key, STARTS_KEY, *(MARK_OF_KEY if self.has_mask else ()))
         return {name: self.schema[name] for name in names if name in self.schema}
 
@@ -132,7 +136,7 @@ class Manifest:
 
     @property
     def first_shards(self) -> list[int]:
-        """Where the first write and each append begin."""
+        """The number of the first shard of the first write, and of each append."""
         return [0, *(each["first_shard"] for each in self.appends)]
 
     @functools.cached_property
@@ -141,11 +145,17 @@ class Manifest:
 
     @property
     def marks(self) -> tuple[bytes, bytes]:
-        """What `MARK` is in the file, and what it is after an append. With a checksum, the same."""
+        """The bytes at `MARK` in the file now, and after an append.
+
+        The two are equal unless the manifest has no checksum yet.
+        """
         return self.head[MARK], self.first_checksum[_MARK_IN_CHECKSUM].encode()
 
     def record_schema(self, schema: Schema) -> Schema:
-        """Returns fields as the records hold them, which differs where those hold several rows."""
+        """Returns the fields as the records store them.
+
+        If a record holds several rows, each field that they do not share gains a first axis.
+        """
         if self.samples_per_record == 1:
             return schema
         packed = {
@@ -167,7 +177,7 @@ class Manifest:
         return {f"num_{name}": sum(getattr(shard, name) for shard in self.shards) for name in names}
 
     def sealed(self) -> "Manifest":
-        """Returns it with the checksum that its content has now."""
+        """Returns a copy whose checksum matches its content."""
         content = self.to_json()
         values = {key: content.get(key) for key in _CHECKED}
         values |= {"first_shards": self.first_shards} if self.appends else {}
@@ -176,7 +186,7 @@ class Manifest:
 
     @property
     def is_edited(self) -> bool:
-        """Whether it fails its checksum. Those of the first release have none."""
+        """Whether it fails its checksum. A manifest that has no checksum passes."""
         return self.checksum not in (None, self.sealed().checksum)
 
     def written_files(self) -> set[str]:
@@ -188,7 +198,10 @@ class Manifest:
 
     @property
     def format_version(self) -> int:
-        """Version 1's reader knows of no masks, no foreign encodings and no second field index."""
+        """The lowest format version whose readers can read this dataset.
+
+        Version 1 has no loss masks, no foreign encodings and only one file of the field index.
+        """
         is_foreign = any(field._is_foreign for field in self.schema.values())
         return 2 if self.has_mask or is_foreign or (self.appends and self.index_fields) else 1
 
@@ -223,7 +236,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Manifest":
-        """Keys that this version does not know are ignored."""
+        """Builds a manifest from parsed JSON, and ignores keys that this version does not know."""
         shard_keys = {field.name for field in dataclasses.fields(Shard)}
         known = {f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content}
         known["head"] = b""
@@ -275,7 +288,10 @@ def find_manifest(folder: str) -> Manifest | None:
 
 
 def has_manifest(folder: str) -> bool:
-    """Like `find_manifest`, for a path that may be a file, where a store denies the request."""
+    """Whether a path has a readable manifest.
+
+    An error counts as no, since the path may be a file, and a store may then deny the request.
+    """
     try:
         return find_manifest(folder) is not None
     except GaveUpError:

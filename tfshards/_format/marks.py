@@ -1,7 +1,7 @@
 """What each token is to a trainer: context, a target of the loss, or the padding of a pack.
 
-In memory that is one byte for each token. A record stores the spans of its targets and of its
-padding, as `[start, stop, start, stop, ...]`.
+In memory, each token has one byte for this, its **mark**. A record stores the spans of its targets
+and of its padding, as `[start, stop, start, stop, ...]`.
 """
 
 import numpy as np

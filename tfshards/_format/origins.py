@@ -1,4 +1,4 @@
-"""The file that holds the side data of the documents that start in one shard.
+"""A shard's origins file, which holds the `Sides` of the documents that start in the shard.
 
 It is a series of compressed pages, and then a table of where each page begins. So one document
 costs two small reads, however many there are.
@@ -25,7 +25,10 @@ _PAGES_AT_ONCE = 64
 
 
 def root_of(names: Iterable[str]) -> str:
-    """The folder that some files share. Without it, their names are the same wherever they lie."""
+    """Returns the folder that some files share.
+
+    Names are stored relative to it, so that they stay the same wherever the folder lies.
+    """
     shared = os.path.commonprefix(list(names))  # noqa: RUF071  URLs are no paths.
     return shared[: shared.rfind("/") + 1]
 
@@ -56,7 +59,7 @@ class OriginsWriter:
 
 
 def roots_of(data: Stored) -> list[str]:
-    """Returns those of the shards that have origins."""
+    """Returns the `root_of` the input files, for each shard that has origins."""
     entries = (data.manifest.files.get(layout.origins_of(s.index)) for s in data.manifest.shards)
     return [entry.get("root", "") for entry in entries if entry]
 
@@ -84,9 +87,8 @@ def _read_pages(data: Stored, shard: Shard, start: int, stop: int) -> Iterator[S
     for first in range(low, high, _PAGES_AT_ONCE):
         after = min(first + _PAGES_AT_ONCE, high)
         try:
-            offsets = np.frombuffer(
-                storage.read(url, table + 8 * first, table + 8 * after + 8), "<i8"
-            )
+            listed = storage.read(url, table + 8 * first, table + 8 * after + 8)
+            offsets = np.frombuffer(listed, "<i8")
             if len(offsets) <= after - first or not 0 <= offsets[0] < offsets[-1] <= table:
                 raise ValueError("its table of pages is wrong")
             content, bounds = storage.read(url, *offsets[[0, -1]].tolist()), offsets - offsets[0]

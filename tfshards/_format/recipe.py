@@ -4,12 +4,12 @@ from typing import Any, TypedDict
 
 
 class RecipeInputs(TypedDict, total=False):
-    """The inputs of a command. Those that were an iterable have only `repeatable`.
+    """The inputs of a command. If the input was an iterable, only `repeatable` is present.
 
     Attributes:
         repeatable: Whether they can be read again, which a pipe or an iterable cannot.
         count: The number of files.
-        size: Their bytes in all.
+        size: The total size of the files in bytes.
         sha256: A digest of the URL, size and stamp of every file.
         files: The `url`, `size` and `stamp` of each of the first thousand files.
         unstamped: Present if a later file has no time or ETag that would show a change.
@@ -38,7 +38,7 @@ class Recipe(TypedDict, total=False):
 
 
 class JobRecipe(Recipe, total=False):
-    """The recipe of an unfinished job, with what else a rerun must share to keep its work.
+    """The recipe of an unfinished job, and what else a rerun needs in order to keep its work.
 
     Attributes:
         software: The version of each package that does the work.

@@ -10,7 +10,10 @@ from tfshards._storage import storage
 
 
 def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
-    """Takes what each dataset's manifest says of its tokenizer, by the dataset's folder."""
+    """Raises an error unless all the datasets have the same tokenizer.
+
+    `datasets` maps each dataset's folder to the `tokenizer` entry of its manifest.
+    """
     distinct = {about["sha256"]: (path, about) for path, about in datasets.items() if about}
     if len(distinct) < 2:
         return
@@ -28,7 +31,7 @@ def check_same_tokenizer(datasets: dict[str, dict[str, Any] | None]) -> None:
 
 def _canonical_form(url: str) -> bytes:
     """Returns the parts of a `tokenizer.json` that decide the ids, as the library saves them."""
-    import tokenizers  # Late, since a reader seldom needs it.
+    import tokenizers  # Imported late, since a reader seldom needs it.
 
     content = storage.read(url)
     if storage.base_name(url) == layout.PIECES:

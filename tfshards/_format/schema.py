@@ -49,14 +49,16 @@ def dtype_name(dtype: Any) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """One feature of every record.
+    """Describes one feature that every record has: its dtype, shape and encoding.
 
-    Attributes:
+    Args:
         dtype: The name of a numpy number type, `bool`, `bfloat16`, `string` or `bytes`.
-        shape: The shape in one record. One axis may be -1, and then varies between records.
-        stored_as: `int64_list`, `float_list`, `bytes_list`, or `raw:DTYPE` for little-endian values
-            in one byte string. By default, what `store_as=list` gives. Writers set it themselves.
-            Other people's files have more encodings, which `docs/format.md` lists.
+        shape: The shape in one record. One axis may be -1, the free axis, whose size varies between
+            records.
+        stored_as: The encoding: `int64_list`, `float_list`, `bytes_list`, or `raw:DTYPE` for
+            little-endian values in one byte string. The default is the encoding that
+            `store_as=list` gives, and writers set it themselves. Files from other programs have
+            more encodings, which `docs/format.md` lists.
     """
 
     dtype: str
@@ -80,17 +82,17 @@ class Field:
 
     @property
     def is_ragged(self) -> bool:
-        """Whether it has a free axis."""
+        """Whether the field has a free axis, whose size varies between records."""
         return -1 in self.shape
 
     @property
     def size(self) -> int:
-        """The values in one record, or in one step along the free axis."""
+        """The number of values in one record, or in one step along the free axis."""
         return abs(math.prod(self.shape))
 
     @property
     def raw_dtype(self) -> str | None:
-        """The dtype of its bytes, if it is stored raw."""
+        """The dtype of the stored bytes if the field is stored raw, and otherwise None."""
         form, _, dtype = self.stored_as.partition(":")
         return dtype if form in _RAW_FORMS else None
 
@@ -133,7 +135,7 @@ def _list_encoding(dtype: str) -> str:
 
 
 def list_kind(dtype: str) -> str:
-    """The list in which other programs keep a dtype's values, though it may round them."""
+    """Returns the kind of list in which other programs store a dtype, even if that rounds it."""
     return "bytes_list" if dtype in STRINGS else "float_list" if "float" in dtype else "int64_list"
 
 

@@ -16,7 +16,7 @@ _PAGE_ROWS = 1 << 12
 
 
 class Where(NamedTuple):
-    """What a selection asks for. `value` is as JSON, with bytes as a list of their numbers."""
+    """A selection's condition. `value` is JSON text, in which bytes are a list of numbers."""
 
     field: str
     value: str
@@ -31,15 +31,15 @@ class Where(NamedTuple):
 
 
 class Selection(Sequence[dict[str, Any]]):
-    """Rows in stored order, read when asked for. `Dataset.where` returns one.
+    """Holds the rows that `Dataset.where` selected, in stored order, and reads them on demand.
 
-    A slice is a page of it, as a list. `tfshards.read` makes it a `tf.data.Dataset`, and it
-    can be a source of a `Plan` or of `train_batches`.
+    It is a sequence of dicts, and a slice of it is a list. `tfshards.read` turns it into a
+    `tf.data.Dataset`, and it can be a source of a `Plan` or of `train_batches`.
 
     Attributes:
         path: The dataset's folder.
         field: The field that the rows were chosen by.
-        value: The value that they have in it.
+        value: The value that the rows have in that field.
     """
 
     def __init__(self, stored: Stored, matches: Matches, field: str, value: Any) -> None:
@@ -69,7 +69,12 @@ class Selection(Sequence[dict[str, Any]]):
             yield from self._rows(self._stretch[start : start + _PAGE_ROWS])
 
     def row_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Returns where the rows, or those from `start` up to `stop`, lie in the dataset."""
+        """Returns the selected rows' numbers in the dataset.
+
+        Args:
+            start: The index in the selection of the first row to list.
+            stop: The index at which to stop. By default it is the end of the selection.
+        """
         return self._matches.rows(self._stretch[start:stop])
 
     def _rows(self, stretch: range) -> Iterator[dict[str, Any]]:

@@ -36,7 +36,7 @@ class ShardWriter:
 
     def __init__(self, file: BinaryIO, index_width: int) -> None:
         self._file = SummingFile(file)
-        self.marked = collections.Counter[str]()  # The shard's `targets` and `padding`.
+        self.marked = collections.Counter[str]()  # The shard's counts of `targets` and `padding`.
         self._counts = [np.empty((0, index_width), np.int64)]
 
     def write(self, records: framing.Records, *counts: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""What goes with each document beside its ids: where it came from, and whatever is kept of it."""
+"""Side data, which goes with a document beside its ids: its origin and any kept fields."""
 
 import itertools
 import json
@@ -11,8 +11,8 @@ import numpy as np
 from tfshards._format.columns import Ragged, slice_rows, splits_of, take_rows
 from tfshards._storage.storage import Buffer
 
-_HEAD = struct.Struct("<QQ")  # The documents, and the bytes of the names.
-_ONE = struct.Struct("<qI")  # One document's row, and the bytes of its name.
+_HEAD = struct.Struct("<QQ")  # The number of documents, and the size of the names in bytes.
+_ONE = struct.Struct("<qI")  # One document's row, and the size of its file's name in bytes.
 _ENTRY_BYTES = 16
 
 
@@ -20,11 +20,12 @@ class Sides(NamedTuple):
     """The side data of some documents, in columns.
 
     Attributes:
-        names: Those of their files. The empty name is an iterable's.
+        names: The names of the documents' files. Documents from an iterable have the empty name.
         files: Each document's index into `names`.
-        rows: Its line or row, from 1, or 0 if it has no origin. A task that begins inside a file
-            cannot know the line, and counts -1, -2 and so on from its own first one.
-        kept: The fields that were kept of it, if any, as a JSON object.
+        rows: Each document's line or row, from 1, or 0 if it has no origin. A task that begins
+            inside a file cannot know the line numbers, so it counts -1, -2 and so on from its own
+            first line. `counted_from` corrects those.
+        kept: Each document's kept fields as a JSON object, or no bytes if it has none.
     """
 
     names: Sequence[str]
@@ -44,7 +45,7 @@ class Sides(NamedTuple):
 
     @classmethod
     def listed(cls, names: Sequence[str], rows: Any, kept: Sequence[Buffer]) -> "Sides":
-        """Takes a name for each document."""
+        """Describes documents of any files, given the name of each document's file."""
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
         files = np.fromiter(map(numbers.__getitem__, names), np.int32, len(names))
         return cls(list(numbers), files, np.asarray(rows, np.int64), _joined(kept, len(names)))
@@ -77,7 +78,7 @@ class Sides(NamedTuple):
         return Sides(self.names, self.files[taken], self.rows[taken], kept)
 
     def counted_from(self, first_row: int) -> "Sides":
-        """Takes the true number of the row that a task counted as -1."""
+        """Replaces a task's negative row numbers, given the true number of its row -1."""
         return self._replace(rows=np.where(self.rows < 0, first_row - 1 - self.rows, self.rows))
 
     def fields(self, index: int) -> dict[str, Any]:
@@ -86,13 +87,13 @@ class Sides(NamedTuple):
         return json.loads(content) if content else {}
 
     def to_bytes(self) -> bytes:
-        """The same documents give the same bytes, whatever batches they came in."""
+        """Serializes them. The same documents give the same bytes, however they were batched."""
         used, firsts, files = np.unique(self.files, return_index=True, return_inverse=True)
         order = np.argsort(firsts)
         names = json.dumps([self.names[number] for number in used[order].tolist()]).encode()
         columns = (
             np.argsort(order)[files].astype("<i4"),
-            np.diff(self.rows, prepend=0).astype("<i8"),  # The steps compress far better.
+            np.diff(self.rows, prepend=0).astype("<i8"),  # Differences compress far better.
             np.diff(self.kept.splits).astype("<u4"),
             self.kept.values,
         )
@@ -110,12 +111,10 @@ class Sides(NamedTuple):
         return cls(names, files, np.cumsum(steps), Ragged(values, splits_of(sizes)))
 
     def each_as_bytes(self) -> list[bytes]:
-        """For a shuffle, in which each document goes its own way."""
+        """Serializes each document separately, so that a shuffle can move each on its own."""
         names = [name.encode(errors="surrogatepass") for name in self.names]
-        kept, bounds = (
-            self.kept.values.tobytes(),
-            itertools.pairwise(self.kept.splits.tolist()),
-        )
+        kept = self.kept.values.tobytes()
+        bounds = itertools.pairwise(self.kept.splits.tolist())
         return [
             _ONE.pack(row, len(names[file])) + names[file] + kept[start:stop]
             for file, row, (start, stop) in zip(

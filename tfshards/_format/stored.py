@@ -20,7 +20,8 @@ from tfshards._storage.outages import GaveUpError
 
 _READ_BYTES = 1 << 20
 _REMOTE_READ_BYTES = 1 << 23
-_INDEX_RECORDS = 1 << 16  # Entries in memory at once, when going through a shard.
+# How many index entries are in memory at once, when going through a shard.
+_INDEX_RECORDS = 1 << 16
 REMEDY = "Copy the dataset again, or rebuild it."
 REPLACED = "was replaced or removed while it was being read. Open it again, or put it back."
 EDITED = "fails its checksum. It has been edited or damaged, so values may be read wrongly."
@@ -56,7 +57,7 @@ class Stored:
         return part
 
     def is_current(self) -> bool:
-        """Whether a quick look shows that it has been neither replaced nor appended to."""
+        """Whether the manifest's first bytes show that the dataset has not changed or grown."""
         return bool(self.manifest.checksum) and self._head(0, HEAD_BYTES) == self.manifest.head
 
     def _head(self, start: int, stop: int) -> bytes | None:
@@ -68,20 +69,21 @@ class Stored:
             return None
 
     def check_unchanged(self) -> None:
-        """Proves that all that was read so far is this dataset's.
+        """Raises an error if the dataset was replaced or removed since it was opened.
 
-        A writer removes the manifest before it replaces any file, and writes the new one last. An
-        append replaces no file, and keeps the mark.
+        If this passes, everything that was read so far came from this dataset. A writer removes the
+        manifest before it replaces any file, and writes the new one last. An append replaces no
+        file, and keeps the manifest's bytes at `MARK`.
         """
         url = storage.join(self.path, layout.MANIFEST)
         is_same = self._head(MARK.start, MARK.stop) in self.manifest.marks
-        # A store that keeps the file compressed cannot send a range of it.
+        # A store that keeps the file compressed cannot send a range of it, so try the whole file.
         if not is_same and (storage.read_if_present(url) or b"")[MARK] not in self.manifest.marks:
             raise DatasetError(f"{self.path} {REPLACED}") from None
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
-        """A dataset that is being replaced looks damaged."""
+        """If a read fails because the dataset was replaced, reports that instead of damage."""
         try:
             yield
         except GaveUpError:
@@ -106,13 +108,13 @@ class Stored:
             raise DatasetError(f"{problems[0]}{more} {REMEDY}")
 
     def check_copyable(self) -> None:
-        """A copy would give wrongly read values a checksum of their own."""
+        """Refuses an edited or damaged dataset, since a copy would give it a valid checksum."""
         if self.manifest.is_edited:
             raise DatasetError(f"{storage.join(self.path, layout.MANIFEST)} {EDITED} {REMEDY}")
         self.check_sizes()
 
     def check_readable(self) -> None:
-        """Checks the sizes before a reader starts, and mentions what it will not read."""
+        """Checks the file sizes, and warns of any TFRecord files that were not adopted."""
         self.check_sizes()
         if not self.manifest.adopted:
             return
@@ -129,16 +131,16 @@ class Stored:
             return index.read(self.url(shard.index), self.manifest.index_width, start, stop)
 
     def before(self, record: int) -> tuple[int, int]:
-        """Returns the tokens and the document starts that precede a record of a token dataset."""
+        """Returns how many tokens and document starts precede a record of a token dataset."""
         number = int(np.searchsorted(self.record_splits, record, "right")) - 1
         first = record - int(self.record_splits[number])
         _, tokens, documents = self.entries(self.manifest.shards[number], first, first)[0].tolist()
-        return int(self.token_splits[number]) + tokens, int(
-            self.document_splits[number]
-        ) + documents
+        tokens += int(self.token_splits[number])
+        documents += int(self.document_splits[number])
+        return tokens, documents
 
     def whole_index(self, number: int) -> np.ndarray:
-        """Returns all the entries of one shard. The last few that were asked for are kept."""
+        """Returns all the index entries of one shard, and caches those of the last few shards."""
         if (entries := self._indexes.get(number)) is None:
             shard = self.manifest.shards[number]
             entries = self.entries(shard, 0, shard.records)
@@ -182,7 +184,7 @@ class Stored:
         return data, payloads, url
 
     def rows(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
-        """Yields rows in batches. Each is a record, unless an adopted file has several in one."""
+        """Yields rows in batches. A row is a record, unless adopted records hold several rows."""
         each = self.manifest.samples_per_record
         position = start // each * each
         for _, payloads, url in self.records(start // each, -(-stop // each)):

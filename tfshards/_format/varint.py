@@ -120,9 +120,12 @@ def _decode_piece(raw: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None
 
 
 def _decode_words(words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the 28 bits of the varint that each word begins, and which of those go on."""
+    """Decodes up to 28 bits of the varint that begins each 4-byte word.
+
+    Also returns the indices of the varints that go on past their word.
+    """
     last_bytes = ~words & 0x80808080
     words &= (last_bytes ^ (last_bytes - 1)) & 0x7F7F7F7F
     words -= (words & 0x7F007F00) >> 1  # Closes the gap within each pair of bytes.
-    words -= (words >> 16) * 0xC000  # And the one between the pairs.
+    words -= (words >> 16) * 0xC000  # Closes the gap between the two pairs.
     return words, np.flatnonzero(last_bytes == 0)

@@ -19,12 +19,13 @@ _PATIENCE = "TFSHARDS_RETRY_SECONDS"
 _DEFAULT_SECONDS = 330  # An outage of five minutes, and time for the store to start.
 _LONGEST_WAIT = 10
 _LOG_SECONDS = 60
-# The stores' libraries raise errors of their own, which are no OSError.
+# The stores' libraries raise errors of their own, which are not subclasses of OSError.
 _LIBRARIES = {
     *("aiobotocore", "aiohttp", "azure", "botocore", "fsspec", "gcsfs", "google", "s3fs"),
     *("httpx", "httpx2", "huggingface_hub", "requests"),
 }
-# Those of a lost connection, by name, since most of the libraries are not imported.
+# The errors of a lost connection. They are listed by name, since most of their libraries are not
+# imported.
 _LOST = {
     *("ConnectionError", "TimeoutError", "IncompleteRead", "gaierror"),
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
@@ -40,7 +41,7 @@ class OutageError(StorageError):
 
 
 class GaveUpError(StorageError):
-    """An outage has lasted for longer than anybody should wait."""
+    """An outage has outlasted the time allowed for retries, `TFSHARDS_RETRY_SECONDS`."""
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -70,7 +71,7 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def is_absence(error: OSError) -> bool:
-    """Whether a file is really not there. fsspec says so of every failed HTTP request."""
+    """Whether a file is really missing. fsspec reports any failed HTTP request as that."""
     is_said = isinstance(error, FileNotFoundError | NotADirectoryError)
     return is_said and _status(error) in (None, 404, 410) and not _may_pass(error)
 
@@ -85,7 +86,7 @@ def reporting(url: str) -> Iterator[None]:
         if not (isinstance(error, OSError) or (is_remote and _is_of_a_library(error))):
             raise
         kind = OutageError if is_remote and _may_pass(error) else StorageError
-        # A traceback would show the cause, and with it a signed link.
+        # A traceback would print the cause, whose message may contain the URL's signature.
         cause = error if without_secrets(url) == url else None
         raise kind(f"{url}: {_reason(error, url)}.") from cause
 
@@ -115,7 +116,10 @@ def _reason(error: Exception, url: str) -> str:
 
 
 class _Outage:
-    """One process's view of an outage, so that its threads and its clean-up do not each wait."""
+    """The times of the current outage, which a whole process shares.
+
+    This gives all threads, and any clean-up afterwards, one deadline instead of one each.
+    """
 
     began = last_failure = last_logged = float("-inf")
 
@@ -126,7 +130,7 @@ def patiently(function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
     except OutageError as error:
         first = error
-    import tenacity  # Late, since most runs never need it.
+    import tenacity  # Imported late, since most runs never need it.
 
     patience, now = _patience(), time.monotonic()
     if now - _Outage.last_failure > _LOG_SECONDS:

@@ -82,7 +82,7 @@ def parent(url: str) -> str:
 
 
 def for_each(function: Callable[[Item], Result], items: Iterable[Item], near: str) -> list[Result]:
-    """Maps a function over files, many at once if `near` is in a store that makes it wait."""
+    """Maps a function over items, on many threads if the URL `near` is in a remote store."""
     if is_local(near):
         return list(map(function, items))
     pool = concurrent.futures.ThreadPoolExecutor(_THREADS)
@@ -92,7 +92,8 @@ def for_each(function: Callable[[Item], Result], items: Iterable[Item], near: st
         pool.shutdown(cancel_futures=True)
         raise
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait out an outage.
+        # Ctrl-C must not have to wait for threads that are retrying.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _ask(url: str, call: Callable[[Any], Result], absent: Any = _REQUIRED) -> Result:
@@ -136,7 +137,10 @@ def sizes(folder: str) -> dict[str, int]:
 
 
 def listing_if_allowed(folder: str) -> dict[str, dict[str, Any]] | None:
-    """The web has no listings with sizes, and a bucket may allow reading but not listing."""
+    """Returns a folder's `listing`, or None if it cannot be listed.
+
+    A web server has no listings with sizes, and a bucket may allow reading but not listing.
+    """
     try:
         return None if stores.is_web(folder) else listing(folder)
     except GaveUpError:
@@ -171,7 +175,7 @@ def open_file(url: str, *, buffered: bool = True) -> BinaryIO:
     options = {"block_size": _READ_AHEAD_BYTES, "cache_type": "readahead" if buffered else "none"}
     file = _ask(url, lambda fs: fs.open(url, "rb", **options))
     if isinstance(file, AbstractBufferedFile) and hasattr(file, "cache"):
-        # A parser above must not take a store's failure for a damaged file.
+        # Failures are reported here, so that a parser does not mistake them for a damaged file.
         file.cache.fetcher = functools.partial(patiently, reporting(url)(file.cache.fetcher))
     return file
 
@@ -208,7 +212,7 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
 
 
 def _read_local(path: str, start: int, stop: int) -> bytes:
-    """Readers make thousands of these calls a second, and fsspec's take much longer."""
+    """Reads a range with `os.pread`, since fsspec is too slow for thousands of calls a second."""
     descriptor, parts = os.open(path, os.O_RDONLY), []
     try:
         while start < stop and (part := os.pread(descriptor, min(stop - start, 1 << 30), start)):
@@ -221,7 +225,8 @@ def _read_local(path: str, start: int, stop: int) -> bytes:
 
 def _whole(url: str, fs: Any) -> bytes:
     if stores.protocol_of(url) == "hf":
-        fs.invalidate_cache(url)  # It would read as many bytes as the file once had.
+        # With a cached size, the client would read as many bytes as the file once had.
+        fs.invalidate_cache(url)
     return fs.cat_file(url)
 
 
@@ -234,7 +239,7 @@ def create(url: str, *, scratch: str | None = None, sync: bool = True) -> Iterat
     """Writes a file that appears under its name only when whole, even with two writers at once.
 
     There is one exception: SeaweedFS keeps an empty object if the writer dies between a request's
-    header and its body. So whatever reads a job's files takes an empty one for missing.
+    header and its body. So code that reads a job's files treats an empty file as missing.
 
     Args:
         url: The file's name.
@@ -307,14 +312,14 @@ def remove_files_in(folder: str) -> None:
         return
     urls = [join(folder, name) for name in sizes(folder)]
     if urls and filesystem(folder).async_impl and not any(map(glob.has_magic, urls)):
-        # A store removes many objects in one request, though it may not say which ones it kept.
+        # A store removes many objects in one request, but may not report those it failed to remove.
         _ask(folder, lambda fs: fs.rm(urls), None)
         urls = [join(folder, name) for name in sizes(folder)]
     for_each(remove, urls, folder)
 
 
 def _unlink_all(paths: list[str]) -> None:
-    """A large job leaves a million files, and each removal waits for the disk."""
+    """Removes local files on several threads, since a large job leaves a million of them."""
 
     def unlink_some(start: int) -> None:
         for path in paths[start : start + _UNLINKED_AT_ONCE]:

@@ -26,7 +26,10 @@ _quick_stores: dict[tuple[int, str], Any] = {}
 
 
 def _after_fork() -> None:
-    """obstore's threads stay in the parent, and a child would wait for them for ever."""
+    """Stops using obstore in a forked child if the parent has imported it.
+
+    obstore's threads stay in the parent, and the child would wait for them for ever.
+    """
     global _has_obstore
     _has_obstore = _has_obstore and "obstore" not in sys.modules
 
@@ -72,7 +75,10 @@ def filesystem(url: str) -> Any:
 
 @functools.cache
 def _hub(kind: type, pid: int, settings: str) -> Any:
-    """fsspec would make one for each thread, and each would ask the hub for the same listings."""
+    """Returns one Hugging Face client for each process and configuration.
+
+    fsspec would make one for each thread, and each would ask the hub for the same listings.
+    """
     return kind()
 
 
@@ -88,16 +94,20 @@ def read_range(url: str, start: int, stop: int) -> bytes:
     bucket, key, version = client.split_path(url)
     if (place := (id(client), bucket)) not in _quick_stores:
         _quick_stores[place] = _quick_store(client, bucket)
-    # obstore would read a key that begins with `/` as another one.
+    # obstore would take a key that begins with `/` for a different key.
     if (store := _quick_stores[place]) and not version and not key.startswith("/"):
         with contextlib.suppress(Exception):
             return bytes(store.get_range(key, start=start, end=stop))
-    # s3fs has the last word on every failure, since it knows more settings and follows regions.
+    # After any failure of obstore, s3fs tries too, since it knows more settings and follows a
+    # bucket to its region.
     return client.cat_file(url, start=start, end=stop)
 
 
 def _quick_store(client: Any, bucket: str) -> Any:
-    """Returns obstore's client, set up as s3fs's is. A request takes it a fraction of the time."""
+    """Returns an obstore client set up like an s3fs client, or None if there can be none.
+
+    A range request takes obstore a fraction of the time that it takes s3fs.
+    """
     try:
         from obstore.store import S3Store
     except ImportError:
