@@ -22,7 +22,7 @@ from tfshards._inputs.compression import zstd
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.stem: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 BLOCK = re.compile(r"^```(sh|python|output)\n(.*?)^```", re.M | re.S)
 OWN_EXTRAS = ("scaling", "storage")  # The user's environment has neither Beam nor s3fs.
 WITH_TORCH = ("numpy-and-pytorch", "fine-tuning")
@@ -158,4 +158,4 @@ def test_links_lead_somewhere(page):
         target = PAGES[page].parent / name if name else PAGES[page]
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
-    assert page == "README" or f"docs/{page}.md" in PAGES["README"].read_text()
+    assert page in ("README", "CONTRIBUTING") or f"docs/{page}.md" in PAGES["README"].read_text()
