@@ -45,3 +45,11 @@ def test_the_masks_are_the_same_on_any_hosts(data):
 def test_bad_options(bad):
     with pytest.raises(tfshards.OptionError, match=next(iter(bad))):
         tfshards.masked_lm_collater(**MASKING | bad)
+
+
+def test_only_targets_are_chosen():
+    collate = tfshards.masked_lm_collater(vocab_size=99, mask_token_id=3, mask_rate=1.0)
+    # The targets are the tokens at 3, 4 and 5, and each weight comes one place earlier.
+    batch = {"inputs": np.arange(10, 18, dtype=np.int32)[None]}
+    batch["weights"] = np.float32([[0, 0, 1, 1, 1, 0, 0, 0]])
+    assert np.flatnonzero(collate(batch, [0, 0])["weights"]).tolist() == [3, 4]

@@ -51,8 +51,7 @@ def masked_lm_collater(
             raise OptionError("The length changes in this run, so pass max_predictions.")
         count = most or max(math.ceil(ids.shape[1] * mask_rate), 1)
         masking = Masking(count, mask_rate, 0.0, mask_token_id, vocab_size, checked.never_mask)
-        # Padding has weight 0.
-        is_real = tf.not_equal(batch["weights"], 0) if "weights" in batch else tf.ones_like(ids)
+        is_real = _may_choose(batch["weights"]) if "weights" in batch else tf.ones_like(ids)
         no_places = tf.zeros([0], tf.int32)
         spans = passages.Spans(no_places, no_places, tf.zeros_like(ids, tf.bool))
         passage = {"text_ids": ids, "text_mask": passages.int32(is_real)}
@@ -68,3 +67,12 @@ def masked_lm_collater(
         }
 
     return collate
+
+
+def _may_choose(weights: tf.Tensor) -> tf.Tensor:
+    """A weight belongs to the next token, so the weight before a token says if it is a target.
+
+    The weight at the token itself must also be set, since an evaluation blanks the other inputs.
+    """
+    is_set = tf.not_equal(weights, 0)
+    return is_set & tf.concat([is_set[:, :1], is_set[:, :-1]], 1)

@@ -35,12 +35,12 @@ def speed(corpus: Path, out: Path, rounds: int) -> None:
     }
     results = compare(cases, out, rounds)
     wall = {name: result.wall for name, result in results.items()}
-    report("list, times faster than original", wall["original"] / wall["list"], least=8)
-    report("bytes, over tokenizer_alone", wall["bytes"] / wall["tokenizer_alone"], most=1.3)
+    report("list, times faster than original", wall["original"] / wall["list"], least=12)
+    report("bytes, over tokenizer_alone", wall["bytes"] / wall["tokenizer_alone"], most=1.15)
     report(
         "gigatoken, times faster than original",
         wall["original"] / wall["gigatoken, bytes"],
-        least=15,
+        least=20,
     )
     report("prose.jsonl, over prose.txt", wall["prose.jsonl"] / wall["prose.txt"], most=1.4)
     ours = [
