@@ -1,4 +1,4 @@
-"""Making a dataset of TFRecord files where they lie."""
+"""Makes a dataset of existing TFRecord files, without moving or rewriting them."""
 
 import dataclasses
 
@@ -22,10 +22,11 @@ class Adoption:
     """Writes an index for each file, and finds the schema that they share.
 
     Attributes:
-        token_key: The feature in which the records are one stream of tokens, if they are.
+        token_key: The feature that holds the ids, if the records form one stream of tokens.
         samples: The number of rows in each record.
         given: The fields that the user or TFDS has given, which every record must fit.
-        known: The fields that TFDS has given. Unlike the user's, these may be in no record.
+        known: The fields that TFDS has given. Unlike a field that the user gave, one of these may
+            be absent from every record.
     """
 
     job: Job
@@ -61,7 +62,10 @@ class Adoption:
 
 
 def _widened(schema: Schema, base: Base) -> Schema:
-    """A feature of any length may happen to have one length in the new files."""
+    """Returns the schema of appended files, with the dataset's ragged fields kept ragged.
+
+    A feature of varying length may happen to have a single length in the new files.
+    """
     free = {name: field for name, field in base.manifest.schema.items() if field.is_ragged}
     return schema | {n: f for n, f in free.items() if schema.get(n, f).dtype == f.dtype}
 
@@ -106,7 +110,10 @@ def _manifest(
 
 
 def _of_samples(survey: Survey, given: Schema, shards: list[Shard], samples: int) -> Manifest:
-    """A feature with one value for a whole record, such as an id, goes to each of its rows."""
+    """Returns the manifest for records that each hold `samples` rows.
+
+    A feature with one value for a whole record, such as an id, is shared by the record's rows.
+    """
     schema = survey.schema()
     shared = [name for name, field in (schema | given).items() if is_shared(name, field, survey)]
     for name, field in (schema | given).items():

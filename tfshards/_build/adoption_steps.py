@@ -1,4 +1,4 @@
-"""The step that checks and indexes one TFRecord file where it lies."""
+"""The step that checks and indexes one existing TFRecord file."""
 
 import dataclasses
 import os
@@ -96,7 +96,7 @@ class IndexFile:
     def _count_tokens(
         self, records: list[dict[str, Feature]], key: str
     ) -> tuple[np.ndarray, np.ndarray, int]:
-        """Returns each record's tokens and document starts, and the largest id."""
+        """Returns each record's numbers of tokens and of document starts, and the largest id."""
         ids, splits = foreign.token_ids(records, key, self.name)
         lengths = np.diff(splits)
         if lengths.max() > _MAX_SEEKABLE_TOKENS:
@@ -114,7 +114,7 @@ def is_shared(name: str, field: Field, survey: Survey) -> bool:
 
 
 def _relative(url: str, folder: str) -> str:
-    """Names a file from the dataset's folder, so that the two can be moved together."""
+    """Returns a file's path relative to the dataset's folder, so both can be moved together."""
     if url.startswith(f"{folder}/"):
         return url.removeprefix(f"{folder}/")
     if storage.is_local(url) and storage.is_local(folder):

@@ -31,11 +31,14 @@ from tfshards._storage.outages import patiently
 MAX_BUNDLES = 10_000  # Dataflow limits the size of a pipeline's description.
 _DASK = "apache_beam.runners.dask.dask_runner.DaskRunner"  # Beam knows it by no shorter name.
 _BLOCKING = ("FnApiRunner", "SwitchingDirectRunner", "BundleBasedDirectRunner", "DaskRunner")
-_STOP_SECONDS = 5.0  # For local workers to end in order, which otherwise print their tracebacks.
+# The time that local workers get to end cleanly. Otherwise they print tracebacks.
+_STOP_SECONDS = 5.0
 _POLL_SECONDS = 1.0
-_POLLED_BUNDLES = 500  # For each so many, the driver waits that much longer between listings.
+# The wait between two listings grows by `_POLL_SECONDS` for each this many bundles.
+_POLLED_BUNDLES = 500
 
-Outcome = concurrent.futures.Future[BaseException | None]  # Why a pipeline failed, if it did.
+# Holds the error with which a pipeline failed, or None if it succeeded.
+Outcome = concurrent.futures.Future[BaseException | None]
 
 
 class Waves:
@@ -73,9 +76,11 @@ class Waves:
             pipeline.wait(None)
         except BaseException as error:
             with contextlib.suppress(errors.Error):
-                storage.remove(url)  # Without it, the remaining bundles do nothing.
+                # Once the wave's file is gone, the remaining bundles do nothing.
+                storage.remove(url)
             pipeline.cancel()
-            # After a failure, the caller may go on to remove what workers write.
+            # After an error the caller may remove what the workers write, so wait until they have
+            # stopped.
             pipeline.wait(None if isinstance(error, Exception) else _STOP_SECONDS)
             raise
         finally:
@@ -87,7 +92,10 @@ class Waves:
 
 @contextlib.contextmanager
 def _noticing_dead_workers() -> Iterator[Outcome]:
-    """When a local worker dies, Beam raises an error in a thread of its own, and waits forever."""
+    """Yields an outcome that is set to the error if a local Beam worker dies.
+
+    Beam itself only raises the error in a thread of its own, and then waits forever.
+    """
     outcome, previous = Outcome(), threading.excepthook
 
     def notice(failure: threading.ExceptHookArgs) -> None:
@@ -104,7 +112,8 @@ def _noticing_dead_workers() -> Iterator[Outcome]:
 
 
 def _settle(outcome: Outcome, error: BaseException | None) -> None:
-    with contextlib.suppress(concurrent.futures.InvalidStateError):  # The first cause stands.
+    # If there is an outcome already, it is kept.
+    with contextlib.suppress(concurrent.futures.InvalidStateError):
         outcome.set_result(error)
 
 
@@ -133,8 +142,9 @@ def _collect(folder: str, waiting: dict[str, list[Step]]) -> Iterable[tuple[Step
 class _Pipeline:
     """A pipeline that is waited for in a thread.
 
-    The runners that start a job server set a signal handler, which only the main thread may do.
-    Those that work in this process return only when they are done, so they start in the thread too.
+    Runners that start a job server set a signal handler, which only the main thread may do, so
+    their pipelines are submitted from the calling thread. Runners that work in this process block
+    until they are done, so their pipelines are also started in the waiting thread.
     """
 
     def __init__(
@@ -192,11 +202,11 @@ class _Pipeline:
 
 
 def _flags(options: WriteOptions) -> list[str]:
-    """The user's own come last, and so prevail."""
+    """Returns Beam's flags. The user's come last, so that they override the defaults."""
     given = [re.sub("(?i)^(--runner=|)DaskRunner$", rf"\1{_DASK}", f) for f in options.beam_options]
     if any(flag.endswith(_DASK) for flag in given):
         is_divided = any(flag.startswith("--dask_npartitions") for flag in given)
-        # By default, one worker gets 128 bundles.
+        # By default, Dask would give 128 bundles to a single worker.
         return given if is_divided else ["--dask_partition_size=1", *given]
     # Beam's default runner may download a program, and runs on one core.
     local = ["--runner=FnApiRunner", "--direct_running_mode=multi_processing"]

@@ -14,13 +14,17 @@ from tfshards._base.errors import Error, StorageError, WorkerError
 from tfshards._storage import storage
 from tfshards._storage.outages import patiently
 
-# User code gets `random` and `np.random` to itself. A tokenizer is not shared between threads.
+# User code runs in one thread at a time, since it seeds the global `random` and `np.random`. Each
+# thread loads its own context, so that no tokenizer is shared between threads.
 _USER_CODE = threading.Lock()
 _loaded = threading.local()
 
 
 class Piece(NamedTuple):
-    """A pickle within a wave's file. Its digest comes with the pipeline, not from the store."""
+    """The byte range of one pickle in a wave's file.
+
+    Its digest travels with the pipeline, so a worker can detect a file that was altered in storage.
+    """
 
     start: int
     stop: int
@@ -52,9 +56,12 @@ def versions(packages: Iterable[str]) -> dict[str, str]:
 
 
 def run_bundle(element: tuple[int, int, str], wave: Wave) -> None:
-    """A failure of the store is left to the runner, which may try again. A mistake is reported."""
+    """Runs a bundle of steps, and saves their results or their error for the driver.
+
+    A storage error is raised instead, so that Beam's runner may try the bundle again.
+    """
     bundle = Piece(*element)
-    if not storage.info(wave.url):  # The driver has given the wave up, or has finished it.
+    if not storage.info(wave.url):  # The driver has finished or abandoned this wave.
         return
     try:
         report = _report(bundle, wave)

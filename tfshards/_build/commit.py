@@ -32,7 +32,11 @@ def commit(
 
 
 def _is_ours(out_dir: str, name: str, old: Manifest | None) -> bool:
-    """A file with a name that the format does not define must also have the recorded content."""
+    """Whether tfshards wrote a file of the old dataset, and so may remove it.
+
+    A file whose name the format does not define must still have the checksum that the manifest
+    records.
+    """
     if layout.is_data_file(name) or not old:
         return layout.is_data_file(name)
     url = storage.join(out_dir, name)

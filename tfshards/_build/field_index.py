@@ -1,7 +1,7 @@
 """Building the index of fields.
 
-The step that writes a shard also notes which of its rows have which value, in a part. One last step
-merges those parts, with SQLite's own sort, which needs little memory.
+The step that writes a shard also writes **notes** to a temporary file: which of the shard's rows
+have which value. One last step merges the notes with SQLite's own sort, which needs little memory.
 """
 
 import collections
@@ -28,7 +28,7 @@ from tfshards._format.schema import STRINGS, Field, Schema
 from tfshards._format.shard import SummingFile
 from tfshards._storage import storage
 
-_NOTED_BYTES = 1 << 25  # What is held in memory before it goes to the part.
+_NOTED_BYTES = 1 << 25  # Notes are written out once they take about this much memory.
 _ROW_OVERHEAD = 128
 
 
@@ -47,11 +47,11 @@ def check_index_fields(names: Sequence[str], schema: Schema) -> None:
 def noting(
     workspace: Workspace, shard: int, schema: Schema, names: Sequence[str]
 ) -> Iterator[Callable[[Records], None]]:
-    """Gives a function that must see all of a shard's records, in order."""
+    """Yields a function that takes the notes. Call it with all the shard's records, in order."""
     if not names:
         yield lambda _: None
         return
-    # Synced, since the shard's receipt vouches for it.
+    # The file is synced, because a rerun that finds the shard's receipt relies on it.
     with storage.create(_notes_url(workspace, shard)) as file:
         notes = _Notes(file, schema, names)
         yield notes.add
@@ -78,13 +78,11 @@ class _Notes:
 
     def add(self, records: Records) -> None:
         data = memoryview(records.data)
-        for name, (starts, stops) in scalar_spans(
-            records, self._schema, list(self._groups)
-        ).items():
+        spans = scalar_spans(records, self._schema, list(self._groups))
+        for name, (starts, stops) in spans.items():
             groups = self._groups[name]
-            for row, start, stop in zip(
-                itertools.count(self._rows), starts.tolist(), stops.tolist()
-            ):
+            rows = itertools.count(self._rows)
+            for row, start, stop in zip(rows, starts.tolist(), stops.tolist(), strict=False):
                 groups[data[start:stop].tobytes()].append(row)
             self._held += int((stops - starts).sum()) + len(starts) * _ROW_OVERHEAD
         self._rows += len(records.sizes)
@@ -103,7 +101,11 @@ class _Notes:
 
 @dataclasses.dataclass(frozen=True)
 class BuildFieldIndex:
-    """Takes each shard's number and first row, and returns the file's entry in the manifest."""
+    """The step that merges the notes into the index file, and returns its manifest entry.
+
+    Attributes:
+        shards: The number of each shard, and the number of its first row.
+    """
 
     fields: list[Field]
     shards: list[tuple[int, int]]

@@ -42,7 +42,7 @@ class Base:
 
     @classmethod
     def of(cls, out_dir: str, options: WriteOptions, command: str) -> "Base | None":
-        """Returns None without `append`, and also where there is no dataset yet."""
+        """Returns the dataset to append to, or None if there is none or `append` is off."""
         if not options.append:
             return None
         if commit.interrupted_commit(out_dir):
@@ -60,7 +60,7 @@ class Base:
 
     @functools.cached_property
     def known(self) -> list[InputFile] | None:
-        """All the inputs that it has, or None if its manifest does not list them all."""
+        """All the inputs of the dataset so far, or None if its manifest does not list them all."""
         found, first = list[InputFile](), self.manifest.recipe["inputs"]
         for part in range(len(self.manifest.first_shards)):
             if (name := layout.input_list(part)) in self.manifest.files:
@@ -77,7 +77,7 @@ class Base:
         return found
 
     def new_among(self, files: Sequence[InputFile]) -> list[InputFile]:
-        """Returns the inputs that it does not have. A pipe is always new."""
+        """Returns the files that are not yet in the dataset. A pipe always counts as new."""
         if self.known is None:
             if inputs_digest(files) == self.manifest.recipe["inputs"].get("sha256"):
                 return []
@@ -89,7 +89,8 @@ class Base:
         known = {file.url: file for file in self.known if file.size is not None}
         others = [file for file in files if not self._is_had(file, known.get(file.recorded().url))]
         named = {file.recorded().url for file in files}
-        absent = collections.defaultdict(list)  # Inputs that may have come under another path.
+        # Earlier inputs that were not named this time, by base name. They may have been moved.
+        absent = collections.defaultdict(list)
         for file in (file for url, file in known.items() if others and url not in named):
             absent[storage.base_name(file.url)].append(file)
         return [f for f in others if not self._has_moved(f, absent[storage.base_name(f.url)])]
@@ -151,10 +152,9 @@ class Base:
         self.check_schema(new.schema)
         if (old.tokenizer or {}).get("sha256") != (new.tokenizer or {}).get("sha256"):
             self._refuse("the new data has another tokenizer")
-        for name in (
-            n for n in old.class_names if new.class_names.get(n) not in (None, old.class_names[n])
-        ):
-            self._refuse(f'the field "{name}" has other classes in the new data')
+        for name, classes in old.class_names.items():
+            if new.class_names.get(name) not in (None, classes):
+                self._refuse(f'the field "{name}" has other classes in the new data')
         inputs = new.recipe["inputs"]
         about = {"first_shard": len(old.shards), "options": new.recipe["options"]}
         about |= {"count": inputs.get("count", 0), "size": inputs.get("size", 0)}
@@ -165,7 +165,7 @@ class Base:
         return dataclasses.replace(
             old,
             shards=old.shards + new.shards,
-            # An id frames the documents only if it frames them all.
+            # The BOS or EOS id stays in the manifest only if the old and new data agree on it.
             tokenizer=old.tokenizer and _shared(old.tokenizer, new.tokenizer or {}),
             vocab_size=old.vocab_size and max(old.vocab_size, new.vocab_size or 0),
             record_tokens=old.record_tokens if old.record_tokens == new.record_tokens else None,

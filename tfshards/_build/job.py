@@ -1,4 +1,4 @@
-"""A job from start to end: what may happen in `out_dir`, then the writing, then the commit."""
+"""Runs a job: checks what `out_dir` allows, writes the files, and commits the dataset."""
 
 import dataclasses
 import functools
@@ -31,17 +31,18 @@ from tfshards._sources.source import Reads
 from tfshards._storage import storage
 from tfshards._storage.outages import patiently
 
-_FAILED = "failed"  # This file says why a run ended: for one of the next two reasons.
+# The name of a file that records why a run failed. It holds one of the two values below.
+_FAILED = "failed"
 _BAD_INPUT, _USER_CODE = b"input", b"code"
 
 Content = bytes | Callable[[SummingFile], None]
 
 
 class Writer(Protocol):
-    """Runs a job's steps. `RowWriter`, `TokenWriter` and `Adoption` are the kinds."""
+    """Runs a job's steps. `RowWriter`, `TokenWriter` and `Adoption` implement it."""
 
     def write(self, workspace: Workspace, receipts: Receipts) -> Manifest:
-        """Writes the files, but for those whose `receipts` show that an earlier run did."""
+        """Writes the dataset's files, except those that `receipts` show to be finished."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,18 +50,19 @@ class Job:
     """A dataset to write.
 
     Attributes:
-        out_dir: Its folder, as a URL.
+        out_dir: The dataset's folder, as a URL.
         options: The options that all writing commands share.
-        recipe: What decides its bytes.
-        inputs: The files that it reads. They must stay as they are until it ends.
+        recipe: The command, options and inputs that decide the dataset's bytes.
+        inputs: The files that the job reads. They must not change until it ends.
         software: The versions of the packages that do the work.
         files: Files to keep beside the shards: each one's bytes, or what writes them.
         writes_shards: False if the job only indexes shards, which may then lie in `out_dir`.
-        division: What decides how the input is divided into tasks, without deciding the output. A
-            resumed run must have the same.
-        base: The dataset that it appends to, if any.
+        task_options: The settings that decide how the input is divided into tasks, but do not
+            change the output. A resumed run must have the same ones. `job.json` stores them under
+            the key "division".
+        base: The dataset that the job appends to, if any.
         taken: What a later append should count as this job's inputs, if not `inputs`.
-        tfds_splits: The splits of TFDS that its inputs belong to.
+        tfds_splits: The TFDS splits that the inputs belong to.
     """
 
     out_dir: str
@@ -69,7 +71,7 @@ class Job:
     software: dict[str, str] = dataclasses.field(default_factory=dict)
     files: dict[str, Content] = dataclasses.field(default_factory=dict)
     writes_shards: bool = True
-    division: dict[str, Any] = dataclasses.field(default_factory=dict)
+    task_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     inputs: Sequence[InputFile] = ()
     base: Base | None = None
     taken: Sequence[InputFile] | None = None
@@ -81,7 +83,7 @@ class Job:
 
     @property
     def part(self) -> int:
-        """0 for a dataset's first write, and then one more for each append."""
+        """The number of this write: 0 for a dataset's first, and one more for each append."""
         return len(self.base.manifest.first_shards) if self.base else 0
 
     @property
@@ -93,7 +95,10 @@ class Job:
         return {file.url: file.recorded() for file in self.inputs}
 
     def state_of(self, reads: Reads | None) -> object:
-        """Returns something that changes whenever what a task reads does."""
+        """Returns a value that changes whenever the input of a task changes.
+
+        If `reads` does not say which of the job's inputs the task uses, the value covers them all.
+        """
         if reads is None or not all(url in self._inputs_by_url for url in reads.urls):
             return self.recipe["inputs"].get("sha256"), reads and reads.part
         return [self._inputs_by_url[url] for url in reads.urls], reads.part
@@ -136,7 +141,9 @@ class Job:
             raise DatasetError(f"{self.out_dir} was written to meanwhile. Run the command again.")
         if old and not self.base and self._is_done(old, just_committed):
             log.info(f"{self.out_dir} is already finished, so there is nothing to do.", reuses=True)
-            leftovers = Workspace(self.out_dir)  # Of a kill at the very end, or of a late worker.
+            # A run that was killed at the very end, or a late worker, may have left the work
+            # folder.
+            leftovers = Workspace(self.out_dir)
             if storage.info(leftovers.url()) and not is_unfinished(self.out_dir):
                 leftovers.remove()
             return
@@ -152,9 +159,8 @@ class Job:
             workspace, receipts = self._start(old_files, bool(old)), {}
         self._declare(workspace, total_weight)
         known = (self.base and self.base.known) or ()
-        note_doubts(
-            [file.name for file in (*known, *self.inputs)], doubts := Skipped(), self.tfds_splits
-        )
+        doubts = Skipped()
+        note_doubts([file.name for file in (*known, *self.inputs)], doubts, self.tfds_splits)
         doubted = doubts.report()
         manifest = self._write(writer, workspace, receipts)
         is_rerun = old and not (self.options.overwrite or self.base)
@@ -186,7 +192,8 @@ class Job:
             if not (can_resume and storage.sizes(workspace.url(RECEIPTS))):
                 _discard(workspace)
                 raise
-            if isinstance(error, ChangedError):  # The file may get its old size and time back.
+            # The file may get its old size and time back, and a rerun would then miss the change.
+            if isinstance(error, ChangedError):
                 workspace.forget_readers(error.urls)
             storage.write(failed, _BAD_INPUT, sync=False)
             raise InputError(f"{error} Finished work is kept for the next run.") from None
@@ -229,7 +236,10 @@ class Job:
         return True
 
     def _resume(self, old_files: set[str], has_old: bool) -> Workspace | None:
-        """Takes up an earlier run of this job. That of another job is refused or discarded."""
+        """Returns the workspace of an unfinished run of this job, or None to start afresh.
+
+        The unfinished run of a different job is either discarded or refused with an error.
+        """
         workspace = self._workspace(old_files, has_old)
         try:
             earlier = workspace.job()
@@ -252,7 +262,7 @@ class Job:
         return workspace
 
     def _why_afresh(self, earlier: JobRecipe, failure: bytes | None) -> str:
-        """Returns the empty string if the earlier run's work can be used."""
+        """Returns why the earlier run's work cannot be reused, or "" if it can."""
         changes = recipe.describe_changes(earlier, self._identity())
         if failure == _BAD_INPUT and not (changes or self.inputs):
             return "what the code reads may have been mended"
@@ -260,7 +270,7 @@ class Job:
         may_differ = failure == _BAD_INPUT or self.base is not None
         if not changes or (may_differ and recipe.is_mended(earlier, self._identity())):
             return recipe.doubt(earlier, self.recipe)
-        # After a failure the same command would fail again, so a corrected one needs no flag.
+        # A command that failed would only fail again, so a corrected one needs no --overwrite.
         is_corrected = may_differ or (
             failure is not None and earlier["command"] == self.recipe["command"]
         )
@@ -281,7 +291,7 @@ class Job:
         return workspace
 
     def _declare(self, workspace: Workspace, weight: int | None) -> None:
-        """Writes down what is being written."""
+        """Writes `job.json`, which identifies the job to a rerun, and clears any failure mark."""
         workspace.make_folders()
         state = {"replacing": workspace.replacing, "total_weight": weight}
         content = json.dumps({**self._identity(), **state}).encode()
@@ -292,9 +302,8 @@ class Job:
     def _refuse_foreign_files(self, old_files: set[str]) -> None:
         for name in sorted(storage.sizes(self.out_dir)):
             is_shard = self.writes_shards and layout.SHARD.fullmatch(name)
-            if (
-                is_shard or layout.INDEX.fullmatch(name) or name in self.files
-            ) and name not in old_files:
+            may_collide = is_shard or layout.INDEX.fullmatch(name) or name in self.files
+            if may_collide and name not in old_files:
                 raise DatasetError(
                     f"{storage.join(self.out_dir, name)} is in the way, and no manifest says that "
                     "tfshards wrote it, so it is not removed, even with --overwrite. "
@@ -312,7 +321,11 @@ class Job:
         return entries
 
     def _side_files(self) -> dict[str, Content]:
-        """An append needs a list of all the inputs, and a recipe has room for only some."""
+        """Returns the files to write beside the shards.
+
+        They include a full list of the inputs for an append, or if the recipe has no room for them
+        all. A later append needs it to tell which inputs are new.
+        """
         files, inputs = {} if self.base else dict(self.files), self.recipe["inputs"]
         taken = self.inputs if self.taken is None else self.taken
         if self.base or len(taken) > len(inputs.get("files", ())):
@@ -321,15 +334,15 @@ class Job:
         return files
 
     def _identity(self) -> JobRecipe:
-        division = self.division | ({"append": self.part} if self.base else {})
-        return {**self.recipe, "software": self._software(), "division": division}
+        task_options = self.task_options | ({"append": self.part} if self.base else {})
+        return {**self.recipe, "software": self._software(), "division": task_options}
 
     def _software(self) -> dict[str, str]:
         return {"tfshards": __version__, **self.software}
 
 
 def _discard(workspace: Workspace) -> None:
-    """Removes an unfinished job, and nothing but what it wrote."""
+    """Removes the work folder and the outputs of an unfinished job, and no other files."""
     names = (name for each in workspace.all_receipts().values() for name in each["outputs"])
     workspace.remove_outputs(names)
     workspace.remove()

@@ -43,9 +43,9 @@ _SIGNALS = {each.value: each.name for each in signal.Signals}
 def run_steps(
     steps: Iterable[Step], context: Any, on_done: OnDone, processes: int, *, isolated: bool = False
 ) -> None:
-    """Runs `steps`, and ahead of them whatever `on_done` returns.
+    """Runs `steps`. The steps that `on_done` returns take priority over the remaining ones.
 
-    One process means this one, unless the steps must be `isolated` from it.
+    With `processes=1` the steps run in the calling process, unless they must be `isolated` from it.
     """
     # A daemon, such as a worker of somebody's pool, may not have children.
     if (processes == 1 and not isolated) or multiprocessing.current_process().daemon:
@@ -138,7 +138,11 @@ class _Pool:
             self._look_for_deaths()
 
     def _look_for_deaths(self) -> None:
-        """A dead worker's pipes, and its sentinel, stay open if a child of its own has them."""
+        """Raises an error if a busy worker has died.
+
+        Waiting on its pipes or its sentinel is not enough: they stay open if a child of the worker
+        has inherited them.
+        """
         if time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + _WATCH_SECONDS
             for lane in self._lanes:
@@ -153,7 +157,7 @@ class _Pool:
             lane.pipe.close()
 
     def _free_lane(self, *, first: bool) -> _Lane | None:
-        """Prefers the lane of a worker that has nothing else to do."""
+        """Returns a free first or second lane, of a completely idle worker if possible."""
         busy = {lane.process for lane in self._lanes if lane.step is not None}
         free = (lane for lane in self._lanes if lane.step is None and lane.is_first == first)
         return min(free, key=lambda lane: lane.process in busy, default=None)
@@ -198,7 +202,8 @@ class _Pool:
         held = [
             each.step.name for each in self._lanes if each.process is lane.process and each.step
         ]
-        # The kernel kills a process for its memory, and a Rust library aborts when it gets none.
+        # The kernel sends SIGKILL when memory runs out, and a Rust library aborts when an
+        # allocation fails.
         is_memory = code in (-signal.SIGKILL, -signal.SIGABRT)
         remedy = f"Most likely, {_NO_MEMORY}" if is_memory else "Run the command again to go on."
         return WorkerError(
@@ -208,7 +213,10 @@ class _Pool:
 
 
 class _ByValue:
-    """Unpickles as its content, which may hold lambdas and functions from a notebook cell."""
+    """Sends its content with cloudpickle, which can handle lambdas and a notebook's functions.
+
+    Unpickling gives the content itself, not this wrapper.
+    """
 
     def __init__(self, content: Any) -> None:
         self._content = content
@@ -229,10 +237,10 @@ def pickled(value: Any) -> bytes:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """A forked worker must never finalize the driver's objects.
+    """Pauses garbage collection during a fork, so the worker never finalizes the driver's objects.
 
-    An S3 client that it closed would take the driver's sockets out of the poll that both share, and
-    the driver would wait for answers that it cannot hear.
+    If a worker closed an inherited S3 client, that would remove the driver's sockets from the poll
+    set that both processes share. The driver would then wait forever for its answers.
     """
     was_enabled = gc.isenabled()
     gc.disable()
@@ -250,7 +258,8 @@ def _work(context: Any, first: Connection, second: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _reopen_files()
-    # Until 2025.3.2, fsspec would wait here for an event loop whose thread stayed in the driver.
+    # Before version 2025.3.2, fsspec in a forked worker would wait for an event loop whose thread
+    # exists only in the driver.
     if asyn := sys.modules.get("fsspec.asyn"):
         asyn.reset_lock()
     threading.Thread(target=_end_with_driver, daemon=True).start()
@@ -259,7 +268,10 @@ def _work(context: Any, first: Connection, second: Connection) -> None:
 
 
 def _reopen_files() -> None:
-    """Forked processes share the position in each open file, and would read each other's bytes."""
+    """Reopens the inherited files that are open for reading, so each has its own position.
+
+    Forked processes otherwise share one position, and would read each other's bytes.
+    """
     for path in glob.glob("/proc/self/fd/*"):
         with contextlib.suppress(OSError):
             old = int(os.path.basename(path))
@@ -290,7 +302,8 @@ def _serve(context: Any, pipe: Connection) -> None:
             reply = False, error
         except BaseException:  # A panic in a Rust library is no `Exception`.
             reply = False, WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
-        for stream in (sys.stdout, sys.stderr):  # A worker is ended with no time to do so.
+        # Workers are killed at the end, so they get no later chance to flush.
+        for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
         pipe.send(reply)

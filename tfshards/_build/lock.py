@@ -1,4 +1,4 @@
-"""One writer at a time in a local folder."""
+"""A lock that allows only one writer at a time in a local folder."""
 
 import contextlib
 import fcntl

@@ -21,13 +21,17 @@ class WriteOptions:
     """How a dataset is written.
 
     Attributes:
-        store_as: `list` stores numbers as Int64List and FloatList, which any TFRecord reader
-            expects. `bytes` stores arrays as raw bytes, which is faster to write and to read.
-        workers: The number of processes. By default, the CPUs that this process may use.
+        store_as: How numbers are stored. `list` stores them as Int64List and FloatList, which any
+            TFRecord reader expects. `bytes` stores arrays as raw bytes, which is faster to write
+            and to read.
+        workers: The number of worker processes. By default, one for each CPU that this process may
+            use.
         overwrite: Replace the dataset in `out_dir`. Only files that tfshards wrote are removed.
-        append: Add to the dataset in `out_dir`, and read only the inputs that it does not have.
-        runner: `local` runs on this machine's cores, and `beam` as Apache Beam pipelines.
-        beam_options: Beam's own flags, such as `--runner=DataflowRunner`. Repeatable.
+        append: Add to the dataset in `out_dir`. Only the inputs that are not yet in it are read.
+        runner: Where the work runs: `local` on this machine's cores, or `beam` as Apache Beam
+            pipelines.
+        beam_options: Beam's own flags, such as `--runner=DataflowRunner`. Can be given more than
+            once.
     """
 
     store_as: str = "list"
@@ -51,7 +55,7 @@ class WriteOptions:
             raise OptionError("--beam_options has no effect without --runner=beam.")
 
     def _recipe(self) -> dict[str, object]:
-        """The options that decide the dataset's bytes."""
+        """Returns the options that decide the dataset's bytes."""
         return {"store_as": self.store_as}
 
     @property
@@ -64,7 +68,7 @@ class WriteOptions:
 
 
 def _beam_flags(given: Sequence[str]) -> tuple[str, ...]:
-    """Takes flags one by one, or several in a string.
+    """Returns a flat tuple of flags. Each given string may hold one flag or several.
 
     >>> _beam_flags(["--project=p --region r", '--labels={"a": "b c"}'])
     ('--project=p', '--region', 'r', '--labels={"a": "b c"}')
@@ -78,14 +82,16 @@ def _beam_flags(given: Sequence[str]) -> tuple[str, ...]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RowOptions(WriteOptions):
-    """How a row dataset is written: as `WriteOptions`, and with these.
+    """How a row dataset is written. It has all of `WriteOptions`, and the attributes below.
 
     Attributes:
-        num_shards: How many shards, even to within one row. By default, enough for about 256 MB
-            each.
-        seed: Shuffles the rows across all inputs. Without it, they keep their order.
-        index_fields: Fields to index for `query`, such as `label,name`. Each must hold one number,
-            string or bytes value. `convert` and `reshard` default to those of their input.
+        num_shards: The number of shards. Their sizes differ by at most one row. By default, there
+            is one shard for about every 256 MB.
+        seed: The seed for shuffling the rows across all inputs. Without one, the rows keep their
+            order.
+        index_fields: The fields to index for `query`, such as `label,name`. Each must hold one
+            number, string or bytes value. By default, `convert` and `reshard` index the same fields
+            as their input does.
     """
 
     num_shards: int | None = None

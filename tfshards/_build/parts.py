@@ -1,4 +1,4 @@
-"""Parts: what a task makes, on its way to the shards.
+"""Parts: the temporary files that hold a task's output until it is cut into shards.
 
 Where a shard starts depends on the counts of all earlier tasks. Parts let every task run before
 that is known, and keep the data away from the driver.
@@ -24,13 +24,13 @@ from tfshards._storage import storage
 
 
 class Part(NamedTuple):
-    """A file of data, followed by a table.
+    """A temporary file that holds tokens or records, followed by a table that describes them.
 
     Attributes:
         items: The number of its tokens or rows.
         data_bytes: The size of the data, which is where the table starts.
         largest: The largest of its token ids.
-        next_row: The last `Tokens.next_row` among its batches that is not 0.
+        next_row: The last nonzero `Tokens.next_row` among the part's batches, or else 0.
     """
 
     name: str
@@ -53,7 +53,7 @@ class PartRange(NamedTuple):
 
 
 class PartWriter(Protocol):
-    """Fills one part. `RowPartWriter`, `TokenPartWriter` and `SortedPartWriter` are the kinds."""
+    """Fills one part. `RowPartWriter`, `TokenPartWriter` and `SortedPartWriter` implement it."""
 
     def add(self, batch: Any) -> None:
         """Takes the task's next batch."""
@@ -67,7 +67,7 @@ class PartWriter(Protocol):
 
 
 class PartContext(NamedTuple):
-    """What all the steps of one stage share. `read` is that of the source."""
+    """What all the steps of one stage share. `read` is the source's `read` function."""
 
     workspace: Workspace
     read: Callable[[Any, Skipped], Iterator[Any]]
@@ -79,7 +79,7 @@ class WriteParts:
     stage: str
     number: int
     task: Task
-    identity: str  # Changes with whatever would change the parts.
+    identity: str  # A digest of everything that decides the content of the parts.
 
     @property
     def name(self) -> str:

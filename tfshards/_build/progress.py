@@ -14,7 +14,7 @@ LINE_SECONDS = 30
 
 
 def progress_bar(label: str, total: int | None, unit: str) -> Any:
-    """Returns a bar for a terminal, a widget for a notebook, or else what logs a line at times."""
+    """Returns a bar in a terminal, a widget in a notebook, or else a logger of progress lines."""
     in_notebook = "ipykernel" in sys.modules
     if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
         return _Lines(label, total, unit)

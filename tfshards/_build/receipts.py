@@ -19,8 +19,10 @@ class Receipt(TypedDict, total=False):
         ranges: After a shuffle's last pass, each range of keys and the parts that hold it.
         survey: The features in an adopted file, as the attributes of a `Survey`.
         max_id: The largest token id in an adopted file.
-        full: Up to two of the lengths that an adopted file's records have, without its last.
-        last: The length of an adopted file's last record, in a list that is empty if it has none.
+        full: Up to two distinct token counts among an adopted file's records, leaving out the last
+            record. Two are enough to show that the records differ in length.
+        last: The token count of an adopted file's last record, as a list of one. It is empty if the
+            file has no records.
     """
 
     identity: str
@@ -38,4 +40,4 @@ class Receipt(TypedDict, total=False):
     last: list[int]
 
 
-Receipts = dict[str, Receipt]  # By the key of each step.
+Receipts = dict[str, Receipt]  # Maps the key of each step to its receipt.

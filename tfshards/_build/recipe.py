@@ -9,14 +9,17 @@ from tfshards._base.errors import OptionError
 from tfshards._format.recipe import Recipe, RecipeInputs
 from tfshards._inputs.files import InputFile
 
-_LISTED_FILES = 1000  # Beyond these, a file shows only in the totals and the digest.
+# A recipe lists this many files. Any others count only towards its totals and its digest.
+_LISTED_FILES = 1000
 _SHOWN_CHANGES = 3
 _DIGEST = "_sha256"
-HINT = "_hint"  # An option with this ending can show a change, but proves nothing if it is equal.
+# An option whose name ends in this is a hint: a different value shows a change, but an equal value
+# does not rule one out.
+HINT = "_hint"
 
 
 def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile] | None) -> Recipe:
-    """`files` is None for an input that exists only in the caller's process."""
+    """Returns a job's recipe. `files` is None if the input exists only in the caller's process."""
     inputs: RecipeInputs = {"repeatable": False}
     if files is not None:
         files = [file.recorded() for file in files]
@@ -29,7 +32,7 @@ def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile
         }
         if not all(file.stamp for file in files[_LISTED_FILES:]):
             inputs["unstamped"] = True
-    # As it will be read back, so that a tuple equals the list that it becomes.
+    # Pass it through JSON, so that it equals the recipe that is later read from the manifest.
     return json.loads(json.dumps({"command": command, "options": options, "inputs": inputs}))
 
 
@@ -104,9 +107,10 @@ def _option_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[
                 if name in before and name in after:
                     yield f"{name.removesuffix(HINT)} changed"
             elif name == "version" and None in (before.get(name), after.get(name)):
-                continue  # It is in `doubt`, so the tasks run again.
+                continue  # `doubt` reports a missing version, which makes the tasks run again.
             elif name.endswith(_DIGEST):
-                if new["command"] != "write_tasks":  # Hints have taken the place of its digests.
+                # `write_tasks` compares hints, so digests in its stored recipes are ignored.
+                if new["command"] != "write_tasks":
                     yield f"{name.removesuffix(_DIGEST)} changed"
             else:
                 yield f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"

@@ -1,4 +1,4 @@
-"""Writing a row dataset. A part holds finished records, and its table is their sizes."""
+"""Writes a row dataset. Each part holds finished records, followed by a table of their sizes."""
 
 import dataclasses
 import functools
@@ -76,7 +76,11 @@ def write_rows(
 
 @dataclasses.dataclass(frozen=True)
 class RowWriter:
-    """`empty` is the dataset's manifest without what only the writing can tell."""
+    """Runs the steps that write a row dataset.
+
+    Attributes:
+        empty: The dataset's manifest, still without the shards and other results of writing.
+    """
 
     job: Job
     source: Source[RowBatch]
@@ -125,7 +129,7 @@ def _encoded(schema: Schema, batch: RowBatch) -> Records:
 
 
 def _known_bytes(schema: Schema, rows: int) -> int | None:
-    """Returns about the bytes of so many records, unless that depends much on their values."""
+    """Estimates the bytes of `rows` records, or returns None if that depends much on values."""
     certain, doubtful = framing.FRAMING_BYTES, 0
     for name, field in schema.items():
         if field.is_ragged or field.dtype in STRINGS:

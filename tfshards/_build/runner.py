@@ -9,7 +9,12 @@ from tfshards._build.steps import OnDone, Step
 
 
 class Runner(NamedTuple):
-    """`packages` are those whose version decides the output, and must be the same everywhere."""
+    """Runs steps in local processes or on Beam, as the options say.
+
+    Attributes:
+        packages: The packages whose versions decide the output. Every Beam worker must have the
+            same versions as the driver.
+    """
 
     options: WriteOptions
     out_dir: str
@@ -23,7 +28,7 @@ class Runner(NamedTuple):
             from tfshards._build import beam
 
             beam.Waves(*self).run(steps, context, on_done, isolated=isolated)
-        elif self.out_dir.startswith("memory://"):  # No other process sees that.
+        elif self.out_dir.startswith("memory://"):  # No other process can see memory://.
             local.run_steps(steps, context, on_done, 1)
         else:
             local.run_steps(steps, context, on_done, self.options._processes, isolated=isolated)

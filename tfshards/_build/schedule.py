@@ -1,4 +1,4 @@
-"""Which step can run when."""
+"""Decides which steps can run when: tasks first, and each shard once its parts exist."""
 
 import collections
 from collections.abc import Iterator
@@ -27,17 +27,17 @@ class ShardPlan(Protocol):
     """How the items, tokens or rows, are divided among shards."""
 
     def size(self, number: int) -> int | None:
-        """Returns the items of this job's shard `number`, or None if that is not yet known."""
+        """Returns the number of items in this job's shard `number`, or None if not yet known."""
 
     def finish(self, parts: list[Part]) -> None:
-        """Learns of all the parts, once every task is done."""
+        """Is called with all the parts, once every task is done."""
 
     def step(self, number: int, ranges: list[PartRange]) -> Step:
         """Returns the step that writes a shard. Here `number` counts all the dataset's shards."""
 
 
 class Written(NamedTuple):
-    """`files` are the manifest's entries for what was written beside the shards."""
+    """The results of `write_parts`. `files` has the manifest's entries for the other files."""
 
     parts: list[Part]
     shards: list[Shard]
@@ -88,13 +88,18 @@ class _Schedule:
         self._early: dict[int, Receipt] = {}  # Tasks that finished before an earlier one.
         self._next_task = self._next_shard = 0
         self._task_count: int | None = None
-        self._waiting: collections.deque[PartRange] = collections.deque()  # For a shard.
+        # The ranges of parts that are not yet assigned to a shard.
+        self._waiting: collections.deque[PartRange] = collections.deque()
         self._waiting_items = 0
-        self._ranges: dict[int, list[PartRange]] = {}  # Of the shards that are being written.
-        self._unwritten: dict[str, int] = {}  # Each part's items that are in no shard yet.
-        self._gone: dict[str, WriteParts] = {}  # Parts of an earlier run, with their tasks.
+        # The ranges of each shard that is being written.
+        self._ranges: dict[int, list[PartRange]] = {}
+        # For each part, the number of its items that are in no finished shard.
+        self._unwritten: dict[str, int] = {}
+        # The missing parts of an earlier run, each with the task that made it.
+        self._gone: dict[str, WriteParts] = {}
         self._remaking: set[int] = set()
-        self._parked: dict[int, Step] = {}  # Shards that wait for those tasks.
+        # Shards that wait for a task in `_remaking` to write its missing parts again.
+        self._parked: dict[int, Step] = {}
 
     def steps(self) -> Iterator[Step]:
         count = 0
@@ -107,7 +112,8 @@ class _Schedule:
                 yield step
                 continue
             self._gone.update(dict.fromkeys(gone, step))
-            self._bar.initial += task.weight  # Leaves the rate to the work of this run.
+            # Work of an earlier run must not count towards the rate.
+            self._bar.initial += task.weight
             yield from self.on_done(step, receipt)
         self._task_count = count
         yield from self._line_up()
@@ -135,9 +141,9 @@ class _Schedule:
         if self._next_task == self._task_count:
             self._plan.finish(self.parts)
         steps: list[Step] = []
-        while (
-            size := self._plan.size(self._next_shard)
-        ) is not None and size <= self._waiting_items:
+        while (size := self._plan.size(self._next_shard)) is not None:
+            if size > self._waiting_items:
+                break
             number = self._job.first_shard + self._next_shard
             self._next_shard += 1
             self._ranges[number] = self._take(size)

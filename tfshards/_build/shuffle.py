@@ -31,15 +31,15 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.source import Reads, Source, Task
 from tfshards._storage import storage
 
-SORTED_BYTES = 1 << 26  # Of a part or a bucket. The order does not depend on it.
+SORTED_BYTES = 1 << 26  # The size of a part or a bucket. The order does not depend on it.
 _SLICE_BYTES = 1 << 18  # A pass is worth its time where slices would be smaller than this.
 _FEWEST_SLICES = 16
-_MERGED = "merged"  # The receipt that lists the parts after the last pass.
-_RECORD_OVERHEAD = 48  # What sorting takes for each record.
+_MERGED = "merged"  # The key of the receipt that lists the parts after the last pass.
+_RECORD_OVERHEAD = 48  # The bytes of memory that sorting takes for each record.
 _BATCH_BYTES = 1 << 22
 _ENTRY = np.dtype([("key", "<u8"), ("end", "<i8")])
 
-# A seed, or else the place in the output of every row of the input.
+# What decides the order: a seed, or an array with each input row's position in the output.
 Placing = int | np.ndarray
 
 
@@ -71,7 +71,7 @@ class _Range(NamedTuple):
 
 
 class _Slices(NamedTuple):
-    """The records with keys from `low` to `high`, in parts `first` up to `after` of a range."""
+    """The records with keys from `low` to `high` in `ranges[number].parts[first:after]`."""
 
     number: int
     first: int
@@ -117,11 +117,11 @@ def sorted_by_key(
     """Runs the source, and returns one that yields its records in the order of their keys."""
     if not (ranges := _merged_earlier(job, source, workspace, receipts)):
         context = PartContext(workspace, source.read, SortedPartWriter)
-        whole = _Range(
-            0, 2**64 - 1, write_parts(job, source, context, receipts, None, "scatter")[0]
-        )
+        scattered = write_parts(job, source, context, receipts, None, "scatter").parts
+        whole = _Range(0, 2**64 - 1, scattered)
         ranges = _narrowed(job, source, whole, workspace, receipts)
-    # The work of a resumed run must be that of the first, so nothing here depends on the workers.
+    # A resumed run must have the same tasks as the first, so nothing here depends on the number of
+    # workers.
     buckets = [
         _Slices(number, 0, len(each.parts), *keys)
         for number, each in enumerate(ranges)
@@ -166,7 +166,10 @@ def _merged(
     workspace: Workspace,
     receipts: Receipts,
 ) -> list[_Range]:
-    """Divides each range `ways` ways. A task reads a group of parts, and writes about one."""
+    """Runs one pass, which divides each range of keys into `ways` narrower ranges.
+
+    Each task reads one narrow range from a group of parts, and usually writes a single part.
+    """
     slices, targets, narrower = [], [], []
     for number, each in enumerate(ranges):
         sizes = splits_of([each._replace(parts=[part]).size for part in each.parts])
@@ -210,12 +213,13 @@ def _slices_source(
 
 
 def _keys(order: Placing, number: int, task: Task) -> Callable[[np.ndarray], np.ndarray]:
-    """Returns what gives the keys of a task's rows, from their numbers within the task."""
+    """Returns a function that maps row numbers within a task to the rows' keys."""
     if isinstance(order, np.ndarray):
         assert task.rows is not None
         places = order[task.rows.start : task.rows.stop].astype(np.uint64)
         return (places * np.uint64((2**64 - 1) // len(order))).take
-    # Where the rows' numbers in the whole input are known, the tasks' sizes do not matter.
+    # If the rows' numbers in the whole input are known, the keys come from them, and so do not
+    # depend on how the input was divided into tasks.
     stream, first = (number + 1, 0) if task.rows is None else (0, task.rows.start)
     return functools.partial(_seeded_keys, order, stream, first)
 
@@ -280,9 +284,8 @@ def _read_slices(
         with storage.reporting(url), storage.open_file(url, buffered=False) as file:
             entries, start = _entries(file, url, part, own, slices.low, slices.high)
             if len(entries):
-                data += read_into(
-                    file, url, start, np.empty(entries["end"][-1] - start, np.uint8)
-                ).data
+                size = entries["end"][-1] - start
+                data += read_into(file, url, start, np.empty(size, np.uint8)).data
                 sizes.append(np.diff(entries["end"], prepend=start))
                 found.append(entries["key"].copy())
     if found:
@@ -297,7 +300,8 @@ def _entries(
 ) -> tuple[np.ndarray, int]:
     """Returns the table's entries with keys from `low` to `high`, and where their data starts.
 
-    The keys are spread evenly, so their place is known to within about the root of their number.
+    The keys are spread evenly, so a key's position in a table of n entries can be predicted to
+    within about sqrt(n). Only that window is read, and it is widened if it misses.
     """
     margin, width = 2 * math.isqrt(part.items) + 1, own.high + 1 - own.low
     while True:

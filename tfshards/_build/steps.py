@@ -9,7 +9,7 @@ class Step(Protocol):
 
     @property
     def name(self) -> str:
-        """What to call it in a message."""
+        """The step's name in messages."""
 
     def run(self, context: Any) -> Any:
         """Does the work. `context` is what all steps of a job share. The result is small JSON."""

@@ -31,7 +31,7 @@ class _Look:
 def surveyed(
     runner: Runner, source: Source[Facts], merge: Callable[[Iterable[Facts]], Facts]
 ) -> Facts:
-    """Merges what all the tasks yield, in their order. It must be small, and survive JSON."""
+    """Merges the results of all tasks, in task order. Each must be small and fit for JSON."""
     whole = merge([])
 
     def take(found: Facts) -> None:
@@ -48,7 +48,10 @@ def run_in_order(
     collect: Callable[[Iterable[Facts]], Result],
     take: Callable[[Result], None],
 ) -> None:
-    """Workers `collect` each task's batches, and this process takes the results in task order."""
+    """Calls `collect` on each task's batches in a worker, and `take` on each result here.
+
+    The results are taken in task order.
+    """
     early, done = dict[int, Result](), 0
     with progress_bar(source.label or "schema", source.total_weight, source.unit) as bar:
 

@@ -1,7 +1,8 @@
 """Token parts, and the shards cut from them.
 
-A part's table is the numbers of its documents and of its marks, the positions of the documents'
-starts, the marks, and the documents' side data.
+A part holds raw ids, followed by a table. The table has, in order: the number of documents, the
+number of marks, the positions at which documents start, the marks (a loss mask, with one byte for
+each token), and the documents' side data (their origins and kept fields).
 """
 
 import dataclasses
@@ -25,10 +26,11 @@ from tfshards._format.sides import Sides
 from tfshards._sources.source import Tokens
 from tfshards._storage import storage
 
-_PART_TOKENS = 1 << 23  # These two bound the table in memory, however long a task is.
+# This limit and the next bound the memory of a part's table, however long a task is.
+_PART_TOKENS = 1 << 23
 _TABLE_BYTES = 1 << 23
 _DOCUMENT_BYTES = 32
-_BATCH_TOKENS = 1 << 19  # Encoded at once.
+_BATCH_TOKENS = 1 << 19  # The number of tokens that are encoded as records at once.
 _BATCH_RECORDS = 1 << 12
 
 
@@ -75,7 +77,12 @@ def _table_of(file: BinaryIO, url: str, part: Part) -> tuple[np.ndarray, np.ndar
 
 @dataclasses.dataclass(frozen=True)
 class WriteTokenShard:
-    """`first_rows` has, for each range, the true number of the row that its task began with."""
+    """The step that writes one token shard from ranges of parts.
+
+    Attributes:
+        first_rows: For each range, the row of the input file at which its task began. It corrects
+            the origins of a task that counted rows from its own start.
+    """
 
     number: int
     ranges: list[PartRange]
@@ -105,7 +112,7 @@ class WriteTokenShard:
         return shard.receipt
 
     def _batches(self, context: PartContext) -> Iterator[Tokens]:
-        """Yields the shard's tokens in batches of whole records, but for the last."""
+        """Yields the shard's tokens in batches. Every batch but the last fills whole records."""
         records = min(max(_BATCH_TOKENS // self.record_tokens, 1), _BATCH_RECORDS)
         size = min(
             records * self.record_tokens, sum(each.stop - each.start for each in self.ranges)

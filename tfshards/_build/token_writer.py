@@ -29,7 +29,8 @@ from tfshards._sources.source import Source, Tokens
 SHARD_TOKENS = 1 << 24
 RECORD_TOKENS = 1 << 13
 _SIZE_BYTES = 4
-MAX_RECORD_TOKENS = 200_000_000  # Up to 5 bytes for an id and 4 for a start, in under 2 GiB.
+# A record must stay under 2 GiB, at up to 5 bytes for each id and 4 for each document start.
+MAX_RECORD_TOKENS = 200_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +52,7 @@ class TokenSizes:
 
     @classmethod
     def of_packs(cls, shard_tokens: int, length: int) -> "TokenSizes":
-        """A record is one pack, and a shard holds whole ones."""
+        """Returns the sizes for packs: each record is one pack, and a shard holds whole packs."""
         return cls(max(check_int("shard_tokens", shard_tokens, 1) // length, 1) * length, length)
 
 
@@ -75,7 +76,7 @@ def write_tokens(
         max_id: A bound on the ids, if one is known.
         tokenizer: What the manifest should say of the tokenizer.
         seed: Shuffles the documents. Each of the source's batches must then hold whole ones.
-        packer: Instead of a seed, what gives each document its place in a pack.
+        packer: Arranges the documents into packs. It is used instead of `seed`.
         noun: What to call a document, if an empty result should be checked with
             `Skipped.check_result`.
     """
@@ -144,7 +145,10 @@ def _with_mark(dtype: np.dtype) -> np.dtype:
 
 
 def _as_records(dtype: np.dtype, batch: Tokens) -> Records:
-    """A record is its side data's size, that side data, and the document's ids with any marks."""
+    """Turns each document into one byte string, so that it can be shuffled.
+
+    The string holds the size of the side data, the side data, and then the ids with any marks.
+    """
     sides = (batch.sides or Sides.unknown(len(batch.starts))).each_as_bytes()
     values = batch.ids.astype(dtype)
     if batch.marks is not None:
@@ -175,7 +179,11 @@ def _as_tokens(dtype: np.dtype, has_marks: bool, documents: Records) -> Tokens:
 
 
 class _TokenPlan:
-    """`least_id` is the largest id of a dataset that is appended to, whose dtype must stay."""
+    """The `ShardPlan` for tokens.
+
+    `least_id` is a lower bound on `max_id`. An append sets it to the dataset's largest id, so that
+    the new shards do not get a narrower dtype.
+    """
 
     def __init__(
         self,
@@ -190,7 +198,7 @@ class _TokenPlan:
         self.sizes, self._store_as, self._least_id = sizes, store_as, least_id
         self._root, self._span_keys = source.origins_root, source.span_keys
         self._total: int | None = None
-        self._first_row = 1  # That with which the task of the next part began.
+        self._first_row = 1  # The input row at which the task of the next part began.
 
     @property
     def schema(self) -> Schema:

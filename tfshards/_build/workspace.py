@@ -74,18 +74,19 @@ class Workspace:
         return self.url(PARTS, name)
 
     def output_url(self, name: str) -> str:
-        """Where one of the dataset's files lies until the commit."""
+        """Returns where one of the dataset's files is kept until the commit."""
         if self.replacing:
             # Users' globs must not find a staged shard.
             return self.url(STAGED, name.replace(".tfrecord", ".shard"))
         return storage.join(self.out_dir, name)
 
     def create_part(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
-        # Most parts are gone again before they would reach the disk. A rerun checks the rest.
+        # Parts are not synced, since most are removed before they would reach the disk. A rerun
+        # verifies the checksums of any that remain.
         return storage.create(self.part_url(name), sync=False)
 
     def create_output(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
-        """The caller must save a receipt that lists `name` before the block ends."""
+        """Opens an output. The caller must save a receipt that lists `name` inside the block."""
         return storage.create(self.output_url(name), scratch=self.url(STAGED))
 
     def save_receipt(
@@ -114,9 +115,8 @@ class Workspace:
     def written_files(self) -> set[str] | None:
         """Returns the names of this job's outputs, or None if a receipt cannot be read."""
         receipts = self.all_receipts()
-        if len(receipts) < sum(
-            name.endswith(".json") for name in storage.sizes(self.url(RECEIPTS))
-        ):
+        present = sum(name.endswith(".json") for name in storage.sizes(self.url(RECEIPTS)))
+        if len(receipts) < present:
             return None
         return {name for receipt in receipts.values() for name in receipt["outputs"]}
 
@@ -151,13 +151,16 @@ class Workspace:
             self.save_receipt(shard_key(number), opened.receipt, sizes)
 
     def retire(self, key: str, identity: str) -> None:
-        """Removes what a step wrote from other inputs, which might pass for its new outputs."""
+        """Removes a step's earlier outputs if their identity differs from `identity`.
+
+        They were made from other inputs, and could be mistaken for the new outputs.
+        """
         earlier = _parsed(storage.read_if_present(self.url(RECEIPTS, f"{key}.json")))
         if earlier and earlier.get("identity") != identity:
             self.remove_outputs(earlier["outputs"])
 
     def forget_readers(self, urls: Iterable[str]) -> None:
-        """Makes the tasks that may have read some inputs run again."""
+        """Removes the receipts of tasks that may have read any of `urls`, so they run again."""
         changed = set(urls)
         for key, receipt in self.all_receipts().items():
             if "reads" in receipt and (receipt["reads"] is None or changed & {*receipt["reads"]}):
@@ -196,7 +199,7 @@ def _parsed(content: bytes | None) -> Receipt | None:
 
 
 def digest(value: object) -> str:
-    """The identity of a step, from plain data that decides its outputs."""
+    """Returns the identity of a step: a hash of the plain data that decides its outputs."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 

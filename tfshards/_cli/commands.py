@@ -12,9 +12,10 @@ class Command:
     """A command.
 
     Attributes:
-        name: With `_` for `-`, also the name of its function in `tfshards`.
+        name: The command's name. With `-` replaced by `_`, it names a function in `tfshards`.
         arguments: Its positional arguments, as the help shows them. `...` means one or more.
-        summary: One line for the list of commands, which must not wait for any import.
+        summary: One line for the list of commands. It is kept here so that the list can be shown
+            without importing any command.
         example: Its arguments in a typical call.
     """
 

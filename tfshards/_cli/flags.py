@@ -54,7 +54,7 @@ def flags_of(function: Callable[..., Any]) -> list[Flag]:
 
 @functools.cache
 def docstring_of(function: Callable[..., Any]) -> Any:
-    import docstring_parser  # Late, since a command that runs needs no help.
+    import docstring_parser  # Imported late, since only help and errors need it.
 
     return docstring_parser.parse(function.__doc__, docstring_parser.Style.GOOGLE)
 
@@ -67,7 +67,8 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
         define(flag.name, None, "", flag_values=values)
     argv, kinds = list(map(_with_underscores, argv)), {f"--{f.name}": f.kind for f in known}
     for name, after in itertools.pairwise([*argv, "--"]):
-        # absl would take the next flag for the value. Beam's options really are flags.
+        # absl would take the next flag as this flag's value. That is right only for --beam_options,
+        # whose values are flags.
         lacks_value = after == "--" or (after.startswith("--") and name != "--beam_options")
         if kinds.get(name, bool) is not bool and lacks_value:
             raise OptionError(f"{name} needs a value. Write {name}=VALUE.")
@@ -95,7 +96,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
 
 @contextlib.contextmanager
 def with_dashes(known: list[Flag]) -> Iterator[None]:
-    """Spells an argument as a flag, where a function's complaint begins with its name."""
+    """Puts `--` before an `OptionError` that begins with the name of one of the flags."""
     try:
         yield
     except OptionError as error:
@@ -109,7 +110,7 @@ def _with_underscores(argument: str) -> str:
 
 
 def unescape(text: str) -> str:
-    r"""Reads the escapes that a shell leaves alone.
+    r"""Replaces backslash escapes, which a shell passes on as they are, with their characters.
 
     >>> unescape(r"\n§\\n\x1e")
     '\n§\\n\x1e'

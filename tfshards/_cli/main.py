@@ -42,7 +42,7 @@ def _overview() -> str:
 def _run(command: Command, arguments: list[str]) -> None:
     # Nothing here multiplies matrices, and the idle threads of numpy's BLAS would spin at start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Late, so that the overview answers at once.
+    # Imported late, so that the list of commands appears at once.
     from tfshards._cli import flags, running
 
     known, passed_on = flags.flags_of(function := command.function), {}

@@ -35,9 +35,10 @@ class _Terminated(BaseException):
 def as_command() -> Iterator[None]:
     """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
     log.use_only(_Sink())
-    # It prints the traceback of each upload that a lost connection ends, beside our own message.
+    # asyncio logs a traceback for each upload that a lost connection ends, and gcsfs logs one for
+    # each refused request. Our own error message covers both.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # And this one that of each refusal.
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
     signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
@@ -48,7 +49,9 @@ def as_command() -> Iterator[None]:
     except (KeyboardInterrupt, _Terminated) as stop:
         print("Stopped. Run the same command again to go on.", file=log.STDERR)
         sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
-    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+    # The reader has gone, as with `| head`. Redirect stdout, or Python would complain when it
+    # flushes at exit.
+    except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except OSError as error:
@@ -61,7 +64,7 @@ def as_command() -> Iterator[None]:
         try:
             if sys.stderr:
                 sys.stderr.flush()
-        except OSError:  # Python would try again as it ends, and change the exit code.
+        except OSError:  # Python would flush again at exit, fail, and change the exit code.
             sys.stderr = None
 
 
@@ -102,7 +105,7 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
     for verb, key in [("Skipped", "skipped"), ("Found", "noted")]:
         if counts := skipped_counts(manifest, key):
             lines.append(f"{verb} {counts}.")
-    # A rate would flatter a run that found some or all of its work done.
+    # The rate would be misleadingly high for a run that reused earlier work.
     if not sink.saw_reuse:
         noun = "tokens" if manifest["kind"] == "tokens" else "records"
         rates = f"{manifest[f'num_{noun}'] / seconds:,.0f} {noun}/s"

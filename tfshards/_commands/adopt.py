@@ -34,16 +34,16 @@ def adopt(
     split: str | None = None,
     **options: Unpack[WriteKeywords],
 ) -> Dataset:
-    """Writes a manifest and an index for existing TFRecord files, and leaves those untouched.
+    """Writes a manifest and an index for existing TFRecord files, without changing the files.
 
     Every record is read once, to check it and to find the schema.
 
     Args:
         inputs: A file, folder or glob of uncompressed TFRecord files, or a list of them.
         out_dir: Where the manifest and the index go. By default, the folder that holds the files.
-        token_key: The int64 feature in which the files are one stream of tokens. Without it, each
-            record is a row.
-        samples_per_example: How many rows each record holds end to end.
+        token_key: The int64 feature that holds token ids, if the files are one stream of tokens.
+            Without it, each record is a row.
+        samples_per_example: The number of rows that each record holds, laid end to end.
         schema: The dtypes and shapes of some fields of a row, such as `{"ids": ["int32", [128]]}`.
             It may be JSON text, or a file that holds it. Other fields are found from the records.
         split: In a folder of TensorFlow Datasets, the split to take, such as `train`.

@@ -35,12 +35,14 @@ def convert(
     """Runs the tasks of a MindRecord plug-in, an `mr_api.py`, in worker processes.
 
     Args:
-        plugin: Its file, its folder, or the name of its module or package.
+        plugin: The plug-in's file, its folder, or the name of its module or package.
         out_dir: The dataset's folder.
         args: The plug-in's own arguments. At the command line they follow `--`.
-        bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
-        version: Your name for this state of the plug-in and of all that it reads. With one, a
-            rerun keeps finished work. Without one, every run does all the tasks.
+        bad_rows: Whether a row that does not fit the schema should `fail` the run, or be counted
+            and left out (`skip`).
+        version: Any label, such as `1`, that you change whenever the plug-in or the data that it
+            reads changes. With a version, a rerun keeps finished work. Without one, every run does
+            all the tasks.
 
     Returns:
         The dataset, opened.
@@ -72,7 +74,11 @@ def convert(
 
 
 def _has_run(base: Base, recipe: Recipe) -> bool:
-    """A task's number says nothing of what it reads. So one list of arguments is one input."""
+    """Whether the dataset already has the rows of a run with the same arguments.
+
+    A task's number does not show what the task reads, so an append treats each list of arguments as
+    one input.
+    """
     new = recipe["options"]
     for old in (each["options"] for each in [base.manifest.recipe, *base.manifest.appends]):
         if old.get("args") == new["args"]:

@@ -39,9 +39,10 @@ class Copying:
 
     Attributes:
         opened: The inputs. For an append, only those that are new.
-        files: What a recipe says of each of them.
+        files: The recipe's entry for each of those inputs.
         base: The dataset that is appended to, if any.
-        completed: What `_call` gives for a run that was cut short in its commit, and is now done.
+        completed: If an interrupted commit was completed while the inputs were opened, the `_call`
+            of its recipe. Otherwise None.
     """
 
     command: str
@@ -93,7 +94,7 @@ class Copying:
         return max(sizes) - 1 if all(sizes) and not self.loose else None
 
     def tokenizer(self) -> tuple[dict[str, Any] | None, dict[str, Content]]:
-        """Returns what the manifest says of the tokenizer, and the file to keep."""
+        """Returns the manifest's entry for the tokenizer, and its file as `{name: content}`."""
         check_same_tokenizer({each.path: each.manifest.tokenizer for each in self.stored})
         abouts = [each.manifest.tokenizer or {} for each in self.stored]
         if self.loose or not all(abouts):
@@ -104,7 +105,7 @@ class Copying:
         return abouts[0] | dict.fromkeys(ends), {name: storage.read(self.stored[0].url(name))}
 
     def class_names(self) -> dict[str, list[str]]:
-        """Merging fields whose numbers stand for different classes would mix those up."""
+        """Returns the inputs' class names, and refuses inputs that disagree about them."""
         found = declared(self.loose)[1].copy()
         for data in self.stored:
             for name, names in data.manifest.class_names.items():
@@ -117,11 +118,11 @@ class Copying:
     def job(
         self, write: WriteOptions, settings: dict[str, Any], kept: dict[str, Content]
     ) -> Job | None:
-        """Returns None if this very job has just been completed."""
+        """Returns the job, or None if it is the one whose interrupted commit was just completed."""
         recipe = make_recipe(self.command, settings | write._recipe(), self.files)
         if self.completed == _call(recipe, self.out_dir):
             return None
-        # An adopted shard can be replaced while its manifest stays.
+        # An adopted shard can change while its manifest stays the same, so it is watched too.
         adopted = as_they_are([url for each in self.stored for url in each.places[1:]])
         watched = [each.file for each in self.loose] + adopted
         return Job(
@@ -139,7 +140,8 @@ class Copying:
 def _complete_in_place(command: str, out_dir: str) -> Any:
     """Completes the interrupted commit of a job that read `out_dir`, and returns its `_call`.
 
-    Until then that input does not open, and afterwards it is the job's result.
+    Such a job replaces its own input. The input cannot be opened until the commit is complete, and
+    by then it is the job's result, so the job must not run on it again.
     """
     plan = commit.interrupted_commit(out_dir)
     recipe: Recipe = plan["manifest"]["recipe"] if plan else {}
@@ -153,7 +155,10 @@ def _complete_in_place(command: str, out_dir: str) -> Any:
 
 
 def _call(recipe: Recipe, out_dir: str) -> Any:
-    """What is the same in a recipe before and after the job has replaced its own input."""
+    """Returns a recipe's options and its inputs outside `out_dir`.
+
+    They identify a call both before and after the job has replaced its own input.
+    """
     files = recipe["inputs"]["files"]
     return recipe["options"], [file for file in files if not _is_in(file["url"], out_dir)]
 
@@ -185,7 +190,7 @@ def _open(
 
 
 def _check_is_earlier_result(command: str, out_dir: str, pattern: storage.PathLike) -> None:
-    """A glob's match of `out_dir` is passed over only if it has no data of its own."""
+    """Refuses a glob that matches `out_dir`, unless that was made from the other matches."""
     if not (old := find_manifest(out_dir)):
         return
     sources = {file["url"] for file in old.recipe.get("inputs", {}).get("files", ())}
@@ -202,14 +207,20 @@ def _is_output(each: RecordFile, out_dir: str) -> bool:
 
 
 def _fingerprint(each: Input) -> InputFile:
-    """A dataset's manifest has the checksum of all its data."""
+    """Returns the recipe's entry for an input.
+
+    A dataset is identified by a digest of its manifest, which has the checksums of all its data.
+    """
     if isinstance(each, RecordFile):
         return each.file
     return InputFile(each.path, each.size, hashlib.sha256(each.manifest.to_bytes()).hexdigest())
 
 
 def _parts(each: Input) -> Iterator[tuple[Input, InputFile]]:
-    """Takes what was appended to a dataset as inputs of their own, so that a copy can grow too."""
+    """Yields a dataset's first write and each of its appends as separate inputs.
+
+    When the dataset grows, an append to its copy can then read only the new part.
+    """
     if isinstance(each, RecordFile):
         yield each, each.file
         return

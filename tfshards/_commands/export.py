@@ -44,11 +44,14 @@ def export(
 
     Args:
         dataset: The dataset's folder.
-        out_dir: Where the files go. For `tfds`, it is by default the dataset's own folder.
-        to: `parquet`, `hdf5`, `npy` for one `.npy` file per column, or `memmap` for the same with
-            no header. `tfds` lets TensorFlow Datasets read the shards, and `dali` indexes them.
+        out_dir: The folder for the exported files. It is required, except for `tfds`, where the
+            default is the dataset's own folder.
+        to: The format: `parquet`, `hdf5`, `npy` for one `.npy` file per column, or `memmap` for one
+            headerless file per column. `tfds` writes the metadata with which TensorFlow Datasets
+            reads the shards, and `dali` writes their indexes for NVIDIA DALI.
         split: For `tfds`, the name of the split. A new split is added to those in `out_dir`.
-        workers: The number of processes. By default, the CPUs that this process may use.
+        workers: The number of worker processes. By default, one for each CPU that this process may
+            use.
         overwrite: Replace an earlier export. No other file is ever replaced.
 
     Returns:
@@ -93,7 +96,7 @@ def _export_indexes(data: Stored, out_dir: str, overwrite: bool) -> list[str]:
     shards = dali.index_names(data)
     described = {name: {"shard": data.url(shard.name)} for name, shard in shards.items()}
 
-    def is_written(name: str) -> bool:  # By an export that was cut short.
+    def is_written(name: str) -> bool:  # Whether an interrupted export wrote this file.
         url = storage.join(out_dir, name)
         return name in shards and storage.read(url) == dali.index_text(data, shards[name])
 
@@ -147,7 +150,7 @@ def _claimed(
     is_written: Callable[[str], bool] = lambda _: False,
     listing: str = layout.EXPORT,
 ) -> Iterator[None]:
-    """Refuses to replace what is not ours, and lists the files once they are written."""
+    """Refuses to replace files that no export wrote, and lists the new files after the block."""
     present, owned = storage.sizes(out_dir), exported.unchanged_files(out_dir, listing)
     for name in (listing, *files) if owned is None else files:
         if name in present and name not in (owned or ()) and not is_written(name):

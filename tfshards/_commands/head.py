@@ -25,11 +25,11 @@ def head(
     """Shows a few records. Tokens are decoded with the tokenizer that the dataset keeps.
 
     Args:
-        dataset: The dataset's folder. Or else a file, folder or glob of any TFRecord files.
-        count: How many to show.
-        start: The number of the first one, from 0.
+        dataset: The dataset's folder, or a file, folder or glob of any TFRecord files.
+        count: The number of records to show.
+        start: The number of the first record to show, counted from 0.
         documents: Show a token dataset's documents instead of its records.
-        max_length: The tokens, or the characters of a value, to show of each.
+        max_length: The most tokens to show of each record, or the most characters of each value.
         split: In a folder of TensorFlow Datasets, the split to show.
 
     Returns:

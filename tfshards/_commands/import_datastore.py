@@ -30,7 +30,8 @@ def import_datastore(
     """Imports a kNN-LM or kNN-MT datastore as the features `keys`, `vals` and perhaps `lang`.
 
     Args:
-        prefix: The part before `_keys.npy`, `.subset.0_keys.npy` or `.subset.LANG.0_keys.npy`.
+        prefix: The part of the files' paths before `_keys.npy`, `.subset.0_keys.npy` or
+            `.subset.LANG.0_keys.npy`.
         out_dir: The dataset's folder.
         dimension: The width of a key. It follows from the files' sizes, and is checked if given.
         preset: The dtypes, which the files do not record: `fp32`, `fp16` or `knn-transformers`.

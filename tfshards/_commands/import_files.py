@@ -44,14 +44,14 @@ def import_files(
     Args:
         inputs: A folder, tar file or glob, or a list of them.
         out_dir: The dataset's folder.
-        labels: The subfolders' names in the order of their numbers, such as `cat,dog`. By default,
-            those that are found, sorted.
+        labels: The subfolders' names, in the order in which to number them, such as `cat,dog`. By
+            default, the names that are found, sorted.
         columns: The members of a tar's samples to take, such as `jpg,cls`. By default, all.
         optional: The members that a sample may lack. Each becomes a list of one value or none.
         bad_rows: Whether a sample that lacks a member should `fail` the run, or be counted and
             left out (`skip`).
         holdout: The fraction of the rows that belongs to the validation split.
-        split: With `holdout`, the side to write: `train` or `validation`.
+        split: With `holdout`, the split to write: `train` or `validation`.
 
     Returns:
         The dataset, opened.

@@ -28,7 +28,7 @@ def import_hdf5(
     max_predictions: int | None = None,
     **options: Unpack[RowKeywords],
 ) -> Dataset:
-    """Imports HDF5 files whose datasets share a first axis. Each index on it becomes a row.
+    """Imports HDF5 files whose datasets share a first axis, with one row for each index on it.
 
     Args:
         inputs: A file, folder or glob, or a list of them.
@@ -37,8 +37,9 @@ def import_hdf5(
         preset: `bert` turns the NVIDIA and unpacked MLPerf layouts into the seven features of
             Google's BERT trainer.
         max_seq_length: For BERT rows of variable length, the width to pad tokens to. By default,
-            that of the other files, or 512.
-        max_predictions: The same for the masked positions, or 76.
+            the width in the files with fixed-length rows, or else 512.
+        max_predictions: For BERT rows of variable length, the width to pad the masked positions to.
+            By default, the width in the files with fixed-length rows, or else 76.
 
     Returns:
         The dataset, opened.

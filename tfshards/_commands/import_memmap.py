@@ -41,13 +41,15 @@ def import_memmap(
     """Imports named columns from `.npy` files, `.npz` files and files with no header.
 
     Args:
-        inputs: `NAME=PATH` for each column, or a dict of those. A path may be a glob or a folder,
-            and a name may come again, for more files. From an `.npz`, the array of that name is
-            taken, or the only one, or the one in `PATH:ARRAY`; a bare path gives all its arrays.
+        inputs: `NAME=PATH` for each column, or in Python a dict of paths by name. A path may be a
+            glob or a folder, and a name may be repeated to add more files. From an `.npz` file, the
+            column takes the array called NAME, or the only array, or the one named as `PATH:ARRAY`.
+            An `.npz` path with no NAME gives a column for each of its arrays.
         out_dir: The dataset's folder.
-        dtype: `NAME:float32`, for each column whose files have no header. In Python, also a dict.
-        shape: `NAME:1024` or `NAME:3,32,32`, the shape of one row of such a column. By default, a
-            row is one value.
+        dtype: The dtype of each column whose files have no header, as in `NAME:float32`. In Python,
+            it can also be a dict.
+        shape: The shape of one row of a column whose files have no header, as in `NAME:1024` or
+            `NAME:3,32,32`. By default, a row is one value.
 
     Returns:
         The dataset, opened.
@@ -65,9 +67,8 @@ def import_memmap(
             _check_one_kind(found)
         named.append((name, member, found))
     new = {file for _, _, found in named for file in found}
-    if (base := Base.of(out_dir, write, "import-memmap")) and not (
-        new := {*base.new_among([*new])}
-    ):
+    base = Base.of(out_dir, write, "import-memmap")
+    if base and not (new := {*base.new_among([*new])}):
         return base.as_it_is()
     for name, member, found in named:
         for file in filter(new.__contains__, found):
@@ -91,7 +92,7 @@ def import_memmap(
 
 
 def _check_one_kind(files: list[InputFile]) -> None:
-    """With no header to go by, a folder's notes would pass for rows."""
+    """Refuses files whose endings differ, or a folder's notes could be read as rows."""
     by_ending = {os.path.splitext(file.url)[1].lower().rstrip("0123456789"): file for file in files}
     if len(by_ending) > 1:
         one, other, *_ = by_ending.values()
@@ -116,7 +117,7 @@ def _named_paths(
 
 
 def _dtype(value: Any) -> np.dtype:
-    """A file's bytes are little-endian, unless the dtype is written like `>f4`."""
+    """Parses a dtype. It is little-endian, unless it is written like `>f4`."""
     name = Field(value).dtype
     check_choice("dtype", name, NUMBERS)
     return (

@@ -46,29 +46,30 @@ def import_table(
 ) -> Dataset:
     """Imports the rows of CSV, TSV, JSON, JSON Lines, Parquet or Arrow files.
 
-    Values stay what they were. Lists get a free axis, and structs become fields such as `a/b`.
+    Values are kept exactly. A list becomes an axis of variable length, and a struct's members
+    become fields such as `a/b`.
 
     Args:
         inputs: A file, folder or glob, or a list of them.
         out_dir: The dataset's folder.
         columns: The columns to take, such as `text,label`. By default, all.
         dtype: A column's dtype, as in `age:int32`. `string` keeps a cell's text, and `json` keeps
-            any value as JSON text. Repeatable.
+            any value as JSON text. Can be given more than once.
         tokenize: The text columns to turn into token ids, such as `source,target`.
-        tokenizer: For those, a name on the Hugging Face hub, a folder, a `tokenizer.json` or a
-            SentencePiece model.
+        tokenizer: The tokenizer for the `tokenize` columns: a name on the Hugging Face hub, a
+            folder, a `tokenizer.json` or a SentencePiece model.
         bad_rows: Whether a broken row, a null or an empty cell among numbers should `fail` the
             run, or be counted and left out (`skip`).
         holdout: The fraction of the rows that belongs to the validation split.
-        split: With `holdout`, the side to write: `train` or `validation`.
+        split: With `holdout`, the split to write: `train` or `validation`.
         input_format: `csv`, `tsv`, `json`, `jsonl`, `parquet`, `arrow`, or `auto` to go by each
             file's name and first bytes.
         text_encoding: The encoding of CSV and JSON files.
         delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
             found from the first lines.
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
-        header_line: The line that names the columns, where a title comes first. With 0 there is
-            none, and the columns are called 1, 2 and so on.
+        header_line: The number of the CSV line that names the columns, for a file with a title
+            above it. 0 means that there is no header, and the columns are called 1, 2 and so on.
 
     Returns:
         The dataset, opened.

@@ -38,16 +38,17 @@ def import_tokens(
 ) -> Dataset:
     """Imports the token files of nanoGPT, llm.c, lit-gpt, Megatron, fairseq, datatrove or Dolma.
 
-    Documents come from a file's index if it has one, else from `eos_id`, else each file is one.
+    A file's index says where its documents start. Without an index, `eos_id` divides the documents,
+    and without either, each file is one document.
 
     Args:
         inputs: A file, folder or glob, or a list of them. Indexes are found beside the files.
         out_dir: The dataset's folder.
-        dtype: `uint16` or `uint32`, for files that do not record it.
+        dtype: The dtype of the ids, such as `uint16` or `uint32`, for files that do not record it.
         eos_id: The id that ends each document, or in llm.c files begins it.
         tokenizer: The tokenizer that made the ids. It is kept, for decoding and for mixtures.
-        shard_tokens: The tokens in every shard but the last.
-        record_tokens: The tokens in every record but a shard's last.
+        shard_tokens: The number of tokens in every shard but the last.
+        record_tokens: The number of tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
 
@@ -82,10 +83,8 @@ def import_tokens(
     if tokenizer is not None:
         made_by = TokenizerFile.find(tokenizer)
         max_id = made_by.load().max_id
-        about, kept = (
-            made_by.describe() | {"bos_id": None, "eos_id": eos_id},
-            made_by.kept,
-        )
+        about = made_by.describe() | {"bos_id": None, "eos_id": eos_id}
+        kept = made_by.kept
         if narrow := [file.ids for file in files if np.iinfo(file.ids.dtype).max < max_id]:
             advice = (
                 f"{narrow[0]} is read as {narrow[0].dtype}, and the ids of {made_by.name} go up to "

@@ -48,10 +48,11 @@ def inspect(
     """Describes a dataset or a plan, or says how far an unfinished dataset has got.
 
     Args:
-        dataset: The dataset's folder. Or else a plan, or the file that it was saved in. Or else a
-            file, folder or glob of any TFRecord files.
+        dataset: The dataset's folder, a plan, a plan's file, or a file, folder or glob of any
+            TFRecord files.
         json: Print every fact, as JSON.
-        html: Also write this file: one self-contained page, with charts and decoded samples.
+        html: The path of an HTML file to write as well. It is one self-contained page, with charts
+            and decoded samples.
         steps: For a plan, also show each source's tokens and epochs after this many steps.
 
     Returns:

@@ -30,15 +30,16 @@ def pack(
 ) -> Dataset:
     """Puts whole documents, chat or plain, into rows of one length, with little padding.
 
-    The readers give each pack as one row, with `weights` that are 0 for all that is no target.
+    The readers return each pack as one row, whose `weights` are 0 for every token that is not a
+    target.
 
     Args:
         inputs: A token dataset, or a list or a glob of them.
         out_dir: The new dataset's folder.
-        seq_len: The tokens in a pack, which is the length that the run will train at.
-        too_long: What happens to a document that is longer. It can `fail` the run, be `split` with
-            nothing lost, lose its end (`truncate`), or be left out (`skip`).
-        seed: Decides which documents share a pack, and the order of the packs.
+        seq_len: The number of tokens in a pack, which is the length that you will train at.
+        too_long: What happens to a document that is longer than `seq_len`. It can `fail` the run,
+            be `split` with nothing lost, lose its end (`truncate`), or be left out (`skip`).
+        seed: The seed that decides which documents share a pack, and the order of the packs.
         shard_tokens: The most tokens in a shard, which holds whole packs.
 
     Returns:

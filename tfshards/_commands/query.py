@@ -24,17 +24,18 @@ def query(
     page: int = 0,
     page_size: int = 20,
 ) -> Shown:
-    """Looks in the index that `index_fields` made. No shard is scanned.
+    """Counts or finds rows by value, in the index that `index_fields` made. No shard is scanned.
 
     Args:
         dataset: The dataset's folder.
         field: Count the rows of each value of this field. Without it, list the indexed fields.
         value: Show the rows that have this value in the field.
-        page: Which page of the counts or the rows, from 0.
-        page_size: How many are on a page.
+        page: The page of counts or rows to show, counted from 0.
+        page_size: The number of counts or rows on a page.
 
     Returns:
-        A list: of field names, of `(value, count)` pairs, or of rows.
+        A list of the indexed fields' names. With `field`, a list of `(value, count)` pairs, and
+        with `value` too, a list of rows.
     """
     data, size = Dataset(dataset), check_int("page_size", page_size, 1, _MAX_PAGE)
     start = check_int("page", page, 0, _MAX_PAGE) * size
@@ -63,7 +64,7 @@ def query(
 
 
 def _bytes(text: str) -> bytes | str:
-    """Takes a value as the counts show it, such as b'\\xff', or else as plain text."""
+    """Parses a bytes literal such as b'\\xff', as the counts print it. Other text stays text."""
     with contextlib.suppress(SyntaxError, ValueError):
         if text[:2] in ("b'", 'b"') and isinstance(found := ast.literal_eval(text), bytes):
             return found

@@ -37,17 +37,19 @@ def reshard(
 ) -> Dataset:
     """Merges, splits, shuffles or re-encodes datasets, or anybody's TFRecord files.
 
-    With a seed, rows are shuffled, or a token dataset's whole documents.
+    With a seed, it shuffles the rows of a row dataset, or the whole documents of a token dataset.
 
     Args:
         inputs: Datasets, or files, folders or globs of TFRecord files, compressed or not.
         out_dir: The new dataset's folder.
-        shard_tokens: For tokens, those in every shard but the last; by default 16,777,216.
-        record_tokens: For tokens, those in every record but a shard's last; by default 8,192.
+        shard_tokens: For a token dataset, the number of tokens in every shard but the last. By
+            default, 16,777,216.
+        record_tokens: For a token dataset, the number of tokens in every record but a shard's last.
+            By default, 8,192.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
-        token_key: The int64 feature in which files or rows are one stream of tokens. Their other
-            features are left out, and counted.
+        token_key: The int64 feature that holds token ids, to turn files or rows into a token
+            dataset. Their other features are left out, and counted.
         document_per_record: With `token_key`, make each record a document of its own.
         split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
 
@@ -117,9 +119,8 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
                 f"{name} is no token dataset, unlike another input. Name its tokens with "
                 "--token_key."
             )
-        if isinstance(each, Stored) and "int" not in getattr(
-            each.manifest.schema.get(token_key), "dtype", ""
-        ):
+        field = each.manifest.schema.get(token_key) if isinstance(each, Stored) else None
+        if isinstance(each, Stored) and "int" not in getattr(field, "dtype", ""):
             raise InputError(
                 f'{name} has no integer field "{token_key}" (found: '
                 f"{', '.join(each.manifest.schema)})."

@@ -19,7 +19,7 @@ from tfshards._storage import storage
 
 
 def common_schema(opened: Sequence[Input], runner: Runner) -> tuple[Schema, Schema]:
-    """Returns the fields, and those same fields as the files that are no datasets store them."""
+    """Returns the common schema, and the same fields as the bare TFRecord files store them."""
     found: Schema = {}
     schemas = {each.path: each.manifest.schema for each in opened if isinstance(each, Stored)}
     if files := [each for each in opened if isinstance(each, RecordFile)]:
@@ -64,7 +64,7 @@ def _merged(surveys: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _survey(files: Sequence[RecordFile], runner: Runner) -> Schema:
-    """Reads every record, since a feature that a sample missed would be lost."""
+    """Finds the schema from every record, since a feature that a sample missed would be lost."""
     tasks = [Task(each.file.name, each, 1) for each in files]
     source = Source(tasks, _survey_file, len(files), "file")
     survey = Survey(**surveyed(runner, source, _merged))

@@ -55,7 +55,7 @@ def write_table(
         make_recipe(command, settings, files),
         software or {},
         tokenizer.kept if tokenizer else {},
-        division={"runner": write.runner} if reader.division.few_large_streams(known) else {},
+        task_options={"runner": write.runner} if reader.splitter.few_large_streams(known) else {},
         inputs=files,
         base=base,
     )

@@ -72,8 +72,8 @@ def tokenize(
         out_dir: The dataset's folder.
         tokenizer: A name on the Hugging Face hub, a folder, a `tokenizer.json` or a SentencePiece
             model.
-        shard_tokens: The tokens in every shard but the last.
-        record_tokens: The tokens in every record but a shard's last.
+        shard_tokens: The number of tokens in every shard but the last.
+        record_tokens: The number of tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
         bos: The token before each document, `none`, or `auto` for what the tokenizer puts there.
@@ -86,18 +86,19 @@ def tokenize(
         text_encoding: The encoding of text, JSON and CSV files.
         special_tokens: `match` turns a literal `<|endoftext|>` into its id; `text` encodes it as
             plain text.
-        engine: `tokenizers`, or the quicker `gigatoken`, which is checked against it on samples.
+        engine: The library that encodes: `tokenizers`, or the quicker `gigatoken`, whose ids are
+            checked against `tokenizers` on samples.
         whole_documents: Never encode a document in pieces. Memory then grows with the longest one.
         bad_rows: Whether a broken JSON line or a row with no text should `fail` the run, or be
             counted and left out (`skip`).
         holdout: The fraction of the documents that belongs to the validation split.
-        split: With `holdout`, the side to write: `train` or `validation`.
-        keep: Keys or columns to keep with each document's origin, such as `id,url`.
+        split: With `holdout`, the split to write: `train` or `validation`.
+        keep: The keys or columns to store with each document's file and line, such as `id,url`.
         delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
             found from the first lines.
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
-        header_line: The line that names the columns, where a title comes first. With 0 there is
-            none, and the columns are called 1, 2 and so on.
+        header_line: The number of the CSV line that names the columns, for a file with a title
+            above it. 0 means that there is no header, and the columns are called 1, 2 and so on.
 
     Returns:
         The dataset, opened.
@@ -172,9 +173,9 @@ def write_text(
             **vars(sizes),
             **write._recipe(),
         }
-        division: dict[str, Any] = {"whole_documents": encoding.whole_documents}
-        if reader.division.few_large_streams(known):
-            division["runner"] = write.runner
+        task_options: dict[str, Any] = {"whole_documents": encoding.whole_documents}
+        if reader.splitter.few_large_streams(known):
+            task_options["runner"] = write.runner
         recipe = make_recipe("tokenize", settings, files)
         job = job_type(
             out_dir,
@@ -182,7 +183,7 @@ def write_text(
             recipe,
             software,
             file.kept,
-            division=division,
+            task_options=task_options,
             inputs=files or (),
             base=base,
         )
@@ -206,7 +207,7 @@ def write_text(
 
 
 def _engine(name: str, reference: Tokenizer, size: int) -> tuple[Engine, dict[str, str]]:
-    """Returns what encodes, and the versions of the packages behind it."""
+    """Returns the engine that encodes, and the versions of the packages behind it."""
     if not isinstance(reference, library.LibraryTokenizer):
         if name == "gigatoken":
             raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
@@ -241,6 +242,7 @@ def _resolve(
             ) from None
     rest = iter(inputs)
     first = list(itertools.islice(rest, 1))
-    if first and isinstance(first[0], os.PathLike):  # Such as `Path.glob` gives, in no fixed order.
+    # Paths from `Path.glob` and the like come in no fixed order.
+    if first and isinstance(first[0], os.PathLike):
         return find(sorted([*first, *rest], key=os.fspath)), ()
     return None, itertools.chain(first, rest)

@@ -63,25 +63,28 @@ def tokenize_chat(
         tokenizer: A name on the Hugging Face hub, a folder or a `tokenizer.json`.
         chat_template: A Jinja file, the name of one of the tokenizer's templates, or `none` to
             join each prompt and completion as they are. By default, the tokenizer's own.
-        train_on: The targets: every answer of the `assistant`, only the `last`, or `all` tokens.
+        train_on: Which tokens are targets: every answer of the `assistant`, only the `last` answer,
+            or `all` tokens.
         template_vars: More variables for the template, as a JSON object such as
             `{"enable_thinking": false}`.
-        date: The day that a template takes for today.
-        keep: Keys or columns to keep with each conversation's origin, such as `id,source`.
+        date: The date that a template gets when it asks for today's, as YYYY-MM-DD.
+        keep: The keys or columns to store with each conversation's file and line, such as
+            `id,source`.
         bad_rows: Whether a row that is broken, has no target or is refused by the template should
             `fail` the run, or be counted and left out (`skip`).
         holdout: The fraction of the conversations that belongs to the validation split.
-        split: With `holdout`, the side to write: `train` or `validation`.
+        split: With `holdout`, the split to write: `train` or `validation`.
         bos: With no template, the token before each prompt, `none`, or `auto`.
         eos: With no template, the token after each completion, `none`, or `auto`.
-        shard_tokens: The tokens in every shard but the last.
+        shard_tokens: The number of tokens in every shard but the last.
         input_format: `jsonl`, `json`, `csv`, `tsv`, `parquet`, `arrow`, or `auto` to go by each
             file's name and first bytes.
         text_encoding: The encoding of JSON and CSV files.
         delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
             found from the first lines.
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
-        header_line: The line that names the columns, where a title comes first.
+        header_line: The number of the CSV line that names the columns, for a file with a title
+            above it.
 
     Returns:
         The dataset, opened.
@@ -107,9 +110,8 @@ def tokenize_chat(
     file, files = TokenizerFile.find(tokenizer), [each.file for each in known]
     settings = {"tokenizer_sha256": file.sha256, "train_on": train_on}
     with library.one_thread():
-        if not isinstance(
-            engine := file.as_transformers_runs_it().load(), library.LibraryTokenizer
-        ):
+        engine = file.as_transformers_runs_it().load()
+        if not isinstance(engine, library.LibraryTokenizer):
             raise OptionError(
                 f"{file.name} is a SentencePiece model, which cannot read a chat template's "
                 "special tokens. Give the model's tokenizer.json."
@@ -150,7 +152,7 @@ def tokenize_chat(
         reader = ChatReader(
             chat, engine, form, is_guarded=bool(file.settings.get("sanitize_control_tokens"))
         )
-        division = {"runner": write.runner} if reader.division.few_large_streams(known) else {}
+        task_options = {"runner": write.runner} if reader.splitter.few_large_streams(known) else {}
         return write_tokens(
             Job(
                 out_dir,
@@ -158,7 +160,7 @@ def tokenize_chat(
                 recipe,
                 engine.software,
                 file.kept,
-                division=division,
+                task_options=task_options,
                 inputs=files,
                 base=base,
             ),

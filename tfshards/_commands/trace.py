@@ -41,7 +41,7 @@ def trace(
 ) -> Trace:
     """Shows each row of a step: its source, its documents with their origins, and its text.
 
-    With `document`, it shows instead the rows in which that document next comes.
+    With `document`, it shows instead the rows in which that document next appears.
 
     Args:
         plan: A plan, or the file that it was saved in.
@@ -49,8 +49,8 @@ def trace(
         document: The number of a document to look for, or of a row in a row dataset.
         dataset: The dataset that has that document, if the plan has several.
         json: Print the rows as JSON.
-        html: Also write this file: one self-contained page.
-        max_length: The characters to show of each document. By default, all that the row has.
+        html: The path of an HTML file to write as well. It is one self-contained page.
+        max_length: The most characters to show of each document. By default, all that the row has.
 
     Returns:
         A list with a dict for each row. That has `step`, `row`, `dataset`, `start` and `stop`, and

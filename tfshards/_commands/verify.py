@@ -25,14 +25,15 @@ def verify(dataset: Inputs, *, quick: bool = False) -> str:
     """Checks every file of a dataset against its manifest, or every record of other files.
 
     Args:
-        dataset: The dataset's folder. Or else a file, folder or glob of any TFRecord files.
-        quick: Check only that each file is there and has its size.
+        dataset: The dataset's folder, or a file, folder or glob of any TFRecord files.
+        quick: Check only that each file exists and has the right size. Of files with no manifest,
+            check only the first record.
 
     Returns:
         A line that says what was checked.
 
     Raises:
-        DatasetError: Names every damaged file.
+        DatasetError: If any file is damaged. The message names every damaged file.
     """
     if (folder := files.one_path(dataset)) is None:
         return _verify_files(dataset, quick)
@@ -92,7 +93,7 @@ def _verify_files(source: Inputs, quick: bool) -> str:
 
 
 def _problems(checks: dict[str, tuple[int, Callable[[], str | None]]]) -> dict[str, str]:
-    """Runs each file's check, which comes with the bytes that it reads."""
+    """Runs the checks, and returns the problems by URL. Each check comes with its size in bytes."""
     urls, problems = list(checks), {}
     with (
         progress_bar("verify", sum(checks[url][0] for url in urls), "B") as bar,

@@ -39,11 +39,12 @@ def write(
     """Writes rows as they come, in bounded memory.
 
     Args:
-        rows: Any iterable of dicts. It is gone through once, in this process.
+        rows: Any iterable of dicts. It is iterated once, in this process.
         out_dir: The dataset's folder.
         schema: Each field's dtype, or `(dtype, shape)` with -1 for a free axis. By default, it is
             inferred from the first 1,000 rows.
-        bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
+        bad_rows: Whether a row that does not fit the schema should `fail` the run, or be counted
+            and left out (`skip`).
 
     Returns:
         The dataset, opened.
@@ -80,14 +81,17 @@ def write_tasks(
     """Writes the rows of many tasks, which run in parallel. The rows keep the order of the tasks.
 
     Args:
-        read_task: Yields one task's rows, a dict each, in a worker process. It may be called more
-            than once for a task, and must then give the same rows.
-        tasks: Anything that can be pickled, such as file names or ranges.
+        read_task: A function that takes one task and yields its rows as dicts. It runs in a worker
+            process. It may be called more than once for a task, and must then give the same rows.
+        tasks: The values to call `read_task` with. Each can be anything that can be pickled, such
+            as a file name or a range.
         out_dir: The dataset's folder.
         schema: As for `write`. By default, it is inferred from the first rows of a few tasks.
-        bad_rows: `skip` counts the rows that do not fit the schema, instead of stopping.
-        version: Your name for this state of the code and of all that it reads. With one, a rerun
-            keeps finished work. Without one, every call runs all the tasks.
+        bad_rows: Whether a row that does not fit the schema should `fail` the run, or be counted
+            and left out (`skip`).
+        version: Any label, such as `1`, that you change whenever the code or the data that it reads
+            changes. With a version, a rerun keeps finished work. Without one, every call runs all
+            the tasks.
 
     Returns:
         The dataset, opened.
@@ -131,7 +135,11 @@ def write_tasks(
 
 
 def _as_input(task: Any) -> InputFile:
-    """A task is known by its value, and has changed if a local file that it names has."""
+    """Describes a task as an input file, so that an append can tell whether it is new.
+
+    The URL is a digest of the task's value. The stamp also covers any local files that the task
+    names.
+    """
     value, state = (fingerprint([task], with_files=each)[:24] for each in (False, True))
     name = os.fspath(task) if isinstance(task, str | os.PathLike) else ""
     return InputFile(

@@ -15,7 +15,7 @@ _MAX_FIXED_WIDTH = 1024
 
 
 class FlatFile(NamedTuple):
-    """One array to write. `convert` turns each batch of its column into the next of its values."""
+    """One array to write. `convert` turns a batch of its column into the array's next values."""
 
     name: str
     column: str
@@ -94,7 +94,7 @@ def _joined(column: Column) -> np.ndarray:
 
 
 class _Ends:
-    """Counts on, from batch to batch, where each row or string ends."""
+    """Returns the end offset of each row or string, and keeps counting from batch to batch."""
 
     def __init__(self, is_text: bool) -> None:
         self._is_text, self._done = is_text, 0

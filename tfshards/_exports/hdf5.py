@@ -16,7 +16,8 @@ from tfshards._format.schema import STRINGS, numpy_dtype
 
 
 def write_hdf5(raw: BinaryIO, table: Table) -> None:
-    if not raw.seekable():  # An upload, and HDF5 is not written in order.
+    # HDF5 needs to seek, and an upload cannot, so write to a local file first.
+    if not raw.seekable():
         with tempfile.TemporaryFile() as local:
             write_hdf5(local, table)
             local.seek(0)

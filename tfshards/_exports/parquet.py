@@ -131,7 +131,10 @@ def _array(column: Column, field: Field) -> Any:
 
 
 def _kept_types(data: Stored) -> dict[str, str]:
-    """A kept field whose values are not all of one plain type is written as JSON text."""
+    """Returns the type of each field that was kept with the documents' origins.
+
+    A field whose values are not all of one plain type gets `json`, and is written as JSON text.
+    """
     found, count = dict[str, set[str]](), int(data.document_splits[-1])
     options = [data.manifest.recipe, *data.manifest.appends]
     if data.manifest.recipe.get("command", "").startswith("tokenize"):

@@ -24,11 +24,11 @@ MASK_COLUMN = "loss_mask"
 
 @dataclasses.dataclass
 class ColumnFacts:
-    """One column.
+    """What is known of one column before it is written.
 
     Attributes:
-        values: The values of a column with a free axis, or the bytes of a column of strings.
-        widest: The bytes of its longest string.
+        values: The total number of values in a ragged column, or of bytes in a column of strings.
+        widest: The number of bytes in its longest string.
         has_nul: Whether one of its strings holds a NUL, which numpy and HDF5 take for an end.
     """
 
@@ -41,7 +41,10 @@ class ColumnFacts:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Columns, which for tokens are of different lengths. Workers decode them with `read`."""
+    """The columns to export, and the function with which workers `read` them.
+
+    A token dataset's columns differ in length: the ids, say, and the documents' starts.
+    """
 
     data: Stored
     runner: Runner
@@ -57,7 +60,10 @@ class Table:
 
 
 def source_of(data: Stored, read: Callable[[Any, Skipped], Iterator[Any]]) -> Source[Any]:
-    """A task's work is 0 and a range of rows. Its result must fit in memory, several times."""
+    """Returns a source of small tasks, since each task's whole result is held in memory.
+
+    A task's work is `(0, range of rows)`, as `tasks_of` makes it for a single input.
+    """
     return Source(tasks_of([data], small=True), read, data.size, label="export")
 
 
@@ -110,7 +116,8 @@ def _measures(batches: Iterable[Columns]) -> list[tuple[str, int, int, bool]]:
 def _token_table(data: Stored, runner: Runner) -> Table:
     manifest = data.manifest
     narrowest = "uint16" if (manifest.vocab_size or 2**31) <= 2**16 else "uint32"
-    dtype = manifest.recipe.get("options", {}).get("dtype", narrowest)  # That of imported files.
+    # Imported tokens keep the dtype of their original files.
+    dtype = manifest.recipe.get("options", {}).get("dtype", narrowest)
     marked = {MASK_COLUMN: TARGET} if manifest.has_mask else {}
     marked |= {"is_padding": PADDING} if manifest.is_packed else {}
     columns = {

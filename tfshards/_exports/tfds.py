@@ -31,7 +31,8 @@ class TfdsExport:
             raise DatasetError(f"{data.path} is empty, and TFDS reads no empty split.")
         self._data, self.files, self.links = data, dict[str, bytes](), dict[str, str]()
         schema = data.manifest.record_schema(data.manifest.schema)
-        # A field is nested under its first part, unless that is a field too.
+        # A field such as `a/b` is nested under `a`, unless some field's name is a prefix of
+        # another's.
         is_flat = any(name.startswith(f"{other}/") for name in schema for other in schema)
         features = self._dict({(*([n] if is_flat else n.split("/")),): n for n in schema}, schema)
         about = {
@@ -47,7 +48,10 @@ class TfdsExport:
             self.files[file] = json.dumps(content, indent=1).encode()
 
     def join(self, out_dir: str, earlier: Collection[str]) -> bool:
-        """Takes in the other splits of an export, given its files. Returns whether it has."""
+        """Adds the splits of the export in `out_dir`, whose files are named in `earlier`.
+
+        Returns False, and adds nothing, if there is no such export or it already has this split.
+        """
         if tfds.INFO not in earlier:
             return False
         info = json.loads(storage.read(storage.join(out_dir, tfds.INFO)))
@@ -65,7 +69,11 @@ class TfdsExport:
         return True
 
     def _template(self, out_dir: str, links: str) -> str:
-        """TFDS numbers a split's files. Shards with other names are reached through links."""
+        """Returns the template from which TFDS makes the shards' names.
+
+        TFDS needs a split's files to be numbered in one series. Shards with other names are reached
+        through symbolic links, which are named by the template `links`.
+        """
         urls = [self._data.url(shard.name) for shard in self._data.manifest.shards]
         names = [_relative(url, out_dir) for url in urls]
         first = names[0].replace("{", "{{").replace("}", "}}")
@@ -132,11 +140,13 @@ class TfdsExport:
         )
 
     def _as_signed(self, name: str, field: Field) -> str:
-        """TensorFlow cannot decode raw bytes as uint32, and int32 gives the same small values."""
+        """Returns "int32", after checking that it can hold the field's values.
+
+        TensorFlow cannot decode raw bytes as uint32, and int32 gives the same values below 2**31.
+        """
         if field.dtype == "uint32":
-            for batch in self._data.rows(
-                0, self._data.num_rows, {name: self._data.manifest.schema[name]}
-            ):
+            schema = {name: self._data.manifest.schema[name]}
+            for batch in self._data.rows(0, self._data.num_rows, schema):
                 if flatten(batch[name]).values.max(initial=0) >= 2**31:
                     raise DatasetError(
                         f'{self._data.path}: TFDS cannot read raw uint32 values, as "{name}" has. '
@@ -156,7 +166,7 @@ def _relative(url: str, folder: str) -> str:
     if storage.is_local(url) and storage.is_local(folder):
         real = storage.join(storage.real_url(storage.parent(url)), storage.base_name(url))
         return os.path.relpath(real, storage.real_url(folder))
-    if not url.startswith(f"{folder}/"):  # A store knows no `..`.
+    if not url.startswith(f"{folder}/"):  # An object store has no `..`.
         raise OptionError(
             f"out_dir must be a folder that holds the shards, such as {posixpath.dirname(url)}."
         )

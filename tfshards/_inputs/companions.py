@@ -1,4 +1,4 @@
-"""The files that come with data and are none: cards, licences, markers and caches."""
+"""Recognizes companions: the READMEs, licences, markers and caches that come with data."""
 
 import contextlib
 import json
@@ -20,7 +20,10 @@ _HUB_CARD = re.compile(
 
 
 def _is_card(name: str) -> bool:
-    """`license_000123.jpg` and `notice_17.txt` are data."""
+    """Whether a name is that of a README, a licence or a file of metadata.
+
+    Numbered names such as `license_000123.jpg` and `notice_17.txt` are data.
+    """
     match = _CARD.fullmatch(name)
     return bool(match and (not match[2] or match[1].isupper()))
 
@@ -33,9 +36,11 @@ def may_be_companion(url: str) -> bool:
 def find_companions(
     files: Sequence[tuple[str, int]], read_start: Callable[[str], bytes] | None
 ) -> set[str]:
-    """Picks them out of the names and sizes of what a folder, a glob or an archive holds.
+    """Returns the companions among the files of a folder, glob or archive, given names and sizes.
 
-    `read_start` is given where plain text is data. A README among source code then is data too.
+    `read_start` is given if plain text counts as data. If most of the other files are plain text,
+    such as source code, then READMEs and licences are data too, except for a Hugging Face dataset
+    card.
     """
     names = {url: storage.base_name(url) for url, _ in files}
     markers = {url for url, name in names.items() if name[:1] == "_" and _MARKER.fullmatch(name)}
@@ -55,7 +60,7 @@ def _may_be_text(url: str) -> bool:
 
 
 def caches(urls: Sequence[str]) -> set[str]:
-    """Returns the Arrow files of `save_to_disk` folders that are no part of their dataset."""
+    """Returns the Arrow files in `save_to_disk` folders that `state.json` does not list."""
     found = set()
     for state in (url for url in urls if url.endswith("/state.json")):
         folder = storage.parent(state)

@@ -73,7 +73,7 @@ BY_SUFFIX = {"gz": "gz", "gzip": "gz", "tgz": "gz", "bz2": "bz2", "xz": "xz", "t
 BY_SUFFIX |= {"zst": "zst", "zstd": "zst"}
 _MAGIC = tuple(magic for codec in _CODECS.values() for magic in codec.magic)
 
-# Returns the first so many bytes of something, or all that it has.
+# A function that returns the first n bytes of a file or stream, or all if it has fewer.
 Peek = Callable[[int], bytes]
 
 
@@ -84,7 +84,7 @@ def by_magic(start: bytes) -> str | None:
 
 
 def peek_inside(peek: Peek, compression: str, size: int) -> bytes:
-    """Returns the start of the content, or nothing if the data is not of that compression."""
+    """Returns the first `size` decompressed bytes, or b"" if the data cannot be decompressed."""
     wanted = size
     with contextlib.suppress(*_ERRORS):
         while True:

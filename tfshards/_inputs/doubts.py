@@ -1,4 +1,4 @@
-"""Signs, in the names of the inputs, that they are not all that was meant, or are more."""
+"""Warns if the inputs' names show that shards are missing, or that several splits are mixed."""
 
 import collections
 import itertools
@@ -32,13 +32,14 @@ def _gaps(names: Sequence[str]) -> Iterator[tuple[int, str]]:
     series = collections.defaultdict(set)
     for match in filter(None, (_NUMBERED.fullmatch(name) for name in names if "of" in name)):
         series[match[1], match[3], match[4]].add(int(match[2]))
-    # The shards that each append adds are numbered on, and have a new total.
+    # Each append continues a dataset's numbering with a new total, so its shards belong to the same
+    # series.
     grown = sorted(key for key in series if key[0].endswith("/rows-") and key[2] == ".tfrecord")
     for earlier, later in itertools.pairwise(grown):
         if earlier[0] == later[0]:
             series[later] |= series.pop(earlier)
     for (start, total, end), numbers in series.items():
-        first = int(int(total) in numbers and 0 not in numbers)  # Some count from 1.
+        first = int(int(total) in numbers and 0 not in numbers)  # Some series count from 1.
         wanted = range(first, first + int(total))
         if count := len(wanted) - sum(number in wanted for number in numbers):
             some = itertools.islice((n for n in wanted if n not in numbers), _SHOWN)
@@ -61,7 +62,10 @@ def is_split(name: str) -> bool:
 
 
 def _splits(names: Sequence[str]) -> list[str]:
-    """Most of the files must belong to one. Source code has a `test` folder too."""
+    """Returns the splits that the paths name, but only if most of the paths name one.
+
+    A single `test` folder in a tree of source code is not a split.
+    """
     first, last = min(names, default=""), max(names, default="")
     ends = (match.end() for match in re.finditer("/", first))
     shared = max((end for end in ends if last.startswith(first[:end])), default=0)

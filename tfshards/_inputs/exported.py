@@ -15,7 +15,7 @@ _MARK = "tfshards-export"
 
 
 def unchanged_files(folder: str, listing: str = layout.EXPORT) -> dict[str, Any] | None:
-    """Returns what is said of each file that is still as exported, or None if there is no list."""
+    """Returns the entries of the exported files that are unchanged, or None if there is no list."""
     earlier: Any = None
     with contextlib.suppress(ValueError):
         earlier = json.loads(storage.read_if_present(storage.join(folder, listing)) or b"")
@@ -36,7 +36,9 @@ def save_list(folder: str, listing: str, files: dict[str, Any]) -> None:
 
 
 def retire(folder: str) -> None:
-    """Prepares for new shards in a folder. Metadata that describes the old ones would misread them.
+    """Removes exported metadata from a folder whose shards are about to change.
+
+    TFDS's metadata or DALI's indexes for the old shards would make a reader misread the new ones.
 
     An export that is a copy of the values is still whole, so it stays.
     """

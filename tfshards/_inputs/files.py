@@ -39,11 +39,11 @@ class InputFile(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What to call it, and to tell its format by."""
+        """The name to show in messages and to tell the format by. It has no credentials in it."""
         return "standard input" if self.url == STDIN else without_secrets(self.url)
 
     def recorded(self) -> "InputFile":
-        """Returns it as a manifest may hold it."""
+        """Returns the file as a manifest records it, with any credentials removed from its URL."""
         return self._replace(url=url) if (url := without_secrets(self.url)) != self.url else self
 
 
@@ -83,8 +83,11 @@ def find_files(
 
     Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
     is given, over that folder and other tfshards datasets. In a folder, only names that end in
-    one of `suffixes` are taken. Cards, licences and markers are passed over if `companions` is
-    `skip`. With `beside data`, cards stay where the rest is plain text, and with `keep` all do.
+    one of `suffixes` are taken.
+
+    `companions` says what happens to READMEs, licences and markers. `skip` leaves them out, and
+    `keep` keeps them. `beside data` leaves them out too, but keeps READMEs and licences if most of
+    the other files are plain text.
     """
     files = []
     for path in as_list(inputs):
@@ -105,7 +108,7 @@ def find_files(
 
 
 def as_they_are(urls: Sequence[str]) -> list[InputFile]:
-    """Describes files that are known by name. Those that are missing are left out."""
+    """Returns the current size and stamp of each of these files, and leaves out missing ones."""
     found = storage.infos(urls)
     return [_input_file(url, details) for url in urls if (details := found[url])]
 
@@ -134,12 +137,10 @@ class _Search:
         if details and details["type"] != "directory" and not self._is_web_folder(details):
             return [_input_file(self._url, details)]
         if details:
-            found, problem = (
-                self._walk(self._url, ()),
-                f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it",
-            )
+            found = self._walk(self._url, ())
+            problem = f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it"
         elif glob.has_magic(without_secrets(self._url)):
-            # What exists is meant literally, such as a current folder called `run[1]`.
+            # A part of the path that exists is taken literally, such as a folder called `run[1]`.
             folder = storage.parent(self._url)
             while glob.has_magic(folder) and not storage.info(folder):
                 folder = storage.parent(folder)
@@ -165,7 +166,7 @@ class _Search:
         return is_page and any(self._entries(self._url))
 
     def _shards(self) -> list[InputFile]:
-        """A dataset that is named, and not just come across, stands for its shards."""
+        """Returns a dataset's shards, if the user named its folder itself as the input."""
         manifest = find_manifest(self._url) if self._holds_output(self._url) else None
         shards = manifest.shards if manifest and self._suffixes == ("",) else []
         urls = (storage.resolve(self._url, shard.name) for shard in shards)
@@ -224,9 +225,8 @@ class _Search:
             if target is None:
                 raise InputError(f"{url} is a link to nothing. Remove it, or restore its target.")
             details = target
-        elif (
-            stores.is_web(url) and details["type"] == "file"
-        ):  # Its listing is only a page's links.
+        elif stores.is_web(url) and details["type"] == "file":
+            # A web folder's listing is only the links on a page, so ask for the file's details.
             details = storage.info(url) or details
         if details["type"] == "file" and ancestors and not url.lower().endswith(self._suffixes):
             self._skipped.add("other_files")
@@ -283,15 +283,19 @@ def _input_file(url: str, details: dict[str, Any]) -> InputFile:
 def stamp_of(url: str, details: dict[str, Any]) -> str:
     """Returns a value that changes with a file's content, or the empty string if there is none."""
     keys = ("ETag", "Content-MD5") if stores.is_web(url) and "?" in url else _STAMP_KEYS
-    # A link's query is not recorded, and may choose the file. So a time alone says too little.
+    # A link's query may choose the file but is not recorded, so a time alone could match that of
+    # another file.
     key = next(filter(details.get, keys), None)
     if key == "created" and isinstance(details[key], datetime.datetime):
-        return str(details[key].timestamp())  # As the listings of memory:// give it.
+        return str(details[key].timestamp())  # The listings of memory:// give it as a number.
     return str(details[key]) if key else ""
 
 
 def _with_protocol(name: str, like: str) -> str:
-    """fsspec's listings drop the protocol, and its own way back would turn gcs:// into gs://."""
+    """Puts the protocol of the URL `like` back on a name from one of fsspec's listings.
+
+    fsspec's `unstrip_protocol` alone would turn gcs:// into gs://.
+    """
     if storage.is_local(like) or "://" in name:
         return name
     whole = storage.filesystem(like).unstrip_protocol(name)

@@ -28,8 +28,9 @@ class Kind(NamedTuple):
     """A file's format and compression.
 
     Attributes:
-        format: A key of `_FORMATS`. `unknown` is whatever else, be it text or bare numbers.
-        is_guess: The text only looks like that format. Its name does not say so.
+        format: A key of `_FORMATS`. Anything that is not recognized is `unknown`, whether it is
+            text or bare numbers.
+        is_guess: Whether the format was guessed from the text, although the name does not say so.
     """
 
     format: str
@@ -131,7 +132,7 @@ def _suffixes(name: str) -> list[str]:
 
 
 def by_name(name: str) -> Kind:
-    """Returns what a name claims.
+    """Returns the kind that a file's name suggests.
 
     >>> by_name("a/b.JSONL.zst")
     Kind(format='jsonl', compression='zst', is_guess=False)
@@ -142,14 +143,16 @@ def by_name(name: str) -> Kind:
 
 
 def identify(name: str, peek: Peek, encoding: str = "utf-8", *, given: str = "auto") -> Kind:
-    """The first bytes count for more than the name. A `given` format counts for more than both."""
+    """Returns a file's kind. Its first bytes override its name, and `given` overrides both."""
     named, start = by_name(name), peek(START_BYTES)
-    # A record's length can look like any magic number, so the formats come first.
+    # A TFRecord begins with a length, which can look like any compression's magic number, so
+    # formats are checked before compressions.
     found, packed = _by_magic(start, name), None
     if not found and (packed := compression.by_magic(start) or named.compression):
         inside = functools.partial(compression.peek_inside, peek, packed)
         found = _by_magic(content := inside(START_BYTES), name)
-        # Text and numbers can begin like compressed data, so what that leads to must bear it out.
+        # Text and numbers can begin like compressed data by chance. So unless the name agrees, the
+        # data must really decompress, and with zlib to a known format.
         if (found if packed == "zlib" else content) or packed == named.compression:
             peek, start = inside, content
         else:
@@ -175,7 +178,7 @@ def _by_magic(start: bytes, name: str) -> str | None:
 
 
 def decoded_start(start: bytes, encoding: str) -> str:
-    """Returns the text of a file's first bytes, for a look at it. Its reader reports bad bytes."""
+    """Decodes a file's first bytes leniently. Any bad bytes are reported later, by its reader."""
     try:
         return codecs.decode(start, encoding, "replace").removeprefix("\ufeff")
     except UnicodeError:
@@ -209,7 +212,7 @@ def what(format: str) -> str:
 
 
 def describe(name: str, kind: Kind) -> str:
-    """Says what a file is, and what takes it."""
+    """Returns a message that says what a file is, and which command can read it."""
     known = _FORMATS[kind.format]
     if kind.compression and kind.format == "unknown":
         return f"{name} is compressed. Decompress it."

@@ -21,8 +21,9 @@ class Skipped:
         counts: What was left out, by reason.
         noted: What was kept though it is odd, by reason.
         remarks: An example or some advice, by reason.
-        layouts: The conversations of each layout.
-        lengths: The conversations of each length in tokens, which is text so that it survives JSON.
+        layouts: The number of conversations in each layout.
+        lengths: The number of conversations of each length in tokens. The keys are strings, so that
+            they survive JSON.
     """
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -75,7 +76,7 @@ class Skipped:
         return {"layouts": dict(sorted(self.layouts.items())), "lengths": percentiles}
 
     def check_result(self, count: int, noun: str) -> None:
-        """Refuses a dataset that is empty because its rows were bad, and warns of any other."""
+        """Raises an error if bad rows left the dataset empty. If it is empty otherwise, warns."""
         if not count and (bad := self.counts["bad_rows"]):
             raise InputError(
                 f"There is no {noun} to write, and {bad:,} rows are bad. {self.remarks['bad_rows']}"

@@ -15,7 +15,7 @@ _VARIABLES = ("DATASET", "SPLIT", "FILEFORMAT", "SHARD_INDEX", "NUM_SHARDS", "SH
 
 
 class Split(NamedTuple):
-    """`shards` has the number of records in each, by its URL. `size` is that of the records."""
+    """One split. `shards` maps each shard's URL to its number of records, and `size` is bytes."""
 
     shards: dict[str, int]
     size: int
@@ -30,7 +30,10 @@ class Folder:
 
     @classmethod
     def at(cls, url: str) -> "Folder | None":
-        """Returns None for any other folder. Hugging Face has a `dataset_info.json` too."""
+        """Reads a TFDS folder's metadata, or returns None for any other folder.
+
+        Hugging Face's folders have a `dataset_info.json` too, but its `splits` are not a list.
+        """
         if (content := storage.read_if_present(file := storage.join(url, INFO))) is None:
             return None
         try:
@@ -75,7 +78,6 @@ def _split(url: str, dataset: str, about: dict[str, Any]) -> Split:
 
 
 def _names(url: str, file: str) -> list[str]:
-    lines = (
-        (storage.read_if_present(storage.join(url, file)) or b"").decode("utf-8-sig").split("\n")
-    )
+    content = storage.read_if_present(storage.join(url, file)) or b""
+    lines = content.decode("utf-8-sig").split("\n")
     return list(filter(None, map(str.strip, lines)))

@@ -33,7 +33,7 @@ def labels_file(keys: tuple[str, ...]) -> str:
 
 
 def leaves_of(feature: dict[str, Any], place: _Place = _Place()) -> Iterator[Leaf]:  # noqa: B008
-    """Yields nothing for a feature of a class that TFDS itself does not have."""
+    """Yields the fields of a feature. A user-defined class of feature yields none."""
     name = (feature.get("pythonClassName") or feature["type"]).rpartition(".")[2]
     # Older versions wrote the content as plain JSON or as text, and newer ones under a key.
     content = feature.get("content", next((v for v in feature.values() if type(v) is dict), {}))
@@ -55,7 +55,7 @@ def leaves_of(feature: dict[str, Any], place: _Place = _Place()) -> Iterator[Lea
     elif name == "Video":
         yield from _tensor(place.within((_shape(content) or (-1,))[0]), "bytes")
     elif name in ("Image", "LabeledImage") or content.get("lazyDecode"):
-        yield from _tensor(place, "bytes")  # It stays the file that it was stored as.
+        yield from _tensor(place, "bytes")  # The value stays an encoded file, such as a PNG.
     elif name == "Text" and not content:
         yield from _tensor(place, "string")
     elif name == "ClassLabel":
@@ -78,7 +78,10 @@ def _shape(content: dict[str, Any]) -> tuple[int, ...]:
 def _tensor(
     place: _Place, dtype: str, shape: tuple[int, ...] = (), encoding: str = "none"
 ) -> Iterator[Leaf]:
-    """What has several free axes is stored flat, with features beside it that give its shape."""
+    """Yields the fields that store a tensor.
+
+    TFDS stores a tensor with several free axes flat, beside features that give its shape.
+    """
     if shape.count(-1) > 1:
         yield from _tensor(place.under("value"), dtype, (-1,), encoding)
         yield from _tensor(place.under("shape"), "int32", (len(shape),))
@@ -92,7 +95,8 @@ def _tensor(
     if encoding != "none":
         stored_as = f"{'zlib' if encoding == 'zlib' else 'chunks' if lengths else 'raw'}:{dtype}"
     if lengths and -1 in shape:
-        # Only the ends of the strings tell where each element stops, so they stay as they are.
+        # Each encoded element is one string of any length, and decoding would lose their
+        # boundaries, so they stay bytes.
         yield Leaf(
             name, Field("bytes", lengths) if encoding != "none" else Field(dtype, (-1,), stored_as)
         )

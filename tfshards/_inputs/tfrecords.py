@@ -28,7 +28,7 @@ _SAMPLED_BYTES = 1 << 26
 
 
 class RecordFile(NamedTuple):
-    """A TFRecord file. If it is a shard of TFDS, the last two say of which folder and split."""
+    """A TFRecord file. For a shard of TFDS, `folder` and `split` say where it belongs."""
 
     file: InputFile
     compression: str
@@ -74,15 +74,15 @@ def find_record_files(
 ) -> list[RecordFile]:
     """Expands the inputs, and passes over the notes and indexes that lie beside TFRecord files.
 
-    With `damaged`, a file that is missing or damaged gets a message there instead of an error.
+    If `damaged` is given, a missing or damaged file adds a message to that dict, under its URL,
+    instead of raising an error.
     """
     found, problems = list[RecordFile](), dict[str, str]()
     passed_over, beside = Skipped(), functools.cache(side_files)
     files = [file for file in find_files(inputs, passed_over) if not _is_own_side_file(file.url)]
     parents = sorted({storage.parent(f.url) for f in files if _may_be_of_tfds(f)})
-    folders = dict(
-        zip(parents, storage.for_each(tfds.Folder.at, parents, "".join(parents[:1])), strict=True)
-    )
+    metadata = storage.for_each(tfds.Folder.at, parents, "".join(parents[:1]))
+    folders = dict(zip(parents, metadata, strict=True))
     compressions = storage.for_each(_compression_of, files, files[0].url) if files else []
     for file, compression in zip(files, compressions, strict=True):
         if file.url.endswith(_SIDE_FILES) and (compression is None or not file.size):
@@ -96,7 +96,8 @@ def find_record_files(
         else:
             found.append(RecordFile(file, compression))
     found = _of_splits(found, folders, split, problems)
-    if all(each.folder for each in found):  # Those are the metadata, which is used.
+    # The other files are TFDS's metadata, which was used and not skipped.
+    if all(each.folder for each in found):
         del passed_over.counts["other_files"]
     skipped.update(passed_over.to_json())
     if damaged is not None:
@@ -112,7 +113,11 @@ def find_record_files(
 
 
 def _may_be_of_tfds(file: InputFile) -> bool:
-    """A store is asked only where a name suggests it."""
+    """Whether to look for TFDS's metadata beside a file.
+
+    For a remote file that costs a request, so it is done only if the name looks like a TFDS
+    shard's.
+    """
     return storage.is_local(file.url) or (
         bool(_TFDS_NAME.search(file.url)) and file.url == file.name
     )
@@ -165,11 +170,10 @@ def _split_problems(folder: tfds.Folder, name: str) -> Iterator[tuple[str, str]]
     present = {file.url: file for file in as_they_are(list(shards))}
     for url in (url for url in shards if url not in present):
         yield url, f"{url} is missing, and {tfds.INFO} lists it. Copy the folder again."
-    # TFDS has counted the size in two ways. If neither fits, only the records can tell.
-    found, framing = (
-        sum(f.size or 0 for f in present.values()),
-        FRAMING_BYTES * sum(shards.values()),
-    )
+    # TFDS has recorded sizes both with and without the framing. If neither matches, the records are
+    # read to find the damaged shard.
+    found = sum(f.size or 0 for f in present.values())
+    framing = FRAMING_BYTES * sum(shards.values())
     is_doubtful = size and found not in (size, size + framing) and len(present) == len(shards)
     for file in present.values() if is_doubtful else ():
         try:
@@ -204,7 +208,9 @@ def check_finished(urls: list[str]) -> None:
     for folder in sorted(set(map(storage.parent, shards))):
         job = storage.read_if_present(storage.join(folder, layout.WORK, layout.JOB))
         if job and not job.startswith(b'{"command": "adopt"'):
-            load_manifest(folder)  # There is one while a replacement is written.
+            # This raises the error for an unfinished dataset, unless the old manifest is still
+            # there because the job is replacing a finished one.
+            load_manifest(folder)
 
 
 def _is_own_side_file(url: str) -> bool:
@@ -241,12 +247,14 @@ def checked_schema(files: list[RecordFile], schema: Schema) -> Schema:
 
 
 def sampled_schema(files: list[RecordFile]) -> Schema:
-    """Looks at the first records of a few files, and at the last ones, which are often short."""
+    """Infers a schema from the first records of a few files, and from some last records.
+
+    A file's last record is often shorter, which shows that a feature's length varies.
+    """
     known, files = declared(files)[0], [each for each in files if each.file.size]
     last, survey = len(files) - 1, Survey()
-    for number in sorted(
-        {last * n // (_SAMPLED_FILES - 1) for n in range(_SAMPLED_FILES) if files}
-    ):
+    chosen = {last * n // (_SAMPLED_FILES - 1) for n in range(_SAMPLED_FILES) if files}
+    for number in sorted(chosen):
         (url, size, _), records = files[number].file, files[number].payloads()
         sample: list[memoryview] = []
         for batch in foreign.in_batches(itertools.islice(records, _SAMPLED_RECORDS)):

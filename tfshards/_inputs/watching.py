@@ -44,8 +44,9 @@ def _check(files: Sequence[InputFile], inodes: Sequence[tuple[int, int] | None])
     changed = []
     for file, before in zip(files, inodes, strict=True):
         now, after = found[file.url], _inode(file.url)
-        # A copy can keep its size and time. One of these two alone proves nothing: a new link
-        # changes the second, and some mounts change the first.
+        # A file that is replaced by a copy can keep its size and mtime, so compare the inode number
+        # and ctime too. Both must differ: a new hard link changes the ctime alone, and some mounts
+        # change inode numbers.
         is_replaced = before and after and before[0] != after[0] and before[1] != after[1]
         if (
             not now

@@ -1,1 +1,1 @@
-"""What the scripts in `tools/` do differently from the commands, to act as the originals did."""
+"""The parts of the scripts in `tools/` that differ from the commands, to match the originals."""

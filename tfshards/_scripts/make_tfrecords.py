@@ -14,7 +14,7 @@ from tfshards._storage import storage
 
 
 class _ReplacingJob(Job):
-    """Also replaces the `tokens-NNNNN.tfrecord` files of the original script, as that did."""
+    """A job that also replaces any `tokens-NNNNN.tfrecord` files, as the original script did."""
 
     def replaceable_files(self, old: Manifest | None) -> set[str]:
         shards = filter(layout.TOKEN_SHARD.fullmatch, storage.sizes(self.out_dir))

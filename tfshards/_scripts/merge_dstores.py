@@ -54,7 +54,7 @@ def merge(stores: Sequence[Store], prefix: str) -> str:
     """Writes `PREFIX.subset_keys.npy` and `PREFIX.subset_vals.npy`, and returns a summary."""
     stem = f"{storage.to_url(prefix)}.subset"
     keys_url, vals_url = f"{stem}_keys.npy", f"{stem}_vals.npy"
-    # Neither file gets its name unless both can.
+    # Neither file gets its final name unless both have been written.
     with storage.create(keys_url) as keys, storage.create(vals_url) as vals:
         unfilled = _concatenate([store.keys for store in stores], keys, keys_url)
         _concatenate([store.vals for store in stores], vals, vals_url)
@@ -72,7 +72,8 @@ def _concatenate(parts: Sequence[ArrayFile], raw: BinaryIO, url: str) -> int:
         for rows in arrays.read_rows(array, 0, array.rows, batch_rows(array.row_bytes)):
             file.write(rows.reshape(-1).view("u1").data)
             zeros += len(datastore.unfilled_rows(rows))
-    # A file in the way may be replaced if it is the same, or a note beside it says it is ours.
+    # An existing file may be replaced if it has the same content, or if the hidden note beside it
+    # has its checksum, which shows that tfshards wrote it.
     note = storage.join(storage.parent(url), f".{storage.base_name(url)}.tfshards")
     noted = (storage.read_if_present(note) or b"").decode(errors="replace").split()
     present = file_checksum(url) if storage.info(url) else file.checksum

@@ -32,7 +32,11 @@ Input = Stored | RecordFile
 
 
 def tasks_of(inputs: Sequence[Input], *, small: bool = False) -> Iterator[Task]:
-    """A task's work is an input's number and a range of its rows, or None for a whole file."""
+    """Divides the inputs into tasks.
+
+    A task's work is the input's index and a range of its rows. For a file with no index, the range
+    is None, and the task reads the whole file.
+    """
     all_indexed, first = all(isinstance(each, Stored) for each in inputs), 0
     for number, each in enumerate(inputs):
         if isinstance(each, RecordFile):
@@ -59,7 +63,11 @@ def _total_bytes(inputs: Sequence[Input]) -> int:
 def row_source(
     inputs: Sequence[Input], schema: Schema, in_files: Schema, skipped: Skipped
 ) -> Source[Columns | Records]:
-    """`schema` is the one to be written, and `in_files` is how those that are files store it."""
+    """Returns the inputs' rows as a source.
+
+    `schema` is the schema to write. `in_files` says how the inputs that are bare TFRecord files
+    store the same fields.
+    """
     counts = [each.num_rows for each in inputs if isinstance(each, Stored)]
     return Source(
         tasks_of(inputs),
@@ -83,7 +91,12 @@ def _read_rows(
 
 
 class Ids(NamedTuple):
-    """For inputs that are no token datasets: the feature with the ids, and what a record is."""
+    """How to find tokens in inputs that are not token datasets.
+
+    Attributes:
+        key: The feature that holds the ids.
+        document_per_record: Whether each record is a document of its own.
+    """
 
     key: str | None = None
     document_per_record: bool = False
@@ -92,7 +105,7 @@ class Ids(NamedTuple):
 def token_source(
     inputs: Sequence[Input], ids: Ids, whole_documents: bool, skipped: Skipped
 ) -> Source[Tokens]:
-    """With `whole_documents`, no batch ends inside a document."""
+    """Returns the inputs' tokens. With `whole_documents`, no batch ends inside a document."""
     stored = [each for each in inputs if isinstance(each, Stored)]
     masked = [each.manifest.schema for each in stored if each.manifest.has_mask]
     span_keys = tuple(key for key in MARK_OF_KEY if any(key in schema for schema in masked))
@@ -112,7 +125,7 @@ def token_source(
 
 
 def with_marks(batch: Tokens) -> Tokens:
-    """Where there is no loss mask, every token is a target."""
+    """Gives a batch that has no loss mask one in which every token is a target."""
     if batch.marks is not None:
         return batch
     return batch._replace(marks=np.full(len(batch.ids), TARGET, np.uint8))
@@ -123,7 +136,7 @@ def _name_of(each: Input) -> str:
 
 
 def _has_record_documents(each: Input, ids: Ids) -> bool:
-    """A dataset that records its documents keeps those."""
+    """Whether each record becomes a document. A dataset that has documents keeps its own."""
     return ids.document_per_record and not (isinstance(each, Stored) and each.document_splits[-1])
 
 
@@ -170,7 +183,10 @@ def _as_documents(
 
 
 def _begins_stream(inputs: Sequence[Input], number: int) -> bool:
-    """Neighbouring files are one stream, so a document may go on from one into the next."""
+    """Whether file `number` starts the token stream, because no earlier input has any data.
+
+    Neighbouring files form one stream, so a document may go on from one into the next.
+    """
     earlier = itertools.islice(inputs, number)
     return not any(isinstance(other, Stored) or other.file.size for other in earlier)
 

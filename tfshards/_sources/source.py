@@ -24,10 +24,12 @@ class Tokens(NamedTuple):
     """A stretch of the token stream.
 
     Attributes:
-        starts: The positions in it at which documents start.
-        sides: The side data of those documents, if the source has any.
-        next_row: At the end of a task, the row at which the next task goes on in the same file.
-            It is counted as `Sides.rows` are.
+        starts: The positions in `ids` at which documents start.
+        sides: The side data of those documents (their origins and kept fields), if the source has
+            any.
+        next_row: In a task's last batch, the row at which the next task continues in the same file,
+            and otherwise 0. Like `Sides.rows`, it is negative if it counts from the start of this
+            task.
         marks: If the source has a loss mask, the mark of each id. See `_format/marks.py`.
         keys: If the source decides the order, a uint64 for each document, by which they are sorted.
     """
@@ -50,7 +52,7 @@ class Tokens(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Tokens"]) -> "Tokens":
-        """Joins one or more stretches. Either all have side data or none has, and so for marks."""
+        """Joins one or more stretches. All or none must have side data, and likewise marks."""
         if len(parts) == 1:
             return parts[0]
         offsets = splits_of([len(part.ids) for part in parts])
@@ -65,7 +67,10 @@ class Tokens(NamedTuple):
 
 
 class Reads(NamedTuple):
-    """All that decides a task's batches, besides the options: some input files, and which part."""
+    """What a task reads: some input files, and a description of which part of them.
+
+    Together with the options, this decides the task's batches.
+    """
 
     urls: Sequence[str]
     part: str
@@ -75,11 +80,12 @@ class Task(NamedTuple):
     """A share of the input.
 
     Attributes:
-        name: What to call it in a message.
+        name: The task's name in messages.
         work: What the source's `read` needs. It is sent to a worker.
         weight: How far it moves the progress bar.
         rows: If known, the numbers of its rows within the whole input.
-        reads: If known, what it depends on. Its work is then kept when another input is mended.
+        reads: If known, the input that the task depends on. Its finished work is then kept when
+            another input is corrected.
     """
 
     name: str
@@ -90,13 +96,13 @@ class Task(NamedTuple):
 
 
 def task_rows(row_bytes: int, total_rows: int) -> int:
-    """Returns the rows for one task. A very large job gets tasks of up to eight times the size."""
+    """Returns the number of rows in a task. A very large job's tasks are up to 8 times larger."""
     rows = max(TASK_BYTES // max(row_bytes, 1), 1)
     return min(max(total_rows // _TARGET_TASKS, rows), 8 * rows)
 
 
 def batch_rows(row_bytes: int) -> int:
-    """Returns the rows to encode at once: few enough for the CPU's cache."""
+    """Returns the number of rows to encode at once, which is few enough for the CPU's cache."""
     return min(max(BATCH_BYTES // max(row_bytes, 1), 1), _MAX_BATCH_ROWS)
 
 
@@ -116,8 +122,10 @@ class Source(Generic[Batch]):
         label: What the progress bar says, if not the command's name.
         num_rows: Exactly how many rows there are, if known. Shards can then be written early.
         num_bytes: Their size as records, if known.
-        runs_user_code: `read` may change or end its process, so that is never the caller's.
-        form: How the batches are stored, such as their schema. Mending an input may change that.
+        runs_user_code: Whether `read` calls the user's code. Such code may change or end its
+            process, so it runs in a worker even if there is only one.
+        form: A description of how the batches are stored, such as their schema. It is part of each
+            task's identity, since correcting one input may change it for all tasks.
         origins_root: If its documents have side data, the folder that all their files lie in.
         span_keys: If its tokens have marks, the fields that store them.
     """
@@ -136,7 +144,7 @@ class Source(Generic[Batch]):
     span_keys: tuple[str, ...] = ()
 
     def mapped(self, convert: Callable[[Any], Other], form: object) -> "Source[Other]":
-        """Returns the source with `convert`, which gives a `form`, applied to each batch."""
+        """Returns the source with `convert` applied to each batch. `form` describes the result."""
         changed: Any = functools.partial(_read_mapped, self.read, convert)
         return cast("Source[Other]", dataclasses.replace(self, read=changed, form=repr(form)))
 

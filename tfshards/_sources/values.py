@@ -17,15 +17,17 @@ _EXACT_IN_ANY_FLOAT = 256
 
 
 class MisfitError(Exception):
-    """Says what is wrong, as the rest of a sentence that begins with the field."""
+    """A value does not fit its field. The message continues a sentence that names the field."""
 
 
 class Leniency(NamedTuple):
     """What may be done to make a value fit.
 
     Attributes:
-        rounds: Round a fraction to a narrower float. Only a schema that the user gave asks for it.
-        flattens: Fold a flat array into the field's shape, or flatten one, as MindRecord does.
+        rounds: Whether a float may be rounded to a narrower dtype. That is allowed only if the user
+            gave the schema.
+        flattens: Whether a flat array may be folded into the field's shape, or an array flattened,
+            as in MindRecord.
     """
 
     rounds: bool
@@ -33,7 +35,7 @@ class Leniency(NamedTuple):
 
 
 def converter(field: Field, leniency: Leniency) -> Callable[[Any], Any]:
-    """Returns what gives a value's bytes, or for an array of strings a list of them.
+    """Returns a function that turns a value into bytes, or an array of strings into a list.
 
     The result shares nothing with the value, which a generator may go on to overwrite.
     """
@@ -75,7 +77,7 @@ def converter(field: Field, leniency: Leniency) -> Callable[[Any], Any]:
 
 
 def as_array(value: Any) -> np.ndarray:
-    """Strings come as objects, since numpy's own string types drop trailing zeros."""
+    """Converts a value to an array. Strings stay objects, or numpy would drop trailing NULs."""
     if isinstance(value, _TEXTS):
         return np.array(
             bytes(value) if isinstance(value, bytearray | memoryview) else value, object
@@ -98,7 +100,7 @@ def as_array(value: Any) -> np.ndarray:
 
 
 def _may_hide_integers(value: Any, array: np.ndarray) -> bool:
-    """numpy makes floats of a mixed list, and large integers in it then lose digits."""
+    """Whether numpy may have turned a list's large integers into floats, and lost digits."""
     return array.dtype.kind == "f" and isinstance(value, list | tuple)
 
 

@@ -1,1 +1,1 @@
-"""Finding a tokenizer, and one face for the libraries that run one."""
+"""Finds a tokenizer, and gives the libraries that can run it a common interface."""

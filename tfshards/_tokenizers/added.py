@@ -11,7 +11,10 @@ _FLAGS = ("single_word", "lstrip", "rstrip")
 
 
 def with_added_tokens(content: bytes, config: dict[str, Any]) -> tuple[bytes, list[str]]:
-    """Returns the content with the tokens that it lacked, and those. With none, it is the same."""
+    """Returns the `tokenizer.json` with the config's missing tokens added, and a list of them.
+
+    If no token is missing, `content` is returned unchanged.
+    """
     wanted = list(_tokens_of(config))
     if not wanted:
         return content, []

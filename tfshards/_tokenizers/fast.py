@@ -1,4 +1,4 @@
-"""The gigatoken engine, kept honest by `tokenizers`."""
+"""The gigatoken engine, whose output is checked against `tokenizers`."""
 
 import importlib.metadata
 import unicodedata
@@ -25,9 +25,10 @@ def version() -> str:
 class FastTokenizer:
     """Encodes as `reference` does, and stops the run if a sample shows otherwise.
 
-    The two libraries know different versions of Unicode, so to one of them a recent character may
-    be a letter and to the other not. Samples would miss so rare a case. Each recent character is
-    therefore tried when it first occurs, and text with a disputed one goes to `reference`.
+    The two libraries know different versions of Unicode, so one may take a recent character for a
+    letter while the other does not. Samples would miss so rare a case. So each character that is
+    newer than Unicode 3.2 is tried in both libraries when it first occurs. If they disagree, any
+    text with that character is encoded by `reference`.
     """
 
     def __init__(self, reference: LibraryTokenizer) -> None:
@@ -43,7 +44,7 @@ class FastTokenizer:
         reference = self._reference
         matched = [t for t in reference.added_tokens if reference.match_special or not t["special"]]
         changes = {"added_tokens": matched, "truncation": None, "padding": None}
-        self._tokenizer: Any = None  # Frees the old one first.
+        self._tokenizer: Any = None  # Free the old tokenizer before loading the new one.
         self._encoded = 0
         try:
             content = orjson.dumps({**reference.description, **changes, "post_processor": None})
@@ -73,7 +74,8 @@ class FastTokenizer:
 
     def _check(self, text: str, sample: str, ids: np.ndarray) -> None:
         if len(sample) < len(text):
-            # A sample's last ids depend on what follows it. If more do, the whole text decides.
+            # A sample's last ids depend on the text after it, so they are left out. If the rest
+            # differs too, the whole text is compared.
             expected = self._reference.encode(sample)[:-16]
             if np.array_equal(ids[: len(expected)], expected):
                 return

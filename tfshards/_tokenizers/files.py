@@ -21,7 +21,7 @@ from tfshards._tokenizers.library import LibraryTokenizer
 
 CONFIG = "tokenizer_config.json"
 _MAIN_FILE = "tokenizer.json"
-# XLM-R's `sentencepiece.bpe.model` is not among them, since its models shift the ids.
+# XLM-R's `sentencepiece.bpe.model` is left out, because the models that use it shift its ids.
 _MAIN_FILES = (_MAIN_FILE, "tokenizer.model", "spiece.model")
 
 Tokenizer = LibraryTokenizer | pieces.PieceTokenizer
@@ -30,7 +30,7 @@ _Fetch = Callable[[str], bytes | None]
 
 
 class _UnfetchedError(OptionError):
-    """The hub did not say whether a file is there."""
+    """The hub could not be asked, or gave no clear answer, so the file may or may not exist."""
 
 
 def load(content: bytes, name: str, *, match_special: bool = True) -> Tokenizer:
@@ -46,7 +46,7 @@ class TokenizerFile:
     """A `tokenizer.json` or a SentencePiece model, with access to the files beside it.
 
     Attributes:
-        settings: Its `tokenizer_config.json`, if it has one of its own.
+        settings: The parsed `tokenizer_config.json` beside it, or an empty dict.
     """
 
     name: str
@@ -56,14 +56,15 @@ class TokenizerFile:
 
     @classmethod
     def find(cls, tokenizer: storage.PathLike) -> "TokenizerFile":
-        """Takes a file, a folder, or else a name on the Hugging Face hub."""
+        """Finds a tokenizer in a file, in a folder, or else by name on the Hugging Face hub."""
         url, name = storage.to_url(tokenizer), os.fspath(tokenizer)
         details = storage.info(url)
         if details and details["type"] != "directory":
             file = cls(name, storage.read(url), _folder(storage.parent(url)))
             return file._configured() if storage.base_name(url) in _MAIN_FILES else file
         places = [_folder(url)] if details else []
-        # A folder that happens to be called `gpt2`, such as an earlier out_dir, hides nothing.
+        # A local folder without a tokenizer, such as an earlier out_dir called `gpt2`, must not
+        # hide the hub's tokenizer of that name.
         problem = f"it is a folder with no {_MAIN_FILE}" if details else "there is no such file"
         if storage.is_local(name) and not name.startswith(("/", ".", "~")):
             places.append(_hub(name))
@@ -87,7 +88,7 @@ class TokenizerFile:
             )
             return self
         content, added = self.content, list[str]()
-        # Whatever is no tokenizer.json stays as it is, and `load` has the word on it.
+        # Content that is not a tokenizer.json is left as it is, for `load` to accept or refuse.
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
             content, added = with_added_tokens(content, settings)
         if added:
@@ -98,7 +99,11 @@ class TokenizerFile:
         return load(self.content, self.name, match_special=match_special)
 
     def as_transformers_runs_it(self) -> "TokenizerFile":
-        """Its class for Llama 2 and Mistral marks spaces in its own way, whatever the file says."""
+        """Returns the tokenizer with the changes that `transformers` makes when it loads it.
+
+        Its `LlamaTokenizer` class, which Llama 2 and Mistral use, marks spaces in its own way,
+        whatever the file says.
+        """
         is_llama = str(self.settings.get("tokenizer_class")).startswith("LlamaTokenizer")
         if not is_llama or pieces.is_model(self.content):
             return self
@@ -117,11 +122,11 @@ class TokenizerFile:
 
     @property
     def kept(self) -> dict[str, Any]:
-        """The copy that a dataset keeps, by its name."""
+        """The copy of the tokenizer that a dataset keeps, as `{file name: content}`."""
         return {layout.PIECES if pieces.is_model(self.content) else layout.TOKENIZER: self.content}
 
     def describe(self) -> dict[str, Any]:
-        """What a manifest says of the tokenizer."""
+        """Returns the manifest's entry for the tokenizer."""
         (file,) = self.kept
         return {"name": without_secrets(self.name), "sha256": self.sha256, "file": file}
 
@@ -138,12 +143,15 @@ def _folder(url: str) -> _Fetch:
 
 
 def _hub(repository: str) -> _Fetch:
-    """The cached copy comes first: a rerun must get the tokenizer of the first run."""
+    """Fetches from the hub's cache first, so that a rerun gets the first run's tokenizer."""
     return lambda name: _from_snapshot(repository, name) or _from_client(repository, name)
 
 
 def _from_snapshot(repository: str, file_name: str) -> bytes | None:
-    """Reads the hub cache's documented layout. Importing the client takes a fifth of a second."""
+    """Reads a file straight from the hub's cache, whose layout is documented.
+
+    That saves importing the hub's client, which takes a fifth of a second.
+    """
     from huggingface_hub.constants import HF_HUB_CACHE
 
     folder = storage.join(storage.to_url(HF_HUB_CACHE), f"models--{repository.replace('/', '--')}")
@@ -167,7 +175,7 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
         # A mirror's 404 lacks the header by which the client knows that a file is absent.
         answer = getattr(error.__cause__, "response", None)
         if not is_absent and getattr(answer, "status_code", None) != 404:
-            # The ids must not depend on the network.
+            # Treating the file as absent would make the ids depend on the network.
             raise _UnfetchedError(
                 f"{file_name} of {repository} could not be fetched, and it may name the EOS token "
                 "or a chat template. Try again online, or give `tokenize` an --eos=TOKEN."

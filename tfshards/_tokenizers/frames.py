@@ -1,4 +1,4 @@
-"""Choosing the tokens that frame a document."""
+"""Chooses the BOS and EOS tokens that go around each document."""
 
 from tfshards._base import log
 from tfshards._base.errors import OptionError

@@ -1,4 +1,4 @@
-"""One face for `tokenizers` 1.x and 0.2x, the authority on what a text's ids are."""
+"""A common interface to `tokenizers` 1.x and 0.2x, which define the correct ids of a text."""
 
 import contextlib
 import os
@@ -25,7 +25,8 @@ class LibraryTokenizer:
 
     Attributes:
         description: The parsed `tokenizer.json`.
-        added_tokens: Its entries for tokens that are matched in the text before anything else.
+        added_tokens: The description's added tokens, which are matched in the text before anything
+            else.
         max_id: The largest id.
     """
 
@@ -115,7 +116,7 @@ def _in_worker(content: bytes, name: str, match_special: bool) -> LibraryTokeniz
 
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
-    """Switches off the library's thread pool, which would not survive a fork, for a while."""
+    """Switches off the library's thread pool inside the block. It would not survive a fork."""
     before = tokenizers.get_max_threads() if IS_V1 else None, os.environ.get(_PARALLELISM)
     _set_threads(1, "false")
     try:

@@ -1,4 +1,4 @@
-"""Which tokens of a text overlap some spans of it. `tokenizers` 1.x gives no offsets."""
+"""Finds the tokens that overlap given spans of a text. `tokenizers` 1.x gives no offsets."""
 
 import functools
 import json
@@ -48,7 +48,7 @@ class Overlap:
         return np.fromiter(map(len, self._pieces), np.int64, len(self._pieces))
 
     def tokens(self, text: str, ids: np.ndarray, spans: Sequence[tuple[int, int]]) -> list[slice]:
-        """Returns the ids of a text that overlap each of some spans of its characters."""
+        """Returns, for each span of characters in `text`, the slice of `ids` that overlaps it."""
         ends, data = self._sizes[ids].cumsum(), text.encode()
         is_lossless = b"".join(map(self._pieces.__getitem__, ids.tolist())) == data
 
@@ -56,7 +56,8 @@ class Overlap:
             """Returns how many bytes of the tokens' pieces lie before a character."""
             if is_lossless:
                 return position if len(data) == len(text) else len(text[:position].encode())
-            # Normalizing has changed the text, and does the same to what precedes the character.
+            # Normalizing has changed the text, so encode the text before the character and measure
+            # its tokens.
             return (
                 int(self._sizes[self._tokenizer.encode(text[:position])].sum()) if position else 0
             )

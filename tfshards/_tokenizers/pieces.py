@@ -9,18 +9,25 @@ import numpy as np
 from tfshards._base.errors import OptionError, import_extra
 from tfshards._format.decode import message_fields
 
-# From sentencepiece_model.proto. The library's own parser needs a newer protobuf than TensorFlow.
+# Field numbers and an enum value from sentencepiece_model.proto. The model is parsed by hand,
+# because the library's own parser needs a newer protobuf than TensorFlow does.
 _TRAINER_SPEC, _MODEL_TYPE, _BPE = 2, 3, b"\2"
 _ACROSS_A_SPACE = re.compile("[^▁]▁")
 
 
 def is_model(content: bytes) -> bool:
-    """A model begins with its first piece, whose tag is a line feed."""
+    """Whether the content is a SentencePiece model, and not JSON.
+
+    A model is a protobuf whose first field is a piece, and that field's tag is a line feed.
+    """
     return content.startswith(b"\n") and not content.lstrip().startswith(b"{")
 
 
 class PieceTokenizer:
-    """Has the methods of `LibraryTokenizer`. Text such as `</s>` never matches a control token."""
+    """A SentencePiece model with the main methods of `LibraryTokenizer`.
+
+    Text such as `</s>` never matches a control token.
+    """
 
     match_special = False
 
@@ -47,7 +54,7 @@ class PieceTokenizer:
         return self._model.encode(text, add_eos=self._model.eos_id() >= 0)
 
     def decode(self, ids: list[int]) -> str:
-        """The library would leave out the control tokens."""
+        """Decodes ids with their control tokens, which the library itself would leave out."""
         parts, start = [], 0
         for place, token_id in enumerate(ids):
             if self._model.is_control(token_id):
@@ -67,10 +74,13 @@ class PieceTokenizer:
         return list(map(self._model.id_to_piece, ids))
 
     def words_stand_alone(self) -> bool:
-        """A Unigram model sums its scores in float32, so a tie depends on all the text before."""
-        trainer = dict(message_fields(memoryview(self._content))).get(
-            _TRAINER_SPEC, memoryview(b"")
-        )
+        """Whether a word's ids never depend on the other words, so that spaces are safe cuts.
+
+        That holds for a BPE model in which no piece crosses a space. A Unigram model sums its
+        scores in float32, so how it breaks a tie depends on all the text before.
+        """
+        fields = dict(message_fields(memoryview(self._content)))
+        trainer = fields.get(_TRAINER_SPEC, memoryview(b""))
         pieces = map(self._model.id_to_piece, range(self.max_id + 1))
         is_bpe = dict(message_fields(trainer)).get(_MODEL_TYPE) == _BPE
         return is_bpe and not any(map(_ACROSS_A_SPACE.search, pieces))

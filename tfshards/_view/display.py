@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-# Control characters but for newline and tab, bidirectional overrides, and halves of characters.
+# Control characters other than newline and tab, bidirectional overrides, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -57,7 +57,7 @@ def row_text(
     texts: dict[str, str] | None = None,
     class_names: Mapping[str, list[str]] | None = None,
 ) -> str:
-    """`texts` stand in for the values of some fields."""
+    """Formats a row for a terminal. A field in `texts` shows that text instead of its value."""
     names = class_names or {}
     shown = {name: short(value, limit, names.get(name, ())) for name, value in row.items()}
     lines = [f"{name}: {text}" for name, text in (shown | (texts or {})).items()]

@@ -1,4 +1,4 @@
-"""A manifest, in words."""
+"""Describes a manifest in words."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _SHOWN_CLASSES = 20
 
 
 def contents(manifest: dict[str, Any]) -> str:
-    """One line on what a dataset holds."""
+    """Returns one line that says what a dataset holds."""
     nouns = ("document", "token") if manifest["kind"] == "tokens" else ("record",)
     counts = ", ".join(counted(manifest[f"num_{noun}s"], noun) for noun in nouns)
     if (each := manifest.get("samples_per_record", 1)) > 1:
@@ -25,7 +25,7 @@ def skipped_counts(manifest: dict[str, Any], key: str = "skipped") -> str:
 
 
 def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
-    """What there is to say of conversations, a loss mask and packs."""
+    """Returns the facts about conversations, the loss mask and packs, by label."""
     found, padding = {}, manifest.get("num_padding", 0)
     if layouts := manifest.get("layouts"):
         found["Layout"] = ", ".join(f"{name} ({count:,})" for name, count in layouts.items())
@@ -52,7 +52,7 @@ def classes(report: dict[str, Any]) -> str:
 
 
 def facts(report: dict[str, Any]) -> dict[str, str]:
-    """The main facts of a report, in words."""
+    """Returns the main facts of a report in words, by label."""
     recipe = report["recipe"]
     options = recipe.get("options", {})
     shown = {

@@ -1,4 +1,4 @@
-"""TFRecord files that are no dataset, at a glance."""
+"""Describes TFRecord files that have no manifest."""
 
 import glob
 import itertools
@@ -28,7 +28,7 @@ from tfshards._storage import storage
 from tfshards._view.display import byte_size
 from tfshards._view.facts import classes
 
-_COUNTED_BYTES = 1 << 25  # The records of files that are larger than this in all are not counted.
+_COUNTED_BYTES = 1 << 25  # Records are counted only if the files' total size is at most this.
 
 
 def one_path(source: Inputs) -> storage.PathLike | None:
@@ -44,7 +44,8 @@ def one_path(source: Inputs) -> storage.PathLike | None:
         return None if glob.has_magic(without_secrets(url)) else first
     if details["type"] != "directory":
         return first if storage.base_name(url) == layout.MANIFEST else None
-    # A dataset that has lost its manifest must not pass for whole.
+    # A folder with indexes but no manifest is a damaged dataset, and must not be read as plain
+    # files.
     names = storage.listing(url)
     return first if not names or any(map(layout.INDEX.fullmatch, names)) else None
 
@@ -60,7 +61,10 @@ def found(
 
 
 def first_rows(files: Sequence[RecordFile], start: int, count: int) -> Iterator[dict[str, Any]]:
-    """Reads no further than it must. A record that is no Example is one field of bytes."""
+    """Yields `count` rows from record `start` on, and reads no further.
+
+    A record that is not an `Example` becomes a row with one field of bytes, called `record`.
+    """
     records = ((each.file.name, payload) for each in files for payload in each.payloads())
     known = declared(files)[0]
     for url, payload in itertools.islice(records, start, start + count):
@@ -82,7 +86,8 @@ def report_of(source: Inputs, files: Sequence[RecordFile]) -> dict[str, Any]:
     try:
         schema = sampled_schema(list(files))
     except InputError:
-        for each in files[:1]:  # Damage is an error, and records of another kind are none.
+        # This raises an error for a damaged file. Whole records that are not Examples are fine.
+        for each in files[:1]:
             next(foreign.payloads(each.file.url, each.compression), None)
         if any(row.keys() - {"record"} for row in first_rows(files, 0, 1)):
             raise

@@ -64,7 +64,10 @@ def _text(value: object) -> str:
 
 
 def styled(sections: Iterable[Markup]) -> Markup:
-    """A page's content, for a notebook. Two of its classes keep MathJax off users' `$` signs."""
+    """Wraps sections with the style sheet, for a notebook or a page.
+
+    The two `ignore` classes stop MathJax from treating `$` signs in users' text as formulas.
+    """
     parts = tag("style", Markup(STYLE)), *sections
     return tag("div", *parts, class_="tfshards tex2jax_ignore mathjax_ignore")
 
@@ -102,7 +105,7 @@ def bar_table(heads: Sequence[str], rows: Sequence[Sequence[object]], sizes: lis
 
 
 def columns(sizes: list[int], labels: list[str], ends: tuple[str, str]) -> Markup:
-    """A column chart, with a label on hovering and one under each end."""
+    """Returns a column chart. `labels` show on hovering, and `ends` go under its two ends."""
     bars = (
         tag("div", class_="bar", style=f"height:{share}", title=label)
         for share, label in zip(_shares(sizes), labels, strict=True)

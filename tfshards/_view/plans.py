@@ -18,7 +18,7 @@ Table = tuple[list[str], list[list[str]]]  # The headings, and the rows.
 
 
 def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
-    """With `steps`, each source also has what it gives to the batches before that step."""
+    """Returns a plan's facts. With `steps`, they include each source's use before that step."""
     timeline = plan._timeline
     unit, streams = unit_of(timeline.sources[0]), [each.stream for each in timeline.sources]
     sources: dict[Any, dict[str, Any]] = {}

@@ -17,12 +17,13 @@ from tfshards._tokenizers.files import load
 
 _DOCUMENTS = 1000
 _STRETCHES, _STRETCH_TOKENS = 128, 1 << 14
-_READ_BYTES = 1 << 26  # For one sample. A value costs its whole record.
+# The most to read for one sample. Reading a single value costs its whole record.
+_READ_BYTES = 1 << 26
 _REMOTE_SHARE = 16  # Each read from a store takes a round trip, so a sample there is smaller.
 
 
 def decoder(data: Stored) -> Callable[[np.ndarray], str]:
-    """Returns what turns ids into text. With no tokenizer, it lists the numbers."""
+    """Returns a function that turns ids into text, or with no tokenizer lists the numbers."""
     if not (about := data.manifest.tokenizer):
         return lambda ids: " ".join(map(str, ids.tolist()))
     url = data.url(about["file"])
@@ -34,7 +35,7 @@ class Opening(NamedTuple):
     """The first tokens of a document or a record.
 
     Attributes:
-        label: Says which, and how long it is.
+        label: The number and the length of the document or record, in words.
         text: The tokens' text.
         runs: That text in pieces, each with whether a loss mask makes it a target.
     """
@@ -74,13 +75,16 @@ def pick(total: int, count: int) -> list[int]:
 
 
 def document_lengths(data: Dataset) -> np.ndarray:
-    """Returns the lengths of documents that are each as likely to be chosen."""
+    """Returns the lengths of a uniform random sample of the documents."""
     ranges = map(data.document_range, pick(data.num_documents, _affordable(data, _DOCUMENTS)))
     return np.array([stop - start for start, stop in ranges], np.int64)
 
 
 def token_counts(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the ids in a sample of a dataset that has some, and their counts, largest first."""
+    """Returns the distinct ids in a sample, and their counts, most frequent first.
+
+    The dataset must have at least one token.
+    """
     total = data.num_tokens
     chosen = pick(-(-total // _STRETCH_TOKENS), _affordable(data, _STRETCHES))
     starts = (number * _STRETCH_TOKENS for number in chosen)

@@ -27,7 +27,7 @@ def _plain(value: Any) -> Any:
 
 
 def as_text(title: str, rows: Sequence[Row], limit: int | None) -> str:
-    """Users' text is indented, so that none of it can pass for a heading."""
+    """Formats the rows for a terminal. Documents are indented, so none can pass for a heading."""
     lines = [title]
     for row in rows:
         lines.append(f"\n--- {_heading(row)} ---")

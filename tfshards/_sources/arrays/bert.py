@@ -47,7 +47,11 @@ def open_table(file: InputFile, skipped: Skipped) -> Table:
 
 
 def checked_schema(tables: Sequence[Table], seq_len: int | None, predictions: int | None) -> Schema:
-    """Rows of variable length are padded to the given widths, those of other files, or MLPerf's."""
+    """Returns the BERT schema, after checking that all fixed-width columns agree.
+
+    Rows of variable length are padded to the given width, or else to the width in the other files,
+    or else to MLPerf's.
+    """
     schema: Schema = {}
     groups = [
         (_BY_TOKEN, seq_len, "--max_seq_length"),

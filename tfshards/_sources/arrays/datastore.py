@@ -97,7 +97,7 @@ def open_store(prefix: str, lang: str | None, preset: str | None, dimension: int
 
 
 def _check_ids(vals: ArrayFile) -> None:
-    """Narrow ids that are read as wide ones show at once."""
+    """Refuses values that are too large for token ids, as narrow ids read as wide ones are."""
     for ids in arrays.read_rows(vals, 0, min(vals.rows, _CHECKED_ROWS), _CHECKED_ROWS):
         if (largest := int(ids.max())) > MAX_TOKEN_ID:
             raise InputError(
@@ -181,6 +181,9 @@ def _read(work: tuple[memmap.Work, str | None, bool], skipped: Skipped) -> Itera
 
 
 def unfilled_rows(keys: np.ndarray) -> np.ndarray:
-    """Files are allocated ahead, so a row that was never written has a key of zeros."""
+    """Returns the indexes of the rows whose key is all zeros.
+
+    A datastore's files are allocated in advance, so such a row was never written.
+    """
     suspects = np.flatnonzero(keys[:, 0] == 0)
     return suspects[~keys[suspects].any(axis=1)]

@@ -34,7 +34,7 @@ class ArrayFile(NamedTuple):
     offset: int = 0
     fortran: bool = False
     member: str | None = None
-    name: str = ""  # For messages, if the URL is not enough.
+    name: str = ""  # The name to use in messages, if the URL alone is not enough.
 
     @property
     def rows(self) -> int:
@@ -54,7 +54,7 @@ class ArrayFile(NamedTuple):
 
 
 def has_header(file: InputFile) -> bool:
-    """An `.npy` name proves nothing."""
+    """Whether a file begins with an npy header. Many files called `.npy` have none."""
     return _start(file).startswith(NPY_MAGIC)
 
 
@@ -88,7 +88,10 @@ def raw_array(file: InputFile, dtype: np.dtype, row_shape: tuple[int, ...], what
 
 
 def npy_array(file: InputFile, declared: np.dtype | None = None) -> ArrayFile:
-    """numpy saves bfloat16 as two bytes of no type, so only a `declared` dtype can tell."""
+    """Describes an `.npy` file from its header.
+
+    numpy saves bfloat16 as two untyped bytes, so it is recognized only if `declared` says so.
+    """
     with storage.reporting(file.url), storage.open_file(file.url) as raw:
         return _parse_header(raw, file.url, file.url, file.size or 0, declared)
 
@@ -99,7 +102,7 @@ def npz_names(file: InputFile) -> list[str]:
 
 
 def npz_array(file: InputFile, name: str) -> ArrayFile:
-    """An array that is stored uncompressed is read in place."""
+    """Describes one array of an `.npz` file. An uncompressed one is then read in place."""
     with _open_zip(file.url) as (raw, archive):
         entry = next(e for e in archive.infolist() if e.filename.removesuffix(".npy") == name)
         with archive.open(entry) as member:
@@ -130,7 +133,8 @@ def _parse_header(
 ) -> ArrayFile:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About old headers, and odd escapes in damaged ones.
+            # numpy warns of old headers, and of odd escapes in damaged ones.
+            warnings.simplefilter("ignore")
             version = np.lib.format.read_magic(file)
             # Version 3 differs from 2 only in the encoding of field names, which are refused.
             read = (
@@ -169,9 +173,8 @@ def read_rows(array: ArrayFile, start: int, stop: int, step: int) -> Iterator[np
     """Yields rows in native byte order, `step` at a time, with `bytes` objects for strings."""
     with contextlib.ExitStack() as stack:
         if array.member:
-            file: Any = stack.enter_context(
-                stack.enter_context(_open_zip(array.url))[1].open(array.member)
-            )
+            _, archive = stack.enter_context(_open_zip(array.url))
+            file: Any = stack.enter_context(archive.open(array.member))
         else:
             stack.enter_context(storage.reporting(array.url))
             file = stack.enter_context(storage.open_file(array.url, buffered=not array.fortran))

@@ -32,13 +32,13 @@ class Table(NamedTuple):
     rows: int
     schema: Schema
     row_bytes: int
-    chunk_rows: list[int]  # Of the compressed datasets, widest first.
+    chunk_rows: list[int]  # The rows in one chunk of each compressed dataset, widest dataset first.
 
 
 @contextlib.contextmanager
 def _opened(url: str) -> Iterator[h5py.File]:
     with contextlib.suppress(ModuleNotFoundError):
-        # Importing it registers its filters. Each worker must, unless it was forked.
+        # Importing it registers its filters. A worker that was not forked must do that itself.
         importlib.import_module("hdf5plugin")
     with storage.reporting(url), storage.open_file(url) as raw:
         try:
@@ -98,14 +98,13 @@ def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Tab
                     "has "
                     f"{len(chosen[name]):,}. Choose columns of one length with --columns."
                 )
-        rows, schema = (
-            len(chosen[first]),
-            {name: _field(each, file.url) for name, each in chosen.items()},
-        )
+        rows = len(chosen[first])
+        schema = {name: _field(each, file.url) for name, each in chosen.items()}
         by_width = sorted(chosen.values(), key=_row_bytes, reverse=True)
         chunk_rows = [each.chunks[0] for each in by_width if _is_filtered(each)]
         row_bytes = sum(map(_row_bytes, by_width))
-        if any(each.dtype.hasobject for each in by_width):  # Such values are never compressed.
+        # Variable-length values are never compressed, so the file's size is a good estimate.
+        if any(each.dtype.hasobject for each in by_width):
             row_bytes = max(row_bytes, (file.size or 0) // max(rows, 1))
         return Table(file.url, rows, schema, row_bytes, chunk_rows)
 
@@ -168,10 +167,8 @@ def table_source(tables: Sequence[Table], skipped: Skipped) -> Source[Columns]:
             step = _aligned(task_rows(table.row_bytes, total), table.chunk_rows)
             for start in range(0, table.rows, step):
                 stop = min(start + step, table.rows)
-                name, rows = (
-                    f"{table.url}, rows {start:,} to {stop:,}",
-                    range(first + start, first + stop),
-                )
+                name = f"{table.url}, rows {start:,} to {stop:,}"
+                rows = range(first + start, first + stop)
                 yield Task(name, (table, start, stop), len(rows), rows, Reads([table.url], name))
             first += table.rows
 
@@ -179,7 +176,10 @@ def table_source(tables: Sequence[Table], skipped: Skipped) -> Source[Columns]:
 
 
 def _aligned(rows: int, chunk_rows: list[int]) -> int:
-    """Rounds a task's rows up so that its edges cut no chunk, or else few and none of the widest.
+    """Rounds up the number of rows in a task, so that tasks end on the boundaries of chunks.
+
+    If aligning with every dataset would make tasks too large, they align only with the widest, and
+    are made large enough that few chunks of the others are cut.
 
     >>> _aligned(1000, []), _aligned(1000, [64, 96]), _aligned(1000, [101, 997, 89])
     (1000, 1152, 15958)
@@ -205,7 +205,7 @@ def read_table(work: tuple[Table, int, int], _: Skipped) -> Iterator[Columns]:
 def _blocks(
     dataset: h5py.Dataset, field: Field, start: int, stop: int, step: int
 ) -> Iterator[Column]:
-    """Reads whole rows of chunks, so that none is decompressed twice."""
+    """Yields a dataset's rows in blocks of whole chunks, so that none is decompressed twice."""
     if _is_filtered(dataset):
         chunk = dataset.chunks[0]
         step = min(

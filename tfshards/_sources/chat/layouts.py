@@ -1,4 +1,4 @@
-"""The layouts in which people keep conversations, each read into a list of messages."""
+"""Reads each common layout of conversations, such as ShareGPT or Alpaca, as a list of messages."""
 
 import json
 from collections.abc import Callable, Collection
@@ -35,13 +35,13 @@ _ALPACA_INPUT = ", paired with an input that provides further context"
 
 
 class Conversation(NamedTuple):
-    """One record.
+    """The conversation in one record.
 
     Attributes:
         layout: The name of its layout.
-        messages: As a chat template takes them.
-        variables: What else the template gets, such as `tools`.
-        first_answer: No message before this one is trained on.
+        messages: The messages, in the form that a chat template takes.
+        variables: The other variables for the template, such as `tools`.
+        first_answer: The index of the first message that may be trained on.
         plain: If the layout suits a model with no template, the prompt and the completion.
     """
 
@@ -109,7 +109,7 @@ def _text(value: Any, key: str) -> str:
 
 
 def _parsed(value: Any, key: str, kind: type) -> Any:
-    """A table often keeps a list or an object as JSON text."""
+    """Returns a list or dict, and parses it first if the table stored it as JSON text."""
     try:
         found = json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
@@ -201,18 +201,13 @@ def _alpaca(record: Record) -> Conversation:
 def _completion(record: Record) -> Conversation:
     prompt, (answer, key) = record["prompt"], _first(record, _COMPLETIONS)
     if not isinstance(prompt, list) and not isinstance(answer, list):
-        texts, earlier = (
-            (_all_of(record, ("prompt", *_INPUTS)), _text(answer, key)),
-            _history(record),
-        )
+        texts = _all_of(record, ("prompt", *_INPUTS)), _text(answer, key)
+        earlier = _history(record)
         messages, plain = earlier + _exchange(*texts), None if earlier else texts
         return Conversation("prompt and completion", messages, {}, len(earlier), plain)
-    before, after = (
-        list(
-            map(_message, value if isinstance(value, list) else [{"role": role, "content": value}])
-        )
-        for value, role in [(prompt, "user"), (answer, "assistant")]
-    )
+    asked = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+    answered = answer if isinstance(answer, list) else [{"role": "assistant", "content": answer}]
+    before, after = list(map(_message, asked)), list(map(_message, answered))
     if not before + after:
         raise BadRowError('"prompt" is empty')
     return Conversation("prompt and completion", before + after, {}, len(before))

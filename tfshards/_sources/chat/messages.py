@@ -1,4 +1,4 @@
-"""Giving a template messages in the form that it takes, and noticing what it loses of them."""
+"""Converts messages to the form that a template takes, and detects what the template drops."""
 
 import contextlib
 import functools
@@ -13,7 +13,8 @@ from tfshards._sources.chat.turns import ANCHOR
 from tfshards._sources.records.options import BadRowError
 
 _ARGUMENTS = '{"probe": "value"}'
-_WORD = re.compile(r"""[^\s"'\\]+""")  # What no trimming or quoting changes.
+# A run of characters that neither trimming nor quoting changes.
+_WORD = re.compile(r"""[^\s"'\\]+""")
 
 
 class Fitting:
@@ -48,7 +49,10 @@ class Fitting:
 
     @functools.cached_property
     def _argument_types(self) -> set[type]:
-        """Many templates would encode arguments that are JSON already a second time."""
+        """The types, `str` or `dict`, in which the template renders tool arguments correctly.
+
+        Given arguments that are JSON text already, many templates would encode them a second time.
+        """
         found, tool = set[type](), {"name": "f", "description": "", "parameters": {}}
         render = self._template.given({"tools": [{"type": "function", "function": tool}]})
         for arguments, sign in [(_ARGUMENTS, _ARGUMENTS), (json.loads(_ARGUMENTS), "probe")]:
@@ -62,7 +66,10 @@ class Fitting:
 
     @functools.cached_property
     def _takes_parts(self) -> bool:
-        """One that does not would drop a list of text parts, or write it as Python prints it."""
+        """Whether the template can render content that is a list of text parts.
+
+        A template that cannot would drop the list, or write its Python `repr`.
+        """
         parts = [{"type": "text", "text": ANCHOR}]
         try:
             text = self._template.given({})(
@@ -95,7 +102,10 @@ def _ends_in(content: Any, text: str) -> bool:
 def check_kept(
     render: Renderer, messages: Sequence[Message], answers: Sequence[int], text: str, targets: str
 ) -> list[str]:
-    """Refuses a conversation whose answers the template loses, and tells what else it drops."""
+    """Refuses a conversation if the template drops the text of an answer or a tool call.
+
+    Returns a reason to report for each lesser loss, such as dropped reasoning.
+    """
     oddities = []
     _check_calls(render, messages)
     for number, message in enumerate(messages):
@@ -110,7 +120,7 @@ def check_kept(
 
 
 def _check_calls(render: Renderer, messages: Sequence[Message]) -> None:
-    """Renders the conversation once more, with a name of its own for every call."""
+    """Renders the conversation with a unique name for each tool call, to find dropped calls."""
     marked, names = list(messages), dict[str, int]()
     for number, message in enumerate(messages):
         calls = []

@@ -1,4 +1,4 @@
-"""From files of conversations to tokens with a loss mask."""
+"""Reads files of conversations as tokens with a loss mask."""
 
 import dataclasses
 import json
@@ -22,7 +22,7 @@ from tfshards._sources.records.batches import Batch, End
 from tfshards._sources.records.documents import DocumentOptions, checked_text, kept_fields
 from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
-from tfshards._sources.records.tasks import Division, total_size
+from tfshards._sources.records.tasks import Splitter, total_size
 from tfshards._sources.source import Source, Tokens
 from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
 from tfshards._tokenizers.overlap import Overlap
@@ -39,7 +39,7 @@ _ADVICE = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ChatOptions(DocumentOptions):
-    """`tfshards.tokenize_chat` describes these."""
+    """The options for reading chats. `tfshards.tokenize_chat` describes the attributes."""
 
     def __post_init__(self) -> None:
         check_choice("input_format", self.input_format, ("auto", *kinds.TABLES))
@@ -65,7 +65,7 @@ class Frame(NamedTuple):
 
 
 class _Records(NamedTuple):
-    """A batch of one file. `is_midway` if its lines are counted from the middle of that file."""
+    """A batch from the file `name`. `is_midway` says that its lines count from mid-file."""
 
     name: str
     batch: Batch
@@ -73,7 +73,11 @@ class _Records(NamedTuple):
 
 
 class ChatReader:
-    """`is_guarded` if `transformers` would escape a special token that it finds in a message."""
+    """Turns files of conversations into a source of tokens.
+
+    `is_guarded` says that `transformers` would escape a special token inside a message. Such a
+    message is then refused, since its ids here would differ.
+    """
 
     def __init__(
         self,
@@ -88,14 +92,14 @@ class ChatReader:
         self._refused = tokenizer.special_tokens() if is_guarded else []
 
     @property
-    def division(self) -> Division[_Records]:
-        return Division(self._options, self._read_span, _size_of)
+    def splitter(self) -> Splitter[_Records]:
+        return Splitter(self._options, self._read_span, _size_of)
 
     def source(
         self, files: Sequence[KnownFile], skipped: Skipped, *, driver_reads: bool
     ) -> Source[Tokens]:
         return Source(
-            self.division.tasks(files, driver_reads=driver_reads),
+            self.splitter.tasks(files, driver_reads=driver_reads),
             self._tokens,
             total_size(files),
             skipped=skipped,
@@ -121,7 +125,7 @@ class ChatReader:
         return (_Records(reading.name, batch, is_midway) for batch in batches)
 
     def _tokens(self, work: Any, skipped: Skipped) -> Iterator[Tokens]:
-        for name, batch, is_midway in self.division.items(work, skipped):
+        for name, batch, is_midway in self.splitter.items(work, skipped):
             reading, sign = Reading(name, self._options, skipped), -1 if is_midway else 1
             ids, masks, is_kept = [np.zeros(0, np.uint32)], [np.zeros(0, bool)], []
             for index, record in enumerate(() if isinstance(batch, End) else batch.records()):
@@ -148,11 +152,11 @@ class ChatReader:
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Returns the ids and the mask, or None for a conversation of the other split."""
         messages, form, holdout = conversation.messages, self._form, self._options.holdout
-        if holdout and not holdout.wants(
-            json.dumps(messages, sort_keys=True, default=str).encode()
-        ):
-            skipped.add("documents_of_the_other_split")
-            return None
+        if holdout:
+            content = json.dumps(messages, sort_keys=True, default=str).encode()
+            if not holdout.wants(content):
+                skipped.add("documents_of_the_other_split")
+                return None
         for token in filter(str(messages).__contains__, self._refused) if self._refused else ():
             raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
         rendered = _plain(conversation, form) if isinstance(form, Frame) else form(conversation)
@@ -192,7 +196,7 @@ def _plain(conversation: Conversation, frame: Frame) -> Rendered:
 
 
 def _framed(ids: np.ndarray, mask: np.ndarray, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
-    """A text that has its own BOS or EOS gets no second one."""
+    """Adds BOS and EOS to the ids and the mask, unless the text has its own."""
     if frame.bos is not None and ids[:1].tolist() != [frame.bos]:
         ids, mask = np.insert(ids, 0, frame.bos), np.insert(mask, 0, frame.is_everything)
     if frame.eos is not None and not (mask[-1:].any() and ids[-1] == frame.eos):

@@ -1,4 +1,4 @@
-"""From a conversation to its text, and the spans of that text that are targets."""
+"""Renders a conversation as text, and finds the spans of the text that are training targets."""
 
 import contextlib
 import json
@@ -17,7 +17,11 @@ _MAX_SHAPES = 4096
 
 
 class Rendered(NamedTuple):
-    """`oddities` are reasons, for the job's count, to look at the conversation."""
+    """A conversation's text, and the spans of characters that are targets.
+
+    `oddities` are the reasons, such as "dropped_messages", under which the job counts and reports
+    it.
+    """
 
     text: str
     spans: list[Span]
@@ -25,11 +29,13 @@ class Rendered(NamedTuple):
 
 
 class _Outline(NamedTuple):
-    """What a template makes of any plain conversation with certain roles.
+    """A template's output for one sequence of roles, with slots for the messages' contents.
+
+    Conversations with the same roles reuse it to find their spans without further renderings.
 
     Attributes:
-        parts: Its own text, before, between and after the contents.
-        slots: The message whose content follows each part but the last.
+        parts: The template's own text before, between and after the contents.
+        slots: For each part but the last, the index of the message whose content follows it.
         edges: The start and the stop of each span, as a part's number and a place in that part.
     """
 
@@ -47,11 +53,14 @@ class _Outline(NamedTuple):
         return cls(pieces[::2], list(map(int, pieces[1::2])), edges, rendered.oddities)
 
     def fitted(self, text: str, messages: Sequence[Message]) -> Rendered | None:
-        """Returns None unless the text is the outline with the contents, trimmed or not."""
+        """Returns the text with its spans, or None if it does not match the outline.
+
+        It matches if it is the outline with each slot filled by its content, trimmed or not.
+        """
         starts = [0]
         for part, slot, following in zip(self.parts, self.slots, self.parts[1:], strict=False):
             place, content = starts[-1] + len(part), messages[slot]["content"]
-            # Where both would fit, the template's own whitespace makes it unclear.
+            # If both the trimmed and the untrimmed content fit, the boundary is ambiguous.
             found = [c for c in {content, content.strip()} if text.startswith(c + following, place)]
             if len(found) != 1 or not found[0]:
                 return None

@@ -13,8 +13,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tfshards._base.errors import InputError, OptionError
 from tfshards._sources.records.options import BadRowError
 
-MAX_CHARACTERS = 100_000_000  # Of one rendered conversation, or of any value on the way to it.
-MAX_STEPS = 10_000_000  # The rounds of loops and the calls, for one conversation.
+# The limit for one rendered conversation, and for any intermediate value.
+MAX_CHARACTERS = 100_000_000
+MAX_STEPS = 10_000_000  # The limit on loop iterations and calls for one conversation.
 _MAX_NUMBER_BITS = 4096
 
 # A `generation` tag writes these two variables around its content.
@@ -37,7 +38,7 @@ class _GenerationTag(jinja2.ext.Extension):
 
 
 class _Environment(ImmutableSandboxedEnvironment):
-    """Jinja's sandbox keeps a template from Python. This one also ends one that runs away."""
+    """Jinja's sandbox, which blocks access to Python, with added limits on steps and sizes."""
 
     intercepted_binops = frozenset(["*", "**"])
     steps = 0
@@ -49,7 +50,8 @@ class _Environment(ImmutableSandboxedEnvironment):
         self.globals |= {"raise_exception": _raise, "strftime_now": lambda how: date.strftime(how)}
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        # What the base class does after a failed lookup, which takes most of a rendering's time.
+        # A shortcut for dicts. The base class returns the same item, but only after a failed
+        # attribute lookup, which takes most of a rendering's time.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES and attribute in obj:
             return obj[attribute]
         return super().getattr(obj, attribute)
@@ -115,8 +117,9 @@ class Sandbox:
     """A compiled template.
 
     Attributes:
-        has_tag: Whether it says what its targets are, with the `generation` tag.
-        captures_tag: Whether it may go on to edit text that holds such a tag.
+        has_tag: Whether the template marks its targets with the `generation` tag.
+        captures_tag: Whether such a tag is inside a macro or block whose output the template can
+            edit afterwards.
     """
 
     def __init__(self, source: str, name: str, date: datetime.date) -> None:

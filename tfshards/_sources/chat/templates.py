@@ -1,4 +1,4 @@
-"""Finding a tokenizer's chat template, and giving it what `transformers` does."""
+"""Finds a tokenizer's chat template, and gives it the same variables as `transformers` does."""
 
 import contextlib
 import datetime
@@ -24,7 +24,7 @@ _RESERVED = ("messages", "add_generation_prompt", OPENING, CLOSING)
 
 
 def find_sources(choice: storage.PathLike | None, file: TokenizerFile) -> dict[str, str]:
-    """Returns the `default` template, and any other for `tool_use`. There may be none."""
+    """Returns the source text of the `default` and `tool_use` templates, where they exist."""
     if choice is None:
         named = _own(file, "tool_use")
         if named and "default" not in named:
@@ -47,15 +47,18 @@ def find_sources(choice: storage.PathLike | None, file: TokenizerFile) -> dict[s
 
 
 def _own(file: TokenizerFile, wanted: str) -> dict[str, str]:
-    """A file comes before the tokenizer's settings. Of the additional files, one is looked for."""
+    """Returns the tokenizer's own templates, by name.
+
+    `chat_template.jinja` takes precedence over the config. Of the files in
+    `additional_chat_templates`, only the one called `wanted` is fetched.
+    """
     if content := file.fetch(_FILE):
         found, path = {"default": _text_of(content, _FILE)}, f"additional_chat_templates/{wanted}"
         if re.fullmatch(r"[\w-]+", wanted) and (other := file.fetch(f"{path}.jinja")):
             found[wanted] = _text_of(other, path)
         return found
-    given = file.config(CONFIG).get("chat_template") or file.config("chat_template.json").get(
-        "chat_template", {}
-    )
+    given = file.config(CONFIG).get("chat_template")
+    given = given or file.config("chat_template.json").get("chat_template", {})
     with contextlib.suppress(TypeError, KeyError, AttributeError):
         if isinstance(given, list):
             given = {each["name"]: each["template"] for each in given}
@@ -125,7 +128,7 @@ class Template:
         self.sha256 = hashlib.sha256(json.dumps(sources).encode()).hexdigest()
         self._sandboxes = {key: Sandbox(source, name, date) for key, source in sources.items()}
         self._variables = {"tools": None, "documents": None, OPENING: "", CLOSING: ""} | variables
-        # Jinja would write nothing in its place, and the model would never learn to stop.
+        # Jinja writes nothing for an undefined `eos_token`, so the model would never learn to stop.
         if "eos_token" not in variables and any(map(_WRITES_EOS.search, sources.values())):
             raise OptionError(
                 f"{name} writes eos_token, and the tokenizer names none. Give it, as in "
@@ -133,7 +136,7 @@ class Template:
             )
 
     def given(self, variables: dict[str, Any]) -> "Renderer":
-        """Takes the variables of one conversation, such as its `tools`."""
+        """Returns a renderer that also has one conversation's variables, such as its `tools`."""
         variables = self._variables | variables
         key = "tool_use" if variables["tools"] and "tool_use" in self._sandboxes else "default"
         return Renderer(self._sandboxes[key], variables)

@@ -1,11 +1,13 @@
 """Where a conversation's answers lie in the text that a template makes of it.
 
 An answer begins where the generation prompt would have ended, and stops where the text would have
-stopped had it been the last message. So the messages before it, and those through it, are rendered
-too. Usually each of those texts is a prefix of the whole, and its length gives the place.
+stopped had it been the last message. So two shorter conversations are rendered too: one that ends
+before the answer, and one that ends with it. Usually each of their texts is a prefix of the whole
+text, and its length gives the position.
 
 Some templates write a turn in another way once later ones follow, as when they drop its reasoning.
-Then an **anchor** goes at the end of one message, and only what follows the anchor is compared.
+Then an **anchor**, a unique string, is added to the end of one message, and only the text after the
+anchor is compared.
 """
 
 import itertools
@@ -38,7 +40,8 @@ class Habits(NamedTuple):
     """What a template does at the ends of turns.
 
     Attributes:
-        trailer: What it writes after the last message, unless a generation prompt follows.
+        trailer: The text that the template writes after the last message, unless a generation
+            prompt follows.
         ends_turns: False if it writes nothing after an answer, so that the next role's token is
             what tells a model to stop.
     """
@@ -55,7 +58,8 @@ class Habits(NamedTuple):
         except BadRowError:
             return cls()
         trailer = closed[_shared_length(closed, prompted) :]
-        # One template always ends in the generation prompt, after the token that ends the turn.
+        # A template may always end in the generation prompt, after the token that ends the turn.
+        # That prompt is then the trailer.
         if not trailer and (token := _NEXT_CONTROL.match(tail := closed.rpartition(ANCHOR)[2])):
             trailer = tail[token.end() :] if "assistant" in tail[token.end() :] else ""
         trailer = trailer if answered.endswith(trailer) else ""
@@ -101,9 +105,8 @@ class Turns:
         if shared == len(rest):
             return place + shared
         # A prompt may open the model's reasoning, and this turn was written without that opening.
-        if (opening := _OPENS_REASONING.search(rest)) and not rest[
-            shared : opening.start()
-        ].strip():
+        opening = _OPENS_REASONING.search(rest)
+        if opening and not rest[shared : opening.start()].strip():
             place += min(shared, opening.start())
             # A closing token that stands alone is the prompt for an answer with no reasoning.
             return place + len(_CLOSES_REASONING) * self._text.startswith(_CLOSES_REASONING, place)
@@ -120,9 +123,8 @@ class Turns:
         if self._text.startswith(through):
             return len(through)
         messages, place = self._anchored(number, number)
-        rest = self._after_anchor(
-            self._render(messages[: number + 1]).removesuffix(trailer), number
-        )
+        anchored = self._render(messages[: number + 1]).removesuffix(trailer)
+        rest = self._after_anchor(anchored, number)
         if self._text.startswith(rest, place):
             return place + len(rest)
         # The last turn may end in a token of its own, such as gpt-oss's <|return|> for <|end|>.
@@ -161,7 +163,11 @@ def _shared_length(one: str, other: str) -> int:
 
 
 def _with_anchor(message: Message) -> Message:
-    """A turn that calls tools gets it in the last tool's name, since its text may be dropped."""
+    """Returns the message with the anchor at its end.
+
+    If the message calls tools, the anchor goes into the last tool's name, since a template may drop
+    the message's text.
+    """
     if calls := message.get("tool_calls"):
         function = calls[-1].get("function", calls[-1])
         named = {**function, "name": f"{function.get('name')}{ANCHOR}"}
@@ -171,7 +177,8 @@ def _with_anchor(message: Message) -> Message:
 
 
 def _ending_in_anchor(value: Any) -> Any:
-    if isinstance(value, str):  # It goes inside any whitespace, which a template may trim.
+    # The anchor goes before any trailing whitespace, which a template may trim.
+    if isinstance(value, str):
         return f"{value.rstrip()}{ANCHOR}{value[len(value.rstrip()) :]}"
     if isinstance(value, list) and value:
         return [*value[:-1], _ending_in_anchor(value[-1])]

@@ -1,4 +1,4 @@
-"""Which lengths share a pack. It is worked out from a histogram, whatever the number of documents.
+"""Decides which document lengths share a pack, from a histogram of the lengths alone.
 
 A pack begins with the longest document that is left, and is filled by best fit. Plain best fit
 would put documents of one length together. So where two more documents can fill a pack exactly, the
@@ -16,12 +16,13 @@ from tfshards._order.ops import NUMPY
 
 Pattern = tuple[int, ...]  # The lengths in a pack.
 
-_MOST_ITEMS = 1 << 17  # With more documents, an item stands for several that have one length.
-_DRAWS = 64  # In search of a pair that fills a pack.
+# With more documents than this, each item stands for several documents of the same length.
+_MOST_ITEMS = 1 << 17
+_DRAWS = 64  # The most random draws in search of a pair that fills a pack exactly.
 
 
 def fit(counts: Mapping[int, int], length: int, seed: int) -> dict[Pattern, int]:
-    """Takes how many documents have each length. Returns how many packs have each pattern.
+    """Returns the number of packs of each pattern, given the number of documents of each length.
 
     >>> fit({5: 2, 3: 2, 4: 1}, 8, 0)
     {(5, 3): 2, (4,): 1}
@@ -72,7 +73,7 @@ class _Shelf:
         return [sizes[bisect.bisect_right(sizes, room) - 1]]
 
     def _draw(self) -> int:
-        """Returns the size of an item that is left, about in proportion to their numbers."""
+        """Returns the size of a random remaining item. Common sizes are drawn more often."""
         while True:
             size, self._next = self._drawn[self._next], (self._next + 1) % len(self._drawn)
             if size in self._counts:

@@ -1,9 +1,12 @@
 """Giving every document its place in a pack, with no list of all the documents.
 
-A first pass counts each task's lengths. From their sum, `fitting` decides which lengths share a
-pack, and so lists the **slots** of each length. A document's rank among those of its length goes
-through a keyed permutation to one of these slots, and the packs go through another. That gives it
-a key, and the write path's shuffle brings the documents into the order of their keys.
+A first pass takes a **census** of each task: a histogram of its documents' lengths. From the sum of
+the histograms, `fitting` decides which lengths share a pack. That gives a list of **slots** for
+each length, one for every document of that length.
+
+A keyed permutation maps a document's rank among those of its length to one of the slots, and a
+second permutation shuffles the packs. The pack and the position in it form the document's sort key,
+and the write path's shuffle then sorts the documents by key.
 """
 
 import base64
@@ -28,7 +31,7 @@ from tfshards._sources.packing.fitting import Pattern, fit
 from tfshards._sources.packing.pieces import Pieces
 from tfshards._sources.source import Source, Task, Tokens
 
-# One task's distinct lengths with their counts, in base64, and its first long document's origin.
+# One task's histogram of lengths in base64, and the origin of its first document that is too long.
 Census = tuple[str, str]
 
 
@@ -41,7 +44,7 @@ def _histogram(census: Census) -> np.ndarray:
 
 
 class Packer:
-    """Takes a source whose batches hold whole documents."""
+    """Assigns documents to packs. Each batch of its source must hold whole documents."""
 
     def __init__(self, documents: Source[Tokens], seq_len: int, too_long: str, seed: int) -> None:
         self.source = dataclasses.replace(
@@ -58,7 +61,10 @@ class Packer:
         )
 
     def placed(self, censuses: Sequence[Census]) -> Source[Tokens]:
-        """Returns the source whose documents have keys. The last one of a pack has its padding."""
+        """Returns the source with a sort key for each document, and with padding.
+
+        A pack's padding follows its last document.
+        """
         counts, seq_len = collections.Counter[int](), self._cutting.seq_len
         for census in censuses:
             counts.update(dict(_histogram(census).T.tolist()))
@@ -74,7 +80,7 @@ class Packer:
         return dataclasses.replace(self.source, tasks=self._tasks(censuses), read=read)
 
     def _tasks(self, censuses: Sequence[Census]) -> Iterator[Task]:
-        """A task also gets its lengths, each with how many documents of earlier tasks have it."""
+        """Adds to each task its distinct lengths, and each one's count in the earlier tasks."""
         earlier = np.zeros(self._cutting.seq_len + 1, np.int64)
         for task, census in zip(self.source.tasks, censuses, strict=True):
             lengths, counts = _histogram(census)
@@ -105,7 +111,10 @@ class _Cutting:
 
 
 class _Slots:
-    """The places in all the patterns, by ascending length. Each stands for one in many packs."""
+    """The positions in all the patterns, sorted by the length of document that each takes.
+
+    A position stands for one slot in every pack that has its pattern.
+    """
 
     def __init__(self, patterns: dict[Pattern, int], seq_len: int, seed: int) -> None:
         copies = np.array(list(patterns.values()), np.int64)

@@ -14,7 +14,7 @@ TOO_LONG = ("fail", "split", "truncate", "skip")
 
 
 class Pieces(NamedTuple):
-    """Stretches of a batch of whole documents: which document each is of, and where it lies."""
+    """Stretches of the documents in a batch. Each has a document index, a start and a length."""
 
     documents: np.ndarray
     starts: np.ndarray
@@ -22,7 +22,11 @@ class Pieces(NamedTuple):
 
     @classmethod
     def of(cls, batch: Tokens, seq_len: int, too_long: str, skipped: Skipped) -> "Pieces":
-        """With `fail`, a long document stays whole. Any padding of earlier packs is left out."""
+        """Returns a batch's documents, with the long ones handled as `too_long` says.
+
+        With `fail`, a long document stays whole, for the caller to report. If the input was packed
+        before, its padding is left out.
+        """
         assert batch.marks is not None
         padding = np.flatnonzero(batch.marks == PADDING)
         bounds = np.append(batch.starts, len(batch.ids))
@@ -34,7 +38,7 @@ class Pieces(NamedTuple):
         if too_long == "split":
             skipped.note("split_documents", int(is_long.sum()), "")
             return whole._split(seq_len)
-        before = splits_of(batch.marks == TARGET)  # The targets before each token.
+        before = splits_of(batch.marks == TARGET)  # The number of targets before each token.
         kept = whole._replace(lengths=np.minimum(whole.lengths, seq_len))
         if too_long == "skip":
             skipped.add("long_documents", int(is_long.sum()))
@@ -55,18 +59,19 @@ class Pieces(NamedTuple):
         return before[self.starts + self.lengths] - before[self.starts + 1]
 
     def _split(self, seq_len: int) -> "Pieces":
-        """A piece begins with the last token of the one before, from which it predicts its next."""
+        """Splits long documents into pieces that overlap by one token, so no target is lost."""
         owners, numbers = NUMPY.spread(np.maximum(-(-(self.lengths - 1) // (seq_len - 1)), 1))
         offsets = numbers * (seq_len - 1)
         lengths = np.minimum(self.lengths[owners] - offsets, seq_len)
         return Pieces(self.documents[owners], self.starts[owners] + offsets, lengths)
 
     def tokens(self, batch: Tokens, padding: np.ndarray) -> Tokens:
-        """Returns each piece as a document, followed by some padding."""
+        """Returns each piece as a document, followed by its number of `padding` tokens."""
         assert batch.marks is not None and batch.sides is not None
         splits = splits_of(self.lengths + padding)
         ids, marks = np.zeros(splits[-1], batch.ids.dtype), np.full(splits[-1], PADDING, np.uint8)
         source, place = ranges(self.starts, self.lengths), ranges(splits[:-1], self.lengths)
         ids[place], marks[place] = batch.ids[source], batch.marks[source]
-        marks[splits[:-1]] = CONTEXT  # What precedes it in a pack is another document.
+        # A piece's first token is never a target, since another document precedes it in the pack.
+        marks[splits[:-1]] = CONTEXT
         return Tokens(ids, splits[:-1], batch.sides.at(self.documents), marks=marks)

@@ -24,7 +24,7 @@ class Member(NamedTuple):
 
 
 class _Checked:
-    """Puts the errors of reading a member into words, wherever that member is parsed."""
+    """Wraps a member's file, so that an error in reading it becomes an `InputError`."""
 
     def __init__(self, file: Any, reading: Reading) -> None:
         self._file, self._reading = file, reading
@@ -48,7 +48,7 @@ def _is_shown(name: str, reading: Reading) -> bool:
 
 
 class _StrictInfo(tarfile.TarInfo):
-    """`tarfile` takes a damaged header, or a missing one, for the end of the archive."""
+    """Raises an error for a damaged or missing header, which `tarfile` takes for the end."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Any:

@@ -57,7 +57,7 @@ def _numbered(tables: Iterable[Any], before: int, reading: Reading) -> Iterator[
 
 
 def _empty(pyarrow: Any, schema: Any, names: list[str]) -> Arrow:
-    """Even a file with no rows has types."""
+    """Returns a batch with no rows, so that even an empty file reports its columns' types."""
     own = pyarrow.schema(map(schema.field, names), schema.metadata)
     table = pyarrow.RecordBatch.from_arrays([pyarrow.nulls(0, f.type) for f in own], schema=own)
     return Arrow(range(0), "row {}".format, 0, table)
@@ -73,7 +73,8 @@ def read_parquet(raw: BinaryIO, span: Span | None, reading: Reading) -> Iterator
             group = file.metadata.row_group(number)
             if span is None or span.has_part(number, file.num_row_groups):
                 rows = _rows_at_once(group.num_rows, group.total_byte_size, reading)
-                # The size is that with dictionaries, which may unpack to far more.
+                # `total_byte_size` counts dictionary-encoded values, which may unpack to far more,
+                # so the batch size is capped.
                 tables = file.iter_batches(min(rows, 4096), [number], names, use_threads=False)
                 yield from _numbered(tables, before, reading)
             before += group.num_rows
@@ -106,7 +107,10 @@ def read_arrow_stream(stream: Stream, reading: Reading) -> Iterator[Arrow]:
 
 
 def _checked(pyarrow: Any, schema: Any, tables: Iterable[Any], reading: Reading) -> Iterator[Arrow]:
-    """Arrow's reader trusts a file's offsets, and a damaged one could crash the process."""
+    """Yields the batches after validating each one.
+
+    Arrow's reader trusts a file's offsets, so a damaged file could otherwise crash the process.
+    """
     names, before = _wanted(schema, reading), 0
     yield _empty(pyarrow, schema, names)
     for table in tables:

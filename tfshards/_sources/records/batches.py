@@ -1,4 +1,4 @@
-"""A batch of records, as each kind of reader has them."""
+"""The kinds of batch in which the readers return records."""
 
 import dataclasses
 import itertools
@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Absent:
-    """Stands, as a class, for the value under a key that a record lacks."""
+    """A sentinel for the value of a key that a record lacks. The class itself is the value."""
 
 
 @dataclasses.dataclass
@@ -15,16 +15,17 @@ class Batch:
     """Records of one file.
 
     Attributes:
-        numbers: The line, row or item at which each begins.
-        name_of: Puts such a number in words.
-        size: About their bytes.
+        numbers: The number of the line, row or item at which each record begins.
+        name_of: Turns such a number into words for a message, such as "line 7".
+        size: The approximate size of the records in bytes.
     """
 
     numbers: Sequence[int]
     name_of: Callable[[int], str]
     size: int
 
-    may_hold_halves = False  # Whether a string may have half of a character, which no file can.
+    # Whether a string may hold a lone surrogate, which cannot be encoded as UTF-8.
+    may_hold_halves = False
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -33,7 +34,7 @@ class Batch:
         return self.name_of(self.numbers[index])
 
     def column(self, name: str) -> Sequence[Any]:
-        """Returns each record's value, as plain Python."""
+        """Returns each record's value under `name`, as a plain Python object or `Absent`."""
         raise NotImplementedError
 
     def records(self) -> list[dict[str, Any]]:
@@ -51,7 +52,7 @@ class Batch:
 
 @dataclasses.dataclass
 class End(Batch):
-    """No records. It ends a span whose lines were counted from 1, and has how many there were."""
+    """An empty batch that ends a span, and gives the number of lines that the span had."""
 
     lines: int
 
@@ -79,10 +80,11 @@ class Objects(Batch):
 
 @dataclasses.dataclass
 class Cells(Batch):
-    """The rows of a CSV or TSV file. Nothing in one says whether a cell is a number.
+    """The rows of a CSV or TSV file. Every cell is text, since such a file has no types.
 
     Attributes:
-        cells: Row after row. As bytes they are UTF-8, each followed by a NUL, and quick to send.
+        cells: All the cells, row after row. They may be one `bytes` object, which is quicker to
+            send to a worker: each cell in UTF-8, followed by a NUL.
     """
 
     names: list[str]
@@ -134,14 +136,17 @@ class Arrow(Batch):
     def __reduce__(self) -> tuple[Any, ...]:
         import pyarrow
 
-        # The pickle of a slice would hold all that it was cut from.
+        # Pickling a slice would copy the whole batch that it was cut from.
         with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), self.table.schema) as out:
             out.write_batch(self.table)
         return _unpickled, (self.numbers, self.name_of, self.size, sink.getvalue())
 
 
 def _as_json(value: Any) -> Any:
-    """Arrow gives every struct the keys of all the others, with nulls. Those are left out."""
+    """Converts a value to what JSON would give: maps become dicts, and bytes become text.
+
+    Null members are left out, since Arrow gives every struct the keys of all the others.
+    """
     if isinstance(value, dict):
         return {key: _as_json(each) for key, each in value.items() if each is not None}
     if isinstance(value, list):

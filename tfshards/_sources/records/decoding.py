@@ -1,4 +1,4 @@
-"""Bytes to text, with a message that names the cause where they are none."""
+"""Decodes bytes to text, with errors that name the likely cause."""
 
 import codecs
 import io
@@ -21,7 +21,10 @@ def text_chunks(
     final: bool = True,
     translate: bool = True,
 ) -> Iterator[str]:
-    r"""Decodes bytes that begin at `offset`, with no BOM. `translate` makes each line end `\n`."""
+    r"""Decodes chunks that begin at byte `offset` of a file, and drops a leading BOM.
+
+    With `translate`, every line end becomes `\n`.
+    """
     encoding = "utf-8" if reading.options.is_utf8 else reading.options.text_encoding
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate)
     at_start, chunk = offset == 0, b""
@@ -44,7 +47,7 @@ def text_chunks(
 
 
 def is_binary(data: bytes) -> bool:
-    """Whether bytes that are no UTF-8 are also unlike text in any other encoding."""
+    """Whether bytes that are not UTF-8 look like binary data, and not text in another encoding."""
     data = data[: 1 << 12]
     is_wide = data.startswith(_WIDE_MARKS["utf-16"]) or _utf16_order(data)
     return not is_wide and 100 * len(_CONTROL.findall(data)) > len(data)
@@ -59,7 +62,10 @@ def _utf16_order(start: bytes) -> str | None:
 
 
 def check_start(start: bytes, reading: Reading) -> None:
-    """Refuses UTF-16 and UTF-32 by name. Without a BOM, they can even be valid UTF-8."""
+    """Refuses UTF-16 and UTF-32 text, with an error that names the encoding.
+
+    Without a BOM, such text can be valid UTF-8, so decoding alone would not notice.
+    """
     if reading.options.text_encoding != DEFAULT_ENCODING:
         return
     for encoding, marks in _WIDE_MARKS.items():

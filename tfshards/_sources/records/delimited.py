@@ -17,7 +17,7 @@ from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start
 from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import Stream
 
-UNNAMED = "Unnamed: "  # And the column's number from 0, as pandas has it.
+UNNAMED = "Unnamed: "  # A column with no name is called this and its index from 0, as in pandas.
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -66,7 +66,7 @@ def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Cells
 
 
 class _Table:
-    """Takes a file's rows in order. `line` is where the next one begins."""
+    """Turns a file's rows into batches, in order. `line` is the line of the next row."""
 
     def __init__(self, delimiter: str, reading: Reading, line: int) -> None:
         self._delimiter, self._reading, self.line = delimiter, reading, line
@@ -107,15 +107,15 @@ class _Table:
                     self._header = cells if len(cells) > 1 else []
                     continue
             if cells == self._header or len(cells) < len(names) or any(cells[len(names) :]):
-                if held and reading.options.bad_rows == "fail":  # They may hold an error too.
+                # Yield the earlier rows first, since one of them may be the first bad row.
+                if held and reading.options.bad_rows == "fail":
                     yield self._batch(numbers, size, held)
                 reading.reject(_misfit(cells, names, self._delimiter), f"line {line}")
                 continue
             held += cells[: len(names)]
             numbers.append(line)
-            if (
-                size := size + sum(map(len, cells)) + 16 * len(cells)
-            ) >= reading.options.block_size:
+            size += sum(map(len, cells)) + 16 * len(cells)
+            if size >= reading.options.block_size:
                 yield self._batch(numbers, size, held)
                 held, numbers, size = [], [], 0
         if names:

@@ -16,11 +16,11 @@ SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 50
 _MOST_TITLES = 8
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;"}
-_DECLARED = re.compile(r"sep=(.)\r?[\r\n]")  # Excel's own way to say it.
+_DECLARED = re.compile(r"sep=(.)\r?[\r\n]")  # The first line with which Excel declares a delimiter.
 
 
 class Dialect(NamedTuple):
-    """`skipped_lines` come before the header, or before the first row if there is none."""
+    """A file's delimiter, and the number of lines before its header or its first row."""
 
     delimiter: str
     skipped_lines: int
@@ -35,7 +35,10 @@ class _Fit(NamedTuple):
 
 
 def parser(lines: Iterable[str], delimiter: str, reading: Reading) -> Any:
-    """pyarrow's is quicker, but it drops a stray quote or reads on from it without a word."""
+    """Returns Python's CSV reader, in strict mode.
+
+    pyarrow's is quicker, but it silently drops a stray quote, or reads on from it.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), options.MAX_RECORD))
     quoting: Any = csv.QUOTE_NONE if reading.options.quoting == "none" else csv.QUOTE_MINIMAL
     return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
@@ -52,7 +55,7 @@ def first_rows(start: str, dialect: Dialect, reading: Reading) -> list[tuple[int
 
 
 def find_dialect(start: str, format: str, reading: Reading) -> Dialect:
-    """Takes the text of a file's first whole lines."""
+    """Finds the dialect from `start`, the text of the file's first whole lines."""
     given, declared = reading.options, _DECLARED.match(start)
     skipped = given.header_line - 1 if given.header_line else int(bool(declared))
     candidates = given.delimiter or (declared[1] if declared else _DELIMITERS[format])
@@ -87,7 +90,10 @@ def _fit(delimiter: str, rows: list[tuple[int, list[str]]]) -> _Fit | None:
 
 
 def _refuse_titles(rows: list[tuple[int, list[str]]], delimiter: str, reading: Reading) -> None:
-    """A title has one cell with text in it, and a header below it has several."""
+    """Refuses a file that seems to have a title above its header.
+
+    A title has text only in its first cell, and the header below it has text in several.
+    """
     filled = [[bool(cell.strip()) for cell in cells] for _, cells in rows]
     if not rows or filled[0] != [True] + [False] * (len(filled[0]) - 1):
         return

@@ -1,4 +1,4 @@
-"""What every source shares whose records are documents: the holdout, and the fields to keep."""
+"""What the sources of documents share: the holdout, and the fields to keep with each origin."""
 
 import dataclasses
 import json

@@ -12,7 +12,7 @@ from tfshards._sources.records.streams import Stream
 
 
 def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
-    """A feature of one byte string gives that, and any other a list."""
+    """Yields batches of records. A feature of one byte string is `bytes`, and others are lists."""
     before = 0
     try:
         for payloads in foreign.in_batches(framing.scan(stream, reading.name)):  # type: ignore[arg-type]

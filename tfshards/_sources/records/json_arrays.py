@@ -1,7 +1,7 @@
 """Reading a JSON array, or objects that take several lines each, one item at a time.
 
-The parser is the standard library's. ijson turns half a character into `?` without a word, and
-refuses NaN and large integers, so it would not give what JSON Lines gives.
+The parser is the standard library's. ijson silently turns a lone surrogate into `?`, and refuses
+NaN and large integers, so its results would differ from those for JSON Lines.
 """
 
 import json
@@ -16,7 +16,9 @@ from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import Stream
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-_LONGEST_WORD = 16  # A number, `-Infinity` or an escape that the end of the text cuts is shorter.
+# An error or a value this close to the end of the buffer may be a number, `-Infinity` or an escape
+# that was cut off. More text is then read.
+_LONGEST_WORD = 16
 
 
 class _Text:
@@ -32,7 +34,10 @@ class _Text:
         return self._dropped + self._at
 
     def _grow(self) -> bool:
-        """At least doubles what is left, so that a long item is parsed only a few times."""
+        """Reads more text, and returns False if the file has ended.
+
+        It at least doubles the unparsed text, so that a long item is parsed only a few times.
+        """
         left, more = len(self._text) - self._at, [""]
         size = 0
         while size <= left and (chunk := next(self._chunks, None)) is not None:
@@ -57,7 +62,10 @@ class _Text:
         self._reading.refuse(problem, f"line {line}")
 
     def next_is(self, mark: str) -> bool:
-        """Passes over a mark, if that comes next. The empty mark is the end of the file."""
+        """Consumes `mark` and returns True if it is the next character after white space.
+
+        The empty string matches the end of the file.
+        """
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._grow():

@@ -88,9 +88,8 @@ def _read(
                 try:
                     value, is_slow = _parse_slowly(line), True
                 except BadRowError as error:
-                    if (
-                        objects and reading.options.bad_rows == "fail"
-                    ):  # They may hold an error too.
+                    # Yield the earlier rows first, since one of them may be the first bad row.
+                    if objects and reading.options.bad_rows == "fail":
                         yield Objects(numbers, name_of, size, objects)
                     reading.reject(error, name_of(number))
                     continue
@@ -110,7 +109,10 @@ def _all_objects(lines: list[bytes]) -> list[dict[str, Any]] | None:
 
 
 def _with_long_integers(lines: list[bytes], reading: Reading) -> set[int]:
-    """orjson makes a float of an integer that 64 bits do not hold."""
+    """Returns the indexes of the lines that may hold an integer of more than 64 bits.
+
+    orjson would silently round such an integer to a float.
+    """
     if not reading.options.needs_numbers:
         return set()
     text, found = b"\n".join(lines).translate(_DIGITS_AS_ZEROS), set()
@@ -142,7 +144,7 @@ def _line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:
 
 
 def _parse_slowly(line: bytes) -> dict[str, Any]:
-    """Decides on a line that orjson refused, or might get wrong."""
+    """Parses a line that orjson refused or might get wrong, with the standard library."""
     if len(line) > options.MAX_JSON_VALUES:
         json_values.check_size(line)
     try:

@@ -25,7 +25,10 @@ def no_object(value: Any) -> BadRowError:
 
 
 def check_size(record: bytes) -> None:
-    """Counts the commas and opening brackets outside strings, in little memory."""
+    """Refuses a record with too many values, without parsing it.
+
+    It counts the commas and opening brackets outside strings, which takes little memory.
+    """
     plain = np.frombuffer(record.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
     count, in_string = 0, False
     for start in range(0, len(plain), 1 << 20):

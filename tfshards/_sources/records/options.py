@@ -9,16 +9,19 @@ from tfshards._base.errors import InputError, OptionError, check_choice, check_i
 from tfshards._inputs.skipped import Skipped
 
 MAX_RECORD = 300_000_000  # The bytes in one JSON line, and the characters in one cell or item.
-MAX_JSON_VALUES = 20_000_000  # In one record. Each takes about 100 bytes of memory.
+MAX_JSON_VALUES = 20_000_000  # The most values in one record. Each takes about 100 bytes of memory.
 DEFAULT_ENCODING = "utf-8-sig"
 
-BLOCK_SIZE = 1 << 19  # Read and encoded at once.
-TASK_SIZE = 1 << 22  # Of the input, at least. A large job gets larger tasks.
+BLOCK_SIZE = 1 << 19  # About how many bytes are read and encoded at once.
+TASK_SIZE = 1 << 22  # The usual bytes of input in one task. A large job gets larger tasks.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordOptions:
-    """The commands describe these. The two sizes never change the records."""
+    """The options for reading records. The commands' docstrings describe them.
+
+    `block_size` and `task_size` only divide the work, and never change the records.
+    """
 
     input_format: str = "auto"
     text_encoding: str = DEFAULT_ENCODING
@@ -31,7 +34,7 @@ class RecordOptions:
 
     @property
     def needs_numbers(self) -> bool:
-        """If not, a reader may be quicker and round a huge integer."""
+        """Whether numbers must be exact. If not, a reader may round huge integers for speed."""
         return True
 
     def __post_init__(self) -> None:
@@ -61,14 +64,14 @@ class RecordOptions:
         return True
 
     def check_columns(self, name: str, types: dict[str, str]) -> None:
-        """Sees the columns of a file that declares them, each with `text` or another type."""
+        """Lets a subclass refuse a file by its columns. `types` has `text` or another type."""
 
     def recipe(self) -> dict[str, object]:
         names = ("input_format", "text_encoding", "bad_rows")
         return {name: getattr(self, name) for name in names} | self.table_flags()
 
     def table_flags(self) -> dict[str, object]:
-        """Returns those options for CSV and TSV files that were given."""
+        """Returns the options for CSV and TSV files that differ from their defaults."""
         usual = {"delimiter": None, "quoting": "double", "header_line": None}
         return {name: getattr(self, name) for name in usual if getattr(self, name) != usual[name]}
 
@@ -82,14 +85,14 @@ class BadRowError(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Reading:
-    """The reading of the input called `name`."""
+    """The context for reading one input: its name, the options and the counts of skipped data."""
 
     name: str
     options: RecordOptions
     skipped: Skipped
 
     def reject(self, error: BadRowError, place: str, count: int = 1) -> None:
-        """Stops the run, or counts the rows."""
+        """Handles bad rows: raises an error, or with `bad_rows="skip"` counts them."""
         if self.options.bad_rows == "fail":
             advice = " To count such rows and go on, pass --bad_rows=skip."
             self.refuse(f"{error}{advice * error.advises_skipping}", place)

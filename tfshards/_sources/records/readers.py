@@ -51,7 +51,10 @@ def require_libraries(files: Sequence[KnownFile]) -> None:
 def warn_of_unused_flags(
     formats: set[str], options: RecordOptions, own: Mapping[str, object] | None = None
 ) -> None:
-    """`own` has more flags, each with the reason why it has no effect, if that is so."""
+    """Warns of each flag that has no effect on inputs of these formats.
+
+    `own` maps the caller's own flags to the reason why each has no effect, or to a false value.
+    """
     unused = dict(own or {})
     if options.text_encoding != DEFAULT_ENCODING and not formats & {*kinds.TEXTS}:
         unused["text_encoding"] = "no input is a text file"
@@ -70,12 +73,12 @@ def has_spans(known: KnownFile, options: RecordOptions) -> bool:
 
 
 def read_stream(stream: Stream, format: str, reading: Reading) -> Iterator[Batch]:
-    """Takes what is already decompressed."""
+    """Reads records from a stream that is already decompressed."""
     return _STREAM_READERS[format](stream, reading)
 
 
 def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Batch]:
-    """Reads a span of an open file. A file that has no spans is one."""
+    """Reads a span of an open file. A file that cannot be read from the middle is read whole."""
     kind = span.known.kind
     assert kind is not None
     if has_spans(span.known, reading.options):

@@ -1,6 +1,7 @@
-"""Dividing the stretches of a CSV file that leave no doubt, many rows at once.
+"""A fast path for CSV, which splits many rows at once with numpy where the quoting is regular.
 
-Python's `csv` is the authority, and takes whatever is refused here. It is several times slower.
+Anything irregular is left to Python's `csv`, which defines the correct result but is several times
+slower.
 """
 
 from typing import NamedTuple
@@ -8,18 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 _QUOTE, _CR, _LF, _DROPPED = b'"\r\n\xff'
-# The first bytes of a cell that is surely not blank. UTF-8 has white space under the others.
+# True for a byte with which only a non-blank cell can begin. The others are ASCII space and control
+# characters, and the first bytes of Unicode's spaces in UTF-8.
 _IS_INK = np.isin(np.arange(256), [*range(33), 0xC2, 0xE1, 0xE2, 0xE3], invert=True)
 
 
 class Stretch(NamedTuple):
-    """Whole rows.
+    """A run of whole rows.
 
     Attributes:
-        data: Their bytes.
-        lines: The lines that come before each row, and then those of all the rows.
-        cells: The UTF-8 of their cells, each followed by a NUL.
-        width: The cells of each row, or 0 if that varies or a row may be blank.
+        data: The rows' bytes, as they are in the file.
+        lines: The number of lines before each row, and lastly the total number of lines.
+        cells: The cells in UTF-8, each followed by a NUL.
+        width: The number of cells in each row, or 0 if it varies or a row may be blank.
     """
 
     data: bytes
@@ -29,7 +31,10 @@ class Stretch(NamedTuple):
 
 
 def first_stretch(start: bytes, delimiter: str) -> Stretch | None:
-    """Takes the bytes from a row's start. Returns None if they show no row's end for certain."""
+    """Splits the whole rows in `start`, which must begin at the start of a row.
+
+    Returns None if there is no whole row, or if the rows are irregular.
+    """
     raw, mark = np.frombuffer(start, np.uint8), ord(delimiter)
     places = np.flatnonzero((raw == mark) | (raw == _LF) | (raw == _QUOTE) | (raw == _CR))
     found = raw[places]
@@ -41,7 +46,8 @@ def first_stretch(start: bytes, delimiter: str) -> Stretch | None:
     data, raw = start[: places[-1] + 1], raw[: places[-1] + 1].copy()
     quotes, returns = places[found == _QUOTE], np.flatnonzero(found == _CR)
     opening, closing, is_alone = quotes[0::2], quotes[1::2], raw[places[returns] + 1] != _LF
-    before, after = raw[opening - 1], raw[closing + 1]  # Before the first byte comes the last.
+    # For a quote at index 0, `before` wraps around to the last byte, which is a line feed.
+    before, after = raw[opening - 1], raw[closing + 1]
     if (
         (is_alone & ~is_inside[returns]).any()
         or ((before != mark) & (before != _LF) & (before != _QUOTE)).any()

@@ -16,7 +16,7 @@ MAX_HELD_BYTES = 1 << 30
 
 
 class KnownFile(NamedTuple):
-    """An input, and what it is. That of a pipe is known only once it is read."""
+    """An input and its kind. A pipe's kind is None, since it is known only once it is read."""
 
     file: InputFile
     kind: Kind | None
@@ -27,7 +27,7 @@ class KnownFile(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The bytes `start` up to `stop` of a file. Its reader moves both to a fitting boundary."""
+    """The bytes `start` up to `stop` of a file. The reader moves both to boundaries of records."""
 
     known: KnownFile
     start: int
@@ -39,7 +39,7 @@ class Span(NamedTuple):
         return self.known.file.size or 0
 
     def has_part(self, number: int, count: int) -> bool:
-        """Deals out a file's parts, such as row groups, among its spans."""
+        """Whether this span reads part `number` of the file's `count` parts, such as row groups."""
         return self.start <= number * self.size // count < self.stop
 
 
@@ -58,7 +58,7 @@ def open_raw(file: InputFile) -> Iterator[BinaryIO]:
 
 
 class Stream(io.RawIOBase):
-    """Bytes that are read once. Their `start` can be seen first, and their `end` afterwards."""
+    """A stream that is read once. `start` peeks ahead, and `end` holds the last 8 bytes read."""
 
     def __init__(self, file: Any) -> None:
         self._file, self._held, self.end = file, b"", b""
@@ -88,7 +88,7 @@ class Stream(io.RawIOBase):
         return iter(lambda: self.read(size), b"")
 
     def in_memory(self, name: str) -> BinaryIO:
-        """For the formats that are read from their end."""
+        """Reads the whole stream into memory, for formats that are read from their end."""
         held = io.BytesIO()
         for chunk in self.chunks(1 << 20):
             if held.write(chunk) and held.tell() > MAX_HELD_BYTES:

@@ -14,27 +14,28 @@ from tfshards._sources.source import Reads, Task
 Item = TypeVar("Item")
 
 _TARGET_TASKS = 4096
-_MAX_GROWTH = 32  # Of the task size, for a very large job.
+_MAX_GROWTH = 32  # A very large job's tasks are at most this many times the usual size.
 _FILES_PER_TASK = 256
-# With fewer large streams than this, one task for each would leave cores idle. The driver then
-# reads them, and hands out what they hold.
+# A stream is a file that cannot be read from the middle, such as a compressed one. With fewer large
+# streams than this, one task for each would leave cores idle. The driver then reads them itself,
+# and hands their items to the workers.
 _FEW_FILES = 16
 
 
 class _Prepared(NamedTuple):
-    """What the driver has read, because no worker could."""
+    """The work of a task whose items the driver has already read, as from a pipe."""
 
     items: list[Any]
     skipped: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Division(Generic[Item]):
-    """Gets the items of some files to the workers.
+class Splitter(Generic[Item]):
+    """Splits files into tasks, and reads the items of a task in a worker.
 
     Attributes:
         read: Yields the items in a span of an open file.
-        size_of: Returns about the bytes of an item.
+        size_of: Returns the approximate size of an item in bytes.
     """
 
     options: RecordOptions
@@ -64,7 +65,10 @@ class Division(Generic[Item]):
                 yield from self._stream_tasks(known)
 
     def few_large_streams(self, files: Sequence[KnownFile]) -> set[KnownFile]:
-        """Returns the files that the driver reads, where it may."""
+        """Returns the large files that cannot be read from the middle, if there are only a few.
+
+        The driver reads these itself when `tasks` is called with `driver_reads`.
+        """
         least = self._task_size(files) // 4
         large = (known for known in files if (known.file.size or 0) > least)
         streams = {known for known in large if not has_spans(known, self.options)}
@@ -72,7 +76,8 @@ class Division(Generic[Item]):
 
     def _task_size(self, files: Sequence[KnownFile]) -> int:
         total, smallest = sum(known.file.size or 0 for known in files), self.options.task_size
-        # It grows in steps, so that mending one line does not move the tasks of every file.
+        # The size grows in whole multiples, so that mending one line rarely moves the boundaries of
+        # the other tasks, whose finished work would be lost.
         return smallest * min(max(total // _TARGET_TASKS // smallest, 1), _MAX_GROWTH)
 
     def _span_tasks(self, files: Iterable[KnownFile], task_size: int) -> Iterator[Task]:
@@ -102,7 +107,10 @@ class Division(Generic[Item]):
     def prepared(
         self, name: str, items: Iterator[Item], skipped: Skipped, tell: Callable[[], int] | None
     ) -> Iterator[Task]:
-        """Gathers items into tasks. Progress is the file's position, or else the items' size."""
+        """Groups items that the driver reads into tasks.
+
+        A task's weight is how far `tell` has advanced, or without `tell` the size of its items.
+        """
         group: list[Item] = []
         size = position = 0
         for item in itertools.chain(items, [None]):

@@ -17,7 +17,7 @@ def require_warcio() -> Any:
 
 
 def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
-    """Each page has the keys `text`, `id`, `url` and `date`."""
+    """Yields batches of pages. Each page has the keys `text`, `id`, `url` and `date`."""
     name_of, objects, numbers, size = "record {}".format, list[dict[str, Any]](), list[int](), 0
     for number, record, content in _records(stream, reading):
         if record.rec_type in ("response", "request"):
@@ -38,7 +38,10 @@ def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
 
 
 def _records(stream: Stream, reading: Reading) -> Iterator[tuple[int, Any, bytes]]:
-    """warcio takes a record that is cut short for a whole one, so that is checked here."""
+    """Yields each record with its number and content, and refuses one that is cut short.
+
+    warcio itself does not notice such a record.
+    """
     warcio, number = require_warcio(), 0
     records = warcio.WARCIterator(stream, no_record_parse=True)
     try:

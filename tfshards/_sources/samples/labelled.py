@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 
 def samples_under(url: str, files: Sequence[InputFile], skipped: Skipped) -> list[Sample]:
-    """Takes what was found in a folder, or by a glob."""
+    """Labels the files that were found in the folder, or by the glob, at `url`."""
     root = url
     while glob.has_magic(root) and not storage.info(root):
         root = storage.parent(root)
@@ -70,7 +70,10 @@ def _no_labels(url: str, first: InputFile) -> InputError:
 
 
 def without_strays(samples: list[Sample], skipped: Skipped) -> tuple[list[Sample], str]:
-    """Returns the samples, and their field's name. Where most are images, only those count."""
+    """Returns the samples to keep, and the name of the field for their content.
+
+    If at least half of the files are images, the others are left out.
+    """
     images = [each for each in samples if _IMAGE.fullmatch(each.path)]
     if 2 * len(images) < len(samples):
         return samples, "data"

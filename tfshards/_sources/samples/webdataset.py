@@ -23,7 +23,7 @@ _MAX_MEMBER = 2**31 - 2**10
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SampleOptions(TableOptions):
-    """A member that is `optional` becomes a list, of one value or of none."""
+    """The options for WebDataset. An `optional` member becomes a list of one value or none."""
 
     optional: tuple[str, ...] = ()
 
@@ -85,7 +85,11 @@ def _contents(
 
 
 def _decoded(ending: str, content: bytes) -> Any:
-    """What is no number or no text after all stays bytes, and then disagrees with its column."""
+    """Decodes a member as an integer or as text, if its file ending calls for that.
+
+    Content that does not decode keeps another type, and is later reported as not fitting its
+    column.
+    """
     last = ending.rpartition(".")[2]
     if last in _INTEGERS and _INTEGER.fullmatch(content):
         return int(content)

@@ -1,4 +1,4 @@
-"""The leaves of a Parquet or Arrow column, whose type says what they are."""
+"""Flattens Parquet and Arrow columns into leaves (see `leaves.py`), using their declared types."""
 
 import json
 from typing import Any
@@ -35,7 +35,7 @@ def add_table(leaves: Leaves, table: Any, file: str) -> None:
 
 
 def _as_exported(leaf: Leaf, dtype: str) -> Leaf:
-    """Gives a column that `export` wrote the dtype that Parquet lacks."""
+    """Restores a bfloat16 or complex column that `export` wrote. Parquet has neither dtype."""
     if (dtype, leaf.declared) == ("bfloat16", "float32"):
         return Leaf(leaf.place, leaf.values.astype(numpy_dtype(dtype)), dtype)
     if _PARTS.get(dtype) == leaf.declared and leaf.place.axes and leaf.place.axes[-1].fixed == 2:
@@ -81,7 +81,7 @@ def _add(leaves: Leaves, place: Place, array: Any, pyarrow: Any) -> None:
 
 
 def _plain(array: Any, pyarrow: Any) -> Any:
-    """Undoes the encodings that change no value."""
+    """Converts dictionaries, maps and other special Arrow types to plain ones."""
     kind = array.type
     if isinstance(kind, pyarrow.BaseExtensionType):
         return _plain(array.storage, pyarrow)
@@ -98,7 +98,11 @@ def _plain(array: Any, pyarrow: Any) -> Any:
 
 
 def _is_media(members: dict[str, Any], place: Place, leaves: Leaves) -> bool:
-    """Hugging Face keeps an image or a sound as its file's `bytes` and its `path`."""
+    """Whether a struct is a Hugging Face image or sound, of which only the `bytes` are kept.
+
+    Such a struct has a file's `bytes` and its `path`. It is treated like any other struct if
+    `columns` names one of its members.
+    """
     is_part_named = any(each.startswith(f"{place.name}/") for each in leaves.options.columns)
     return members.keys() == {"bytes", "path"} and not is_part_named
 

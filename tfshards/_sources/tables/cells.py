@@ -1,4 +1,4 @@
-"""Whether the text of CSV cells is numbers, such that nothing is lost by reading it so."""
+"""Classifies the text of CSV cells, to tell whether it can be read as numbers without loss."""
 
 import collections
 import decimal
@@ -12,7 +12,8 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _FRACTION = re.compile(r"-?(?:(?:[1-9][0-9]*|0)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
 _WITH_COMMA = re.compile(r"-?(?:[1-9][0-9]*|0),[0-9]+(?:[eE][-+]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
-_DOTTED = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # Thousands, where commas mark decimals.
+# Where commas mark decimals, this point may mark thousands.
+_DOTTED = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _LIKE_A_NUMBER = re.compile(r"[-+]?[1-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?|-?0?[.,][0-9]+")
 _CODE = re.compile(r"0[0-9][0-9.]*")
 _NOT_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
@@ -26,7 +27,11 @@ NUMERIC = (*INTEGERS, "float", "comma", "thousands", "dotted")
 
 
 def integer_tag(number: int) -> str:
-    """`wide` is past what a float64 holds, `huge` past an int64, and `giant` past a uint64."""
+    """Classifies an integer by the dtypes that can hold it.
+
+    `int` is exact in a float64. `wide` and `negative wide` need an int64, `huge` needs a uint64,
+    and `giant` fits neither.
+    """
     if abs(number) <= 2**53:
         return "int"
     if not -(2**63) <= number < 2**64:
@@ -35,7 +40,7 @@ def integer_tag(number: int) -> str:
 
 
 def tags_of(cells: Sequence[str], delimiter: str) -> collections.Counter[str]:
-    """Counts the cells of each kind. Where the first ones are plainly text, all count as that."""
+    """Counts the cells of each kind. If most of the first cells are text, all count as text."""
     tags = collections.Counter[str]()
     first = [_tag(cell, delimiter) for cell in cells[:_LOOKED_AT]]
     for tag in ("code", "word"):
@@ -55,7 +60,7 @@ def tags_of(cells: Sequence[str], delimiter: str) -> collections.Counter[str]:
 
 
 def _tag(cell: str, delimiter: str) -> str:
-    """Spaces around a number are no part of it.
+    """Returns the kind of a cell, ignoring spaces around it.
 
     >>> [_tag(each, ",") for each in ("7", " 0.5", "00501", "+1", "0.12345678901234567890", "NA")]
     ['int', 'float', 'code', 'odd', 'odd', 'missing']

@@ -1,4 +1,4 @@
-"""Leaves to the columns of a schema. A value that does not fit makes its row a bad one."""
+"""Converts leaves to the columns of a schema. A value that does not fit makes its row bad."""
 
 import json
 import reprlib
@@ -16,7 +16,10 @@ from tfshards._sources.values import MisfitError, as_bytes, as_numbers
 
 
 def columns_of(leaves: Leaves, schema: Schema, count: int) -> Columns:
-    """The result is good only if `leaves` has no holes afterwards."""
+    """Returns a batch's columns, and records its bad rows in `leaves.holes`.
+
+    The columns are valid only if there are no bad rows.
+    """
     columns = {}
     for name, field in schema.items():
         leaf = leaves.found.get(name) or _empty_lists(name, leaves)
@@ -31,7 +34,10 @@ def columns_of(leaves: Leaves, schema: Schema, count: int) -> Columns:
 
 
 def _empty_lists(name: str, leaves: Leaves) -> Leaf | None:
-    """In JSON, a batch's lists of objects may all be empty, and then show no keys."""
+    """Returns the leaf of an enclosing list that is empty in every row of the batch, if any.
+
+    In JSON, empty lists of objects show no keys, so the field `name` then has no leaf of its own.
+    """
     outer = (leaf for each, leaf in leaves.found.items() if name.startswith(f"{each}/"))
     return next((leaf for leaf in outer if not len(leaf.values)), None)
 
@@ -65,7 +71,7 @@ class _Converter:
         self._accepted = {bool, int, float} if self._is_given else usual
 
     def values(self) -> np.ndarray:
-        """Converts them all at once and, only if that fails, each by itself."""
+        """Converts all the values at once. If that fails, finds the bad rows one by one."""
         convert: Callable[[Any], np.ndarray]
         convert = self._strings if self._dtype in STRINGS else self._numbers
         values = self._leaf.values
@@ -114,7 +120,10 @@ class _Converter:
         return as_numbers(values, dtype, self._is_given)
 
     def _plain_cells(self, values: Sequence[str]) -> np.ndarray | None:
-        """The survey has seen that these are numbers, unless the user chose the dtype."""
+        """Parses cells quickly, if the survey has already found them to be numbers.
+
+        Returns None if the user chose the dtype, or if a cell needs the careful parser.
+        """
         if self._is_given or self._dtype not in ("int64", "float64"):
             return None
         try:

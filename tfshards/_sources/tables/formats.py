@@ -19,7 +19,9 @@ def find_tables(
     skipped: Skipped,
     formats: Collection[str] = kinds.TABLES,
 ) -> list[KnownFile]:
-    """Beside tables in a folder, scripts, notes and images are passed over, and counted.
+    """Returns the inputs that are tables.
+
+    Scripts, notes and images that lie beside tables in a folder are skipped and counted.
 
     A pipe has the format `auto`.
     """

@@ -1,4 +1,4 @@
-"""A batch of records as flat runs of values, one for each field that they will become."""
+"""Flattens a batch of nested records into **leaves**: one flat run of values for each field."""
 
 import dataclasses
 import itertools
@@ -14,13 +14,19 @@ from tfshards._sources.records.batches import Absent, Batch, Cells, Objects
 from tfshards._sources.records.options import BadRowError
 from tfshards._sources.tables.options import JSON, TableOptions, dtype_flag
 
-MAX_DEPTH = 32  # Of structs and lists within each other.
+MAX_DEPTH = 32  # The greatest depth of structs and lists within each other.
 MAX_FIELDS = 10_000
 _FORMS: dict[type, str] = {dict: "an object", list: "a list"}
 
 
 class Axis(NamedTuple):
-    """The lists at one depth: the length and the row of each, and the length that a type fixes."""
+    """The lists at one depth of nesting.
+
+    Attributes:
+        lengths: The length of each list.
+        rows: The row that each list belongs to.
+        fixed: The length of every list, if the file's type fixes it.
+    """
 
     lengths: np.ndarray
     rows: np.ndarray
@@ -28,7 +34,7 @@ class Axis(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Where some values lie: under which name, in which row each, and within which lists."""
+    """Where some values lie: their field's name, each value's row, and the lists around them."""
 
     name: str
     rows: np.ndarray
@@ -53,12 +59,12 @@ class Place(NamedTuple):
 
 
 class Leaf(NamedTuple):
-    """Values that are no lists, structs or nulls.
+    """The scalar values of one field, with no lists, structs or nulls among them.
 
     Attributes:
-        values: An array if the file gives their type, and otherwise plain Python.
+        values: A numpy array if the file declares a numeric type, and otherwise Python objects.
         declared: The dtype that the file gives, if any.
-        delimiter: That of their file, if they are CSV cells.
+        delimiter: The file's delimiter, if the values are CSV cells.
         classes: The names of the classes that they stand for, as JSON, if the file gives any.
     """
 
@@ -71,7 +77,7 @@ class Leaf(NamedTuple):
 
 @dataclasses.dataclass
 class Leaves:
-    """What is found in a batch. A row that has a hole cannot be written."""
+    """The leaves of a batch, by field. `holes` has the error of each row that cannot be written."""
 
     options: TableOptions
     found: dict[str, Leaf] = dataclasses.field(default_factory=dict)
@@ -89,7 +95,7 @@ class Leaves:
         self.holes = dict.fromkeys(rows.tolist(), error) | self.holes
 
     def add_nulls(self, place: Place, is_null: np.ndarray, what: str = "is null") -> Place:
-        """Returns the place of the other values."""
+        """Marks the rows with nulls as bad, and returns the place of the remaining values."""
         self.add_holes(place.rows[is_null], place.name, what)
         return place._replace(rows=place.rows[~is_null])
 

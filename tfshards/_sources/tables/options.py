@@ -15,7 +15,7 @@ _DTYPES = (*(name for name in NUMBERS if not name.startswith("complex")), *STRIN
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOptions(RecordOptions):
-    """`tfshards.import_table` describes these."""
+    """The options for reading tables. `tfshards.import_table` describes the attributes."""
 
     holdout: Holdout
     columns: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class TableOptions(RecordOptions):
         object.__setattr__(self, "dtypes", dtypes)
 
     def wants(self, column: str) -> bool:
-        """Naming a struct takes all that is in it, and naming a part needs the struct."""
+        """Whether a column is named in `columns`, lies within a named one, or contains one."""
         path = f"{column}/"
         return not self.columns or any(
             path.startswith(f"{each}/") or each.startswith(path) for each in self.columns

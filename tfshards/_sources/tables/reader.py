@@ -1,4 +1,4 @@
-"""From files of records to a survey of their columns, and then to rows."""
+"""Reads files of records twice: first to survey their columns, and then to yield their rows."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.batches import Arrow, Batch, End
 from tfshards._sources.records.options import Reading
 from tfshards._sources.records.streams import KnownFile, Span
-from tfshards._sources.records.tasks import Division, total_size
+from tfshards._sources.records.tasks import Splitter, total_size
 from tfshards._sources.source import Source
 from tfshards._sources.tables import arrow_leaves, survey
 from tfshards._sources.tables.columns import columns_of
@@ -21,24 +21,33 @@ from tfshards._sources.tables.options import TableOptions
 from tfshards._sources.tables.survey import Survey
 from tfshards._sources.text.encoder import FramedEncoder
 
-_Named = tuple[str, Batch]  # With the name of its file.
+_Named = tuple[str, Batch]  # A batch, with the name of its file.
 
 
 @dataclasses.dataclass(frozen=True)
 class TableReader:
-    """Reads tables twice. `records` yields those in a span, and `encoder` makes any token ids."""
+    """Reads tables, once for their schema and once for their rows.
+
+    Attributes:
+        records: Yields the batches of records in a span of a file.
+        encoder: Turns the columns named in `options.tokenize` into ids.
+    """
 
     options: TableOptions
     records: Callable[[BinaryIO, Span, Reading], Iterator[Batch]]
     encoder: FramedEncoder | None = None
 
     def surveys(self, files: Sequence[KnownFile], *, driver_reads: bool) -> Source[Survey]:
-        division = Division(self.options, self._telling_batches, _size_of)
-        tasks = division.tasks(files, driver_reads=driver_reads)
-        return Source(tasks, division.items, total_size(files)).mapped(self._survey, None)
+        splitter = Splitter(self.options, self._telling_batches, _size_of)
+        tasks = splitter.tasks(files, driver_reads=driver_reads)
+        return Source(tasks, splitter.items, total_size(files)).mapped(self._survey, None)
 
     def _telling_batches(self, raw: BinaryIO, span: Span, _: Skipped) -> Iterator[_Named]:
-        """An Arrow file's types say it all, unless it has lists within lists."""
+        """Yields the batches that the survey needs to see.
+
+        For Arrow and Parquet, the first, empty batch is enough, since it has the types. The rows
+        are needed only to find the lengths of lists within lists.
+        """
         for name, batch in self._read_span(raw, span, Skipped()):
             yield name, batch
             if isinstance(batch, Arrow) and not len(batch):
@@ -63,19 +72,19 @@ class TableReader:
         return leaves
 
     @property
-    def division(self) -> Division[_Named]:
-        return Division(self.options, self._read_span, _size_of)
+    def splitter(self) -> Splitter[_Named]:
+        return Splitter(self.options, self._read_span, _size_of)
 
     def rows(
         self, files: Sequence[KnownFile], schema: Schema, skipped: Skipped, *, driver_reads: bool
     ) -> tuple[Source[Columns], Schema]:
-        """Takes the schema of the table, and returns it as it is after tokenizing."""
-        tasks = self.division.tasks(files, driver_reads=driver_reads)
+        """Returns the source of rows, and the table's `schema` as it is after tokenizing."""
+        tasks = self.splitter.tasks(files, driver_reads=driver_reads)
         source = Source(tasks, _Rows(self, schema), total_size(files), skipped=skipped)
         return source, schema | dict.fromkeys(self.options.tokenize, Field("int32", (-1,)))
 
     def columns(self, batch: Batch, schema: Schema, reading: Reading) -> Columns | None:
-        """Returns the rows of a batch that are good, and of this split."""
+        """Returns the columns of a batch's good rows in the chosen split, or else None."""
         while len(batch):
             leaves = self._leaves(reading.name, batch)
             columns = columns_of(leaves, schema, len(batch))
@@ -107,7 +116,7 @@ class _Rows:
     schema: Schema
 
     def __call__(self, work: Any, skipped: Skipped) -> Iterator[Columns]:
-        for name, batch in self.reader.division.items(work, skipped):
+        for name, batch in self.reader.splitter.items(work, skipped):
             reading = Reading(name, self.reader.options, skipped)
             if columns := self.reader.columns(batch, self.schema, reading):
                 yield columns

@@ -75,9 +75,11 @@ def merged(surveys: Iterable[Survey]) -> Survey:
 
 
 def schema_of(survey: Survey, options: TableOptions, skipped: Skipped, earlier: Schema) -> Schema:
-    """Where a column's values disagree, most of them decide. The others are bad rows.
+    """Chooses each field's dtype and shape from the survey.
 
-    A field of the `earlier` schema, that of a dataset to append to, keeps its dtype if it can.
+    Where a column's values disagree, the majority decides, and the other rows become bad rows.
+
+    `earlier` is the schema of the dataset to append to. Its fields keep their dtypes if they can.
     """
     fields = {}
     for name, tags in survey.items():

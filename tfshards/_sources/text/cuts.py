@@ -1,8 +1,9 @@
 """Safe cuts: places where a long document can be encoded in two pieces with the same ids.
 
-A piece is always encoded with a window of its neighbours' text on either side, and the windows'
-ids are then taken off. So a tokenizer that puts a prefix on whatever it is given puts it on the
-window, and each piece proves again, in its true context, what was found when its cuts were chosen.
+A piece is always encoded together with a **window** of the neighbouring text on each side, and the
+windows' ids are then removed. So if a tokenizer adds a prefix to its input, the prefix lands on the
+window and not on the piece. The windows' ids must also equal those that were seen when the cut was
+chosen, which checks each cut a second time, in its real context.
 """
 
 import re
@@ -17,18 +18,19 @@ from tfshards._tokenizers.files import Tokenizer
 from tfshards._tokenizers.library import UnencodableError
 from tfshards._tokenizers.pieces import PieceTokenizer
 
-# Never after white space: a special token may swallow a run of it, however long.
+# The places to try. None follows white space, because a special token may swallow a run of white
+# space of any length.
 _CANDIDATES = {
     Places.SPACES: re.compile(r"(?<=\w)(?= \w)"),
     Places.WORD_ENDS: re.compile(r"(?<=\w)(?=\W)|(?<=\S)(?=[ \n])"),
     Places.ANYWHERE: re.compile(r"(?<=\S)"),
 }
-_TRIES = 4  # For each kind of candidate.
+_TRIES = 4  # The most places to try for each kind of candidate.
 
 
 class Engine(Protocol):
     def encode(self, text: str) -> np.ndarray:
-        """Returns a text's ids, with none added."""
+        """Returns a text's ids, without BOS, EOS or any other added token."""
 
 
 class Cut(NamedTuple):
@@ -41,7 +43,10 @@ class Cut(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """The text between two cuts, in parts. With no cut on a side, the document ends there."""
+    """The text between two cuts, as a list of strings to join.
+
+    `before` is None at the start of a document, and `after` is None at its end.
+    """
 
     parts: list[str]
     before: Cut | None
@@ -49,10 +54,11 @@ class Piece(NamedTuple):
 
 
 class Cutter(NamedTuple):
-    """Finds cuts.
+    """Finds safe cuts for one tokenizer.
 
     Attributes:
-        normalizer: Gives an id for each character that the tokenizer's normalizer leaves.
+        normalizer: Encodes a text as one id for each character that survives the tokenizer's
+            normalizer, and so measures the normalized length.
     """
 
     engine: Engine
@@ -76,7 +82,10 @@ class Cutter(NamedTuple):
         )
 
     def find(self, text: str, start: int = 0) -> tuple[int, Cut] | None:
-        """Returns an early safe cut from `start` on, in text that lies inside one document."""
+        """Returns the position of a safe cut soon after `start`, and the cut, or else None.
+
+        `text` must lie inside one document.
+        """
         stop = len(text) - self.window
         for places, candidates in _CANDIDATES.items():
             position = max(start, self.window)
@@ -102,13 +111,21 @@ class Cutter(NamedTuple):
         return None
 
     def _is_full(self, cut: Cut) -> bool:
-        """A window shows too little if the normalizer removes most of it, as BERT does marks."""
+        """Whether both windows keep at least half of their length after normalizing.
+
+        A normalizer may remove most of a window, as BERT's does with combining marks. Too little
+        context is then left to confirm the cut.
+        """
         return self.normalizer is None or all(
             2 * len(self.normalizer.encode(side)) >= self.window for side in (cut.left, cut.right)
         )
 
     def _holds_in_other_windows(self, cut: Cut) -> bool:
-        """In a run of digits or of one word, the ids depend on where the run begins or ends."""
+        """Whether the cut is still safe when its windows are shortened by various amounts.
+
+        In a run of digits or of one repeated word, the ids depend on where the run begins or ends,
+        so a single pair of windows could agree by luck.
+        """
         left, right, left_ids, right_ids = cut
         return all(
             self._ids(left[skip:] + right) == self._ids(left[skip:]) + right_ids
@@ -121,7 +138,8 @@ class Cutter(NamedTuple):
     def _ids(self, text: str) -> list[int]:
         try:
             return self.engine.encode(text).tolist()
-        except UnencodableError:  # Half a word at the edge, and no token for unknown words.
+        # The window ends in half a word, and the vocabulary has no token for unknown words.
+        except UnencodableError:
             return []
 
 

@@ -1,4 +1,4 @@
-"""Text to batches for the encoder: splitting, holding out, and cutting what is long."""
+"""Turns text into batches: splits it into documents, applies the holdout and cuts long ones."""
 
 import dataclasses
 import itertools
@@ -23,7 +23,13 @@ _BYTES_PER_CHARACTER = 50  # Measured with GPT-2 under `tokenizers` 1.0.
 
 @dataclasses.dataclass(frozen=True)
 class Batcher(Reading):
-    """Turns the text of an input into batches. `is_midway` if it begins inside a file's lines."""
+    """Turns the text of one input into batches for the encoder.
+
+    Attributes:
+        is_midway: Whether the task begins in the middle of a file, and so does not know its true
+            line numbers. It then counts from its own start and negates the numbers, and the writer
+            corrects them later.
+    """
 
     options: TextOptions
     cutter: Cutter
@@ -38,7 +44,7 @@ class Batcher(Reading):
         return TextBatch([], Sides.unknown(0), -next_row if self.is_midway else next_row)
 
     def documents(self, texts: Sequence[str], sides: Sides) -> Iterator[TextBatch]:
-        """Takes whole documents."""
+        """Yields batches of complete documents. A document over the block size is cut up."""
         is_kept = list(map(bool, texts))
         self.skipped.add("empty_documents", is_kept.count(False))
         if self.options.holdout:
@@ -58,7 +64,7 @@ class Batcher(Reading):
     def stream(
         self, chunks: Iterable[str], before: Cut | None = None, after: Cut | None = None
     ) -> Iterator[TextBatch]:
-        """Takes a text file, or the range of it between two separators or cuts."""
+        """Yields the batches of a text file, or of a range between two separators or cuts."""
         separator, held, line = self.options.separator, "", 1
         document = _OpenDocument(self, self.sides([line]), before)
         for chunk in chunks:
@@ -76,7 +82,7 @@ class Batcher(Reading):
                 chunk, held = chunk[:safe], chunk[safe:]
                 line += chunk.count("\n")
             yield from document.add(chunk)
-        # Nothing after the last separator is no document, not an empty one.
+        # A file that ends in a separator has no empty document after it.
         if held or not separator or document.has_text:
             yield from document.close(held, after)
         if separator:
@@ -91,14 +97,14 @@ class Batcher(Reading):
 
 
 class _OpenDocument:
-    """A document whose end has not been seen. It gives away pieces as it grows."""
+    """A document whose end has not been read yet. It yields pieces of itself as it grows."""
 
     def __init__(self, batcher: Batcher, sides: Sides, before: Cut | None = None) -> None:
         self.has_text = self._has_warned = False
         self._batcher, self._sides, self._before = batcher, sides, before
         self._parts: list[str] = []
-        self._size = 0  # Of the parts.
-        self._searched = 0  # Their size when a cut was last looked for.
+        self._size = 0  # The number of characters in `_parts`.
+        self._searched = 0  # The value of `_size` after the last search for a cut.
         self._wanted = True if before or not batcher.options.holdout else None
 
     def add(self, text: str) -> Iterator[TextBatch]:
@@ -147,7 +153,7 @@ class _OpenDocument:
         self._wanted = self._batcher.is_wanted("".join(self._parts))
 
     def _cut(self) -> Iterator[TextBatch]:
-        """Gives away all but the end of the text, if there is a safe cut near the end."""
+        """Yields the text up to a safe cut near its end, if there is one, and keeps the rest."""
         searched = 32 * self._batcher.cutter.window
         last = self._parts.pop()
         while self._parts and len(last) < searched:

@@ -1,4 +1,4 @@
-"""Documents and pieces of documents to tokens, framed by BOS and EOS."""
+"""Encodes documents and pieces of documents, and adds BOS and EOS."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _PROBES = ["a", " b ", "c d", "\n", "'s", "  1", "é.\n\n", " ", "中", "e"]
 class TextBatch(NamedTuple):
     """Whole documents, none of them empty, or one piece of a long document.
 
-    The other attributes are those of `Tokens`.
+    `sides` and `next_row` have the same meaning as in `Tokens`.
     """
 
     texts: list[str] | Piece
@@ -52,7 +52,10 @@ class Joiner(NamedTuple):
         return None
 
     def _separates(self, tokenizer: LibraryTokenizer) -> bool:
-        """False where, for one, only the very first word of a text gets a prefix."""
+        """Whether texts that are joined by this token get the same ids as each does alone.
+
+        They do not if, for example, only the very first word of a text gets a prefix.
+        """
         try:
             alone = [[*tokenizer.encode(text).tolist(), self.token_id] for text in _PROBES]
             joined = tokenizer.encode(self.text.join([*_PROBES, ""])).tolist()
@@ -109,7 +112,7 @@ class Encoder(NamedTuple):
 
 
 class FramedEncoder(NamedTuple):
-    """Gives each text the ids that a model's own code does: with all of the post-processor's."""
+    """Encodes texts as a model's own code does, with every token that the post-processor adds."""
 
     engine: Engine
     joiner: Joiner | None
@@ -134,7 +137,7 @@ class FramedEncoder(NamedTuple):
 def _with_gaps(
     texts: list[str], engine: Engine, joiner: Joiner | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the texts' ids with one spare place after each text, and those places."""
+    """Returns the texts' ids with a spare slot after each text, and the slots' indexes."""
     if joiner and len(texts) > 1:
         ids = engine.encode(joiner.text.join([*texts, ""]))
         ends = np.flatnonzero(ids == joiner.token_id)

@@ -21,11 +21,12 @@ from tfshards._sources.text.options import TextOptions, missing_key
 
 _FIRST_RECORD_BYTES = (kinds.START_BYTES, 1 << 20, 1 << 26)
 TAKEN = ("text", *readers.FORMATS, *kinds.ARCHIVES)
-_FIRST_FORMATS = {"auto", "text", "jsonl", "parquet"}  # A recipe lists only the others.
+# A recipe lists only the formats that are not among these.
+_FIRST_FORMATS = {"auto", "text", "jsonl", "parquet"}
 
 
 def settled(files: Sequence[InputFile], options: TextOptions, skipped: Skipped) -> list[KnownFile]:
-    """Decides on each file, and refuses any that holds no text."""
+    """Decides how to read each file, and refuses any file that holds no text."""
     found = readers.identified(files, options)
     among_text = any(known.format in ("text", "unknown") for known in found)
     for number, (file, kind) in enumerate(found):
@@ -40,7 +41,11 @@ def settled(files: Sequence[InputFile], options: TextOptions, skipped: Skipped) 
 
 
 def settle(kind: Kind, peek: Peek, reading: Reading, among_text: bool) -> Kind:
-    """Something that looks like a table and has no text column may be plain text after all."""
+    """Decides how to read one input, given the kind that its name and first bytes suggest.
+
+    An input that looks like a table but has no text column may be plain text after all. It is read
+    as text if, for example, other inputs are plain text (`among_text`) or a separator was given.
+    """
     options, as_text = reading.options, Kind("text", kind.compression)
     assert isinstance(options, TextOptions)
     if kind.format == "unknown":
@@ -89,7 +94,10 @@ def _first_record(peek: Peek, options: TextOptions) -> tuple[dict[str, object], 
 
 
 def recipe_of(files: Sequence[KnownFile]) -> dict[str, object]:
-    """A dataset that took a table for plain text must not pass for one that reads its rows."""
+    """Returns the recipe's entry for the formats that the files are read as.
+
+    It makes a run that reads a table's rows differ from one that read the same file as plain text.
+    """
     formats = {known.format for known in files} - _FIRST_FORMATS
     formats |= {known.format for known in files if known.kind and known.kind.is_guess}
     return {"formats": sorted(formats)} if formats else {}
@@ -103,7 +111,8 @@ def _mention_formats(files: Sequence[KnownFile]) -> None:
 
 
 def _warn_of_unused_flags(formats: set[str], options: TextOptions) -> None:
-    if formats & {"auto", *kinds.ARCHIVES}:  # What they hold is not known yet.
+    # The formats inside a pipe or an archive are not known yet.
+    if formats & {"auto", *kinds.ARCHIVES}:
         return
     has_keys = formats & {*kinds.TABLES, "tfrecord"}
     unused = {

@@ -17,10 +17,11 @@ from tfshards._sources.text import formats
 
 
 class Archive:
-    """An archive's members are taken as a folder's files are.
+    """Reads the members of an archive by the same rules as the files of a folder.
 
-    For a README or a CSV file, that depends on what else is there. So the archive is gone through
-    once more if it has any, and if it is a `file` and no stream.
+    Whether a README is data, or a CSV file is plain text, depends on the other members. So if such
+    a member turns up, the archive is read a second time to list them. That is possible only if the
+    archive is a `file` on its own, and not a pipe or a member of another archive.
     """
 
     def __init__(self, kind: Kind, reading: Reading, file: InputFile | None) -> None:

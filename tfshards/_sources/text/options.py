@@ -9,14 +9,14 @@ from tfshards._sources.chat.layouts import has_layout
 from tfshards._sources.records.documents import DocumentOptions
 from tfshards._sources.records.options import BadRowError
 
-MAX_STRETCH = 300_000_000  # Characters with no safe cut.
+MAX_STRETCH = 300_000_000  # The most characters that a document may have with no safe cut.
 MAX_SEPARATOR = 1000
 _USUAL_KEYS = ("text", "content", "body", "document", "raw_content", "code")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextOptions(DocumentOptions):
-    """`tfshards.tokenize` describes these."""
+    """The options for reading text. `tfshards.tokenize` describes the attributes."""
 
     text_key: str
     separator: str | None
@@ -34,7 +34,7 @@ class TextOptions(DocumentOptions):
             raise OptionError(
                 f"separator must be text of 1 to {MAX_SEPARATOR:,} characters; got {separator!r}."
             )
-        # The text that it is looked for in has had its line ends made uniform.
+        # Line ends in the text become "\n" before the search, so the separator's must too.
         object.__setattr__(self, "separator", separator.replace("\r\n", "\n").replace("\r", "\n"))
 
     def wants(self, column: str) -> bool:
@@ -55,13 +55,16 @@ class TextOptions(DocumentOptions):
 
 
 class ChatRowError(BadRowError):
-    """Skipping is no remedy, since the other rows will be the same."""
+    """A row is a conversation. Skipping it is not advised, since the others will be too."""
 
     advises_skipping = False
 
 
 def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError:
-    """`holds_text` has the names that were found, and whether each could be the one meant."""
+    """Returns the error for a record or table that lacks the text key, with a likely remedy.
+
+    `holds_text` maps each name that was found to whether its value is text.
+    """
     found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(holds_text)[:12]) or "none"
     if has_layout(holds_text) and key.lower() not in map(str.lower, holds_text):
         return ChatRowError(

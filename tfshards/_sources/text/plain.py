@@ -1,8 +1,8 @@
 """Reading one span of a plain text file.
 
-Neighbouring tasks never talk. Each looks at the same bytes after the offset that divides them and
-finds the same boundary there: the end of a separator, or a safe cut. Where there is none, the
-earlier task reads on and the later one has nothing to do.
+Neighbouring tasks do not communicate. Both look at the same bytes after the offset that divides
+them, and so find the same boundary: the end of a separator, or a safe cut. If there is no boundary,
+the earlier task reads on and the later one has nothing to do.
 """
 
 import itertools
@@ -20,7 +20,7 @@ _MAX_OVERLAPS = 1 << 12
 
 
 class _Boundary(NamedTuple):
-    """The place that follows the text `lead`, which begins at byte `offset`."""
+    """A boundary between tasks. It lies after the text `lead`, which begins at byte `offset`."""
 
     offset: int
     lead: str
@@ -52,7 +52,7 @@ def _find_boundary(raw: BinaryIO, start: int, stop: int, batcher: Batcher) -> _B
         raw.seek(start - 1)
         data = raw.read(min(size, stop - start) + 1)
         skip = 1
-        # Not inside a character, and not between CR and LF.
+        # Move on to an offset that is neither inside a character nor between CR and LF.
         while skip < min(len(data), 4) and (
             data[skip] >> 6 == 2 or data[skip - 1 : skip + 1] == b"\r\n"
         ):
@@ -67,8 +67,9 @@ def _find_boundary(raw: BinaryIO, start: int, stop: int, batcher: Batcher) -> _B
 def _boundary_in(text: str, batcher: Batcher) -> tuple[int, Cut | None] | None:
     start = 0
     if separator := batcher.options.separator:
-        # In "\n\n\n", which two of the three are the separator depends on where the run began.
-        # From a place that no occurrence lies across, a search agrees with one from the start.
+        # Occurrences of a separator can overlap: in "\n\n\n", which two characters are "\n\n"
+        # depends on where the search began. So start at a place that no occurrence crosses. From
+        # there, a search finds the same separators as one from the start of the file.
         reach = len(separator) - 1
         places = range(reach, min(len(text) - reach, _MAX_OVERLAPS))
         start = next((at for at in places if separator not in text[at - reach : at + reach]), -1)
@@ -77,7 +78,8 @@ def _boundary_in(text: str, batcher: Batcher) -> tuple[int, Cut | None] | None:
         if (position := text.find(separator, start)) >= 0:
             return position + len(separator), None
         text = text[: len(text) - reach]
-    if batcher.options.holdout:  # Only the start of a document says whose it is.
+    # A document's start decides its split, so a later task could not tell whether to keep the rest.
+    if batcher.options.holdout:
         return None
     return batcher.cutter.find(text, start + batcher.cutter.window)
 

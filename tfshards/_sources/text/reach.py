@@ -1,7 +1,8 @@
-"""How far a tokenizer's decisions reach, read from its description.
+"""Works out from a `tokenizer.json` where a document may be cut, and with how much context.
 
-A cut is confirmed on a window of text around it. That proves nothing about a rule that looks
-further than the window, so the places where such a rule could apply are never tried.
+A cut is confirmed by encoding a window of text around it. That proves nothing about a rule of the
+tokenizer that looks further than the window, so the places where such a rule could apply are never
+tried.
 """
 
 import enum
@@ -28,7 +29,7 @@ _MAY_INCLUDE_A_SPACE = re.compile(
 
 
 class Places(enum.IntEnum):
-    """Where cuts may be tried. Each includes those before it."""
+    """Where cuts may be tried. Each level includes the places of the lower levels."""
 
     NOWHERE = 0
     SPACES = 1  # Before a space between two words.
@@ -37,7 +38,11 @@ class Places(enum.IntEnum):
 
 
 def window_chars(description: dict[str, Any]) -> int:
-    """The text on each side of a cut: twice the longest thing that the tokenizer takes whole."""
+    """Returns the length of the window on each side of a cut, in characters.
+
+    It is at least twice the longest added token, literal pattern or word that the tokenizer treats
+    as a unit.
+    """
     whole = [token["content"] for token in description.get("added_tokens") or []]
     whole += [part.get("pattern", {}).get("String", "") for part in _components(description)]
     longest_word = description["model"].get("max_input_chars_per_word", 0)
@@ -84,9 +89,10 @@ def _components(description: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _has_rounding(model: dict[str, Any]) -> bool:
-    """Whether a Unigram model's ties can depend on where in a word its sum of scores began.
+    """Whether the model is a Unigram whose sums of scores can have rounding errors.
 
-    SentencePiece's scores are float32 values, and sums of those are exact in float64.
+    Rounding can break a tie between two segmentations differently, depending on where the sum
+    began. SentencePiece's scores are float32 values, whose sums are exact in float64.
     """
     if not isinstance(model["vocab"], list):
         return False
@@ -95,7 +101,7 @@ def _has_rounding(model: dict[str, Any]) -> bool:
 
 
 def regex_places(regex: str) -> Places:
-    r"""Finds the repeats of a regex that could run across a cut and out of its window.
+    r"""Returns where cuts may be tried so that no repeat of a regex runs out of a cut's window.
 
     >>> [regex_places(r).name for r in (r" ?\p{L}+|\s+", r"\d{1,500}", r'"[^"]*"', r"(\w+ )+")]
     ['WORD_ENDS', 'SPACES', 'NOWHERE', 'NOWHERE']

@@ -1,4 +1,4 @@
-"""From files or strings to tokens."""
+"""Reads files or strings as a source of tokens."""
 
 import dataclasses
 import operator
@@ -18,7 +18,7 @@ from tfshards._sources.records.decoding import text_chunks
 from tfshards._sources.records.documents import checked_text
 from tfshards._sources.records.options import BadRowError
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
-from tfshards._sources.records.tasks import Division, total_size
+from tfshards._sources.records.tasks import Splitter, total_size
 from tfshards._sources.source import Source, Tokens
 from tfshards._sources.text import formats, plain
 from tfshards._sources.text.cuts import Cutter, Piece
@@ -28,7 +28,7 @@ from tfshards._sources.text.members import Archive
 from tfshards._sources.text.options import TextOptions
 from tfshards._sources.text.values import documents_of
 
-MAX_NESTING = 4  # Of archives within archives.
+MAX_NESTING = 4  # The greatest depth of archives within archives.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,30 +38,31 @@ class TextReader:
     cutter: Cutter
 
     @property
-    def division(self) -> Division[TextBatch]:
-        return Division(self.options, self._read_span, operator.attrgetter("size"))
+    def splitter(self) -> Splitter[TextBatch]:
+        return Splitter(self.options, self._read_span, operator.attrgetter("size"))
 
     def file_source(
         self, files: Sequence[KnownFile], skipped: Skipped, *, driver_reads: bool
     ) -> Source[Tokens]:
-        tasks = self.division.tasks(files, driver_reads=driver_reads)
+        tasks = self.splitter.tasks(files, driver_reads=driver_reads)
         root = root_of(known.file.name for known in files)
         return Source(tasks, self._tokens, total_size(files), skipped=skipped, origins_root=root)
 
     def string_source(self, strings: Iterable[Any]) -> Source[Tokens]:
         batches = self._read_strings(strings, skipped := Skipped())
-        tasks = self.division.prepared("the iterable", batches, skipped, None)
+        tasks = self.splitter.prepared("the iterable", batches, skipped, None)
         return Source(tasks, self._tokens, None, origins_root="")
 
     def _tokens(self, work: Any, skipped: Skipped) -> Iterator[Tokens]:
-        for batch in _gathered(self.division.items(work, skipped), self.options.block_size):
+        for batch in _gathered(self.splitter.items(work, skipped), self.options.block_size):
             yield self.encoder.encode(batch, skipped)
 
     def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[TextBatch]:
         (file, kind), batcher = span.known, self._batcher(span.known.file.name, skipped)
         if kind is None:
             return self._read_pipe(Stream(raw), batcher)
-        if span.start and kind.format != "parquet":  # Only that knows the rows before a span.
+        # Only Parquet's reader knows how many rows precede a span.
+        if span.start and kind.format != "parquet":
             batcher = dataclasses.replace(batcher, is_midway=True)
         if kind.format in readers.FORMATS:
             return documents_of(readers.read_span(raw, span, batcher), batcher)

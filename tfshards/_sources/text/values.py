@@ -1,4 +1,4 @@
-"""The documents that records hold."""
+"""Extracts the text of each record, as a document."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -22,7 +22,10 @@ def documents_of(batches: Iterable[Batch], batcher: Batcher) -> Iterator[TextBat
 
 
 def _texts_of(batch: Batch, batcher: Batcher) -> tuple[Sequence[str], list[bool] | None]:
-    """Returns the text of each record that has one and, if others are rejected, which those are."""
+    """Returns the records' texts, and a flag for each record that says whether it had one.
+
+    The flags may be None, which means that no record was rejected.
+    """
     key = batcher.options.text_key
     values, texts, is_good = batch.column(key), [], [True] * len(batch)
     if set(map(type, values)) <= {str} and not batch.may_hold_halves:

@@ -1,4 +1,4 @@
-"""Dolma's index: for each document its start, end, id, source file and line in that."""
+"""Reads Dolma's index, which has each document's start, end, id, source file and line."""
 
 import csv
 import gzip
@@ -25,13 +25,12 @@ def starts(url: str) -> Iterator[np.ndarray]:
 
 
 def origins(url: str) -> Iterator[Sides]:
-    """A document whose line is not given gets its own line of the index."""
+    """Yields the documents' origins. Where the index gives none, its own line is the origin."""
     done = 0
     for _, rows in _chunks(url):
         names, lines, kept = [], [], []
-        for number, (_, _, key, source, line, *_) in enumerate(
-            (r + [""] * 3 for r in rows), done + 1
-        ):
+        padded = (row + [""] * 3 for row in rows)
+        for number, (_, _, key, source, line, *_) in enumerate(padded, done + 1):
             is_placed = source and line.isascii() and line.isdigit() and 0 < int(line[:19]) < 10**18
             names.append(without_secrets(source if is_placed else url))
             lines.append(int(line) if is_placed else number)
@@ -41,7 +40,7 @@ def origins(url: str) -> Iterator[Sides]:
 
 
 def _chunks(url: str) -> Iterator[tuple[np.ndarray, list[list[str]]]]:
-    """Yields where some documents end, and their rows."""
+    """Yields the index in chunks: the documents' end positions, and their CSV rows."""
     with storage.reporting(url), storage.open_file(url) as raw:
         text = io.TextIOWrapper(gzip.GzipFile(fileobj=raw), "utf-8-sig", "surrogateescape", "")
         reader, end = csv.reader(text), 0

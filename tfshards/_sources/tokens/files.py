@@ -23,14 +23,18 @@ class _Work(NamedTuple):
     ids: Ids
     start: int
     stop: int
-    starts: np.ndarray  # Those that are known without reading the ids, from the file's start.
-    eos_id: int | None  # If documents are to be found by it.
+    # The document starts that are known without reading the ids, counted from the file's start.
+    starts: np.ndarray
+    eos_id: int | None  # The id that divides documents, or None if it is not used for that.
     eos_leads: bool
-    sides: Sides | None  # For each of `starts`.
+    sides: Sides | None  # The side data of each document in `starts`.
 
 
 def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[tuple[InputFile, ...]]:
-    """Returns each token file, or its pieces. An index or a Megatron prefix stands for its file."""
+    """Returns each token file, as a tuple of one file or of the pieces that it was cut into.
+
+    A user may also name a token file by its index, or by its Megatron prefix.
+    """
     files: list[tuple[InputFile, ...]] = []
     for path in as_list(inputs):
         url = storage.to_url(path)
@@ -52,7 +56,8 @@ def _with_their_sides_left_out(
         side = next((each for each in SIDE_SUFFIXES if url.endswith(each)), None)
         main = url.removesuffix(side) + SIDE_SUFFIXES[side] if side else url
         if side is None and (match := PIECE.fullmatch(url)) and (own := pieces_of(match[1])):
-            # Some of the pieces alone are bare ids, which the index does not describe.
+            # The index describes all the pieces together. If only some are named, they are read as
+            # ids with no index.
             is_whole = len(own) >= int(match[3]) and all(each.url in listed for each in own)
             if f"{match[1]}.bin" in listed:
                 skipped.add("pieces_of_a_joined_file")
@@ -72,12 +77,18 @@ def _with_their_sides_left_out(
 
 
 def _is_total(main: str, listed: dict[str, InputFile]) -> bool:
-    """datatrove's merger writes `000_NAME.ds` and so on, and their total in `NAME.ds.metadata`."""
+    """Whether `main` is only the name under which datatrove's merger records its total.
+
+    The merger writes `000_NAME.ds` and so on, and a `NAME.ds.metadata` that has no `NAME.ds`.
+    """
     return storage.join(storage.parent(main), f"000_{storage.base_name(main)}") in listed
 
 
 def _pieces_of(prefix: str) -> tuple[InputFile, ...]:
-    """Pythia's `document.bin` comes as `document-00000-of-00020.bin` and so on, with one index."""
+    """Returns the pieces that share the index `PREFIX.idx`, in order, if there are several.
+
+    Pythia's `document.bin`, for example, comes as `document-00000-of-00020.bin` and so on.
+    """
     if not storage.info(f"{prefix}.idx"):
         return ()
     urls = [storage.join(storage.parent(prefix), n) for n in storage.sizes(storage.parent(prefix))]
@@ -86,7 +97,7 @@ def _pieces_of(prefix: str) -> tuple[InputFile, ...]:
 
 
 def doubt_dtype(file: TokenFile, skipped: Skipped) -> None:
-    """Ids that are read at half their width have a small number in every second place."""
+    """Warns if the dtype seems half as wide as the ids, which makes every second id tiny."""
     size, count = file.ids.dtype.itemsize, min(file.ids.rows // 2 * 2, _DOUBTED_TOKENS)
     if count < 8 or size == 8:
         return
@@ -127,7 +138,7 @@ def token_source(
 
 
 def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
-    is_open = False  # Whether the last document of the file before goes on into this one.
+    is_open = False  # Whether the previous file's last document continues into this file.
     for file in filter(lambda file: file.ids.rows, files):
         ids, by_eos = file.ids, file.starts is None and eos_id is not None
         chunks = (
@@ -139,9 +150,9 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
         origins, known = file.origins() if file.origins else None, Sides.unknown(0)
         for start in range(0, ids.rows, step):
             stop = min(start + step, ids.rows)
-            while (not len(pending) or pending[-1] < stop) and (
-                chunk := next(chunks, None)
-            ) is not None:
+            while not len(pending) or pending[-1] < stop:
+                if (chunk := next(chunks, None)) is None:
+                    break
                 pending = np.append(pending, chunk)
             mine, pending = np.split(pending, [np.searchsorted(pending, stop)])
             sides = None
@@ -177,8 +188,7 @@ def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
             begins = is_eos if work.eos_leads else np.append(follows_eos, is_eos[:-1])
             starts, follows_eos = np.append(starts, np.flatnonzero(begins)), is_eos[-1]
         # Of the documents that start at one place, all but the last are empty.
-        sides = work.sides and work.sides.between(first, after).only(
-            np.diff(starts, append=-1) != 0
-        )
+        is_last = np.diff(starts, append=-1) != 0
+        sides = work.sides and work.sides.between(first, after).only(is_last)
         yield Tokens(ids, distinct := np.unique(starts), sides or Sides.unknown(len(distinct)))
         position += len(ids)

@@ -20,7 +20,7 @@ from tfshards._storage import storage, stores
 from tfshards._storage.outages import GaveUpError
 
 SUFFIXES = (".bin", ".ds", ".npy")
-# What each kind of side file has in place of its token file's ending.
+# Maps the ending of each kind of index or metadata file to the ending of its token file.
 SIDE_SUFFIXES = {".idx": ".bin", ".ds.index": ".ds", ".ds.metadata": ".ds", ".csv.gz": ".npy"}
 
 _LLMC_DTYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
@@ -31,7 +31,7 @@ PIECE = re.compile(r"(.*)-(\d+)-of-(\d+)\.bin")
 
 
 def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> TokenFile:
-    """Takes a file, or the pieces of one. `dtype` is for files that do not record their own."""
+    """Opens a token file or its pieces. `dtype` is for files that do not record their own."""
     file = files[0]
     if index := _side(InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file, ".idx"):
         return megatron.open_indexed(files, index)
@@ -51,7 +51,8 @@ def _side(file: InputFile, suffix: str) -> InputFile | None:
             if storage.info(url):
                 return find_files(url, Skipped())[0]
         except StorageError as error:
-            if not query or isinstance(error, GaveUpError):  # A signed link opens only one file.
+            # A signed link opens only one file, so its neighbours may be refused.
+            if not query or isinstance(error, GaveUpError):
                 raise
     return None
 

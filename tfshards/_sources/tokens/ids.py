@@ -12,11 +12,11 @@ from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._storage import storage
 
-CHUNK = 1 << 20  # Index entries in memory at once.
+CHUNK = 1 << 20  # The number of index entries in memory at once.
 
 
 class Pieces(NamedTuple):
-    """Files to be read as one. A cut may lie inside an id."""
+    """Several files that are read as one. The boundary between two may fall inside an id."""
 
     files: tuple[InputFile, ...]
     dtype: np.dtype
@@ -44,9 +44,10 @@ class TokenFile(NamedTuple):
     """A flat run of ids.
 
     Attributes:
-        ids: Where they lie.
-        sides: The other files that describe them.
-        starts: If there is an index, yields in chunks where each document starts, and then the end.
+        ids: The file, or the pieces, that hold the ids.
+        sides: The index and metadata files that describe the ids.
+        starts: If there is an index, a function that yields the documents' starts in chunks, and
+            lastly the end of the last document.
         eos_leads: Whether the end-of-text token comes before each document rather than after.
         origins: If the index has them, yields the side data of its documents, in the same chunks.
     """

@@ -31,7 +31,7 @@ def _numbers(url: str, dtype: str, offset: int, start: int, stop: int) -> Iterat
 
 
 def open_indexed(files: tuple[InputFile, ...], index: InputFile) -> TokenFile:
-    """Takes the `.bin` file, or its pieces."""
+    """Checks a Megatron index against its `.bin` file or that file's pieces, and opens them."""
     size = _HEADER.size
     magic, version, code, sequences, bounds = _HEADER.unpack(
         storage.read(index.url, 0, size).ljust(size, b"\0")
@@ -46,7 +46,7 @@ def open_indexed(files: tuple[InputFile, ...], index: InputFile) -> TokenFile:
     dtype, expected = dtype_of(code, index.url), size + 12 * sequences + 8 * bounds
     if is_fairseq := index.size == size - 8 + 12 * sequences:
         size -= 8
-    elif index.size != expected + sequences:  # A multimodal index has one more byte for each.
+    elif index.size != expected + sequences:  # A multimodal index has one more byte per sequence.
         reason = f"{sequences:,} sequences and {bounds:,} boundaries"
         check_size(index.name, index.size, expected, reason)
     tokens, offsets_at = _count(index.url, size, sequences, dtype), size + 4 * sequences
@@ -76,7 +76,7 @@ def open_indexed(files: tuple[InputFile, ...], index: InputFile) -> TokenFile:
 
 
 def _count(url: str, start: int, sequences: int, dtype: np.dtype) -> int:
-    """Returns the tokens of all sequences, whose lengths lie at `start`."""
+    """Returns the total number of tokens. The table of sequence lengths is at byte `start`."""
     tokens = 0
     for lengths, offsets in zip(
         _numbers(url, "<i4", start, 0, sequences),

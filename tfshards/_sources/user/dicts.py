@@ -23,9 +23,10 @@ class RowRules:
     """What a row must be like.
 
     Attributes:
-        schema: Its fields.
+        schema: The fields that each row must have.
         bad_rows: `fail` or `skip`.
-        is_inferred: The user did not choose the schema, so it may change or leave out nothing.
+        is_inferred: Whether the schema was inferred. The user did not choose it then, so no value
+            may be rounded and no field left out to fit it.
         flattens: See `Leniency`.
     """
 
@@ -44,7 +45,7 @@ class RowRules:
     def batches(
         self, rows: Iterable[Any], place: str, skipped: Skipped
     ) -> Iterator[tuple[Columns, int]]:
-        """Yields columns, and about their size in bytes. `place` begins each message."""
+        """Yields batches of columns, with their rough sizes in bytes. `place` begins each error."""
         leniency = Leniency(not self.is_inferred, self.flattens)
         converters = [(name, converter(field, leniency)) for name, field in self.schema.items()]
         lists = [n for n, f in enumerate(self.schema.values()) if f.dtype in STRINGS and f.shape]
@@ -113,7 +114,7 @@ def _column(rows: Sequence[Any], field: Field) -> Column:
 
 
 def iterable_source(rows: Iterable[Any], rules: RowRules, count: int | None) -> Source[Columns]:
-    """The caller's process goes through the rows, and hands them to the workers to encode."""
+    """Returns a source whose rows are read in the caller's process and encoded by workers."""
     skipped = Skipped()
 
     def tasks() -> Iterator[Task]:

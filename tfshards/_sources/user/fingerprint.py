@@ -1,6 +1,7 @@
-"""A digest of a user's data, which shows many changes to a job and cannot show them all.
+"""A digest of a user's data and code, which detects many changes to a job, though not all.
 
-Pickles would not do: those of equal values differ from one process to the next.
+A hash of the pickle would not work, since equal values pickle differently from one process to the
+next.
 """
 
 import contextlib
@@ -19,7 +20,10 @@ _PLAIN = (int, float, complex, range, np.generic, type(None))
 
 
 def fingerprint(value: Any, *, with_files: bool = True) -> str:
-    """Covers data, the state of local files that it names, and a function's own code and closure.
+    """Returns a digest of a value.
+
+    It covers plain data, a function's own code and closure, and with `with_files` the size and time
+    of each local file that the value names.
 
     >>> fingerprint({"b", "a"}) == fingerprint({"a", "b"}) != fingerprint(["a", "b"])
     True
@@ -30,7 +34,7 @@ def fingerprint(value: Any, *, with_files: bool = True) -> str:
 def _digest(
     value: Any, depth: int, seen: dict[int, tuple[str, Any]], state_of: Callable[[Any], object]
 ) -> str:
-    """`seen` also holds each value, which keeps its id from being used again."""
+    """Hashes one value. `seen` keeps each visited object alive, so its `id` is not reused."""
     if isinstance(value, _PLAIN):
         return repr(value)
     digest = hashlib.sha256(type(value).__name__.encode())
@@ -72,7 +76,7 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def _state(instance: Any) -> Any:
-    """What a pickle would hold of it, or else its attributes."""
+    """Returns the state that pickling would save of an object, or else its attributes."""
     with contextlib.suppress(Exception):
         registered = copyreg.dispatch_table.get(type(instance))
         reduced = registered(instance) if registered else instance.__reduce_ex__(4)

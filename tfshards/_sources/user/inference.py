@@ -14,7 +14,8 @@ from tfshards._sources.values import MisfitError, as_array
 
 SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 1 << 26
-_FIXED = frozenset([int, float, bool, str, bytes])  # These need no copy, and no look by numpy.
+# Values of these types are immutable, and their type alone gives their dtype's kind.
+_FIXED = frozenset([int, float, bool, str, bytes])
 _NUMBERS = frozenset([int, float])
 _NUMPY = frozenset([np.ndarray, *(np.dtype(code).type for code in "?bBhHiIlLefd")])
 _REMEDY = 'Give a schema, such as {"label": "int32", "ids": ("int32", [-1])}.'
@@ -42,7 +43,7 @@ def _copied(value: Any) -> Any:
         return value.copy()
     try:
         return copy.deepcopy(value)
-    except TypeError:  # It is no value that a field could hold, which is reported later.
+    except TypeError:  # No field could hold such a value. That is reported later.
         return value
 
 
@@ -68,7 +69,7 @@ def _size(value: Any) -> int:
 
 
 def infer_schema(sample: list[Any]) -> Schema:
-    """The first row names the fields. Each gets a dtype that holds all the sample's values.
+    """Infers a schema. The first row names the fields, and each dtype fits all the sample.
 
     >>> schema = infer_schema([{"x": 1, "y": [[1, 2]]}, {"x": 0.5, "y": [[1, 2], [3, 4]]}])
     >>> [str(field) for field in schema.values()]
@@ -92,7 +93,10 @@ def infer_schema(sample: list[Any]) -> Schema:
 
 
 def _unlike(values: list[Any]) -> list[Any]:
-    """Leaves out plain values that would teach nothing new, since a row may have thousands."""
+    """Drops the values that add nothing to what is known of a field's dtype and shape.
+
+    That keeps inference quick for rows with thousands of fields.
+    """
     kinds = set(map(type, values))
     if len(kinds) == 1 and kinds <= _FIXED:
         return [values[0], min(values), max(values)] if int in kinds else values[:1]

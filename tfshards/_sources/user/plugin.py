@@ -1,4 +1,4 @@
-"""MindRecord plug-ins. One is only ever imported in a worker, whose process it may change."""
+"""Loads MindRecord plug-ins, always in a worker, since importing one may change the process."""
 
 import builtins
 import contextlib
@@ -36,8 +36,9 @@ class Facts(NamedTuple):
     """What importing a plug-in has shown.
 
     Attributes:
-        files: Its source code.
-        lists: A digest of each list that it built, which is how plug-ins number their tasks.
+        files: The plug-in's source files.
+        lists: A digest of each list, tuple or array at the module's top level. Plug-ins usually
+            index such a list by task number, so it must be the same in every worker.
     """
 
     schema: Schema
@@ -67,7 +68,9 @@ class Plugin:
                     f"{name} differs between two imports of {module.__file__}, so tasks could "
                     "repeat or miss rows. Sort it, or give its shuffle a seed."
                 )
-        seed_globally(task)  # Again, since a worker's first task imports the module.
+        # Seed again, since a worker's first task has just imported the module, which may draw
+        # random numbers.
+        seed_globally(task)
         return module.mindrecord_dict_data(task)
 
     @functools.cached_property
@@ -87,10 +90,10 @@ class Plugin:
 
 @contextlib.contextmanager
 def _arguments_file(arguments: list[str]) -> Iterator[None]:
-    """Makes the pickle seem to lie in the current folder.
+    """Makes `mr_argument.pickle`, from which plug-ins read their arguments, seem to exist here.
 
-    A real file there would collide with another run's. Importing in another folder would break the
-    relative paths that the plug-in opens or resolves meanwhile.
+    A real file in the current folder would collide with another run's. Importing in another folder
+    would break the relative paths that the plug-in opens or resolves meanwhile.
     """
     real_open, real_stat, path = io.open, os.stat, os.path.abspath(_ARGUMENTS)
 
@@ -131,7 +134,7 @@ def _import(name: str) -> types.ModuleType:
 
 
 def _find(name: str) -> Any:
-    """Returns a module's spec, or None. A package above it is imported, and may fail by itself."""
+    """Returns a module's spec, or None. This imports its parent packages, which may raise."""
     if not all(map(str.isidentifier, name.split("."))):
         return None
     above = name.rpartition(".")[0]
@@ -141,7 +144,7 @@ def _find(name: str) -> Any:
 
 
 def _import_file(file: Path) -> types.ModuleType:
-    """The file's folder acts as its package, whatever that is called."""
+    """Imports a file with its folder as its package, even if the folder's name is no identifier."""
     sys.path[1:1] = [str(file.parent)]
     sys.path.append(str(file.parent.parent))
     sys.modules[_PACKAGE] = package = types.ModuleType(_PACKAGE)
@@ -153,7 +156,7 @@ def _import_file(file: Path) -> types.ModuleType:
 
 
 def _facts(module: types.ModuleType, before: set[str]) -> Facts:
-    """`before` names the modules that were there before this one was imported."""
+    """Inspects an imported plug-in. `before` names the modules that were loaded before it."""
     file = str(module.__file__)
     if missing := [name for name in _REQUIRED if not hasattr(module, name)]:
         raise InputError(f"{file} does not define {' or '.join(missing)}, which a plug-in must.")
@@ -182,7 +185,7 @@ def _is_library(file: str) -> bool:
 
 
 def _source_files(main: str, before: set[str]) -> list[InputFile]:
-    """The plug-in's file, and the modules that it has imported, but for other libraries'."""
+    """Returns the plug-in's file and the modules that it imported, except other libraries'."""
     modules = (each for name, each in sys.modules.items() if name not in before)
     loaded = {getattr(each, "__dict__", {}).get("__file__") for each in modules}
     installed = (f"{os.path.dirname(main)}/",) if _is_library(main) else ()

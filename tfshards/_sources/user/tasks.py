@@ -44,7 +44,7 @@ def user_code(what: str) -> Iterator[None]:
 
 
 def seed_globally(seed: int) -> None:
-    """Otherwise what `random` and `np.random` give would depend on which worker asks."""
+    """Seeds `random` and `np.random`, so a task's rows do not depend on which worker runs it."""
     random.seed(seed)
     np.random.seed(seed)
 
@@ -66,7 +66,7 @@ def _rows(read_task: ReadTask, number: int, task: Any) -> Iterator[Any]:
 
 
 def sampled_schema(read_task: ReadTask, tasks: Sequence[Any]) -> Schema:
-    """Looks at the first rows of tasks from all over the list."""
+    """Infers a schema from the first rows of tasks that are spread over the whole list."""
     step = max(len(tasks) // _SAMPLED_TASKS, 1)
     numbers = (n for start in range(step) for n in range(start, len(tasks), step))
     count = SAMPLE_ROWS // min(max(len(tasks), 1), _SAMPLED_TASKS)
@@ -87,6 +87,6 @@ class _Reader:
 def task_source(
     read_task: ReadTask, tasks: Sequence[Any], rules: RowRules, first: int = 0
 ) -> Source[Columns]:
-    """`first` is the number of the first task, which seeds it."""
+    """Returns a source of the user's tasks, numbered from `first`. Each is seeded by its number."""
     planned = (Task(task_name(*work), work, 1) for work in enumerate(tasks, first))
     return Source(planned, _Reader(read_task, rules), len(tasks), "task", runs_user_code=True)
