@@ -92,11 +92,11 @@ class _Call(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Lane:
+class _Seat:
     """A thread of a worker, which holds at most one step.
 
-    Each worker has a second lane for follow-up steps. Those write shards and wait for the disk or
-    the network, and meanwhile the first lane keeps the core busy.
+    Each worker has a second seat for follow-up steps. Those write shards and wait for the disk or
+    the network, and meanwhile the first seat keeps the core busy.
     """
 
     process: Any
@@ -109,7 +109,7 @@ class _Pool:
     def __init__(self, context: Any, processes: int) -> None:
         self._context = context
         self._processes = processes
-        self._lanes: list[_Lane] = []
+        self._seats: list[_Seat] = []
         self._next_look = 0.0
         # Forked workers start at once, with the tokenizer loaded. They never touch TensorFlow, so
         # its threads in the parent do no harm. A start method that the user has set is respected.
@@ -122,14 +122,14 @@ class _Pool:
         remaining = iter(steps)
         follow_ups: collections.deque[Step] = collections.deque()
         while True:
-            while follow_ups and (lane := self._free_lane(first=False)):
-                self._send(lane, follow_ups.popleft())
-            while self._free_lane(first=True) or len(self._lanes) < 2 * self._processes:
+            while follow_ups and (seat := self._free_seat(first=False)):
+                self._send(seat, follow_ups.popleft())
+            while self._free_seat(first=True) or len(self._seats) < 2 * self._processes:
                 step = follow_ups.popleft() if follow_ups else next(remaining, None)
                 if step is None:
                     break
-                self._send(self._free_lane(first=True) or self._start_worker(), step)
-            busy = {lane.pipe: lane for lane in self._lanes if lane.step is not None}
+                self._send(self._free_seat(first=True) or self._start_worker(), step)
+            busy = {seat.pipe: seat for seat in self._seats if seat.step is not None}
             if not busy:
                 return
             ready: list[Any] = multiprocessing.connection.wait(list(busy), _WATCH_SECONDS)
@@ -145,24 +145,24 @@ class _Pool:
         """
         if time.monotonic() > self._next_look:
             self._next_look = time.monotonic() + _WATCH_SECONDS
-            for lane in self._lanes:
-                if lane.step is not None and lane.process.exitcode is not None:
-                    raise self._death(lane)
+            for seat in self._seats:
+                if seat.step is not None and seat.process.exitcode is not None:
+                    raise self._death(seat)
 
     def stop(self) -> None:
-        for lane in self._lanes:
-            lane.process.kill()
-        for lane in self._lanes:
-            lane.process.join()
-            lane.pipe.close()
+        for seat in self._seats:
+            seat.process.kill()
+        for seat in self._seats:
+            seat.process.join()
+            seat.pipe.close()
 
-    def _free_lane(self, *, first: bool) -> _Lane | None:
-        """Returns a free first or second lane, of a completely idle worker if possible."""
-        busy = {lane.process for lane in self._lanes if lane.step is not None}
-        free = (lane for lane in self._lanes if lane.step is None and lane.is_first == first)
-        return min(free, key=lambda lane: lane.process in busy, default=None)
+    def _free_seat(self, *, first: bool) -> _Seat | None:
+        """Returns a free first or second seat, of a completely idle worker if possible."""
+        busy = {seat.process for seat in self._seats if seat.step is not None}
+        free = (seat for seat in self._seats if seat.step is None and seat.is_first == first)
+        return min(free, key=lambda seat: seat.process in busy, default=None)
 
-    def _start_worker(self) -> _Lane:
+    def _start_worker(self) -> _Seat:
         (first, far_first), (second, far_second) = (multiprocessing.Pipe() for _ in range(2))
         context = self._context if self._forks else _ByValue(self._context)
         process = self._multiprocessing.Process(target=_work, args=(context, far_first, far_second))
@@ -170,37 +170,37 @@ class _Pool:
             process.start()
         far_first.close()
         far_second.close()
-        self._lanes += [_Lane(process, first, True), _Lane(process, second, False)]
-        return self._lanes[-2]
+        self._seats += [_Seat(process, first, True), _Seat(process, second, False)]
+        return self._seats[-2]
 
-    def _send(self, lane: _Lane, step: Step) -> None:
-        lane.step = step
+    def _send(self, seat: _Seat, step: Step) -> None:
+        seat.step = step
         try:
-            lane.pipe.send_bytes(pickled(step))
+            seat.pipe.send_bytes(pickled(step))
         except ConnectionError:
-            raise self._death(lane) from None
+            raise self._death(seat) from None
 
-    def _receive(self, lane: _Lane) -> tuple[Step | None, Any]:
+    def _receive(self, seat: _Seat) -> tuple[Step | None, Any]:
         try:
-            succeeded, result = lane.pipe.recv()
+            succeeded, result = seat.pipe.recv()
         except (EOFError, ConnectionError):
-            raise self._death(lane) from None
+            raise self._death(seat) from None
         if not succeeded:
             raise result
-        step, lane.step = lane.step, None
+        step, seat.step = seat.step, None
         return step, result
 
-    def _death(self, lane: _Lane) -> WorkerError:
-        if lane.process.exitcode is None:
-            lane.process.join(5)
-        code = lane.process.exitcode or 0
+    def _death(self, seat: _Seat) -> WorkerError:
+        if seat.process.exitcode is None:
+            seat.process.join(5)
+        code = seat.process.exitcode or 0
         how = (
             f"was killed by {_SIGNALS.get(-code, f'signal {-code}')}"
             if code < 0
             else f"exited with {code}"
         )
         held = [
-            each.step.name for each in self._lanes if each.process is lane.process and each.step
+            each.step.name for each in self._seats if each.process is seat.process and each.step
         ]
         # The kernel sends SIGKILL when memory runs out, and a Rust library aborts when an
         # allocation fails.

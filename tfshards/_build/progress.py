@@ -6,8 +6,6 @@ import sys
 import time
 from typing import Any
 
-from tqdm import tqdm
-
 from tfshards._base import log
 
 LINE_SECONDS = 30
@@ -18,7 +16,7 @@ def progress_bar(label: str, total: int | None, unit: str) -> Any:
     in_notebook = "ipykernel" in sys.modules
     if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
         return _Lines(label, total, unit)
-    bar = (importlib.import_module("tqdm.auto").tqdm if in_notebook else tqdm)(
+    bar = importlib.import_module("tqdm.auto" if in_notebook else "tqdm").tqdm(
         file=None if in_notebook else log.STDERR,
         desc=label,
         total=total,
@@ -49,5 +47,7 @@ class _Lines:
     def update(self, weight: int = 1) -> None:
         self._done, now = self._done + weight, time.monotonic()
         if now - self._shown >= LINE_SECONDS and not os.environ.get("TQDM_DISABLE"):
+            from tqdm import tqdm  # Late, because a short job logs no line.
+
             self._shown, form = now, {"ncols": 0, "unit_scale": True, "initial": self.initial}
             log.info(tqdm.format_meter(self._done, elapsed=now - self._start, **self._form, **form))

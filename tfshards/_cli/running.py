@@ -11,8 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tqdm import tqdm
-
 from tfshards._base import log
 from tfshards._base.errors import Error, OptionError
 from tfshards._base.words import without_secrets
@@ -86,6 +84,8 @@ class _Sink:
             text = without_secrets(facts["without_count"])
         label = "" if level.name == "INFO" else f"{level.name.capitalize()}: "
         if text:
+            from tqdm import tqdm  # Late, because most runs log nothing.
+
             tqdm.write(printable(label + text), file=log.STDERR)
 
 

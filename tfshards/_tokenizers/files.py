@@ -20,6 +20,7 @@ from tfshards._tokenizers.added import with_added_tokens
 from tfshards._tokenizers.library import LibraryTokenizer
 
 CONFIG = "tokenizer_config.json"
+_POINTER_BYTES = 1024  # A Git LFS pointer is smaller than this.
 _MAIN_FILE = "tokenizer.json"
 # XLM-R's `sentencepiece.bpe.model` is left out, because the models that use it shift its ids.
 _MAIN_FILES = (_MAIN_FILE, "tokenizer.model", "spiece.model")
@@ -36,7 +37,8 @@ class _UnfetchedError(OptionError):
 def load(content: bytes, name: str, *, match_special: bool = True) -> Tokenizer:
     if pieces.is_model(content):
         return pieces.PieceTokenizer(content, name)
-    if (kind := kinds.identify("", lambda size: content[:size])).format == "lfs":
+    start = content[:_POINTER_BYTES]
+    if (kind := kinds.identify("", lambda size: start[:size])).format == "lfs":
         raise OptionError(kinds.describe(name, kind))
     return LibraryTokenizer(content, name, match_special=match_special)
 
