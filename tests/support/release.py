@@ -1,7 +1,9 @@
 """What a release promises to keep: its names, flags, shard bytes and training orders.
 
-Only public names are used, so this runs on any release. To record one, put its checkout first on
-the path: `PYTHONPATH=CHECKOUT python tests/support/release.py > tests/fixtures/release-N.json`.
+Only public names are used. To record a new release, run
+`python -m tests.support.release > new.json` and move that file to `tests/fixtures/release-N.json`.
+It leaves out the shards and orders that an earlier record has. `tests/order/test_pinned.py` has the
+orders of plans.
 """
 
 import functools
@@ -18,6 +20,12 @@ import numpy as np
 import tensorflow as tf
 
 import tfshards
+from tests.support import chat
+
+RECORDS = {
+    path.stem: json.loads(path.read_text())
+    for path in sorted(Path(__file__).parents[1].glob("fixtures/release-*.json"))
+}
 
 
 def scrambled(count, limit):
@@ -171,7 +179,21 @@ def _text(folder):
     return tfshards.tokenize(texts, folder / "out", tokenizer="gpt2", workers=1)
 
 
+def _chat(folder):
+    talks = [chat.talk(f"What is {n}?", "It is " + "née " * (n * n % 23)) for n in range(500)]
+    return chat.chat_dataset(folder, talks)
+
+
+def _table(folder):
+    lines = "".join(f'{n},"née, {n * n}",{n / 8}\n' for n in range(3000))
+    (file := folder / "a.csv").write_text(f"n,text,x\n{lines}", "utf-8")
+    return tfshards.import_table(file, folder / "out", holdout=0.2, seed=3, workers=1)
+
+
 WRITERS = {
+    "conversations": _chat,
+    "packs": lambda folder: tfshards.pack(_chat(folder), folder / "out", seq_len=400, workers=1),
+    "a shuffled split of a table": _table,
     "text": _text,
     "documents": functools.partial(_documents, store_as="bytes", workers=1),
     "shuffled documents": functools.partial(_documents, seed=3, workers=1),
@@ -205,7 +227,7 @@ def parameters(function):
 
 def public_names():
     found = {}
-    for module in (tfshards, tfshards.memory):
+    for module in (tfshards, tfshards.memory, tfshards.numpy):
         for name in module.__all__:
             members = {f"{module.__name__}.{name}": (value := getattr(module, name))}
             if isinstance(value, type) and not issubclass(value, Exception):
@@ -221,6 +243,7 @@ def help_of(*command):
     return subprocess.check_output(arguments, text=True, cwd=tempfile.gettempdir())
 
 
+@functools.cache
 def flags_of(command):
     """Lists each flag as the help shows it, with its default."""
     return re.findall(r"(?m)^  (--\S+)", help_of(command))
@@ -228,13 +251,16 @@ def flags_of(command):
 
 def record(folder):
     datasets, commands = Datasets(folder), re.findall(r"(?m)^  ([a-z][\w-]+) ", help_of())
+    known = {name for each in RECORDS.values() for name in (*each["shards"], *each["orders"])}
     return {
         "names": public_names(),
         "flags": {command: flags_of(command) for command in commands},
         "shards": {
-            name: shards_digest(Path(tempfile.mkdtemp(dir=folder)), name) for name in WRITERS
+            name: shards_digest(Path(tempfile.mkdtemp(dir=folder)), name)
+            for name in WRITERS
+            if name not in known
         },
-        "orders": {name: order_digest(datasets, name) for name in ORDERS},
+        "orders": {name: order_digest(datasets, name) for name in ORDERS if name not in known},
     }
 
 
