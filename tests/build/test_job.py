@@ -139,3 +139,19 @@ tfshards.tokenize(iter(["some words " * 100_000] * 5), {str(out)!r}, workers=2)
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
     assert tfshards.open(out).num_documents == 5
+
+
+@pytest.mark.parametrize("word", ["no", "False", "0"])
+def test_text_that_says_no_does_not_overwrite(word, text, out):
+    with pytest.raises(tfshards.OptionError, match="overwrite must be True or False"):
+        tfshards.tokenize(text, out, overwrite=word)
+
+
+def test_an_append_must_keep_the_fields_that_the_dataset_keeps(tmp_path, out):
+    for name in "ab":
+        (tmp_path / f"{name}.jsonl").write_text(f'{{"text": "x", "id": "{name}"}}')
+    tfshards.tokenize(tmp_path / "a.jsonl", out, keep="id", workers=1)
+    with pytest.raises(tfshards.InputError, match="Pass --keep=id"):
+        tfshards.tokenize(tmp_path / "b.jsonl", out, append=True, workers=1)
+    data = tfshards.tokenize(tmp_path / "b.jsonl", out, keep="id", append=True, workers=1)
+    assert data.origin(1)["id"] == "b"

@@ -98,6 +98,8 @@ def test_the_manuals_trainer_resumes_to_the_same_weights(accumulation, text, tmp
     assert starts == [0, 4 * accumulation]
     assert not torch.equal(unbroken.lm_head.weight, tiny_model().lm_head.weight)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+    few = tfshards.tokenize(iter(["One short document."] * 9), tmp_path / "few", workers=1)
+    assert names["PlanTrainer"](resumed, args).evaluate(few.path)["eval_loss"] > 0
 
 
 def test_a_batchs_loss_is_that_of_its_documents_one_by_one(text):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfshards._base import log
-from tfshards._base.errors import DatasetError, InputError
+from tfshards._base.errors import DatasetError, InputError, as_names
 from tfshards._base.words import counted
 from tfshards._build import commit
 from tfshards._build.lock import locked
@@ -132,6 +132,9 @@ class Base:
             self._refuse(
                 f"its {name} is {before.get(name)!r}, and this run has {after.get(name)!r}"
             )
+        kept, keeping = (as_names("keep", each.get("keep")) for each in (before, after))
+        if not set(kept) <= set(keeping):
+            self._refuse(f"its origins have more fields. Pass --keep={','.join(kept)}")
         if (indexed := after.get("index_fields")) and set(indexed) != {*self.manifest.index_fields}:
             self._refuse(f"its index_fields are {self.manifest.index_fields}, and not {indexed}")
 

@@ -13,6 +13,7 @@ from tfshards._base.errors import OptionError, as_names, check_choice, check_int
 from tfshards._format.schema import STORE_AS
 
 MAX_SHARDS = 1_000_000
+_NO = ("0", "f", "false", "n", "no", "none", "null", "off")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -43,6 +44,10 @@ class WriteOptions:
 
     def __post_init__(self) -> None:
         check_choice("store_as", self.store_as, STORE_AS)
+        for name in ("overwrite", "append"):
+            # Text from a configuration file would count as true, and a dataset would be replaced.
+            if isinstance(value := getattr(self, name), str) and value.strip().lower() in _NO:
+                raise OptionError(f"{name} must be True or False; got the text {value!r}.")
         if self.append and self.overwrite:
             raise OptionError("--append keeps a dataset, and --overwrite replaces it. Pass one.")
         if self.workers is not None:

@@ -60,7 +60,7 @@ def export(
     check_choice("to", to, ("memmap", "npy", "hdf5", "parquet", "tfds", "dali"))
     if out_dir is None and to != "tfds":
         raise OptionError("out_dir is required. It says where the files go.")
-    data, options = Stored(dataset), WriteOptions(workers=workers)
+    data, options = Stored(dataset), WriteOptions(workers=workers, overwrite=overwrite)
     out_dir = data.path if out_dir is None else storage.to_url(out_dir)
     # No other process sees what lies in memory://.
     runner = Runner(options, data.path if data.path.startswith("memory://") else out_dir)
