@@ -160,5 +160,5 @@ def _check_iterable(name: str, value: Any, holding: str) -> None:
 
 
 def _inferred(schema: Schema) -> Schema:
-    log.info(f"The first rows have {describe(schema)}.")
+    log.info(f"The first rows have {describe(schema):.2000}.")
     return schema
