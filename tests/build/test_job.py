@@ -147,11 +147,9 @@ def test_text_that_says_no_does_not_overwrite(word, text, out):
         tfshards.tokenize(text, out, overwrite=word)
 
 
-def test_an_append_must_keep_the_fields_that_the_dataset_keeps(tmp_path, out):
+def test_an_append_that_keeps_fewer_fields_says_so(tmp_path, out):
     for name in "ab":
         (tmp_path / f"{name}.jsonl").write_text(f'{{"text": "x", "id": "{name}"}}')
     tfshards.tokenize(tmp_path / "a.jsonl", out, keep="id", workers=1)
-    with pytest.raises(tfshards.InputError, match="Pass --keep=id"):
-        tfshards.tokenize(tmp_path / "b.jsonl", out, append=True, workers=1)
-    data = tfshards.tokenize(tmp_path / "b.jsonl", out, keep="id", append=True, workers=1)
-    assert data.origin(1)["id"] == "b"
+    data = tfshards.tokenize(tmp_path / "b.jsonl", out, append=True, workers=1)
+    assert "The new origins lack id." in data.manifest["warnings"][0]

@@ -132,9 +132,6 @@ class Base:
             self._refuse(
                 f"its {name} is {before.get(name)!r}, and this run has {after.get(name)!r}"
             )
-        kept, keeping = (as_names("keep", each.get("keep")) for each in (before, after))
-        if not set(kept) <= set(keeping):
-            self._refuse(f"its origins have more fields. Pass --keep={','.join(kept)}")
         if (indexed := after.get("index_fields")) and set(indexed) != {*self.manifest.index_fields}:
             self._refuse(f"its index_fields are {self.manifest.index_fields}, and not {indexed}")
 
@@ -151,7 +148,12 @@ class Base:
         raise InputError(f"Nothing can be appended to {self.path}: {reason}.")
 
     def grown_by(self, new: Manifest) -> Manifest:
-        old, doubts = self.manifest, self._doubts.report()
+        old = self.manifest
+        kept, keeping = (as_names("keep", e.recipe["options"].get("keep")) for e in (old, new))
+        dropped = [name for name in kept if name not in keeping]
+        advice = f"The new origins lack {', '.join(dropped)}. Give each append the same --keep."
+        self._doubts.note("fields_no_longer_kept", len(dropped), advice)
+        doubts = self._doubts.report()
         self.check_schema(new.schema)
         if (old.tokenizer or {}).get("sha256") != (new.tokenizer or {}).get("sha256"):
             self._refuse("the new data has another tokenizer")
