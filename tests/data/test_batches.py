@@ -80,6 +80,7 @@ def test_token_batches_on_any_hosts_from_any_step(seed, small_blocks, out):
 
 
 @pytest.mark.parametrize("counts", [[300], [1, 0, 170, 64, 65], [3] * 40])
+@pytest.mark.slow
 def test_row_batches_on_any_hosts_from_any_step(counts, small_blocks, out):
     data, count = numbered_rows(out, counts), sum(counts)
     expected = [
@@ -135,6 +136,7 @@ def test_cardinality_shapes_and_the_logged_remainder(out, messages):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_eval_weighs_every_target_once(seed, small_blocks, out):
     data, ids, starts, _ = random_tokens(seed, out)
     seq_len, stride = [(len(ids) - 1, 3), (7, 1), (64, 6), (5000, 2)][seed]
@@ -226,6 +228,7 @@ def test_mixtures_of_unlike_datasets_are_refused(built, tmp_path):
 
 
 @pytest.mark.parametrize("reader", [train_batches, eval_batches])
+@pytest.mark.slow
 def test_collate_gets_the_same_groups_and_seeds_on_any_hosts(reader, out):
     def collate(batch, seed):
         assert batch["n"].shape == [2]

@@ -103,6 +103,7 @@ def test_rows_that_are_stored_in_different_ways(tmp_path):
         assert batch == {"n": numbers, "pair": [[n, -n] for n in numbers]}
 
 
+@pytest.mark.slow
 def test_the_most_sources_that_are_allowed(tmp_path):
     first = token_dataset(tmp_path / "0", range(300))
     for number in range(1, 1025):

@@ -338,6 +338,7 @@ def passages(request, tmp_path):
 
 
 @pytest.mark.parametrize(("bits", "marked_length"), [(32, None), (64, 256)])
+@pytest.mark.slow
 def test_every_linked_mention_finds_its_own_row(bits, marked_length, passages, out):
     markers = {"max_length_with_entity_tokens": marked_length}
     for n in range(2):

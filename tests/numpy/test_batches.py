@@ -70,6 +70,7 @@ def test_evaluation_of_tokens(padding, offset, texts):
 
 
 @pytest.mark.parametrize("store_as", ["list", "bytes"])
+@pytest.mark.slow
 def test_rows_of_every_dtype_and_shape(store_as, out):
     kinds = zip(DTYPES, itertools.cycle(SHAPES[store_as == "list" :]), strict=False)
     schema = {dtype: Field(dtype, shape) for dtype, shape in kinds}

@@ -96,6 +96,7 @@ def test_nothing_repeats_before_the_rest_has_come(run):
 
 
 @pytest.mark.parametrize("kind", ["random", "alternating", "one by one", "lengths"])
+@pytest.mark.slow
 def test_a_thousand_stages_leave_the_lanes_together(kind):
     rng, streams = random.Random(0), [tokens(4 * 1500 + 1, name) for name in "abc"]
     changes = {
