@@ -141,7 +141,12 @@ def kill_once(arguments, out, flags, rng, seconds):
             running.signal_group(signal.SIGKILL)
         running.process.kill()
         was_running = running.process.wait() == -signal.SIGKILL
-        wait_until(lambda: not running.survivors())
+        if "--runner=beam" in flags:
+            # A Beam worker that was still starting waits two minutes for its driver. Busy workers
+            # get time to write, and leaving the block then ends the rest, as the manual asks.
+            psutil.wait_procs(running.survivors(), timeout=5)
+        else:
+            wait_until(lambda: not running.survivors())
     return was_running
 
 
