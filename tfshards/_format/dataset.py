@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError, RangeError
-from tfshards._base.words import counted
+from tfshards._base.words import counted, without_secrets
 from tfshards._format import documents, origins
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
@@ -27,16 +27,19 @@ class Dataset:
 
     Args:
         path: The dataset's folder, or its URL.
+        version: The version to open. By default it is the latest.
 
     Attributes:
         path: The dataset's folder.
+        version: 1 after the first write, and one more after each append.
         schema: The `Field` of each feature, by name.
         index_fields: The fields that `counts` and `where` can look in.
         class_names: For each field whose numbers stand for classes, the names of the classes.
     """
 
-    def __init__(self, path: storage.PathLike) -> None:
-        self._stored = Stored(path)
+    def __init__(self, path: storage.PathLike, *, version: int | None = None) -> None:
+        self._stored = Stored(path, version)
+        self.version = self._stored.version
         self.path, self._manifest = self._stored.path, self._stored.manifest
         self.schema: Schema = self._manifest.schema
         self.index_fields = list(self._manifest.index_fields)
@@ -48,7 +51,9 @@ class Dataset:
 
     def __repr__(self) -> str:
         records = counted(len(self), "record" if len(self) == self._stored.num_records else "row")
-        return f"<tfshards.Dataset {self.path!r}: {records} of {describe(self.schema)}>"
+        version = f" at version {self.version}" if self._stored.is_pinned else ""
+        name = f"{without_secrets(self.path)!r}{version}"
+        return f"<tfshards.Dataset {name}: {records} of {describe(self.schema)}>"
 
     def _repr_html_(self) -> str | None:
         # This is the only import from a higher layer. A notebook asks the object for its view.
@@ -208,10 +213,12 @@ class Dataset:
         return number % count
 
 
-def open(path: storage.PathLike) -> Dataset:
+def open(path: storage.PathLike, *, version: int | None = None) -> Dataset:
     """Opens a dataset for random access. Only its manifest is read now.
 
     Args:
         path: The dataset's folder, or its URL.
+        version: Open the dataset as it was at this version: 1 after the first write, and one more
+            after each append. The result then stands for that version wherever you pass it.
     """
-    return Dataset(path)
+    return Dataset(path, version=version)

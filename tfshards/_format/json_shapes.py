@@ -14,10 +14,11 @@ class Or(NamedTuple):
 _FILE = {"url": str, "size": Or(int), "stamp": str}
 _INPUTS = {"repeatable": bool, "count": int, "size": int, "files": [_FILE]}
 _RECIPE = {"command": str, "options": dict, "inputs": Or(_INPUTS, {"repeatable": False})}
+_APPEND = {"first_shard": int, "options": dict, "count": int, "size": int, "before": Or(dict)}
 MANIFEST_SHAPE = {
     "checksum": Or(str),
     "original": Or(str),
-    "appends": [{"first_shard": int, "options": dict, "count": int, "size": int}],
+    "appends": [_APPEND],
     "adopted": bool,
     "samples_per_record": int,
     "shared_fields": [str],
@@ -30,6 +31,7 @@ MANIFEST_SHAPE = {
     "noted": {str: int},
     "layouts": {str: int},
     "lengths": {str: int},
+    "splits": {str: int},
     "warnings": [str],
     "software": {str: str},
 }

@@ -35,7 +35,13 @@ _CHECKED = (
     *("kind", "schema", "shards", "token_key", "tokenizer", "vocab_size", "record_tokens"),
     *("adopted", "samples_per_record", "shared_fields", "index_fields", "files"),
 )
+# An append may change these keys, and then records their old values.
+_SUMMARIES = (
+    *("tokenizer", "vocab_size", "record_tokens", "class_names"),
+    *("skipped", "noted", "warnings", "layouts", "lengths", "splits"),
+)
 _COUNTS = ("records", "tokens", "documents", "targets", "padding")
+_OPTIONAL = ("index_fields", "warnings", "appends", "layouts", "lengths", "splits", "class_names")
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
 
 
@@ -84,6 +90,7 @@ class Manifest:
     warnings: list[str] = dataclasses.field(default_factory=list)
     layouts: dict[str, int] = dataclasses.field(default_factory=dict)
     lengths: dict[str, int] = dataclasses.field(default_factory=dict)
+    splits: dict[str, int] = dataclasses.field(default_factory=dict)
     software: dict[str, str] = dataclasses.field(default_factory=dict)
     appends: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     checksum: str | None = None
@@ -138,6 +145,35 @@ class Manifest:
     def first_shards(self) -> list[int]:
         """The number of the first shard of the first write, and of each append."""
         return [0, *(each["first_shard"] for each in self.appends)]
+
+    @property
+    def version(self) -> int:
+        return len(self.appends) + 1
+
+    def grown_from(self, old: "Manifest") -> "Manifest":
+        """Returns a copy whose last append has what `at` needs to give `old` back."""
+        before = {key: vars(old)[key] for key in _SUMMARIES if vars(old)[key] != vars(self)[key]}
+        last = self.appends[-1] | {"before": before}
+        return dataclasses.replace(self, appends=[*self.appends[:-1], last])
+
+    def at(self, version: int) -> "Manifest":
+        """Returns the manifest as it was at a version."""
+        if version == self.version:
+            return self
+        stop, later = self.first_shards[version], range(version, self.version)
+        added = {layout.origins_of(shard.index) for shard in self.shards[stop:]}
+        added |= {*map(layout.field_index, later), *map(layout.input_list, later)}
+        before: dict[str, Any] = {}
+        for append in reversed(self.appends[version - 1 :]):
+            before |= append.get("before") or {}
+        return dataclasses.replace(
+            self,
+            shards=self.shards[:stop],
+            appends=self.appends[: version - 1],
+            files={name: entry for name, entry in self.files.items() if name not in added},
+            original=self.original if version > 1 else None,
+            **{key: before[key] for key in _SUMMARIES if key in before},
+        ).sealed()
 
     @functools.cached_property
     def first_checksum(self) -> str:
@@ -208,8 +244,7 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         unused = self._unused_counts
         left_out = ["checksum", "original", "head", "first_checksum", "kind", "schema", "shards"]
-        optional = ("index_fields", "warnings", "appends", "layouts", "lengths", "class_names")
-        left_out += [name for name in optional if not getattr(self, name)]
+        left_out += [name for name in _OPTIONAL if not getattr(self, name)]
         if not self.adopted:
             left_out += ["adopted", "samples_per_record", "shared_fields"]
         rest = {k: v for k, v in vars(self).items() if v is not None and k not in left_out}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base.errors import RangeError
-from tfshards._base.words import counted
+from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex, Matches, as_stored_value
 from tfshards._format.stored import Stored
@@ -52,7 +52,8 @@ class Selection(Sequence[dict[str, Any]]):
         return Where(self.field, json.dumps(list(value) if type(value) is bytes else value))
 
     def __repr__(self) -> str:
-        return f"<tfshards.Selection of {counted(len(self), 'row')} of {self.path!r}>"
+        rows = counted(len(self), "row")
+        return f"<tfshards.Selection of {rows} of {without_secrets(self.path)!r}>"
 
     def __len__(self) -> int:
         return len(self._stretch)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import DatasetError, Error, StorageError
+from tfshards._base.errors import DatasetError, Error, RangeError, StorageError, check_int
 from tfshards._format import framing, index, layout
 from tfshards._format.columns import Columns, slice_rows, splits_of
 from tfshards._format.decode import decode_rows
@@ -28,14 +28,36 @@ EDITED = "fails its checksum. It has been edited or damaged, so values may be re
 
 
 class Stored:
-    """A dataset's manifest, and its records by number. It holds no open file."""
+    """A dataset's manifest, and its records by number. It holds no open file.
 
-    def __init__(self, path: storage.PathLike) -> None:
-        self.path = storage.to_url(path)
+    Args:
+        source: A path, or a `Dataset`.
+        version: The version to open. By default it is the one that `source` was opened with, or
+            else the latest.
+
+    Attributes:
+        version: The version that was opened.
+        is_pinned: Whether that version was asked for by its number.
+    """
+
+    version: int
+    is_pinned: bool
+
+    def __init__(self, source: storage.PathLike, version: int | None = None) -> None:
+        self.path = storage.to_url(source)
         self.real_path = storage.real_url(self.path)
-        self._describe(load_manifest(self.path))
-        if self.manifest.is_edited:
+        if version is None and (pinned := pinned_by(source)):
+            version = pinned.version
+        manifest = load_manifest(self.path)
+        if manifest.is_edited:
             log.warning(f"{storage.join(self.path, layout.MANIFEST)} {EDITED}")
+        self.is_pinned = version is not None
+        self.version = manifest.version if version is None else check_int("version", version, 1)
+        if self.version > manifest.version:
+            raise RangeError(
+                f"{self.path} is at version {manifest.version:,}; asked for version {version:,}."
+            )
+        self._describe(manifest.at(self.version))
 
     def _describe(self, manifest: Manifest) -> None:
         self.manifest, shards = manifest, manifest.shards
@@ -58,7 +80,9 @@ class Stored:
 
     def is_current(self) -> bool:
         """Whether the manifest's first bytes show that the dataset has not changed or grown."""
-        return bool(self.manifest.checksum) and self._head(0, HEAD_BYTES) == self.manifest.head
+        if self.is_pinned or not self.manifest.checksum:
+            return False
+        return self._head(0, HEAD_BYTES) == self.manifest.head
 
     def _head(self, start: int, stop: int) -> bytes | None:
         try:
@@ -194,3 +218,12 @@ class Stored:
                 columns = {name: slice_rows(values, *wanted) for name, values in columns.items()}
                 position += len(payloads) * each
             yield columns
+
+
+def pinned_by(source: object) -> Stored | None:
+    """Returns the data of a `Dataset` or `Selection` that was opened with a version, or None."""
+    data: Stored | None = getattr(source, "_stored", None)
+    if data is None or not data.is_pinned:
+        return None
+    data.check_unchanged()
+    return data

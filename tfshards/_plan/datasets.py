@@ -17,7 +17,7 @@ from tfshards._format.manifest import Manifest
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.schema import STRINGS, describe, numpy_dtype
 from tfshards._format.selection import Selection, Where
-from tfshards._format.stored import Stored
+from tfshards._format.stored import Stored, pinned_by
 from tfshards._order.blocks import Choice, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._storage import storage
@@ -29,17 +29,22 @@ MAX_SELECTED = 50_000_000  # A reader holds 8 bytes for each row, and a graph ma
 
 
 class Named(NamedTuple):
-    """One entry of a mixture, as the user gave it. A `weight` of None means its size."""
+    """One entry of a mixture, as the user gave it.
+
+    A `weight` of None means its size. If it names a version, `shards` counts that version's shards.
+    """
 
     url: str
     where: Where | None
     weight: Fraction | None
+    shards: int | None
 
     @classmethod
     def of(cls, source: storage.PathLike | Selection, weight: Fraction | None) -> "Named":
+        shards = len(pinned.manifest.shards) if (pinned := pinned_by(source)) else None
         if isinstance(source, Selection):
-            return cls(source.path, source._where, weight)
-        return cls(storage.to_url(source), None, weight)
+            return cls(source.path, source._where, weight, shards)
+        return cls(storage.to_url(source), None, weight, shards)
 
 
 def named_weights(source: Sources) -> list[Named]:

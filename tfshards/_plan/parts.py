@@ -14,14 +14,14 @@ from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.timeline import Timeline, Weights
-from tfshards._plan.datasets import stream_of
+from tfshards._plan.datasets import Named, stream_of
 
 # This is about twice the smallest share that `shares.divide` accepts.
 _LEAST_SHARE = Fraction(1, 500_000)
 
 
 def weights_of(
-    entries: Sequence[tuple[Stored, Entry, Fraction | None]], timeline: Timeline, window: int
+    entries: Sequence[tuple[Stored, Entry, Named]], timeline: Timeline, window: int
 ) -> Weights:
     """Divides each entry's weight among the parts of its dataset, by their sizes.
 
@@ -32,9 +32,15 @@ def weights_of(
     for source in timeline.sources if timeline.stages else ():
         known.setdefault(source.stream.entry, []).append(source.stream)
     found = []
-    for data, entry, weight in entries:
-        parts = known.get(entry, [])
-        new = range(parts[-1].shards.stop if parts else 0, len(data.manifest.shards))
+    for data, entry, (_, _, weight, shards) in entries:
+        stop = len(data.manifest.shards) if shards is None else shards
+        parts = [part for part in known.get(entry, []) if part.shards.start < stop]
+        if parts and parts[-1].shards.stop > stop:
+            raise OptionError(
+                f"The plan took in this version of {entry} together with a later one, and cannot "
+                "part them. Name the later version, or build the plan from the earlier one."
+            )
+        new = range(parts[-1].shards.stop if parts else 0, stop)
         growth = stream_of(data, entry.copy, new, entry.where) if new or not parts else None
         size = sum(part.size for part in [*parts, growth] if part)
         found.append((parts, growth, weight or Fraction(max(size, 1))))

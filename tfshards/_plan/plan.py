@@ -86,6 +86,7 @@ class Plan:
     # The key is the path that the timeline uses. A dataset may have grown since it joined.
     _datasets: dict[str, Stored]
     _exclusions: tuple[Exclusion, ...] = ()
+    _from_disk: tuple[Stored, ...] = ()  # See `_unpinned`.
 
     def __init__(
         self,
@@ -244,6 +245,7 @@ class Plan:
             path: The file's path or URL. An earlier plan there is replaced.
         """
         saved.write(storage.to_url(path), self._timeline, self._datasets, self._exclusions)
+        self._from_disk = ()
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "Plan":
@@ -274,6 +276,14 @@ class Plan:
         changes = (each.change for each in self._timeline.stages)
         return self._timeline.settings, *changes, *digests, *(e.value for e in self._exclusions)
 
+    def _unpinned(self) -> list[Stored]:
+        """Returns the datasets of which the plan took whatever was on disk, as they were then.
+
+        Neither a version nor a saved file fixes their extent, so the code that built this plan
+        builds another once they have grown.
+        """
+        return list({data.path: data for data in self._from_disk}.values())
+
     def _dataset(self, path: storage.PathLike) -> Stored:
         known = ByDataset({each: self._datasets[each] for each in self.datasets})
         if not isinstance(path, str | os.PathLike) or path not in known:
@@ -301,14 +311,17 @@ class Plan:
         """
         known, named = list(self._datasets.values()), datasets.named_weights(source)
         entries, copies = [], collections.Counter[Entry]()
-        for data, (_, where, weight) in zip(opened, named, strict=True):
-            first = Entry(data.path, 0, where)
+        taken = parts.shards_known(self._timeline) if self._timeline.stages else {}
+        for data, given in zip(opened, named, strict=True):
+            first = Entry(data.path, 0, given.where)
             # Only the coarse shuffle, which `train_batches` uses when it is given no plan, takes
             # two names of one dataset as two sources.
             if copies[first] and self._timeline.settings.shuffle != "coarse":
                 raise OptionError(f"The mixture has {first} twice. Name it once.")
             now = datasets.as_it_is_now(data) if data.path in self._datasets else data
-            entries.append((now, first._replace(copy=copies[first]), weight))
+            entries.append((now, first._replace(copy=copies[first]), given))
+            if given.shards is None and len(now.manifest.shards) > taken.get(now.path, 0):
+                self._from_disk += (now,)
             copies[first] += 1
         self._datasets = self._datasets | {data.path: data for data, _, _ in entries}
         datasets.check_alike(known, list(self._datasets.values())[len(known) :])
