@@ -7,6 +7,7 @@ import os
 import sys
 
 import tfshards
+from tfshards._base.words import without_secrets
 from tfshards._cli.commands import COMMANDS, Command
 
 _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
@@ -27,7 +28,7 @@ def main(argv: list[str] | None = None) -> None:
     else:
         close = difflib.get_close_matches(name.lower(), [*COMMANDS, "--help", "--version"], 1)
         hint = f"Did you mean {close[0]}?" if close else "See tfshards --help."
-        print(f"Error: Unknown command {name!r}. {hint}", file=sys.stderr)
+        print(f"Error: Unknown command {without_secrets(name)!r}. {hint}", file=sys.stderr)
         sys.exit(2)
 
 

@@ -100,7 +100,7 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
     start = time.perf_counter()
     data = write()
     seconds, manifest = time.perf_counter() - start, data.manifest
-    lines = [f"{data.path}: {contents(manifest)}."]
+    lines = [f"{without_secrets(data.path)}: {contents(manifest)}."]
     lines += [f"{label}: {text}." for label, text in training_facts(manifest).items()]
     for verb, key in [("Skipped", "skipped"), ("Found", "noted")]:
         if counts := skipped_counts(manifest, key):

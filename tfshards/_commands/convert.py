@@ -15,6 +15,7 @@ from tfshards._build.recipe import check_version, make_recipe
 from tfshards._build.row_writer import write_rows
 from tfshards._format.dataset import Dataset
 from tfshards._format.recipe import Recipe
+from tfshards._format.redaction import with_hidden_args
 from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.fingerprint import fingerprint
 from tfshards._sources.user.plugin import Plugin
@@ -37,7 +38,8 @@ def convert(
     Args:
         plugin: The plug-in's file, its folder, or the name of its module or package.
         out_dir: The dataset's folder.
-        args: The plug-in's own arguments. At the command line they follow `--`.
+        args: The plug-in's own arguments. At the command line they follow `--`. The dataset keeps
+            only a digest of them.
         bad_rows: Whether a row that does not fit the schema should `fail` the run, or be counted
             and left out (`skip`).
         version: Any label, such as `1`, that you change whenever the plug-in or the data that it
@@ -49,7 +51,7 @@ def convert(
     """
     out_dir, write = storage.to_url(out_dir), RowOptions(**options)
     if isinstance(args, str):
-        raise OptionError(f"args must be a list of strings; got {args!r}.")
+        raise OptionError(f"args must be a list of strings; got one string.")
     check_version(version)
     name, arguments = os.fspath(plugin), list(map(str, args))
     facts = local.call_in_worker(Plugin(name, arguments).facts, f"the import of {name}")
@@ -58,7 +60,7 @@ def convert(
         write = dataclasses.replace(write, index_fields=facts.index_fields)
     rules = RowRules(facts.schema, bad_rows, flattens=True)
     settings = {
-        "args": arguments,
+        **with_hidden_args({"args": arguments}),
         "version": version,
         "num_tasks": facts.num_tasks,
         "files_in_args_sha256": fingerprint([each.partition("=")[2] or each for each in arguments]),
@@ -80,8 +82,9 @@ def _has_run(base: Base, recipe: Recipe) -> bool:
     one input.
     """
     new = recipe["options"]
-    for old in (each["options"] for each in [base.manifest.recipe, *base.manifest.appends]):
-        if old.get("args") == new["args"]:
+    for run in [base.manifest.recipe, *base.manifest.appends]:
+        old = with_hidden_args(run["options"])
+        if old.get("args_sha256") == new["args_sha256"]:
             facts = [name for name in new if name == "num_tasks" or name.endswith("_sha256")]
             if any(old.get(name) != new[name] for name in facts):
                 raise InputError(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfshards._base.errors import DatasetError, OptionError, check_choice
+from tfshards._base.words import without_secrets
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._build.runner import Runner
@@ -26,7 +27,10 @@ class Exported(list[str]):
     """The paths of the files that were written."""
 
     def __str__(self) -> str:
-        return "\n".join(self)
+        return "\n".join(map(without_secrets, self))
+
+    def __repr__(self) -> str:
+        return repr(list(map(without_secrets, self)))
 
 
 def export(
@@ -94,7 +98,7 @@ def _export_metadata(metadata: TfdsExport, out_dir: str, overwrite: bool) -> lis
 
 def _export_indexes(data: Stored, out_dir: str, overwrite: bool) -> list[str]:
     shards = dali.index_names(data)
-    described = {name: {"shard": data.url(shard.name)} for name, shard in shards.items()}
+    described = {name: {"shard": without_secrets(data.url(s.name))} for name, s in shards.items()}
 
     def is_written(name: str) -> bool:  # Whether an interrupted export wrote this file.
         url = storage.join(out_dir, name)

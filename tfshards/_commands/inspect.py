@@ -7,7 +7,9 @@ from typing import Any
 from tfshards._base.errors import OptionError
 from tfshards._build.commit import interrupted_commit
 from tfshards._build.workspace import Workspace
-from tfshards._format.manifest import find_manifest, is_unfinished, load_manifest
+from tfshards._format.dataset import Dataset
+from tfshards._format.manifest import find_manifest, is_unfinished
+from tfshards._format.redaction import redacted
 from tfshards._inputs.files import Inputs
 from tfshards._plan.plan import Plan
 from tfshards._plan.saved import is_plan
@@ -23,6 +25,7 @@ class Report(dict[str, Any]):
     """A dataset's or a plan's facts. It prints as the command does, and is a page in a notebook."""
 
     _as_json = False
+    _data: Dataset | None = None
 
     def __str__(self) -> str:
         if self._as_json:
@@ -35,7 +38,7 @@ class Report(dict[str, Any]):
         return str(self)
 
     def _repr_html_(self) -> str | None:
-        return None if self._as_json else page.fragment(self)
+        return None if self._as_json else page.fragment(self, self._data)
 
 
 def inspect(
@@ -59,32 +62,32 @@ def inspect(
         The manifest as a dict, with `path`, `finished`, `num_shards` and `size` added. For a plan,
         its settings, `stages` and `sources`.
     """
+    data = None
     if isinstance(dataset, Plan):
-        report = Report(path=None, **plan_facts(dataset, steps))
+        found = {"path": None, **plan_facts(dataset, steps)}
     elif isinstance(dataset, str | os.PathLike) and is_plan(url := storage.to_url(dataset)):
-        report = Report(path=url, **plan_facts(Plan.load(url), steps))
+        found = {"path": url, **plan_facts(Plan.load(url), steps)}
     elif steps is not None:
         raise OptionError(f"steps is for a plan, and {dataset} is none. Leave it out.")
     elif (path := files.one_path(dataset)) is None:
-        report = Report(files.report_of(dataset, files.found(dataset, None)))
+        found = files.report_of(dataset, files.found(dataset, None))
+    elif not find_manifest(url := storage.to_url(path)) and is_unfinished(url):
+        found = _dataset_facts(url, _progress(url), finished=False)
     else:
-        report = _dataset_report(storage.to_url(path))
-    report._as_json = json
+        data = Dataset(path)
+        found = _dataset_facts(data.path, data.manifest, finished=True)
+    report = Report(redacted(found))
+    report._as_json, report._data = json, data
     if html is not None:
         title = storage.base_name(report["path"] or "Plan")
-        write_page(storage.to_url(html), title, page.fragment(report))
+        write_page(storage.to_url(html), title, page.fragment(report, data))
     return report
 
 
-def _dataset_report(path: str) -> Report:
-    manifest = find_manifest(path)
-    if manifest is None and is_unfinished(path):
-        content = _progress(path)
-    else:
-        content = (manifest or load_manifest(path)).to_json()
+def _dataset_facts(path: str, content: dict[str, Any], *, finished: bool) -> dict[str, Any]:
     shards = content["shards"]
     size = sum(shard["size"] for shard in shards)
-    return Report(path=path, finished=bool(manifest), num_shards=len(shards), size=size, **content)
+    return {"path": path, "finished": finished, "num_shards": len(shards), "size": size, **content}
 
 
 def _progress(path: str) -> dict[str, Any]:

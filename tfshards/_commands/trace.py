@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from tfshards._base.errors import OptionError, check_int
-from tfshards._base.words import counted
+from tfshards._base.words import counted, without_secrets
 from tfshards._format.manifest import has_manifest
 from tfshards._format.stored import Stored
 from tfshards._plan import tracing
@@ -80,8 +80,9 @@ def _opened(plan: storage.PathLike | Plan) -> Plan:
     if isinstance(plan, Plan):
         return plan
     if not isinstance(plan, str | os.PathLike) or has_manifest(storage.to_url(plan)):
+        given = without_secrets(repr(plan))
         raise OptionError(
-            f"trace needs a plan; got {plan!r:.200}. For a run that had none, make one with its "
+            f"trace needs a plan; got {given:.200}. For a run that had none, make one with its "
             'settings: tfshards.Plan(source, global_batch_size=..., seed=..., shuffle="coarse").'
         )
     return Plan.load(plan)
@@ -90,14 +91,14 @@ def _opened(plan: storage.PathLike | Plan) -> Plan:
 def _holder(plan: Plan, dataset: storage.PathLike | None) -> Stored:
     paths = list(dict.fromkeys(plan.datasets))
     if dataset is None and len(paths) > 1:
-        raise OptionError(
-            f"dataset is needed, since the plan has several: {', '.join(paths):.500}."
-        )
+        names = ", ".join(map(without_secrets, paths))
+        raise OptionError(f"dataset is needed, since the plan has several: {names:.500}.")
     return plan._dataset(paths[0] if dataset is None else dataset)
 
 
 def _verdict(data: Stored, number: int, steps: list[int], first: int | None) -> str:
-    name = f"{'Document' if data.manifest.kind == 'tokens' else 'Row'} {number} of {data.path}"
+    noun = "Document" if data.manifest.kind == "tokens" else "Row"
+    name = f"{noun} {number} of {without_secrets(data.path)}"
     if not steps:
         return f"{name} comes at no step{f' from {first} on' if first else ''}."
-    return f"{name} next comes at step{'s' * (len(steps) > 1)} {', '.join(map(str, steps))}."
+    return f"{name} next comes at step{'s' if steps[1:] else ''} {', '.join(map(str, steps))}."

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
+from tfshards._base.words import without_secrets
 from tfshards._format.columns import flatten
 from tfshards._format.framing import FRAMING_BYTES
 from tfshards._format.schema import STRINGS, Field
@@ -41,7 +42,8 @@ class TfdsExport:
             "numBytes": str(data.size - FRAMING_BYTES * data.num_records),
             "filepathTemplate": self._template(out_dir, split + _LINKS),
         }
-        name = "_".join(re.findall(r"[a-z0-9]+", storage.base_name(data.path).lower()))
+        folder = storage.base_name(without_secrets(data.path))
+        name = "_".join(re.findall(r"[a-z0-9]+", folder.lower()))
         name = name if name[:1].isalpha() else f"data_{name}".rstrip("_")
         info = {"name": name, "version": "1.0.0", "fileFormat": "tfrecord", "splits": [about]}
         for file, content in [(tfds.FEATURES, features), (tfds.INFO, info)]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import check_int
+from tfshards._base.words import without_secrets
 from tfshards._format import documents, origins
 from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
@@ -66,13 +67,14 @@ class Describer:
     def _row(self, place: Place) -> dict[str, Any]:
         step, row, (path, start, stop) = place
         data, decode = self._plan._datasets[path], self._decoders[path]
-        about = {"step": step, "row": row, "dataset": path, "start": start, "stop": stop}
+        name = without_secrets(path)
+        about = {"step": step, "row": row, "dataset": name, "start": start, "stop": stop}
         if data.manifest.kind == "rows":
             schema = data.manifest.schema
             values = next(rows_of(next(data.rows(start, stop, schema)), schema))
             encoded = (data.manifest.tokenizer or {}).get("fields") or ()
             about |= {"excluded": self._are_excluded(path, [start], step)[0], "values": values}
-            return about | {"texts": {name: decode(values[name]) for name in encoded}}
+            return about | {"texts": {key: decode(values[key]) for key in encoded}}
         stretch = documents.read_stretch(data, start, stop)
         # Padding comes last, so dropping it moves no other token.
         stretch = stretch._replace(ids=stretch.ids[stretch.marks != PADDING])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError
+from tfshards._base.words import without_secrets
 from tfshards._format import foreign, origins
 from tfshards._format.columns import Columns, flatten, in_stream, splits_of
 from tfshards._format.decode import decode_records
@@ -132,7 +133,7 @@ def with_marks(batch: Tokens) -> Tokens:
 
 
 def _name_of(each: Input) -> str:
-    return each.path if isinstance(each, Stored) else each.file.name
+    return without_secrets(each.path) if isinstance(each, Stored) else each.file.name
 
 
 def _has_record_documents(each: Input, ids: Ids) -> bool:

@@ -24,9 +24,10 @@ _IMAGES = {b"\x89PNG\r\n\x1a\n": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif"}
 _IMAGE_BYTES = 500_000
 
 
-def fragment(report: dict[str, Any]) -> Markup:
+def fragment(report: dict[str, Any], data: Dataset | None) -> Markup:
+    """Returns the page of a report. `data` is its dataset, if it is about a finished one."""
     sections = {"plan": _plan_sections, "files": _file_sections}.get(report.get("kind", ""))
-    return styled((sections or _sections)(report))
+    return styled(sections(report) if sections else _sections(report, data))
 
 
 def _file_sections(report: dict[str, Any]) -> Iterator[Markup]:
@@ -46,14 +47,13 @@ def _plan_sections(report: dict[str, Any]) -> Iterator[Markup]:
         yield table(*content)
 
 
-def _sections(report: dict[str, Any]) -> Iterator[Markup]:
+def _sections(report: dict[str, Any], data: Dataset | None) -> Iterator[Markup]:
     known = facts(report)
     yield tag("h2", storage.base_name(report["path"]))
     yield tag("p", known.pop("Holds" if report["finished"] else "State"))
     yield _facts_table(known | {"Schema": ""})
-    if not report["finished"]:
+    if data is None:
         return
-    data = Dataset(report["path"])
     yield tag("h3", "Schema")
     yield table(
         ["Field", "Dtype", "Shape", "Stored as"],
