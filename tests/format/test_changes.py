@@ -94,36 +94,42 @@ def manifest(request, out):
     return out / "manifest.json"
 
 
-def test_an_edited_manifest_gives_the_same_values_or_fails_verify(manifest, out):
-    content, expected, rng = (
-        json.loads(manifest.read_text()),
-        everything_read(out),
-        random.Random(0),
-    )
+def test_an_edited_manifest_gives_the_same_values_or_is_refused(manifest, out):
+    content, expected = json.loads(manifest.read_text()), everything_read(out)
+    rng = random.Random(0)
     for place in edits(content):
         for value in [..., *rng.sample(VALUES, 5)]:
             manifest.write_text(json.dumps(edited(content, place, value)))
-            found = None
             with contextlib.suppress(tfshards.Error):
                 str(tfshards.inspect(out)), str(tfshards.head(out))
             with contextlib.suppress(tfshards.Error):
                 found = everything_read(out)
-            # Without a checksum, nothing shows that a dtype or shape was another that fits too.
-            if found != expected and ("checksum" in content or place[0] != "schema"):
-                with pytest.raises(tfshards.DatasetError):
-                    tfshards.verify(out)
-                    pytest.fail(f"{place} = {value}")
+                # Without a checksum, nothing shows an edit that fits the data.
+                assert found == expected or "checksum" not in content, f"{place} = {value}"
 
 
-@pytest.mark.parametrize("checksum", [True, False])
-def test_a_smaller_vocab_size_is_noticed(checksum, out):
-    token_dataset(out, [5, 100_000, 7])
-    content = json.loads((out / "manifest.json").read_text()) | {"vocab_size": 50_000}
-    (out / "manifest.json").write_text(
-        json.dumps(content | ({} if checksum else {"checksum": None}))
-    )
-    with pytest.raises(tfshards.DatasetError, match="checksum" if checksum else "id 100000"):
+def test_a_manifest_that_fails_its_checksum_is_refused_until_it_is_replaced(out, tmp_path):
+    def write(**options):
+        return tfshards.import_tokens(file, out, dtype="uint32", workers=1, **options)
+
+    np.array([5, 100_000, 7], "<u4").tofile(file := tmp_path / "ids.bin")
+    (out / "manifest.json").write_text(json.dumps(write().manifest | {"vocab_size": 50_000}))
+    for use in (
+        tfshards.open,
+        tfshards.head,
+        tfshards.read,
+        functools.partial(tfshards.numpy.eval_batches, **SIZES),
+        functools.partial(tfshards.Plan, seed=0, **SIZES),
+        functools.partial(tfshards.reshard, out_dir=tmp_path / "copy"),
+        functools.partial(tfshards.export, out_dir=tmp_path / "copy", to="npy"),
+        lambda _: write(),
+        lambda _: write(append=True),
+    ):
+        with pytest.raises(tfshards.DatasetError, match=r"fails its checksum.*--overwrite"):
+            use(out)
+    with pytest.raises(tfshards.DatasetError, match=r"(?s)1 damaged file.*fails its checksum"):
         tfshards.verify(out)
+    assert write(overwrite=True).tokens().tolist() == [5, 100_000, 7]
 
 
 @pytest.mark.parametrize("name", ["tokens-list", "rows-bytes", "adopted"])
@@ -168,15 +174,6 @@ def test_an_edited_plan_loads_or_is_refused(tmp_path):
                 assert all(0 <= each.start < each.stop <= 402 for each in examples)
                 loaded += 1
     assert loaded
-
-
-def test_an_edited_manifest_is_not_copied(out, tmp_path):
-    token_dataset(out, [5, 100_000, 7])
-    content = json.loads((out / "manifest.json").read_text())
-    (out / "manifest.json").write_text(json.dumps(content | {"vocab_size": 50_000}))
-    for command in (tfshards.reshard, functools.partial(tfshards.export, to="npy")):
-        with pytest.raises(tfshards.DatasetError, match="fails its checksum"):
-            command(out, out_dir=tmp_path / "copy")
 
 
 def test_an_adopted_shard_that_is_replaced_under_reshard(out, tmp_path, monkeypatch):

@@ -38,6 +38,7 @@ def repeated(data, times):
     """Lists a dataset's shards many times over, which makes it large at no cost."""
     path = Path(data.path, "manifest.json")
     manifest = json.loads(path.read_text())
+    manifest.pop("checksum", None)
     manifest["shards"] *= times
     manifest |= {key: value * times for key, value in manifest.items() if key.startswith("num_")}
     path.write_text(json.dumps(manifest))

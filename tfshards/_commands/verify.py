@@ -10,9 +10,8 @@ from tfshards._base.words import counted, without_secrets
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._format import layout
-from tfshards._format.consistency import contradiction
-from tfshards._format.manifest import Manifest, load_manifest
-from tfshards._format.stored import EDITED, REMEDY, Stored
+from tfshards._format.manifest import EDITED, Manifest, find_manifest, load_manifest
+from tfshards._format.stored import REMEDY
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile
@@ -38,15 +37,13 @@ def verify(dataset: Inputs, *, quick: bool = False) -> str:
     if (folder := files.one_path(dataset)) is None:
         return _verify_files(dataset, quick)
     path = storage.to_url(folder)
-    manifest = load_manifest(path)
+    manifest = find_manifest(path) or load_manifest(path)
     problems = size_problems(path, manifest)
     if not quick:
         problems |= _content_problems(path, manifest, skip=set(problems))
     url = storage.join(path, layout.MANIFEST)
     if manifest.is_edited:
         problems[url] = f"{url} {EDITED}"
-    elif not (quick or problems or manifest.checksum) and (found := contradiction(Stored(path))):
-        problems[url] = f"{url} does not describe the files: {found}."
     if problems:
         lines = [f"{path} has {counted(len(problems), 'damaged file')}. {REMEDY}"]
         raise DatasetError("\n  ".join(lines + [problems[url] for url in sorted(problems)]))
@@ -85,11 +82,10 @@ def _verify_files(source: Inputs, quick: bool) -> str:
         raise DatasetError("\n  ".join([first, *(problems[url] for url in sorted(problems))]))
     if quick:
         return f"The first record is whole in {counted(len(found), 'file')}. No other was read."
-    unknown = " With no manifest, a file that was cut between two records looks whole."
-    return (
-        f"All checksums match: {counted(sum(counts), 'record')} in {counted(len(found), 'file')}."
-        + unknown * any(not (each.folder or each.compression) for each in found)
-    )
+    line = f"All checksums match: {counted(sum(counts), 'record')} in {counted(len(found), 'file')}"
+    if all(each.folder or each.compression for each in found):
+        return f"{line}."
+    return f"{line}. With no manifest, a file that was cut between two records looks whole."
 
 
 def _problems(checks: dict[str, tuple[int, Callable[[], str | None]]]) -> dict[str, str]:

@@ -42,6 +42,7 @@ _SUMMARIES = (
 )
 _COUNTS = ("records", "tokens", "documents", "targets", "padding")
 _OPTIONAL = ("index_fields", "warnings", "appends", "layouts", "lengths", "splits", "class_names")
+EDITED = "fails its checksum, so it has been edited or damaged."
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
 
 
@@ -166,14 +167,23 @@ class Manifest:
         before: dict[str, Any] = {}
         for append in reversed(self.appends[version - 1 :]):
             before |= append.get("before") or {}
-        return dataclasses.replace(
+        earlier = dataclasses.replace(
             self,
             shards=self.shards[:stop],
             appends=self.appends[: version - 1],
             files={name: entry for name, entry in self.files.items() if name not in added},
             original=self.original if version > 1 else None,
             **{key: before[key] for key in _SUMMARIES if key in before},
-        ).sealed()
+        )
+        return earlier._with_labels().sealed()
+
+    def _with_labels(self) -> "Manifest":
+        """Takes the `labels` of `import-files` as class names, which releases did not write."""
+        options = self.appends[-1]["options"] if self.appends else self.recipe.get("options", {})
+        if self.recipe.get("command") != "import-files" or not options.get("labels"):
+            return self
+        class_names = self.class_names | {"label": options["labels"]}
+        return dataclasses.replace(self, class_names=class_names)
 
     @functools.cached_property
     def first_checksum(self) -> str:
@@ -280,7 +290,7 @@ class Manifest:
             Shard(**{key: shard[key] for key in shard_keys.intersection(shard)})
             for shard in content["shards"]
         ]
-        manifest = cls(**known)
+        manifest = cls(**known)._with_labels()
         for key, total in manifest.totals().items():
             if content[key] != total:
                 raise ValueError(f'"{key}" is {content[key]}, but its shards add up to {total}')
@@ -297,7 +307,10 @@ def token_schema(store_as: str, max_id: int, span_keys: Sequence[str] = ()) -> S
 
 
 def find_manifest(folder: str) -> Manifest | None:
-    """Returns a folder's manifest, or None if it has no `manifest.json`."""
+    """Returns a folder's manifest, or None if it has no `manifest.json`.
+
+    It may fail its checksum. To read the data, use `load_manifest`.
+    """
     if stores.is_web(folder) and "?" in folder:  # Such a link is to one file.
         return None
     url = storage.join(folder, layout.MANIFEST)
@@ -336,8 +349,13 @@ def has_manifest(folder: str) -> bool:
 
 
 def load_manifest(folder: str) -> Manifest:
-    """Returns a dataset's manifest, or says why the folder is not a dataset."""
+    """Returns a dataset's manifest, or says why the folder is not a sound dataset."""
     if manifest := find_manifest(folder):
+        if manifest.is_edited:
+            raise DatasetError(
+                f"{storage.join(folder, layout.MANIFEST)} {EDITED} Restore it from a copy, or "
+                "write the dataset again with --overwrite."
+            )
         return manifest
     if is_unfinished(folder):
         raise DatasetError(

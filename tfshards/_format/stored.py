@@ -1,5 +1,6 @@
 """Reading ranges of a finished dataset, without TensorFlow."""
 
+import bisect
 import contextlib
 import copy
 import dataclasses
@@ -24,7 +25,6 @@ _REMOTE_READ_BYTES = 1 << 23
 _INDEX_RECORDS = 1 << 16
 REMEDY = "Copy the dataset again, or rebuild it."
 REPLACED = "was replaced or removed while it was being read. Open it again, or put it back."
-EDITED = "fails its checksum. It has been edited or damaged, so values may be read wrongly."
 
 
 class Stored:
@@ -49,8 +49,6 @@ class Stored:
         if version is None and (pinned := pinned_by(source)):
             version = pinned.version
         manifest = load_manifest(self.path)
-        if manifest.is_edited:
-            log.warning(f"{storage.join(self.path, layout.MANIFEST)} {EDITED}")
         self.is_pinned = version is not None
         self.version = manifest.version if version is None else check_int("version", version, 1)
         if self.version > manifest.version:
@@ -77,6 +75,13 @@ class Stored:
         part, own = copy.copy(self), self.manifest.shards[shards.start : shards.stop]
         part._describe(dataclasses.replace(self.manifest, shards=own))
         return part
+
+    def first_version_with(self, shards: int) -> "Stored":
+        """Returns the dataset at the first version that has this many shards."""
+        earlier = copy.copy(self)
+        earlier.version = bisect.bisect_left(self.manifest.first_shards, shards, 1)
+        earlier._describe(self.manifest.at(earlier.version))
+        return earlier
 
     def is_current(self) -> bool:
         """Whether the manifest's first bytes show that the dataset has not changed or grown."""
@@ -132,9 +137,7 @@ class Stored:
             raise DatasetError(f"{problems[0]}{more} {REMEDY}")
 
     def check_copyable(self) -> None:
-        """Refuses an edited or damaged dataset, since a copy would give it a valid checksum."""
-        if self.manifest.is_edited:
-            raise DatasetError(f"{storage.join(self.path, layout.MANIFEST)} {EDITED} {REMEDY}")
+        """Refuses a damaged dataset, since a copy would give it a valid checksum."""
         self.check_sizes()
 
     def check_readable(self) -> None:

@@ -14,8 +14,7 @@ import numpy as np
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
 from tfshards._format.manifest import Manifest
-from tfshards._format.same_tokenizer import check_same_tokenizer
-from tfshards._format.schema import STRINGS, describe, numpy_dtype
+from tfshards._format.schema import STRINGS, numpy_dtype
 from tfshards._format.selection import Selection, Where
 from tfshards._format.stored import Stored, pinned_by
 from tfshards._order.blocks import Choice, Stream
@@ -152,33 +151,6 @@ def check_content(data: Stored, digest: str, shards: int) -> None:
             f"{data.path} is not the dataset that the plan was made with: its content differs. "
             "Resharding counts as a change too. Put that dataset back, or make a new plan."
         )
-
-
-def check_alike(known: Sequence[Stored], added: Sequence[Stored]) -> None:
-    """Checks that the `added` datasets can share batches with the `known` ones of a plan."""
-    first, *others = datasets = [*known, *added]
-    for other in added:
-        if _holds(other) != _holds(first):
-            raise OptionError(
-                f"A mixture needs one schema, but {first.path} holds {_holds(first)} and "
-                f"{other.path} holds {_holds(other)}."
-            )
-    if others and added:
-        check_same_tokenizer({each.path: each.manifest.tokenizer for each in datasets})
-    if first.manifest.kind == "tokens" and others and added:
-        unchecked = datasets if len(known) < 2 else added
-        if unnamed := [each.path for each in unchecked if not each.manifest.tokenizer]:
-            more = f" So it is with {len(unnamed) - 1:,} more." if unnamed[1:] else ""
-            log.warning(
-                f"{unnamed[0]} names no tokenizer, so its ids cannot be checked for the "
-                f"mixture.{more}"
-            )
-
-
-def _holds(data: Stored) -> str:
-    if data.manifest.kind == "tokens":
-        return "tokens"
-    return describe(dict(sorted(data.manifest.schema.items())))
 
 
 def check_token_options(data: Stored, has_length: bool, segments: bool = False) -> None:

@@ -18,7 +18,7 @@ from tfshards._order.batches import Locator
 from tfshards._order.blocks import SHUFFLES, Entry
 from tfshards._order.ops import NUMPY
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline, Weights
-from tfshards._plan import datasets, messages, parts, saved
+from tfshards._plan import datasets, messages, mixing, parts, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._storage import storage
@@ -309,7 +309,7 @@ class Plan:
 
         This changes the plan in place, so call it only on a plan that no user has yet.
         """
-        known, named = list(self._datasets.values()), datasets.named_weights(source)
+        named = datasets.named_weights(source)
         entries, copies = [], collections.Counter[Entry]()
         taken = parts.shards_known(self._timeline) if self._timeline.stages else {}
         for data, given in zip(opened, named, strict=True):
@@ -324,7 +324,12 @@ class Plan:
                 self._from_disk += (now,)
             copies[first] += 1
         self._datasets = self._datasets | {data.path: data for data, _, _ in entries}
-        datasets.check_alike(known, list(self._datasets.values())[len(known) :])
+        wanted = taken.copy()
+        for data, _, given in entries:
+            shards = given.shards or len(data.manifest.shards)
+            wanted[data.path] = max(wanted.get(data.path, 0), shards)
+        if wanted != taken:
+            mixing.check_alike([self._datasets[p].first_version_with(n) for p, n in wanted.items()])
         length = seq_len or self._timeline.stage_at(step).mixture.seq_len
         return parts.weights_of(entries, self._timeline, self._timeline.settings.window(length))
 

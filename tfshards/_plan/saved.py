@@ -25,7 +25,7 @@ from tfshards._order.lanes import MAX_LANES
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline
-from tfshards._plan import datasets
+from tfshards._plan import datasets, mixing, parts
 from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._storage import storage
 
@@ -225,7 +225,8 @@ def _from_json(content: dict[str, Any], folder: str) -> Saved:
         timeline = timeline.changed(change)
     if not timeline.stages:
         raise OptionError("it has no stages")
-    datasets.check_alike([], list(opened.values()))
+    taken = parts.shards_known(timeline).items()
+    mixing.check_alike([opened[path].first_version_with(shards) for path, shards in taken])
     orders = {source.stream: _order_of(source) for source in timeline.sources}
     for label, stream in streams.items():
         for key, value in orders.get(stream, {}).items():
