@@ -84,11 +84,10 @@ class TokenizerFile:
         try:
             settings = self.config(CONFIG)
         except OptionError as error:
-            problem = "could not be fetched" if isinstance(error, _UnfetchedError) else "is broken"
-            log.warning(
-                f"{CONFIG} of {self.name} {problem}, so any tokens that it adds are absent."
-            )
-            return self
+            raise OptionError(
+                f"{error} It may add tokens. To do without it, copy {_MAIN_FILE} alone to a "
+                "folder, and pass that as --tokenizer."
+            ) from None
         content, added = self.content, list[str]()
         # Content that is not a tokenizer.json is left as it is, for `load` to accept or refuse.
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -179,8 +178,8 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
         if not is_absent and getattr(answer, "status_code", None) != 404:
             # Treating the file as absent would make the ids depend on the network.
             raise _UnfetchedError(
-                f"{file_name} of {repository} could not be fetched, and it may name the EOS token "
-                "or a chat template. Try again online, or give `tokenize` an --eos=TOKEN."
+                f"{file_name} of {repository} could not be fetched, and the ids may depend on it. "
+                "Try again online."
             ) from None
         return None
     return storage.read(path) if isinstance(path, str) else None
