@@ -1,5 +1,7 @@
 """Encodes documents and pieces of documents, and adds BOS and EOS."""
 
+import itertools
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from tfshards._tokenizers.files import Tokenizer
 from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
 
 _PROBES = ["a", " b ", "c d", "\n", "'s", "  1", "é.\n\n", " ", "中", "e"]
+_TYPED = "special_tokens_in_the_text"
+_TYPED_ADVICE = "Each became its id. Only `tokenize --special_tokens=text` keeps them as text."
 
 
 class TextBatch(NamedTuple):
@@ -76,19 +80,55 @@ def _always_matches(token: dict[str, Any], tokenizer: LibraryTokenizer) -> bool:
     )
 
 
+class TypedSpecials:
+    """Counts the special tokens that were typed in a text, and so became their ids.
+
+    The token for unknown text is left out, since ordinary text gets it too.
+    """
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        ids = {}
+        if isinstance(tokenizer, LibraryTokenizer) and tokenizer.match_special:
+            model = tokenizer.description["model"]
+            for token in tokenizer.special_tokens():
+                token_id = tokenizer.token_to_id(token) or 0
+                if token != model.get("unk_token") and token_id != model.get("unk_id"):
+                    ids[token] = token_id
+        self._pattern = re.compile("|".join(map(re.escape, ids)) or "(?!)")
+        self._ids = sorted(ids.values())
+        # Two comparisons with the widest run of ordinary ids rule out nearly every token.
+        edges = [-1, *self._ids, tokenizer.max_id + 1]
+        low, high = max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0])
+        self._ordinary = range(low + 1, high)
+
+    def note_ids(self, ids: np.ndarray, skipped: Skipped, gaps: Any = slice(0)) -> None:
+        """Counts them among the ids of some text. The slots at `gaps` hold none of its ids."""
+        is_suspect = (ids < self._ordinary.start) | (ids >= self._ordinary.stop)
+        is_suspect[gaps] = False
+        if is_suspect.any():
+            skipped.note(_TYPED, int(np.isin(ids[is_suspect], self._ids).sum()), _TYPED_ADVICE)
+
+    def note_text(self, text: str, skipped: Skipped) -> None:
+        """Counts them in a text, for ids among which a chat template has put its own."""
+        skipped.note(_TYPED, len(self._pattern.findall(text)), _TYPED_ADVICE)
+
+
 class Encoder(NamedTuple):
     engine: Engine
     joiner: Joiner | None
     bos: int | None
     eos: int | None
+    typed: TypedSpecials | None = None
 
     def encode(self, batch: TextBatch, skipped: Skipped) -> Tokens:
         texts, sides, next_row = batch
         if isinstance(texts, Piece):
-            return self._piece(texts)._replace(sides=sides)
+            return self._piece(texts, skipped)._replace(sides=sides)
         if not texts:
             return Tokens(np.zeros(0, np.uint32), np.zeros(0, np.int64), sides, next_row)
         ids, ends = _with_gaps(texts, self.engine, self.joiner)
+        if self.typed:
+            self.typed.note_ids(ids, skipped, ends)
         starts = np.append(0, ends[:-1] + 1)
         numbers = np.arange(len(texts))
         if self.eos is None:
@@ -102,8 +142,10 @@ class Encoder(NamedTuple):
         skipped.add("empty_documents", len(texts) - int(has_ids.sum()))
         return Tokens(ids, starts[has_ids], sides.only(has_ids), next_row)
 
-    def _piece(self, piece: Piece) -> Tokens:
+    def _piece(self, piece: Piece, skipped: Skipped) -> Tokens:
         ids = encode_piece(piece, self.engine)
+        if self.typed:
+            self.typed.note_ids(ids, skipped)
         if not piece.before and self.bos is not None:
             ids = np.insert(ids, 0, self.bos)
         if not piece.after and self.eos is not None:
@@ -118,9 +160,12 @@ class FramedEncoder(NamedTuple):
     joiner: Joiner | None
     before: list[int]
     after: list[int]
+    typed: TypedSpecials | None = None
 
-    def encode(self, texts: list[str]) -> Ragged:
+    def encode(self, texts: list[str], skipped: Skipped | None = None) -> Ragged:
         ids, ends = _with_gaps(texts, self.engine, self.joiner)
+        if self.typed and skipped:
+            self.typed.note_ids(ids, skipped, ends)
         lengths = np.diff(ends, prepend=-1) - 1
         splits = splits_of(lengths + len(self.before) + len(self.after))
         framed, is_text = np.empty(splits[-1], np.int32), np.ones(splits[-1], bool)
