@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfshards
+from tests.support.chat import byte_tokenizer, write_lines
 from tests.support.datasets import numbered_rows, token_dataset, write_files
 from tests.support.rows import DTYPES, as_columns, assert_same_rows, assert_same_value, random_rows
 from tests.support.text import documents_of
@@ -60,6 +61,23 @@ def test_one_record_files_become_a_token_stream(tmp_path, out):
     data = tfshards.reshard(files, out, token_key="text", shard_tokens=70_000, store_as="bytes")
     assert documents_of(data) == [ids.tolist()]
     assert (data.schema["text"].stored_as, len(data.files)) == ("raw:uint32", 5)
+
+
+@pytest.mark.parametrize(("unended", "seed"), [(0, None), (3, 0), (60, None)])
+def test_documents_with_no_eos_are_counted(unended, seed, small_tasks, tmp_path, out):
+    rows = [{"ids": [5, 100 + n if n < unended else 0]} for n in range(60)]
+    files = write_files(tmp_path / "in", rows, [20, 40])
+    data = tfshards.reshard(files, out, token_key="ids", document_per_record=True, seed=seed)
+    assert data.manifest["noted"] == ({"documents_with_no_EOS": unended} if unended else {})
+
+
+@pytest.mark.parametrize(("end", "noted"), [(".", {"documents_with_no_EOS": 2}), ("</s>", {})])
+def test_a_tokenizer_tells_an_eos_from_a_full_stop(end, noted, tmp_path, out):
+    path = write_lines(tmp_path / "a.jsonl", [{"text": f"a{end}"}, {"text": f"b{end}"}])
+    tokenizer = byte_tokenizer(tmp_path / "tokenizer")
+    rows = tfshards.import_table(path, tmp_path / "rows", tokenize="text", tokenizer=tokenizer)
+    data = tfshards.reshard(rows, out, token_key="text", document_per_record=True, workers=1)
+    assert data.manifest["noted"] == noted
 
 
 def test_token_datasets_are_merged_and_their_documents_shuffled(small_tasks, tmp_path, out):

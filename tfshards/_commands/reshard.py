@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from typing_extensions import Unpack
 
@@ -20,6 +21,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources import datasets
 from tfshards._sources.datasets import Input
 from tfshards._storage import storage
+from tfshards._tokenizers.files import load
 
 
 @takes(RowOptions)
@@ -50,7 +52,8 @@ def reshard(
             the tokens after the last whole one. They are counted as skipped.
         token_key: The int64 feature that holds token ids, to turn files or rows into a token
             dataset. Their other features are left out, and counted.
-        document_per_record: With `token_key`, make each record a document of its own.
+        document_per_record: With `token_key`, make each record a document of its own. No EOS is
+            added, and the documents that lack one are counted.
         split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
 
     Returns:
@@ -107,8 +110,19 @@ def _write_tokens(
     settings |= {"document_per_record": True} if ids.document_per_record else {}
     if not (job := copying.job(write, settings, kept)):
         return Dataset(copying.out_dir)
+    if ids.document_per_record:
+        ids = ids._replace(eos_id=_as_eos(datasets.common_end(copying.opened, ids), kept))
     source = datasets.token_source(copying.opened, ids, is_shuffled, skipped)
     return write_tokens(job, source, sizes, max_id=copying.max_id, tokenizer=about, seed=write.seed)
+
+
+def _as_eos(end: int | None, tokenizer_files: dict[str, Any]) -> int | None:
+    """Returns `end`, unless a tokenizer shows it to be ordinary text, such as a full stop."""
+    if end is None or end == datasets.NO_EOS or not tokenizer_files:
+        return end
+    ((name, content),) = tokenizer_files.items()
+    tokenizer = load(content, name)
+    return end if tokenizer.id_to_token(end) in tokenizer.special_tokens() else datasets.NO_EOS
 
 
 def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:

@@ -24,9 +24,15 @@ from tfshards._inputs.tfrecords import RecordFile
 from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 
 MAX_WHOLE_DOCUMENT = 1 << 26
+NO_EOS = -1
 
 _LEFT_OUT = "A token dataset holds only the ids. Without --token_key, every field is kept."
 _JOINED = "If each record is a text of its own, pass --document_per_record."
+_UNENDED = (
+    "None is added, so a model gets no token to stop at. To have one, tokenize the text with "
+    "`tfshards tokenize`."
+)
+_SAMPLED_BATCHES, _SAMPLED_RECORDS = 8, 100
 
 # A dataset, or one file that has no index.
 Input = Stored | RecordFile
@@ -97,10 +103,35 @@ class Ids(NamedTuple):
     Attributes:
         key: The feature that holds the ids.
         document_per_record: Whether each record is a document of its own.
+        eos_id: With `document_per_record`, the id that should end each document, or `NO_EOS`. If it
+            is None, the documents that lack it are not counted.
     """
 
     key: str | None = None
     document_per_record: bool = False
+    eos_id: int | None = None
+
+
+def common_end(inputs: Sequence[Input], ids: Ids) -> int | None:
+    """Returns the id that ends most of the first records that become documents, or `NO_EOS`.
+
+    It returns None if there are none to look at. A pipe cannot be read ahead.
+    """
+    found = itertools.chain.from_iterable(
+        stored_tokens(each, ids.key, 0, each.num_rows)
+        if isinstance(each, Stored)
+        else _file_tokens(each, str(ids.key), Skipped())
+        for each in inputs
+        if _has_record_documents(each, ids) and _total_bytes([each])
+    )
+    ends = (end for each in itertools.islice(found, _SAMPLED_BATCHES) for end in _last_ids(*each))
+    counts = collections.Counter(itertools.islice(ends, _SAMPLED_RECORDS))
+    common = (int(end) for end, count in counts.items() if 2 * count > counts.total())
+    return next(common, NO_EOS) if counts else None
+
+
+def _last_ids(batch: Tokens, lengths: np.ndarray) -> np.ndarray:
+    return batch.ids[np.cumsum(lengths)[lengths > 0] - 1]
 
 
 def token_source(
@@ -154,7 +185,8 @@ def _read_tokens(
     else:
         found, begins = _file_tokens(each, str(ids.key), skipped), _begins_stream(inputs, number)
     if _has_record_documents(each, ids):
-        yield from _as_documents(found, _name_of(each), rows.start if rows else 0, skipped)
+        before = rows.start if rows else 0
+        yield from _as_documents(found, _name_of(each), before, ids.eos_id, skipped)
         return
     has_origins = isinstance(each, Stored) and origins.roots_of(each)
     document = each.before(rows.start)[1] if isinstance(each, Stored) and has_origins else None
@@ -174,11 +206,18 @@ def _read_tokens(
 
 
 def _as_documents(
-    found: Iterator[tuple[Tokens, np.ndarray]], name: str, before: int, skipped: Skipped
+    found: Iterator[tuple[Tokens, np.ndarray]],
+    name: str,
+    before: int,
+    eos_id: int | None,
+    skipped: Skipped,
 ) -> Iterator[Tokens]:
     for batch, lengths in found:
         kept = np.flatnonzero(lengths)
         skipped.add("empty_documents", len(lengths) - len(kept))
+        if eos_id is not None:
+            count = int((_last_ids(batch, lengths) != eos_id).sum())
+            skipped.note("documents_with_no_EOS", count, _UNENDED)
         yield Tokens(batch.ids, splits_of(lengths)[kept], Sides.of(name, kept + before + 1))
         before += len(lengths)
 
