@@ -5,6 +5,8 @@ import os
 import struct
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet
 import pytest
 
 import tfshards
@@ -62,3 +64,22 @@ def test_verify_names_every_damaged_file(data, out):
             tfshards.verify(data, quick=quick)
         names = [path.name for path in out.iterdir()] + by_size
         assert {name for name in names if name in str(raised.value)} == set(damaged)
+
+
+def test_every_view_and_export_keeps_to_a_version(tmp_path, out):
+    for name in ("early", "late"):
+        tfshards.write([{"name": name}], out, index_fields="name", append=True, workers=1)
+    first = tfshards.open(out, version=1)
+    assert tfshards.head(first) == [{"name": "early"}]
+    assert tfshards.query(first, field="name") == [("early", 1)]
+    assert tfshards.query(first, field="name", value="late") == []
+    assert tfshards.inspect(first)["num_records"] == 1 and tfshards.inspect(out)["num_records"] == 2
+    assert "&#x27;early" in first._repr_html_() and "&#x27;late" not in first._repr_html_()
+    plan = tfshards.Plan(first, global_batch_size=1, seed=0)
+    assert {tfshards.trace(plan, step)[0]["values"]["name"] for step in range(4)} == {"early"}
+    assert tfshards.trace(plan, document=0, dataset=first)[0]["step"] == 0
+    (path,) = tfshards.export(first, tmp_path / "npy", to="npy", workers=1)
+    assert np.load(path).tolist() == ["early"]
+    (path,) = tfshards.export(first, tmp_path / "parquet", to="parquet", workers=1)
+    assert pyarrow.parquet.read_table(path).to_pylist() == [{"name": "early"}]
+    assert len(tfshards.export(first, tmp_path / "dali", to="dali")) == 1

@@ -51,7 +51,7 @@ def convert(
     """
     out_dir, write = storage.to_url(out_dir), RowOptions(**options)
     if isinstance(args, str):
-        raise OptionError(f"args must be a list of strings; got one string.")
+        raise OptionError("args must be a list of strings; got one string.")
     check_version(version)
     name, arguments = os.fspath(plugin), list(map(str, args))
     facts = local.call_in_worker(Plugin(name, arguments).facts, f"the import of {name}")
