@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tfshards
+from tests.support.chat import byte_tokenizer, chat_dataset, conversations, masked
 from tests.support.tables import save
 from tests.support.text import EOT, documents_of
 from tfshards._inputs.files import InputFile
@@ -227,14 +228,127 @@ def test_a_missing_piece(folder, out):
 
 
 @pytest.mark.parametrize(
-    ("saved_as", "options", "warning"),
+    ("ids", "right", "wrong"),
     [
-        ("u4", {"dtype": "uint16"}, "Try --dtype=uint32"),
-        ("i8", {"dtype": "uint32"}, "Try --dtype=uint64"),
-        ("u2", {"dtype": "uint16", "tokenizer": "FacebookAI/xlm-roberta-base"}, "up to 250,001"),
+        (STREAM, "uint32", "uint16"),
+        (STREAM, "uint32", "uint8"),
+        (STREAM, "uint64", "uint16"),
+        (STREAM, "uint64", "int32"),
+        (STREAM * 5, "uint32", "uint16"),
+        (STREAM % 4, "uint32", "uint16"),
+        (STREAM[:4], "uint32", "uint16"),
+        (STREAM % 65, "uint16", "uint8"),
+        (STREAM[:5000] % 32_000, "uint16", "uint32"),
+    ],
+    ids=range(9),
+)
+def test_a_plainly_wrong_dtype_is_refused_with_the_right_one(ids, right, wrong, folder, out):
+    ids.astype(right).tofile(folder / "a.bin")
+    with pytest.raises(tfshards.InputError, match=f"Pass --dtype={right}"):
+        tfshards.import_tokens(folder, out, dtype=wrong, workers=1)
+    assert documents_of(tfshards.import_tokens(folder, out, dtype=right, workers=1)) == [[*ids]]
+
+
+def between(ids, separator):
+    return np.stack([ids, np.full(len(ids), separator)], 1).ravel()
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        STREAM % 4,
+        between(STREAM, 11),
+        np.append(between(STREAM, 0), STREAM),
+        0 * STREAM,
+        STREAM[:1],
+    ],
+    ids=range(5),
+)
+def test_unusual_ids_of_the_right_dtype_are_taken(ids, folder, out):
+    ids.astype("u2").tofile(folder / "a.bin")
+    assert documents_of(tfshards.import_tokens(folder, out, dtype="uint16", workers=1)) == [[*ids]]
+
+
+def test_a_header_settles_the_dtype(folder, out):
+    np.save(folder / "a.npy", ids := between(STREAM, 0).astype("u2"))
+    assert documents_of(tfshards.import_tokens(folder, out, dtype="uint16", workers=1)) == [[*ids]]
+
+
+def test_a_dtype_must_hold_the_tokenizers_ordinary_ids(folder, tmp_path, out):
+    (folder / "a.bin").write_bytes(b"Some text.")
+    with pytest.raises(tfshards.InputError, match=r"holds uint8, .* up to 50,256"):
+        tfshards.import_tokens(folder, out, dtype="uint8", tokenizer="gpt2")
+    tokenizer = byte_tokenizer(tmp_path / "tokenizer")  # Its special tokens begin at 256.
+    data = tfshards.import_tokens(folder, out, dtype="uint8", tokenizer=tokenizer, workers=1)
+    assert tfshards.head(data) == ["Some text."]
+
+
+def test_a_file_that_a_shell_names_with_its_index_is_read_once(folder, out):
+    megatron(folder)
+    assert documents_of(tfshards.import_tokens(sorted(folder.iterdir()), out)) == DOCUMENTS
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    chat = chat_dataset(folder, conversations(20))
+    np.save(folder / "a.npy", STREAM * 3)
+    return {
+        "plain": tfshards.import_tokens(folder / "a.npy", folder / "plain", eos_id=3 * EOT),
+        "chat": chat,
+        "packs": tfshards.pack(chat, folder / "packs", seq_len=256, workers=1),
+    }
+
+
+@pytest.mark.parametrize("to", ["npy", "memmap"])
+@pytest.mark.parametrize("kind", ["plain", "chat", "packs"])
+def test_an_export_comes_back(kind, to, originals, small_tasks, folder, out):
+    data = originals[kind]
+    files = tfshards.export(data, folder, to=to, workers=1)
+    for inputs in (folder, folder / "*", files, files[0], files[1]):
+        back = tfshards.import_tokens(inputs, out, workers=1, overwrite=True)
+        assert back.manifest["shards"] == data.manifest["shards"] and back.schema == data.schema
+    assert masked(back) == masked(data)
+
+
+def test_exports_with_and_without_a_mask_are_joined(originals, folder, out):
+    for kind in ("chat", "plain"):
+        tfshards.export(originals[kind], folder / kind, to="npy", workers=1)
+    (folder / "chat/export.json").unlink()
+    data = tfshards.import_tokens(folder, out, workers=1)
+    assert masked(data) == masked(originals["chat"]) + masked(originals["plain"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda f: (f / "loss_mask.bin").unlink(), "loss_mask.bin is missing"),
+        (lambda f: (f / "document_starts.bin").unlink(), "document_starts.bin is missing"),
+        (lambda f: (f / "text.bin").unlink(), "holds no ids"),
+        (lambda f: (f / "export.json").unlink(), "gives their length"),
+        (lambda f: cut(f / "document_starts.bin", 8), "cut short"),
+        (lambda f: np.save(f / "a.npy", STREAM), "not both packs"),
     ],
 )
-def test_a_dtype_that_looks_too_narrow(saved_as, options, warning, folder, out):
-    STREAM.astype(saved_as).tofile(folder / "a.bin")
-    data = tfshards.import_tokens(folder, out, workers=1, **options)
-    assert warning in data.manifest["warnings"][0]
+def test_an_export_that_cannot_come_back(change, message, originals, folder, out):
+    tfshards.export(originals["packs"], folder, to="memmap", workers=1)
+    change(folder)
+    with pytest.raises(tfshards.InputError, match=message):
+        tfshards.import_tokens(folder, out, dtype="uint16")
+
+
+def test_of_exported_rows_only_one_column_is_a_stream(tmp_path, folder, out):
+    rows = tfshards.write([{"text": ids} for ids in DOCUMENTS], tmp_path / "rows", workers=1)
+    tfshards.export(rows, folder, to="npy", workers=1)
+    for inputs in (folder, folder / "text.offsets.npy"):
+        with pytest.raises(tfshards.InputError, match="is an export of rows"):
+            tfshards.import_tokens(inputs, out)
+    assert documents_of(tfshards.import_tokens(folder / "text.npy", out, eos_id=EOT)) == DOCUMENTS
+
+
+def test_an_export_holds_the_larger_ids_of_an_append(folder, tmp_path, out):
+    for name, ids in {"a.npy": np.uint16([1, 2]), "b.npy": np.uint32([70_000])}.items():
+        np.save(folder / name, ids)
+        tfshards.import_tokens(folder, out, append=True, workers=1)
+    path, _ = tfshards.export(out, tmp_path / "back", to="npy", workers=1)
+    assert np.load(path).tolist() == [1, 2, 70_000]

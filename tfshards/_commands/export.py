@@ -17,6 +17,7 @@ from tfshards._exports.tfds import TfdsExport
 from tfshards._format import layout
 from tfshards._format.columns import Columns
 from tfshards._format.stored import Stored
+from tfshards._format.token_columns import PADDING_COLUMN
 from tfshards._inputs import exported
 from tfshards._storage import storage
 
@@ -128,6 +129,8 @@ def _export_arrays(table: Table, out_dir: str, to: str, overwrite: bool) -> list
             for file in flat.flat_files(*each, pattern, to == "npy")
         ]
         described = {file.name: file.describe() for file in files}
+        if length := table.data.manifest.pack_length:
+            described[pattern.format(PADDING_COLUMN)]["pack_length"] = length
     with _claimed(out_dir, described, overwrite), contextlib.ExitStack() as stack:
         opened = [
             stack.enter_context(storage.create(storage.join(out_dir, name))) for name in described

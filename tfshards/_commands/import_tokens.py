@@ -4,7 +4,7 @@ import numpy as np
 from typing_extensions import Unpack
 
 from tfshards._base import log
-from tfshards._base.errors import InputError, check_choice, check_int
+from tfshards._base.errors import InputError, OptionError, check_choice, check_int
 from tfshards._build.growth import Base
 from tfshards._build.job import Job
 from tfshards._build.options import WriteKeywords, WriteOptions, takes
@@ -15,6 +15,7 @@ from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import dtype_name
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
+from tfshards._sources.tokens import dtypes
 from tfshards._sources.tokens import files as token_files
 from tfshards._sources.tokens.formats import open_token_file
 from tfshards._storage import storage
@@ -39,7 +40,8 @@ def import_tokens(
     """Imports the token files of nanoGPT, llm.c, lit-gpt, Megatron, fairseq, datatrove or Dolma.
 
     A file's index says where its documents start. Without an index, `eos_id` divides the documents,
-    and without either, each file is one document.
+    and without either, each file is one document. The arrays that `export` wrote come back with
+    their documents, loss mask and packs.
 
     Args:
         inputs: A file, folder or glob, or a list of them. Indexes are found beside the files.
@@ -72,8 +74,10 @@ def import_tokens(
                 f"--dtype is {dtype}, but {file.ids} records that it holds {file.ids.dtype}."
             )
         token_files.check_index(file, skipped)
-        if dtype and file.starts is None:
-            token_files.doubt_dtype(file, skipped)
+    if length := token_files.pack_length(files):
+        if record_tokens not in (RECORD_TOKENS, length):
+            raise OptionError(f"record_tokens must be {length:,}, the packs' length. Leave it out.")
+        sizes = TokenSizes.of_packs(shard_tokens, length)
     if eos_id is None and any(file.starts is None for file in files):
         log.warning(
             "A file with no index is taken as one document. Pass --eos_id to find the real ones."
@@ -82,15 +86,10 @@ def import_tokens(
     max_id, about, kept = np.iinfo(widest).max if widest.itemsize <= 2 else None, None, {}
     if tokenizer is not None:
         made_by = TokenizerFile.find(tokenizer)
-        max_id = made_by.load().max_id
+        loaded = made_by.load()
+        dtypes.check_vocabulary([file.ids for file in files], loaded)
         about = made_by.describe() | {"bos_id": None, "eos_id": eos_id}
-        kept = made_by.kept
-        if narrow := [file.ids for file in files if np.iinfo(file.ids.dtype).max < max_id]:
-            advice = (
-                f"{narrow[0]} is read as {narrow[0].dtype}, and the ids of {made_by.name} go up to "
-                f"{max_id:,}. Check --dtype and --tokenizer."
-            )
-            skipped.note("files_too_narrow_for_the_vocabulary", len(narrow), advice)
+        max_id, kept = loaded.max_id, made_by.kept
     if eos_id is not None and max_id is not None:
         check_int("eos_id", eos_id, 0, max_id)
     settings = {

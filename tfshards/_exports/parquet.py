@@ -12,7 +12,7 @@ import numpy as np
 from tfshards._base.errors import DatasetError, import_extra
 from tfshards._build.runner import Runner
 from tfshards._build.survey import run_in_order
-from tfshards._exports.table import MASK_COLUMN, read_rows
+from tfshards._exports.table import read_rows
 from tfshards._format import origins
 from tfshards._format.columns import Column, Columns, flatten, splits_of
 from tfshards._format.interchange import ARROW_DTYPE_KEY, class_metadata
@@ -20,6 +20,7 @@ from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._format.sides import Sides
 from tfshards._format.stored import Stored
+from tfshards._format.token_columns import MASK_COLUMN
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources import datasets
 from tfshards._sources.source import Source, Tokens

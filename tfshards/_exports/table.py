@@ -15,11 +15,10 @@ from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
 from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import STRINGS, Field, Schema
 from tfshards._format.stored import Stored
+from tfshards._format.token_columns import MASK_COLUMN, PADDING_COLUMN
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.datasets import stored_tokens, tasks_of
 from tfshards._sources.source import Source
-
-MASK_COLUMN = "loss_mask"
 
 
 @dataclasses.dataclass
@@ -115,11 +114,13 @@ def _measures(batches: Iterable[Columns]) -> list[tuple[str, int, int, bool]]:
 
 def _token_table(data: Stored, runner: Runner) -> Table:
     manifest = data.manifest
-    narrowest = "uint16" if (manifest.vocab_size or 2**31) <= 2**16 else "uint32"
-    # Imported tokens keep the dtype of their original files.
-    dtype = manifest.recipe.get("options", {}).get("dtype", narrowest)
+    # Imported tokens keep the dtype of their original files, unless an append brought larger ids.
+    choices = manifest.recipe.get("options", {}).get("dtype", "uint16"), "uint16", "uint32"
+    dtype = next(
+        each for each in choices if np.iinfo(each).max >= (manifest.vocab_size or 2**31) - 1
+    )
     marked = {MASK_COLUMN: TARGET} if manifest.has_mask else {}
-    marked |= {"is_padding": PADDING} if manifest.is_packed else {}
+    marked |= {PADDING_COLUMN: PADDING} if manifest.is_packed else {}
     columns = {
         TOKEN_KEY: ColumnFacts(Field(dtype), data.num_tokens),
         STARTS_KEY: ColumnFacts(Field("int64"), int(data.document_splits[-1])),

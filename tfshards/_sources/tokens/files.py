@@ -7,16 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError
+from tfshards._format import layout
+from tfshards._format.marks import MARK_OF_KEY
 from tfshards._format.sides import Sides
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files
 from tfshards._inputs.skipped import Skipped
+from tfshards._sources.arrays.files import ArrayFile
+from tfshards._sources.datasets import with_marks
 from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
+from tfshards._sources.tokens import exports
 from tfshards._sources.tokens.formats import PIECE, SIDE_SUFFIXES, SUFFIXES
 from tfshards._sources.tokens.ids import Ids, TokenFile, read_ids, urls_of
 from tfshards._storage import storage
 
 _BATCH_TOKENS = 1 << 20
-_DOUBTED_TOKENS = 1 << 12
 
 
 class _Work(NamedTuple):
@@ -28,12 +32,14 @@ class _Work(NamedTuple):
     eos_id: int | None  # The id that divides documents, or None if it is not used for that.
     eos_leads: bool
     sides: Sides | None  # The side data of each document in `starts`.
+    marks: tuple[tuple[int, ArrayFile], ...]
 
 
 def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[tuple[InputFile, ...]]:
     """Returns each token file, as a tuple of one file or of the pieces that it was cut into.
 
-    A user may also name a token file by its index, or by its Megatron prefix.
+    A user may also name a token file by its index, or by its Megatron prefix. It is read once,
+    even if a shell's wildcard names both it and its index.
     """
     files: list[tuple[InputFile, ...]] = []
     for path in as_list(inputs):
@@ -43,8 +49,16 @@ def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[tup
         elif not storage.info(url) and storage.info(f"{url}.bin"):
             url += ".bin"
         found = find_files(url, skipped, out_dir=out_dir, suffixes=(*SUFFIXES, *SIDE_SUFFIXES))
-        files += _with_their_sides_left_out({file.url: file for file in found}, skipped)
+        arrays = (exports.ids_of(file) for file in found if not _is_list_of_export(file))
+        files += _with_their_sides_left_out({file.url: file for file in arrays}, skipped)
+    if not (files := list({group[0].url: group for group in files}.values())):
+        raise InputError(f"{layout.EXPORT} holds no ids. Name the folder that it lies in.")
+    exports.check_no_rows([group[0] for group in files])
     return files
+
+
+def _is_list_of_export(file: InputFile) -> bool:
+    return storage.base_name(file.name) == layout.EXPORT
 
 
 def _with_their_sides_left_out(
@@ -96,18 +110,15 @@ def _pieces_of(prefix: str) -> tuple[InputFile, ...]:
     return tuple(as_they_are([own[number] for number in sorted(own)])) if len(own) > 1 else ()
 
 
-def doubt_dtype(file: TokenFile, skipped: Skipped) -> None:
-    """Warns if the dtype seems half as wide as the ids, which makes every second id tiny."""
-    size, count = file.ids.dtype.itemsize, min(file.ids.rows // 2 * 2, _DOUBTED_TOKENS)
-    if count < 8 or size == 8:
-        return
-    low, high = (next(read_ids(file.ids, 0, count, count)).view(f"u{size}") < 16).reshape(-1, 2).T
-    if high.all() and low.mean() < 0.6:
-        wider = f"uint{16 * size}"
-        advice = (
-            f"Every second id of {file.ids} is tiny, as if it held {wider}. Try --dtype={wider}."
+def pack_length(files: Sequence[TokenFile]) -> int | None:
+    """Returns the length of the packs, if the files hold any. They must stay whole."""
+    by_length = {file.pack_length: file.ids for file in files}
+    if len(by_length) > 1:
+        first, second, *_ = by_length.values()
+        raise InputError(
+            f"{first} and {second} are not both packs of one length. Import each by itself."
         )
-        skipped.note("files_that_look_like_a_wider_dtype", 1, advice)
+    return files[0].pack_length
 
 
 def check_index(file: TokenFile, skipped: Skipped) -> None:
@@ -134,7 +145,10 @@ def token_source(
     total = sum(file.ids.rows for file in files)
     tasks, read = _tasks(files, eos_id, total), functools.partial(_read, max_id)
     root = "" if any(file.origins for file in files) else None
-    return Source(tasks, read, total, "token", skipped, origins_root=root)
+    marks = {mark for file in files for mark, _ in file.marks}
+    span_keys = tuple(key for key, mark in MARK_OF_KEY.items() if mark in marks)
+    source = Source(tasks, read, total, "token", skipped, origins_root=root, span_keys=span_keys)
+    return source.mapped(with_marks, None) if span_keys else source
 
 
 def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
@@ -160,7 +174,8 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
                 while known.size < len(mine):
                     known = Sides.joined([known, next(origins)])
                 sides, known = known.between(0, len(mine)), known.between(len(mine), known.size)
-            work = _Work(ids, start, stop, mine, eos_id if by_eos else None, file.eos_leads, sides)
+            divider = eos_id if by_eos else None
+            work = _Work(ids, start, stop, mine, divider, file.eos_leads, sides, file.marks)
             reads = Reads(
                 [*urls_of(ids), *(side.url for side in file.sides)], str((start, stop, is_open))
             )
@@ -173,7 +188,9 @@ def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
     position, follows_eos = work.start, False
     if work.start and work.eos_id is not None:
         follows_eos = next(read_ids(work.ids, work.start - 1, work.start, 1))[0] == work.eos_id
-    for ids in read_ids(work.ids, work.start, work.stop, _BATCH_TOKENS):
+    arrays = [work.ids, *(flags for _, flags in work.marks)]
+    batches = (read_ids(array, work.start, work.stop, _BATCH_TOKENS) for array in arrays)
+    for ids, *all_flags in zip(*batches, strict=True):
         if ids.min() < 0 or ids.max() > max_id:
             place = int(((ids < 0) | (ids.astype(np.float64) > max_id)).argmax())
             raise InputError(
@@ -190,5 +207,10 @@ def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
         # Of the documents that start at one place, all but the last are empty.
         is_last = np.diff(starts, append=-1) != 0
         sides = work.sides and work.sides.between(first, after).only(is_last)
-        yield Tokens(ids, distinct := np.unique(starts), sides or Sides.unknown(len(distinct)))
+        marks = np.zeros(len(ids), np.uint8)
+        for (mark, _array), flags in zip(work.marks, all_flags, strict=True):
+            marks[flags != 0] = mark
+        starts = np.unique(starts)
+        sides = sides or Sides.unknown(len(starts))
+        yield Tokens(ids, starts, sides, marks=marks if work.marks else None)
         position += len(ids)

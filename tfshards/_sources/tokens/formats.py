@@ -8,16 +8,14 @@ import struct
 
 import numpy as np
 
-from tfshards._base.errors import InputError, OptionError, StorageError
+from tfshards._base.errors import InputError, OptionError
 from tfshards._inputs import kinds
-from tfshards._inputs.files import InputFile, find_files
-from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._sources.tokens import dolma, ids, megatron
-from tfshards._sources.tokens.ids import TokenFile, check_size
-from tfshards._storage import storage, stores
-from tfshards._storage.outages import GaveUpError
+from tfshards._sources.tokens import dolma, dtypes, exports, ids, megatron
+from tfshards._sources.tokens.ids import TokenFile, beside, check_size
+from tfshards._storage import storage
 
 SUFFIXES = (".bin", ".ds", ".npy")
 # Maps the ending of each kind of index or metadata file to the ending of its token file.
@@ -33,6 +31,8 @@ PIECE = re.compile(r"(.*)-(\d+)-of-(\d+)\.bin")
 def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> TokenFile:
     """Opens a token file or its pieces. `dtype` is for files that do not record their own."""
     file = files[0]
+    if exported := exports.open_export(file, dtype):
+        return exported
     if index := _side(InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file, ".idx"):
         return megatron.open_indexed(files, index)
     if arrays.has_header(file):
@@ -43,18 +43,11 @@ def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> Tok
 
 
 def _side(file: InputFile, suffix: str) -> InputFile | None:
-    ending = SIDE_SUFFIXES[suffix]
-    path, mark, query = file.url.partition("?") if stores.is_web(file.url) else (file.url, "", "")
-    for each in (suffix, suffix.upper()) if path.lower().endswith(ending) else ():
-        url = path[: -len(ending)] + each + mark + query
-        try:
-            if storage.info(url):
-                return find_files(url, Skipped())[0]
-        except StorageError as error:
-            # A signed link opens only one file, so its neighbours may be refused.
-            if not query or isinstance(error, GaveUpError):
-                raise
-    return None
+    name, ending = storage.base_name(file.name), SIDE_SUFFIXES[suffix]
+    if not name.lower().endswith(ending):
+        return None
+    stem = name[: -len(ending)]
+    return beside(file, stem + suffix) or beside(file, stem + suffix.upper())
 
 
 def _headerless(file: InputFile, dtype: np.dtype | None) -> ArrayFile:
@@ -65,7 +58,9 @@ def _headerless(file: InputFile, dtype: np.dtype | None) -> ArrayFile:
             "vocabularies "
             "of up to 65,536 tokens) or --dtype=uint32."
         )
-    return arrays.raw_array(file, dtype, (), "the token stream")
+    array = arrays.raw_array(file, dtype, (), "the token stream")
+    dtypes.check_width(array)
+    return array
 
 
 def _flat_npy(file: InputFile) -> ArrayFile:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import InputError
+from tfshards._base.errors import InputError, StorageError
 from tfshards._format.sides import Sides
-from tfshards._inputs.files import InputFile
+from tfshards._inputs.files import InputFile, find_files
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._storage import storage
+from tfshards._storage import storage, stores
+from tfshards._storage.outages import GaveUpError
 
 CHUNK = 1 << 20  # The number of index entries in memory at once.
 
@@ -50,6 +52,8 @@ class TokenFile(NamedTuple):
             lastly the end of the last document.
         eos_leads: Whether the end-of-text token comes before each document rather than after.
         origins: If the index has them, yields the side data of its documents, in the same chunks.
+        marks: If there is a loss mask, each mark with the array that says which ids have it.
+        pack_length: If the ids are packs, the length of each.
     """
 
     ids: Ids
@@ -57,6 +61,21 @@ class TokenFile(NamedTuple):
     starts: Callable[[], Iterator[np.ndarray]] | None = None
     eos_leads: bool = False
     origins: Callable[[], Iterator[Sides]] | None = None
+    marks: tuple[tuple[int, ArrayFile], ...] = ()
+    pack_length: int | None = None
+
+
+def beside(file: InputFile, name: str) -> InputFile | None:
+    """Returns the file of this name in the same folder as `file`, if there is one."""
+    path, mark, query = file.url.partition("?") if stores.is_web(file.url) else (file.url, "", "")
+    url = storage.join(storage.parent(path), name) + mark + query
+    try:
+        return find_files(url, Skipped())[0] if storage.info(url) else None
+    except StorageError as error:
+        # A signed link opens only one file, so its neighbours may be refused.
+        if not query or isinstance(error, GaveUpError):
+            raise
+        return None
 
 
 def name_of(files: tuple[InputFile, ...]) -> str:
