@@ -120,7 +120,9 @@ def test_the_order_is_pinned(tmp_path):
 
 def test_cardinality_shapes_and_the_logged_remainder(out, messages):
     data = numbered_rows(out, [30])
-    batches = train_batches(data, global_batch_size=4, seed=0, stride=2, epochs=3, start_step=5)
+    batches = train_batches(
+        data, global_batch_size=4, seed=0, stride=2, offset=0, epochs=3, start_step=5
+    )
     assert "7 steps per epoch. A remainder of 2 " in messages[0]
     assert len(batches) == len(list(batches)) == 16
     assert batches.element_spec == {
@@ -231,6 +233,7 @@ def test_mixtures_of_unlike_datasets_are_refused(built, tmp_path):
 @pytest.mark.slow
 def test_collate_gets_the_same_groups_and_seeds_on_any_hosts(reader, out):
     def collate(batch, seed):
+        batch.pop("weights", None)
         assert batch["n"].shape == [2]
         assert batch["some"].shape.as_list() == [2, None]
         return {"n": batch["n"], "seed": seed, "noise": tf.random.stateless_uniform([], seed)}
@@ -251,7 +254,7 @@ def test_collate_gets_the_same_groups_and_seeds_on_any_hosts(reader, out):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"stride": 3}, "stride 3 does not divide"),
+        ({"stride": 3, "offset": 0}, "stride 3 does not divide"),
         ({"seq_len": None}, "needs seq_len"),
         ({"seq_len": 0}, "seq_len must"),
         ({"seq_len": 300}, "3 windows, fewer than one global batch of 4"),

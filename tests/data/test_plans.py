@@ -62,7 +62,9 @@ def test_shapes_are_static_where_nothing_changes(texts):
     plan = Plan(texts[0], global_batch_size=4, seq_len=4, max_seq_len=8, seed=0)
     plan = plan.change(10, global_batch_size=6).change(20, seq_len=8)
     for start, stop, shape in [(0, 20, [None, 4]), (10, None, [3, None]), (10, 20, [3, 4])]:
-        batches = train_batches(plan, start_step=start, stop_step=stop, stride=2, with_ids=True)
+        batches = train_batches(
+            plan, start_step=start, stop_step=stop, stride=2, offset=0, with_ids=True
+        )
         assert batches.element_spec["targets"] == tf.TensorSpec(shape, tf.int32)
         assert batches.element_spec["source_id"] == tf.TensorSpec(shape[:1], tf.int64)
         assert batches.cardinality() == (stop - start if stop else tf.data.INFINITE_CARDINALITY)
@@ -134,7 +136,7 @@ def test_the_last_steps_of_a_very_large_dataset(out):
     ("options", "message"),
     [
         ({"seed": 1}, "A plan has its own seed"),
-        ({"stride": 4}, "6 from step 5, which stride 4 does not divide"),
+        ({"stride": 4, "offset": 0}, "6 from step 5, which stride 4 does not divide"),
         ({"collate_size": 4}, "batch of 6 rows"),
         ({"stop_step": -1}, "stop_step must"),
         ({"with_ids": True}, 'field "source_id"'),

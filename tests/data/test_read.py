@@ -28,7 +28,7 @@ def test_offsets_share_the_records_evenly(data, stride):
     shares = [read(data, stride=stride, offset=offset) for offset in range(stride)]
     assert list(itertools.chain(*shares)) == listed(data)
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
-    assert len(tfshards.read(data, stride=stride)) == len(shares[0])
+    assert len(tfshards.read(data, stride=stride, offset=0)) == len(shares[0])
 
 
 def test_more_readers_than_records(out):

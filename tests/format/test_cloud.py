@@ -83,7 +83,7 @@ assert child.exitcode == 0
     assert not cloud.requests["grpc"]
 
 
-@pytest.mark.parametrize("store", ["gcs", "hf", "http"])
+@pytest.mark.parametrize("store", ["gs", "hf", "http"])
 def test_every_reader_gives_what_it_gives_locally(store, cloud, rows):
     def everything(path):
         size = {"global_batch_size": 8}

@@ -51,7 +51,7 @@ def test_mentions_that_cannot_be_marked(mentions, problem):
         passages(8, mentions)
 
 
-def test_wrong_marks_are_found_and_a_memory_warns_of_them(out, tmp_path, messages):
+def test_wrong_marks_are_found_and_a_memory_refuses_them(out, tmp_path):
     (good,) = passages(32)
     at_ends = good | {"dense_mention_mask": good["dense_mention_mask"] * good["dense_span_ends"]}
     shifted = good | {"dense_mention_ids": np.roll(good["dense_mention_ids"], 1)}
@@ -64,8 +64,28 @@ def test_wrong_marks_are_found_and_a_memory_warns_of_them(out, tmp_path, message
         tfshards.InputError, match=f"{problem}; the first is number 1.*ids is set out"
     ):
         memory.check_passages(data)
-    memory.build_memory(data, lambda batch: batch["mention_mask"], tmp_path / "memory")
-    assert any(problem in each for each in messages)
+    with pytest.raises(tfshards.InputError, match=problem):
+        memory.build_memory(data, lambda batch: batch["mention_mask"], tmp_path / "memory")
+    with pytest.raises(tfshards.OptionError, match="no offset"):
+        memory.build_memory(data, lambda batch: batch["mention_mask"], tmp_path / "m", stride=2)
+
+
+def test_a_mention_finds_its_row_although_an_earlier_one_has_no_marker(out, tmp_path):
+    data, markers = (
+        tfshards.write(passages(32), out, workers=1),
+        {"max_length_with_entity_tokens": 48},
+    )
+    patterns = memory.build_memory(
+        data, lambda b: b["mention_target_ids"], tmp_path / "m", **markers
+    )
+    sizes = {"max_mentions": 1, "max_mention_targets": 1, "max_retrieval_indices": 1}
+    collate, entities = memory.make_collater_fn({**sizes, **markers, **patterns}), set()
+    for seed in range(12):
+        batch = collate({name: values[None] for name, values in data[0].items()}, seed)
+        assert batch["retrieval_mention_mask"][0] == 1
+        assert batch["retrieval_mention_values"][0] == batch["mention_target_ids"][0]
+        entities.add(int(batch["mention_target_ids"][0]))
+    assert entities == {0, 7, 9}
 
 
 @pytest.mark.parametrize("mentions", [None, [(0, 1, 2**70)]])

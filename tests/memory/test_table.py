@@ -58,7 +58,10 @@ def test_sharded_arrays_leave_their_padding_out(formats, tmp_path):
         save_sharded_array(np.arange(5), tmp_path / name, 2, 1, 0, 4, format=format)
     table = MemoryTable.load(tmp_path / "v-*", tmp_path / "h-*")
     assert found(table, [0, 2, 3, 5]) == [None if "npy" in formats else 0, 2, 3, None]
-    assert found(MemoryTable.load(tmp_path / "v", tmp_path / "h", stride=2), [2, 3]) == [2, None]
+    assert found(MemoryTable.load(tmp_path / "v", tmp_path / "h", stride=2, offset=0), [2, 3]) == [
+        2,
+        None,
+    ]
 
 
 def test_an_imported_datastore(tmp_path, out):

@@ -2,7 +2,14 @@
 
 import pytest
 
+import tfshards
 from tests.support import release
+
+# The defaults that have changed on purpose, as `(parameter, released, today)`.
+INTENDED_BREAKS = [
+    ("offset", "0", "None"),  # With a stride, every host was host 0.
+    ("segments", "False", "None"),  # The documents of a pack attended to each other.
+]
 
 
 def recorded(section):
@@ -21,8 +28,19 @@ def datasets(tmp_path_factory):
 
 @pytest.mark.slow
 @each_of("orders")
-def test_the_training_order(name, promised, datasets):
-    """Users' checkpoints depend on it."""
+def test_the_training_order(name, promised, datasets, monkeypatch):
+    """Users' checkpoints depend on it. A call that is refused must name a plan that has it."""
+
+    def train_batches(source, read=tfshards.train_batches, **options):
+        try:
+            return read(source, **options)
+        except tfshards.OptionError as error:
+            sizes = {name: options.pop(name) for name in ("global_batch_size", "seed")}
+            named = ", ".join(f"{name}={value}" for name, value in sizes.items())
+            assert f'tfshards.Plan(source, {named}, shuffle="coarse")' in str(error)
+            return read(tfshards.Plan(source, **sizes, shuffle="coarse"), **options)
+
+    monkeypatch.setattr(tfshards, "train_batches", train_batches)
     assert release.order_digest(datasets, name) == promised
 
 
@@ -41,7 +59,9 @@ def test_every_call_that_worked_still_does():
     for name, released in recorded("names"):
         current = {parameter[0]: parameter for parameter in today[name]}
         for place, (parameter, kind, *default) in enumerate(released):
-            assert current.pop(parameter)[: 2 + len(default)] == [parameter, kind, *default], name
+            _, kind_now, *now = current.pop(parameter)
+            assert kind_now == kind, name
+            assert default in ([], now) or (parameter, *default, *now) in INTENDED_BREAKS, name
             assert kind == "KEYWORD_ONLY" or today[name][place][0] == parameter, name
         is_optional = (len(new) == 3 or new[1].startswith("VAR_") for new in current.values())
         assert all(is_optional), f"{name} requires more"

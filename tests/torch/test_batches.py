@@ -144,8 +144,19 @@ def test_no_process_takes_the_first_share_by_default(rows, monkeypatch):
 
 def test_a_collate_may_return_a_list_and_seed_numpy(rows):
     def collate(batch, seed):
+        del batch["weights"]
         return [batch["n"], torch.tensor(np.random.default_rng(seed).random(5))]
 
     options = {"global_batch_size": 6, "collate": collate, "collate_size": 2}
     numbers, noise = next(iter(tfshards.torch.eval_batches(rows, **options)))
     assert (numbers.tolist(), noise.shape) == ([[0, 1], [2, 3], [4, 5]], (3, 5))
+
+
+def test_a_collate_must_look_at_the_weights_of_padding(rows):
+    def batches(collate):
+        return tfshards.torch.eval_batches(rows, global_batch_size=8, collate=collate)
+
+    with pytest.raises(tfshards.OptionError, match="never looks at"):
+        next(iter(batches(lambda batch, seed: batch["n"])))
+    loader = DataLoader(batches(with_seed), None, num_workers=1)
+    assert sum(batch["weights"].sum() for batch in loader) == 99

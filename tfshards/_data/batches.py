@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tfshards._base.errors import check_choice
 from tfshards._data.collate import Collate, Collation
 from tfshards._data.graph import Batch, for_this_host
+from tfshards._data.native import can_read
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Examples, Pipeline, Step
 from tfshards._data.row_ops import Rows, padded
-from tfshards._data.shards import is_native, reader_of
+from tfshards._data.shards import reader_of
 from tfshards._data.windows import Windows
-from tfshards._order.host import Host
+from tfshards._order.host import Host, checked_offset
 from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
@@ -31,11 +31,11 @@ def train_batches(
     seed: int | None = None,
     seq_len: int | None = None,
     stride: int = 1,
-    offset: int = 0,
+    offset: int | None = None,
     start_step: int = 0,
     stop_step: int | None = None,
     epochs: int | None = None,
-    segments: bool = False,
+    segments: bool | None = None,
     with_ids: bool = False,
     collate: Collate | None = None,
     collate_size: int | None = None,
@@ -55,28 +55,26 @@ def train_batches(
         seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
             defaults to the length of the packs. Leave it out with a plan.
         stride: The number of hosts.
-        offset: This host's number, from 0.
+        offset: This host's number, from 0. It is required if `stride` is above 1.
         start_step: The number of the first batch to give. Nothing else is needed to resume a run.
         stop_step: End before this step.
         epochs: End before any source would go past this many epochs, counted from step 0.
         segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+            By default, packs get them.
         with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
         collate: A function of graph ops, called as `collate(batch, seed)`, whose result replaces
             the batch. The seed is a pair of int64 values, as stateless random ops take.
+            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
-        gcs_client: The library that reads `gs://`. `fsspec` fetches only the bytes that are needed,
-            and is the default with a plan. `tensorflow`, the default without one, fetches far more,
-            but keeps Python calls out of the pipeline.
+        gcs_client: The library that reads `gs://`. The default, `fsspec`, fetches only the bytes
+            that are needed. `tensorflow` fetches far more, but makes no Python calls.
     """
-    is_plan = global_batch_size is None
-    gcs_client = gcs_client or ("fsspec" if is_plan else "tensorflow")
-    check_choice("gcs_client", gcs_client, ("fsspec", "tensorflow"))
     run = reading.training(
         source,
         global_batch_size=global_batch_size,
         seed=seed,
         seq_len=seq_len,
-        host=Host(stride, offset),
+        host=Host(stride, checked_offset(stride, offset)),
         start_step=start_step,
         stop_step=stop_step,
         epochs=epochs,
@@ -84,7 +82,7 @@ def train_batches(
         with_ids=with_ids,
     )
     collation = Collation(collate, collate_size, run)
-    arrangement, pipeline = _pipeline(run, run.seq_lens, with_gcs=gcs_client == "tensorflow")
+    arrangement, pipeline = _pipeline(run, run.seq_lens, gcs_client)
     # Even a dataset with no steps needs an element type, so the graph is built for one step.
     steps = run.steps or range(run.steps.start, run.steps.start + 1)
     spans = TrainingSpans(
@@ -97,7 +95,7 @@ def train_batches(
         return collation.prepare(step, labels.added(batch, *step))
 
     units = run.host_rows[-1] * run.seq_lens[-1]
-    size = _batch_bytes(arrangement, units, segments)
+    size = _batch_bytes(arrangement, units, run.segments)
     batches = pipeline.batches(spans, spans.count if run.steps else 0, finish, size)
     length = tf.data.INFINITE_CARDINALITY if run.is_endless else len(run.steps)
     return for_this_host(collation.apply(batches), length).prefetch(_PREFETCHED_BATCHES)
@@ -109,11 +107,12 @@ def eval_batches(
     global_batch_size: int,
     seq_len: int | None = None,
     stride: int = 1,
-    offset: int = 0,
-    segments: bool = False,
+    offset: int | None = None,
+    segments: bool | None = None,
     padding: str = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
+    gcs_client: str | None = None,
 ) -> tf.data.Dataset:
     """Reads this host's rows of each global batch, once through, in stored order.
 
@@ -126,24 +125,28 @@ def eval_batches(
         seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
             defaults to the length of the packs.
         stride: The number of hosts.
-        offset: This host's number, from 0.
+        offset: This host's number, from 0. It is required if `stride` is above 1.
         segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+            By default, packs get them.
         padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
             the last real row, and `none` leaves the batch short.
         collate: A function of graph ops, called as `collate(batch, seed)`, whose result replaces
             the batch. The seed is a pair of int64 values, as stateless random ops take.
+            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
+        gcs_client: The library that reads `gs://`. The default, `fsspec`, fetches only the bytes
+            that are needed. `tensorflow` fetches far more, but makes no Python calls.
     """
     run = reading.evaluation(
         source,
         global_batch_size=global_batch_size,
         seq_len=seq_len,
-        host=Host(stride, offset),
+        host=Host(stride, checked_offset(stride, offset)),
         segments=segments,
         padding=padding,
     )
     collation = Collation(collate, collate_size, run)
-    arrangement, pipeline = _pipeline(run, [run.seq_len], with_gcs=True)
+    arrangement, pipeline = _pipeline(run, [run.seq_len], gcs_client)
     rows, sizes = run.host_rows[-1], (run.seq_len, arrangement.unit_bytes[0])
     spans = StoredSpans(GRAPH, run.examples, run.batch_size, run.host, run.steps, *sizes)
 
@@ -164,18 +167,18 @@ def eval_batches(
             batch = {name: values[:real] for name, values in batch.items()}
         return collation.prepare(step, batch)
 
-    size = _batch_bytes(arrangement, rows * run.seq_len, segments)
+    size = _batch_bytes(arrangement, rows * run.seq_len, run.segments)
     batches = pipeline.batches(spans, spans.count, finish, size)
     return for_this_host(collation.apply(batches), len(run.steps)).prefetch(_PREFETCHED_BATCHES)
 
 
 def _pipeline(
-    run: reading.Training | reading.Evaluation, seq_lens: Sequence[int], *, with_gcs: bool
+    run: reading.Training | reading.Evaluation, seq_lens: Sequence[int], gcs_client: str | None
 ) -> tuple[Arrangement, Pipeline]:
-    arrangement = Arrangement(run.datasets, lambda data: is_native(data, with_gcs=with_gcs))
+    arrangement = Arrangement(run.datasets, lambda data: can_read(data.places, gcs_client))
     decoders: list[Examples] = []
     for group in arrangement.groups:
-        reader = reader_of(group.datasets, run.host.stride, with_gcs=with_gcs)
+        reader = reader_of(group.datasets, run.host.stride, gcs_client)
         decoders.append(
             Windows(group, reader, segments=run.segments, weights=run.has_masks)
             if group.has_tokens

@@ -9,7 +9,8 @@ from tfshards._data.graph import PARALLEL, Batch, int64, traced
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Step
 from tfshards._order.hashing import collate_seed
-from tfshards._plan.reading import Evaluation, Training, check_collate
+from tfshards._plan.collate import WatchedCollate, check_collate
+from tfshards._plan.reading import Evaluation, Training
 
 Collate = Callable[[Batch, tf.Tensor], Any]
 
@@ -24,6 +25,11 @@ class Collation:
         self, function: Collate | None, size: int | None, run: Training | Evaluation
     ) -> None:
         self._function, self._size = function, check_collate(function, size, run)
+        if function is not None and run.unweighted:
+            # AutoGraph must convert the user's function, as `map` would, and not the watch on it.
+            autograph = tf.__internal__.autograph
+            converted = autograph.tf_convert(function, autograph.control_status_ctx())
+            self._function = traced(WatchedCollate(converted, run.unweighted).__call__)
         self._rows = run.host_rows[0] if len(run.host_rows) == 1 else None
         self._offset, self._seed = run.host.offset, run.seed
 

@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfshards._data.graph import paths, traced
+from tfshards._data.graph import int64, paths, traced, unless
 from tfshards._data.native import can_read
 from tfshards._format import foreign
+from tfshards._format.framing import FRAMING_BYTES
 from tfshards._inputs.tfrecords import RecordFile
 from tfshards._order.host import Host
+from tfshards._storage import storage
 
 _BUFFER_BYTES = 1 << 18
 CHECKED_RECORDS = 32
 _END = b"\xff"  # Marks the end of a file. No valid tf.train.Example has these bytes.
 
 
-def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.data.Dataset:
+def file_records(
+    files: list[RecordFile], host: Host, cycle_length: int, gcs_client: str | None
+) -> tf.data.Dataset:
     """Yields `(file, record)` for this host's share of the files.
 
     With fewer files than hosts, every host reads all the files and keeps its share of the records.
@@ -26,14 +30,32 @@ def file_records(files: list[RecordFile], host: Host, cycle_length: int) -> tf.d
     mine = files[host.offset :: host.stride] if whole_files else files
     urls = [each.file.url for each in mine]
     names = paths(urls), [each.compression for each in mine]
-    read_file = _checked_records if can_read(urls) else _fetched_records
-    records = tf.data.Dataset.from_tensor_slices(names).interleave(read_file, cycle_length)
+    # Only inflating a ZLIB file in Python shows whether it is whole.
+    if can_read(urls, gcs_client) and "ZLIB" not in names[1]:
+        sizes = int64(storage.for_each(_least_bytes, mine, "".join(urls[:1])))
+        listed = tf.data.Dataset.from_tensor_slices((*names, sizes))
+        records = listed.interleave(_checked_records, cycle_length)
+    else:
+        listed = tf.data.Dataset.from_tensor_slices(names)
+        records = listed.interleave(_fetched_records, cycle_length)
     return records if whole_files else records.shard(host.stride, host.offset)
+
+
+def _least_bytes(each: RecordFile) -> int:
+    """Returns how many bytes of records a file has at least, if it is whole.
+
+    A GZIP file ends with its inflated size. If it is cut short, that number is arbitrary, and
+    almost always too large.
+    """
+    size = each.file.size or 0
+    if each.compression != "GZIP":
+        return size
+    return int.from_bytes(storage.read(each.file.url, max(size - 4, 0), size), "little")
 
 
 @traced
 def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
-    """Reads a file through Python, for a store that TensorFlow has no file system for."""
+    """Reads a file through Python, where TensorFlow cannot or should not."""
 
     def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
         for batch in foreign.in_batches(foreign.payloads(url.decode(), kind.decode())):
@@ -46,22 +68,24 @@ def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
 
 
 @traced
-def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
+def _checked_records(file: tf.Tensor, compression: tf.Tensor, size: tf.Tensor) -> tf.data.Dataset:
     """Reads a file with TensorFlow, and raises an error that names it if a record is damaged.
 
     TensorFlow's own error does not name the file, so it is only logged. The records are numbered
     both before and after errors are dropped. An error uses up one of the first numbers, so the two
-    numberings differ from then on, which `check` detects.
+    numberings differ from then on, which `check` detects. A file that ends in a record's header
+    gives no error at all, so the records must also add up to `size` bytes.
     """
 
     @traced
-    def check(positions: tf.Tensor, numbered: tuple[tf.Tensor, tf.Tensor]) -> Any:
-        numbers, records = numbered
-        data = [file, "has a corrupt record, or is cut short."]
-        passed = tf.raw_ops.Assert(condition=tf.equal(positions[-1], numbers[-1]), data=data)
-        with tf.control_dependencies([passed]):
-            records = tf.boolean_mask(records, tf.not_equal(records, _END))
-            return tf.fill(tf.shape(records), file), records
+    def check(seen: tf.Tensor, batch: Any) -> Any:
+        positions, (numbers, records) = batch
+        is_last = tf.equal(records[-1], _END)
+        records = tf.boolean_mask(records, tf.not_equal(records, _END))
+        seen += tf.reduce_sum(tf.cast(tf.strings.length(records), tf.int64) + FRAMING_BYTES)
+        has_failed = tf.not_equal(positions[-1], numbers[-1]) | (is_last & (seen < size))
+        name = unless(has_failed, [file, "has a corrupt record, or is cut short."], file)
+        return seen, (tf.fill(tf.shape(records), name), records)
 
     # Below, `ignore_errors` would retry for ever a file that cannot be opened. So this opens the
     # file first, and yields nothing.
@@ -70,4 +94,4 @@ def _checked_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
     records = tf.data.TFRecordDataset(file, compression, _BUFFER_BYTES)
     ended = records.concatenate(tf.data.Dataset.from_tensors(_END))
     numbered = ended.enumerate().ignore_errors(True).enumerate()
-    return opened.concatenate(numbered.batch(CHECKED_RECORDS).map(check).unbatch())
+    return opened.concatenate(numbered.batch(CHECKED_RECORDS).scan(int64(0), check).unbatch())

@@ -67,4 +67,9 @@ def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.
     options.experimental_optimization.apply_default_optimizations = False
     if cardinality is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
+    if cardinality not in (None, tf.data.INFINITE_CARDINALITY):
+        # After an element has failed, the assertion fails for ever, on which `ignore_errors` would
+        # hang. The range counts failures too, and so ends the dataset before that.
+        counted = tf.data.Dataset.zip(tf.data.Dataset.range(cardinality), dataset)
+        dataset = counted.map(traced(lambda _, element: element))
     return dataset.with_options(options)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
+from tfshards._base.errors import check_choice
 from tfshards._data.graph import Decode, Find, Runs, int64, paths, traced, unless
 from tfshards._format import index, layout
 from tfshards._format.manifest import MARK
@@ -30,8 +31,12 @@ _UNREADABLE = (
 _Fetched = tuple[tuple[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
-def can_read(urls: Iterable[str]) -> bool:
+def can_read(urls: Iterable[str], gcs_client: str | None) -> bool:
+    """Whether TensorFlow has a file system for all these files, and should use it."""
+    check_choice("gcs_client", gcs_client or "fsspec", ("fsspec", "tensorflow"))
     schemes = {url.partition("://")[0] for url in urls if not storage.is_local(url)}
+    if "gs" in schemes and gcs_client != "tensorflow":
+        return False
     return schemes <= set(tf.io.gfile.get_registered_schemes())
 
 
@@ -53,7 +58,7 @@ class NativeReader:
         if any(url.startswith("gs://") for url in files) and _GCS_BLOCK not in os.environ:
             log.warning(
                 "TensorFlow fetches 64 MB from gs:// wherever it seeks, so a shuffled read is "
-                f"slow. Set {_GCS_BLOCK}=1 before Python starts, or read through fsspec: write gcs://."
+                f"slow. Set {_GCS_BLOCK}=1 before Python starts, or leave out gcs_client."
             )
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from tfshards._base import log
 from tfshards._base.errors import OptionError, check_int
+from tfshards._data.features import check_features
 from tfshards._data.files import CHECKED_RECORDS, file_records
-from tfshards._data.graph import PARALLEL, for_this_host, int64, traced
+from tfshards._data.graph import PARALLEL, Batch, for_this_host, int64, traced
 from tfshards._data.parse import parse_records, parse_rows
 from tfshards._data.shards import reader_of, split_at_shards
 from tfshards._format.schema import Schema, describe, parse_schema
@@ -26,7 +27,7 @@ from tfshards._inputs.tfrecords import (
     sampled_schema,
     tfds_splits,
 )
-from tfshards._order.host import Host
+from tfshards._order.host import Host, checked_offset
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256
@@ -37,10 +38,11 @@ def read(
     source: Inputs | Selection,
     *,
     stride: int = 1,
-    offset: int = 0,
+    offset: int | None = None,
     cycle_length: int = 1,
     schema: Mapping[str, Any] | None = None,
     split: str | None = None,
+    gcs_client: str | None = None,
 ) -> tf.data.Dataset:
     """Reads records one at a time, each parsed into a dict of tensors.
 
@@ -52,20 +54,24 @@ def read(
         source: A dataset, a `Selection` from `Dataset.where`, or a file, folder or glob of TFRecord
             files from any program, compressed or not.
         stride: The number of readers.
-        offset: This reader's number, from 0.
+        offset: This reader's number, from 0. It is required if `stride` is above 1.
         cycle_length: How many files to take records from in turn. With 1, the records come in
             stored order.
         schema: The fields to parse. By default these are all the fields of a dataset, or those
-            found in a sample of the files' records.
+            found in a sample of the files' records. A feature that the sample lacks is then an
+            error.
         split: In a folder of TensorFlow Datasets, the split to read, such as `train`.
+        gcs_client: The library that reads `gs://`: `fsspec`, the default, or `tensorflow`.
     """
-    host, cycle_length = Host(stride, offset), check_int("cycle_length", cycle_length, 1)
+    host = Host(stride, checked_offset(stride, offset))
+    cycle_length = check_int("cycle_length", cycle_length, 1)
+    options = host.stride, cycle_length, schema, gcs_client
     if isinstance(source, Selection):
         if split is not None:
             raise OptionError("split is for a folder of TFDS, and a selection has none.")
         share = host.share(len(source))
         ranges = as_ranges(source.row_numbers(share.start, share.stop))
-        return _read_ranges(Stored(source.path), *ranges, host.stride, cycle_length, schema)
+        return _read_ranges(Stored(source.path), *ranges, *options)
     paths = as_list(source)
     for path in filter(is_dataset, paths) if split is None else ():
         if len(paths) > 1:
@@ -75,7 +81,7 @@ def read(
             )
         data = Stored(path)
         share = host.share(data.num_records)
-        return _read_ranges(data, [share.start], [share.stop], host.stride, cycle_length, schema)
+        return _read_ranges(data, [share.start], [share.stop], *options)
     skipped = Skipped()
     files = find_record_files(paths, skipped, split=split)
     note_doubts([each.file.name for each in files], skipped, tfds_splits(files))
@@ -85,9 +91,15 @@ def read(
         log.info(f"A sample of the records has {describe(fields)}.")
     else:
         fields = checked_schema(files, parse_schema(schema))
-    records = file_records(files, host, cycle_length).batch(CHECKED_RECORDS)
-    parsed = records.map(traced(lambda urls, batch: parse_records(batch, fields, urls)), **PARALLEL)
-    return for_this_host(parsed.unbatch(), None)
+
+    @traced
+    def parse(urls: tf.Tensor, batch: tf.Tensor) -> Batch:
+        if schema is None:
+            urls = check_features(list(fields), batch, urls)
+        return parse_records(batch, fields, urls)
+
+    records = file_records(files, host, cycle_length, gcs_client).batch(CHECKED_RECORDS)
+    return for_this_host(records.map(parse, **PARALLEL).unbatch(), None)
 
 
 def _read_ranges(
@@ -97,12 +109,13 @@ def _read_ranges(
     stride: int,
     cycle_length: int,
     schema: Mapping[str, Any] | None,
+    gcs_client: str | None,
 ) -> tf.data.Dataset:
     data.check_readable()
     fields, count = _chosen_fields(data, schema), int(np.subtract(stops, starts).sum())
     runs = split_at_shards(data.record_splits, int64(starts), int64(stops))
     size = min(max(_PARSE_BYTES // max(data.record_bytes, 1), 1), _PARSE_RECORDS)
-    reader = reader_of([data], stride)
+    reader = reader_of([data], stride, gcs_client)
     records = reader.stream(tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size)
     # Each batch waits for a check, made after it was read, that the dataset is still the same.
     checks = reader.unchanged(tf.data.Dataset.from_tensors(int64([0])).repeat())

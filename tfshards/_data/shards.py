@@ -56,13 +56,7 @@ class Reader(Protocol):
         """
 
 
-def is_native(data: Stored, *, with_gcs: bool = True) -> bool:
-    """Whether TensorFlow has a file system for all of a dataset's files, and should use it."""
-    is_gcs = any(url.startswith("gs://") for url in data.places)
-    return can_read(data.places) and (with_gcs or not is_gcs)
-
-
-def reader_of(datasets: Sequence[Stored], hosts: int, *, with_gcs: bool = True) -> Reader:
-    if all(is_native(data, with_gcs=with_gcs) for data in datasets):
+def reader_of(datasets: Sequence[Stored], hosts: int, gcs_client: str | None) -> Reader:
+    if all(can_read(data.places, gcs_client) for data in datasets):
         return NativeReader(datasets)
     return RangedReader(datasets, hosts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import InputError, OptionError, check_int
+from tfshards._base.errors import OptionError, check_int
 from tfshards._build.progress import progress_bar
 from tfshards._data.batches import eval_batches
 from tfshards._data.graph import Batch
@@ -16,6 +16,7 @@ from tfshards._memory.collaters import mention_collater
 from tfshards._memory.hashes import mention_hash
 from tfshards._memory.making import check_passages, passage_fields
 from tfshards._memory.sharded import save_sharded_array
+from tfshards._order.host import checked_offset
 from tfshards._storage import storage
 
 _CONFIG_KEYS = {
@@ -37,7 +38,7 @@ def build_memory(
     hash_bits: int = 64,
     num_shards: int | None = None,
     stride: int = 1,
-    offset: int = 0,
+    offset: int | None = None,
     shard_size_divisible: int = 1,
 ) -> dict[str, str]:
     """Encodes every linked mention, and saves values, hashes, entity ids and text identifiers.
@@ -59,7 +60,7 @@ def build_memory(
         num_shards: The number of files for each array, over all processes. By default it is
             `stride`.
         stride: The number of processes that share the work.
-        offset: This process's number, from 0.
+        offset: This process's number, from 0. It is required if `stride` is above 1.
         shard_size_divisible: Each file is padded with rows of zeros to a multiple of this many
             rows, as in `save_sharded_array`.
 
@@ -68,7 +69,7 @@ def build_memory(
     """
     data, folder = Dataset(dataset), storage.to_url(out_dir)
     passage_fields(data.path, data.schema)
-    stride = check_int("stride", stride, 1)
+    stride, offset = check_int("stride", stride, 1), checked_offset(stride, offset)
     count = stride if num_shards is None else check_int("num_shards", num_shards, 1)
     if count % stride:
         raise OptionError(f"num_shards is {count:,}, which stride {stride:,} does not divide.")
@@ -78,8 +79,8 @@ def build_memory(
         max_mention_targets=slots,
         max_length_with_entity_tokens=max_length_with_entity_tokens,
     )
-    if not offset:  # Only the first process checks, so the warning appears once.
-        _warn_of_faults(data)
+    if not offset:  # One check is enough, since no memory loads without this process's files.
+        log.info(check_passages(data))
     size = check_int("batch_size", batch_size, 1) * stride
     batches = eval_batches(
         data, global_batch_size=size, stride=stride, offset=offset, collate=collate
@@ -108,16 +109,10 @@ def build_memory(
     return patterns
 
 
-def _warn_of_faults(data: Dataset) -> None:
-    try:
-        log.info(check_passages(data))
-    except InputError as error:
-        log.warning(f"{error} The memory may lack rows for their mentions.")
-
-
 def _linked_rows(batch: Batch, values: np.ndarray, bits: int) -> dict[str, np.ndarray]:
     """Returns the linked mentions in the order of the text."""
-    starts, identifiers = batch["mention_start_positions"], batch["text_identifiers"]
+    starts = batch.get("mention_memory_positions", batch["mention_start_positions"])
+    identifiers = batch["text_identifiers"]
     if values.shape[:1] != starts.shape:
         raise OptionError(
             f"The encoder must return a row for each of the {len(starts):,} mention slots; got "

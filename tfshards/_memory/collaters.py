@@ -91,6 +91,8 @@ def mention_collater(
             for name in ("dense_mention_mask", "dense_mention_ids", "dense_is_masked")
         )
         if new_length:
+            starts = mentions.starts_in_memory(batch, slots)
+            batch["mention_memory_positions"] = tf.cast(starts, dtype)
             changed, slots = mentions.add_markers(batch, slots, new_length)
             batch |= changed
         shape = sizes(batch["text_ids"])
@@ -175,7 +177,8 @@ def retrieval_collater(
             )
         }
         identifiers = tf.gather(batch["text_identifiers"], indices)
-        hashes = mention_hash(added["retrieval_mention_start_positions"], identifiers, bits=64)
+        starts = batch.get("mention_memory_positions", batch["mention_start_positions"])
+        hashes = mention_hash(tf.gather(starts, indices), identifiers, bits=64)
         hashes = tf.cast(hashes, table.hash_dtype)
         values, found = table.lookup(hashes)
         mask = tf.gather(weights, picks) * tf.cast(
@@ -233,6 +236,7 @@ def make_collater_fn(config: Any) -> Collater:
             config.get("memory_hash_pattern"),
             config.get("memory_entity_pattern", None),
             stride=config.count("memory_reduction", 1),
+            offset=0,
             on_collision=config.get("on_collision", "miss"),
         )
         stages.append(

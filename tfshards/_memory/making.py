@@ -134,7 +134,7 @@ def check_passages(dataset: storage.PathLike) -> str:
     for batch in data.rows(0, data.num_rows, passage_fields(data.path, data.manifest.schema)):
         checker.see(batch)
     if problems := checker.problems():
-        raise InputError(f"{data.path}: {problems}")
+        raise InputError(f"{data.path}: {problems} Mend those passages, or leave them out.")
     mentions = counted(checker.mentions, "mention")
     return f"{counted(checker.passages, 'passage')} with {mentions}, {checker.linked:,} linked."
 

@@ -34,6 +34,15 @@ def at_starts(dense: tf.Tensor, slots: Slots) -> tf.Tensor:
     return tf.gather(tf.reshape(dense, [-1]), slots.passage * sizes(dense)[1] + slots.start)
 
 
+def starts_in_memory(batch: Batch, slots: Slots) -> tf.Tensor:
+    """Returns where each slot's mention would start if all mentions had markers, slot or not.
+
+    A mention is hashed by this position, which does not depend on the other mentions' luck.
+    """
+    earlier = tf.cumsum(int32(batch["dense_span_starts"] != 0), 1, exclusive=True)
+    return slots.start + 2 * at_starts(earlier, slots)
+
+
 def add_markers(batch: Batch, slots: Slots, new_length: int) -> tuple[Batch, Slots]:
     """Puts a marker before and after each mention that has a slot.
 

@@ -15,6 +15,7 @@ from tfshards._memory import array_file
 from tfshards._memory.array_file import ArrayShard
 from tfshards._memory.hashes import as_int64, integers
 from tfshards._memory.sharded import check_aligned, load_shards, open_shards, row_field
+from tfshards._order.host import checked_offset
 from tfshards._storage import storage
 
 _PIECE_BYTES = 1 << 22
@@ -86,7 +87,7 @@ class MemoryTable:
         entity_ids: storage.PathLike | None = None,
         *,
         stride: int = 1,
-        offset: int = 0,
+        offset: int | None = None,
         on_collision: str = "miss",
     ) -> "MemoryTable":
         """Builds a table from sharded arrays.
@@ -96,12 +97,13 @@ class MemoryTable:
             hashes: The pattern of the hashes' files.
             entity_ids: The pattern of the entity ids' files, if there are any.
             stride: Take every `stride`-th file of each array.
-            offset: The number of the first file to take, from 0.
+            offset: The number of the first file to take, from 0. It is required if `stride` is
+                above 1.
             on_collision: What a lookup gives for a hash that several rows share. With `miss` the
                 hash is not found, and with `first` it gives the first of those rows.
         """
         patterns = [values, hashes, entity_ids] if entity_ids else [values, hashes]
-        arrays = [open_shards(each, stride, offset) for each in patterns]
+        arrays = [open_shards(each, stride, checked_offset(stride, offset)) for each in patterns]
         is_exact = all(shard.rows is not None for shards in arrays for shard in shards)
         check_aligned(arrays)
         count = sum(each.stored_rows if is_exact else each.padded_rows for each in arrays[0])

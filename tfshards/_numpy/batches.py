@@ -1,7 +1,7 @@
 """`tfshards.numpy.train_batches` and `tfshards.numpy.eval_batches`."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,16 @@ from tfshards._numpy.pipeline import Batch, Examples, Pipeline, Step
 from tfshards._numpy.row_examples import Rows, blank
 from tfshards._numpy.windows import Windows
 from tfshards._order.hashing import collate_seed
-from tfshards._order.host import Host
+from tfshards._order.host import Host, checked_offset
 from tfshards._order.ops import NUMPY
 from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
+from tfshards._plan.collate import Collate, WatchedCollate, check_collate
 from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
 from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
-
-Collate = Callable[[Any, Any], Any]
 
 
 def train_batches(
@@ -32,11 +31,11 @@ def train_batches(
     seed: int | None = None,
     seq_len: int | None = None,
     stride: int = 1,
-    offset: int = 0,
+    offset: int | None = None,
     start_step: int = 0,
     stop_step: int | None = None,
     epochs: int | None = None,
-    segments: bool = False,
+    segments: bool | None = None,
     with_ids: bool = False,
     collate: Collate | None = None,
     collate_size: int | None = None,
@@ -54,14 +53,16 @@ def train_batches(
         seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
             defaults to the length of the packs. Leave it out with a plan.
         stride: The number of hosts.
-        offset: This host's number, from 0.
+        offset: This host's number, from 0. It is required if `stride` is above 1.
         start_step: The number of the first batch to give. Nothing else is needed to resume a run.
         stop_step: End before this step.
         epochs: End before any source would go past this many epochs, counted from step 0.
         segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+            By default, packs get them.
         with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
         collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
             batch. The seed is an array of two int64 values, which `np.random.default_rng` accepts.
+            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
 
     Returns:
@@ -73,7 +74,7 @@ def train_batches(
         global_batch_size=global_batch_size,
         seed=seed,
         seq_len=seq_len,
-        host=Host(stride, offset),
+        host=Host(stride, checked_offset(stride, offset)),
         start_step=start_step,
         stop_step=stop_step,
         epochs=epochs,
@@ -89,8 +90,8 @@ def eval_batches(
     global_batch_size: int,
     seq_len: int | None = None,
     stride: int = 1,
-    offset: int = 0,
-    segments: bool = False,
+    offset: int | None = None,
+    segments: bool | None = None,
     padding: str = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
@@ -107,12 +108,14 @@ def eval_batches(
         seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
             defaults to the length of the packs.
         stride: The number of hosts.
-        offset: This host's number, from 0.
+        offset: This host's number, from 0. It is required if `stride` is above 1.
         segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+            By default, packs get them.
         padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
             the last real row, and `none` leaves the batch short.
         collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
             batch. The seed is an array of two int64 values, which `np.random.default_rng` accepts.
+            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
 
     Returns:
@@ -122,7 +125,7 @@ def eval_batches(
         source,
         global_batch_size=global_batch_size,
         seq_len=seq_len,
-        host=Host(stride, offset),
+        host=Host(stride, checked_offset(stride, offset)),
         segments=segments,
         padding=padding,
     )
@@ -213,7 +216,8 @@ class Batches:
 
     def __init__(self, steps: Steps, collate: Collate | None, collate_size: int | None) -> None:
         self._steps, self._collate = steps, collate
-        self._collate_size = reading.check_collate(collate, collate_size, steps.run)
+        self._collate_size = check_collate(collate, collate_size, steps.run)
+        self._watched = None if collate is None else WatchedCollate(collate, steps.run.unweighted)
 
     def __len__(self) -> int:
         if self._steps.run.is_endless:
@@ -230,10 +234,10 @@ class Batches:
         run, rows, size = self._steps.run, len(step.starts), self._collate_size
 
         def group(batch: Batch, row: int) -> Any:
-            if self._collate is None:
+            if self._watched is None:
                 return self._converted(batch)
             seed = collate_seed(NUMPY, run.seed, step.number, run.host.offset * rows + row)
-            result = self._collate(self._converted(batch), seed)
+            result = self._watched(self._converted(batch), seed)
             # Stacking treats a list as a tuple, as tf.data does.
             return tuple(result) if size and isinstance(result, list) else result
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tfshards._base.errors import OptionError
 from tfshards._format.stored import Stored
 from tfshards._order.ops import NUMPY
 from tfshards._order.pool import empty_pool, refill
@@ -103,7 +104,7 @@ class Pipeline:
         threads = min(_LOCAL_THREADS, os.cpu_count() or 1) if self._is_local else _REMOTE_THREADS
         ahead = concurrent.futures.ThreadPoolExecutor(1, "tfshards")
         readers = concurrent.futures.ThreadPoolExecutor(threads, "tfshards")
-        stopped = threading.Event()
+        stopped, process = threading.Event(), os.getpid()
         loaded = self._load(spans, readers, stopped)
         try:
             coming = ahead.submit(next, loaded, None)
@@ -114,10 +115,16 @@ class Pipeline:
                     if step in wanted:
                         batch = self._batch(ready, number)
                         yield Step(step, ready.starts[number], ready.seq_len, batch)
+                        if os.getpid() != process:
+                            raise OptionError(
+                                "This iterator was begun before the process was forked, and its "
+                                "threads stayed in the parent. Begin a new loop over the batches."
+                            )
         finally:
-            stopped.set()
-            for executor in (ahead, readers):
-                executor.shutdown(wait=False)
+            if os.getpid() == process:  # A fork may have copied the threads' locks while held.
+                stopped.set()
+                for executor in (ahead, readers):
+                    executor.shutdown(wait=False)
 
     def _load(
         self, spans: Spans, readers: concurrent.futures.Executor, stopped: threading.Event

@@ -5,6 +5,16 @@ import dataclasses
 from tfshards._base.errors import OptionError, check_int
 
 
+def checked_offset(stride: int, offset: int | None) -> int:
+    """Returns a user's `offset`, which may be left out only if there is one share."""
+    if offset is None and check_int("stride", stride, 1) > 1:
+        raise OptionError(
+            f"stride is {stride:,} and there is no offset, so every host would take the same "
+            f"share. Pass each host's own number, from 0 to {stride - 1:,}, as offset."
+        )
+    return 0 if offset is None else offset
+
+
 @dataclasses.dataclass(frozen=True)
 class Host:
     """One of `stride` readers that share the data. `offset` is its number, from 0."""

@@ -22,7 +22,7 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
         joined = [source for source in sources if source.stream not in known]
         for source in joined:
             log.info(_size(source, stage, lanes))
-        if weak := [source for source in joined if _mixes_poorly(source, lanes)]:
+        if weak := [source for source in joined if mixes_poorly(source, lanes)]:
             log.warning(_advice(weak[0]))
     if before.stages and (tokens := _passed_over(after) - _passed_over(before)) > 0:
         log.info(
@@ -62,7 +62,7 @@ def _size(source: Source, stage: Stage, lanes: int) -> str:
     return f"{_name(source)}: {holds}, {pace}.{remainder if left else ''}"
 
 
-def _mixes_poorly(source: Source, lanes: int) -> bool:
+def mixes_poorly(source: Source, lanes: int) -> bool:
     blocks, steps = source.blocks, source.count // lanes
     if not blocks or blocks.fine or min(blocks.size, steps) < _ENOUGH_IN_A_LANE:
         return False

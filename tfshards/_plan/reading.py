@@ -1,9 +1,8 @@
 """The checks and arithmetic that come before any reader's first batch."""
 
 import dataclasses
-import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from tfshards._base import log
@@ -13,6 +12,7 @@ from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Ops
+from tfshards._order.shuffle import Source
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline, check_pack_length
 from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
@@ -23,6 +23,7 @@ from tfshards._storage import storage
 ID_FIELDS = ("source_id", "example_start")
 _UNREADABLE_RECORD_TOKENS = 1 << 20
 _SLOW_RECORD_TOKENS = 1 << 14
+_LARGE_BATCH = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,22 @@ class Training:
     def seq_lens(self) -> list[int]:
         return sorted({stage.mixture.seq_len for stage in self.stages})
 
+    @property
+    def unweighted(self) -> str | None:
+        """Says what can have weight 0 in these steps, if anything can."""
+        paths = {data.path for data in self.datasets.values()}
+        for each in self.exclusions:
+            if each.step < self.steps.stop and each.dataset in paths and len(each.numbers):
+                return f"what the plan excludes from {each.dataset}"
+        return _masked(self.datasets.values())
+
+
+def _masked(used: Iterable[Stored]) -> str | None:
+    for data in used:
+        if data.manifest.has_mask and data.manifest.totals()["num_targets"] < data.num_tokens:
+            return f"the tokens of {data.path} that are no targets"
+    return None
+
 
 def training(
     source: Plan | Sources,
@@ -77,7 +94,7 @@ def training(
     start_step: int,
     stop_step: int | None,
     epochs: int | None,
-    segments: bool,
+    segments: bool | None,
     with_ids: bool,
 ) -> Training:
     """Checks the arguments of `train_batches`, and works out which steps and data to read."""
@@ -86,6 +103,8 @@ def training(
     epochs = None if epochs is None else check_int("epochs", epochs, 1)
     plan = _as_plan(source, global_batch_size=global_batch_size, seed=seed, seq_len=seq_len)
     timeline = plan._timeline
+    if segments is None:
+        segments = any(data.manifest.is_packed for data in plan._datasets.values())
     start = check_int("start_step", start, 0, timeline.last_step())
     end = timeline.last_step() if epochs is None else timeline.steps_within(epochs)
     if not end:
@@ -135,7 +154,31 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
             f"{size:,}. Use a smaller global_batch_size{other}, or a tfshards.Plan, which repeats "
             "examples within a batch."
         )
+    for each in plan._timeline.sources:
+        data = plan._datasets[each.stream.name]
+        if not plan._has_tokens and _needs_shuffled_rows(each, size) and not _was_shuffled(data):
+            given = ", ".join(f"{k}={v}" for k, v in settings.items() if v is not None)
+            raise OptionError(
+                f"The rows of {data.path} were not shuffled when they were written, and without a "
+                "plan each row of a batch would get neighbouring ones for many steps. For a new "
+                f"run, pass tfshards.Plan(source, {given}) in place of those arguments. To go on "
+                f'with a run that has begun, pass tfshards.Plan(source, {given}, shuffle="coarse").'
+            )
     return plan
+
+
+def _needs_shuffled_rows(source: Source, lanes: int) -> bool:
+    """Whether the coarse order is weak, unless a small batch draws on all the rows at once."""
+    if not source.blocks or not messages.mixes_poorly(source, lanes):
+        return False
+    return (
+        lanes >= _LARGE_BATCH or source.blocks.mixed < source.count // lanes // source.blocks.size
+    )
+
+
+def _was_shuffled(data: Stored) -> bool:
+    writes: list[Any] = [data.manifest.recipe, *data.manifest.appends]
+    return all(each.get("options", {}).get("seed") is not None for each in writes)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -185,6 +228,14 @@ class Evaluation:
         is_short = self.padding == "none" and self.examples % self.batch_size
         return [int(self.real_rows(NUMPY, self.steps[-1])), rows] if is_short else [rows]
 
+    @property
+    def unweighted(self) -> str | None:
+        """Says what has weight 0 on some host, if anything has."""
+        has_padding_rows = self.padding != "none" and self.examples % self.batch_size
+        if has_padding_rows or self.size % self.seq_len:
+            return _masked([self.data]) or "the padding of the last batch"
+        return _masked([self.data])
+
     def real_rows(self, ops: Ops, step: Any) -> Any:
         """Returns how many of this host's rows at a step hold data rather than padding."""
         rows = self.host.rows(self.batch_size)
@@ -198,7 +249,7 @@ def evaluation(
     global_batch_size: int,
     seq_len: int | None,
     host: Host,
-    segments: bool,
+    segments: bool | None,
     padding: str,
 ) -> Evaluation:
     """Checks the arguments of `eval_batches`, and opens the dataset."""
@@ -212,6 +263,7 @@ def evaluation(
         )
     packs = (data := Stored(source)).manifest.pack_length
     seq_len = packs if seq_len is None else seq_len
+    segments = data.manifest.is_packed if segments is None else segments
     datasets.check_token_options(data, seq_len is not None, segments)
     length = 1 if seq_len is None else check_int("seq_len", seq_len, 1, MAX_SEQ_LEN)
     check_pack_length(data.path, packs, length)
@@ -242,29 +294,3 @@ def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> No
         log.warning(f"{problem}, so reading is slow. {remedy}")
     if segments and STARTS_KEY not in schema:
         log.warning(f"{data.path} records no documents, so each row is one segment.")
-
-
-def check_collate(
-    function: Callable[..., Any] | None, size: int | None, run: Training | Evaluation
-) -> int | None:
-    """Checks `collate`, and returns `collate_size` if it divides all of a host's batches."""
-    try:
-        if function is not None:
-            inspect.signature(function).bind("batch", "seed")
-    except TypeError:
-        raise OptionError(
-            f"collate must be a function of (batch, seed); got {function!r}."
-        ) from None
-    if size is None:
-        return None
-    if isinstance(run, Evaluation) and run.padding == "none":
-        raise OptionError(
-            'collate_size needs equal groups, which padding="none" does not give. Use "repeat".'
-        )
-    for rows in run.host_rows:
-        if rows % check_int("collate_size", size, 1):
-            raise OptionError(
-                f"collate_size is {size:,}, which does not divide this host's batch of {rows:,} "
-                "rows."
-            )
-    return int(size)

@@ -10,10 +10,11 @@ import torch
 from tfshards._base.errors import OptionError, check_int
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._numpy import batches
-from tfshards._numpy.batches import Collate, EvaluationSteps, Steps, TrainingSteps
+from tfshards._numpy.batches import EvaluationSteps, Steps, TrainingSteps
 from tfshards._numpy.pipeline import Batch
 from tfshards._order.host import Host
 from tfshards._plan import reading
+from tfshards._plan.collate import Collate
 from tfshards._plan.datasets import Sources
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
@@ -33,7 +34,7 @@ def train_batches(
     start_step: int = 0,
     stop_step: int | None = None,
     epochs: int | None = None,
-    segments: bool = False,
+    segments: bool | None = None,
     with_ids: bool = False,
     collate: Collate | None = None,
     collate_size: int | None = None,
@@ -59,9 +60,11 @@ def train_batches(
         stop_step: End before this step.
         epochs: End before any source would go past this many epochs, counted from step 0.
         segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+            By default, packs get them.
         with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
         collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
             batch. The seed is a numpy array of two int64 values.
+            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
 
     Returns:
@@ -90,7 +93,7 @@ def eval_batches(
     seq_len: int | None = None,
     stride: int | None = None,
     offset: int | None = None,
-    segments: bool = False,
+    segments: bool | None = None,
     padding: str = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
@@ -110,10 +113,12 @@ def eval_batches(
             `torch.distributed`, or 1 if that is not initialized.
         offset: This process's number, from 0. By default it is the rank, or 0 if `stride` is 1.
         segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
+            By default, packs get them.
         padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
             the last real row, and `none` leaves the batch short.
         collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
             batch. The seed is a numpy array of two int64 values.
+            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
 
     Returns:

@@ -15,8 +15,8 @@ def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dic
 
     Pass this function as `collate`. Such a model shifts `labels` itself, so the labels are the
     `input_ids`, and a window's last target is not used. A label is -100 (ignored) where its weight
-    is 0, and with `segments=True` also at each document's start. The model keeps attention within
-    each document only if it is given `use_cache=False`.
+    is 0, and at each document's start if the batch has `positions`. The model keeps attention
+    within each document only if it is given `use_cache=False`.
 
     Args:
         batch: A batch of a token dataset, from `train_batches` or `eval_batches`.

@@ -1,0 +1,200 @@
+"""What the graph and numpy readers do with no options: give the right result, or refuse."""
+
+import dataclasses
+import itertools
+import os
+import signal
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfshards
+from tests.support import chat
+from tests.support.datasets import example, token_dataset, write_files
+from tfshards import OptionError, Plan
+
+each_reader = pytest.mark.parametrize("module", [tfshards, tfshards.numpy], ids=["graph", "numpy"])
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    return tfshards.write(({"n": n} for n in range(1200)), tmp_path_factory.mktemp("r"), workers=1)
+
+
+@pytest.fixture(scope="module")
+def packs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("packs")
+    talks = chat.chat_dataset(folder, [chat.talk("a", "b" * n) for n in range(1, 9)])
+    return tfshards.pack(talks, folder / "packs", seq_len=200, workers=1)
+
+
+def first(batches):
+    return next(iter(batches))
+
+
+def test_a_stride_needs_an_offset(rows, tmp_path):
+    plan, memory = Plan(rows, global_batch_size=8, seed=0), tfshards.memory
+    calls = [(tfshards.read, [rows], {}), (memory.MemoryTable.load, [tmp_path] * 2, {})]
+    for module in (tfshards, tfshards.numpy):
+        calls.append((module.train_batches, [plan], {}))
+        calls.append((module.eval_batches, [rows], {"global_batch_size": 8}))
+    for function, arguments, options in calls:
+        with pytest.raises(OptionError, match=r"stride is 8 and there is no offset.*0 to 7"):
+            function(*arguments, stride=8, **options)
+
+
+@each_reader
+def test_packs_come_with_their_segments(module, packs):
+    plan = Plan(packs, global_batch_size=2, seed=0)
+    batch = first(module.train_batches(plan))
+    assert np.max(batch["segment_ids"]) > 1 and "positions" in batch
+    assert "segment_ids" in first(module.eval_batches(packs, global_batch_size=1))
+    assert "segment_ids" not in first(tfshards.numpy.train_batches(plan, segments=False))
+
+
+@each_reader
+def test_a_collate_must_look_at_weights_that_can_be_0(module, rows, packs):
+    def ignoring(batch, seed):
+        if seed[0] > 0:
+            seed += 1
+        return dict(batch).get("inputs", seed), {"weights": 1.0}
+
+    excluding = Plan(rows, global_batch_size=8, seed=0).exclude(5, rows, [3])
+    for reader, source, options, problem in [
+        (module.train_batches, Plan(packs, global_batch_size=1, seed=0), {}, "no targets"),
+        (module.train_batches, excluding, {"collate_size": 2}, "excludes"),
+        (module.eval_batches, rows, {"global_batch_size": 7}, "padding"),
+    ]:
+        with pytest.raises(OptionError, match=f"never looks at .* {problem}"):
+            first(reader(source, collate=ignoring, **options))
+
+
+def test_a_collate_may_ignore_weights_that_are_all_1(rows, out):
+    options = {"collate": lambda batch, seed: 0}
+    excluding = Plan(rows, global_batch_size=8, seed=0).exclude(5, rows, [3])
+    first(tfshards.numpy.train_batches(excluding, stop_step=5, **options))
+    first(tfshards.numpy.eval_batches(rows, global_batch_size=8, **options))
+    options |= {"global_batch_size": 7, "padding": "none"}
+    first(tfshards.numpy.eval_batches(rows, **options))
+    tokens = token_dataset(out, range(101))
+    first(tfshards.numpy.eval_batches(tokens, seq_len=10, **options))
+    with pytest.raises(OptionError, match="padding"):
+        first(tfshards.numpy.eval_batches(tokens, seq_len=11, **options))
+
+
+@dataclasses.dataclass
+class Holder:
+    batch: dict
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda batch: batch,
+        lambda batch: ({**batch, "more": 1}, 2),
+        lambda batch: batch["weights"] * 2,
+        lambda batch: batch.get("weights") * 2,
+        lambda batch: list(batch.values()),
+        lambda batch: {name: values * 2 for name, values in batch.items()},
+        lambda batch: {name: values for name, values in batch.items() if name != "weights"},
+        lambda batch: (lambda n, weights: n * weights)(**batch),
+        lambda batch: tf.nest.map_structure(np.negative, batch),
+        lambda batch: (batch.pop("weights", None) is None, batch["n"]),
+        Holder,
+    ],
+)
+def test_every_way_to_use_weights_counts(use, rows):
+    def collate(batch, seed):
+        assert type(batch) is dict
+        return use(batch)
+
+    result = first(tfshards.numpy.eval_batches(rows, global_batch_size=7, collate=collate))
+    if isinstance(result, dict):
+        assert [(type(name), name) for name in result] == [(str, "n"), (str, "weights")][
+            : len(result)
+        ]
+
+
+def test_a_watched_collate_may_still_branch_on_a_tensor(rows):
+    def collate(batch, seed):
+        if batch["n"][0] == 0:
+            batch["n"] += 100
+        return batch
+
+    batches = tfshards.eval_batches(rows, global_batch_size=7, collate=collate)
+    assert [int(batch["n"][0]) for batch in batches.take(2)] == [100, 7]
+
+
+def test_a_large_batch_of_unshuffled_rows_needs_a_plan(rows, out):
+    sizes, read = {"global_batch_size": 128, "seed": 3}, tfshards.numpy.train_batches
+    remedies = r'Plan\(source, global_batch_size=128, seed=3\).*seed=3, shuffle="coarse"\)'
+    for module in (tfshards, tfshards.numpy):
+        with pytest.raises(OptionError, match=f"not shuffled.*{remedies}"):
+            module.train_batches(rows, **sizes)
+    first(read(Plan(rows, **sizes, shuffle="coarse")))
+    first(read(rows, global_batch_size=8, seed=3))
+    shuffled = tfshards.reshard(rows, out, seed=0, workers=1)
+    first(read(shuffled, **sizes))
+    with pytest.raises(OptionError, match=f"{rows.path} were not shuffled"):
+        read({shuffled: 1, rows: 1}, **sizes)
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_read_raises_at_a_feature_that_its_sample_lacked(is_listed, tmp_path):
+    late = tf.train.SequenceExample.FromString(example({"n": 1}))
+    own = (
+        late.feature_lists.feature_list["z"].feature.add()
+        if is_listed
+        else late.context.feature["z"]
+    )
+    own.float_list.value.append(0)
+    empty = tf.train.Example.FromString(example({"n": 1}))
+    empty.features.feature["nothing"].SetInParent()
+    with tf.io.TFRecordWriter(str(file := tmp_path / "a.tfrecord")) as writer:
+        for record in [empty] * 1100 + [late, empty]:
+            writer.write(record.SerializeToString())
+    with pytest.raises(tf.errors.OpError, match=r"a\.tfrecord.*feature\] \[z\].*Pass a schema"):
+        list(tfshards.read(file).batch(500))
+    assert len(first(tfshards.read(file, schema={"n": "int64"}).batch(5000))["n"]) == 1102
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+def test_read_notices_a_file_that_is_cut_where_tensorflow_does_not(compression, out):
+    file = write_files(out, ({"n": n} for n in range(64)), [64], compression) / "part-000.tfrecord"
+    whole = file.read_bytes()
+    # Either 5 bytes of a header follow the last record, or the stream lacks its last block's end.
+    file.write_bytes(whole[:-5] if compression else whole + whole[:5])
+    with pytest.raises((tf.errors.OpError, tfshards.InputError), match=r"part-000\.tfrecord"):
+        list(tfshards.read(file, schema={"n": "int64"}).batch(99))
+
+
+def test_ignore_errors_ends_after_a_collate_has_failed(rows):
+    def collate(batch, seed):
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(batch["n"] != 5), ["bad"])]):
+            return tf.identity(batch["n"])
+
+    plan = Plan(rows, global_batch_size=100, seed=0)
+    batches = tfshards.train_batches(plan, epochs=1, collate=collate)
+    assert len(batches) == 12
+    numbers = np.concatenate(list(batches.ignore_errors()))
+    assert len(set(numbers) - {5}) == 1100
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_is_told_to_begin_its_own_loop(rows, small_blocks):
+    batches = tfshards.numpy.train_batches(Plan(rows, global_batch_size=100, seed=0), epochs=3)
+    expected, begun = [batch["n"].tolist() for batch in batches], iter(batches)
+    next(begun)
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(60)
+        try:
+            with pytest.raises(OptionError, match=r"forked.*new loop"):
+                list(begun)
+            assert [batch["n"].tolist() for batch in batches] == expected
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert [batch["n"].tolist() for batch in itertools.islice(begun, 35)] == expected[1:]
