@@ -1,7 +1,10 @@
 """Plans over datasets that are appended to."""
 
 import collections
+import hashlib
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +13,7 @@ from tests.support.corpus import word_tokenizer, write_lines
 from tests.support.datasets import listed
 from tfshards import Plan
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SIZES = {"global_batch_size": 4, "seed": 1, "seq_len": 8}
 
 
@@ -103,3 +107,69 @@ def test_parts_that_overlap_and_a_replaced_dataset_are_refused(grow, tmp_path, o
     tfshards.reshard(out, out, seed=0, overwrite=True, workers=1)
     with pytest.raises(tfshards.DatasetError, match="its content differs"):
         plan.change(9, source=out)
+
+
+def append(path, numbers):
+    return tfshards.write(({"n": n} for n in numbers), path, append=True, workers=1)
+
+
+def rows(plan, start, stop):
+    batches = tfshards.numpy.train_batches(plan, start_step=start, stop_step=stop)
+    return [n for batch in batches for n in batch["n"].tolist()]
+
+
+def test_growth_stays_through_later_stages(tmp_path):
+    d, e = append(tmp_path / "d", range(400)), append(tmp_path / "e", range(-300, 0))
+    plan = Plan(d, global_batch_size=4, seed=1).change(100, source={d: 1, e: 1})
+    plan.save(path := tmp_path / "plan.json")
+    append(d, range(400, 800))
+    assert [each["not_taken_in"] for each in tfshards.inspect(plan)["sources"]] == [400, 0]
+    assert "Rows not taken in" in str(tfshards.inspect(path))
+
+    Plan.load(path).change(10, source=d).save(path)
+    found = rows(Plan.load(path), 0, 200)
+    assert len(set(found)) == len(found)
+    counts = collections.Counter((n >= 0) + (n >= 400) for n in found[400:])
+    assert [counts[n] for n in range(3)] == pytest.approx([200, 100, 100], abs=4)
+    shown = str(tfshards.inspect(path))
+    assert "not taken in" not in shown
+    assert "left out" not in shown
+
+
+def test_a_released_plan_that_drops_growth_keeps_its_batches(tmp_path):
+    d, e = append(tmp_path / "d", range(400)), append(tmp_path / "e", range(-300, 0))
+    append(d, range(400, 610))
+    path = shutil.copy(FIXTURES / "format-2/plan-with-growth.json", tmp_path)
+    for _ in range(2):
+        plan = Plan.load(path)
+        digest = hashlib.sha256(repr(starts(plan, range(150))).encode()).hexdigest()
+        assert digest.startswith("911fbacced0f")
+        plan.save(path)
+    assert [each["left_out"] for each in tfshards.inspect(plan)["stages"]] == [
+        {},
+        {},
+        {d.path: 210},
+    ]
+    mended = plan.change(100, source={d: 1, e: 1})
+    assert max(starts(plan, range(100, 150))) < 400 <= max(starts(mended, range(100, 150)))
+    with pytest.raises(tfshards.OptionError, match="at step 100"):
+        mended.save(path)
+
+
+def test_a_plan_of_many_appends_is_small_and_loads_as_it_was(grow, tmp_path):
+    plan, sizes = Plan(grow("00", 200), max_seq_len=16, **SIZES), []
+    for n in range(1, 13):
+        plan = plan.change(7 * n, source=grow(f"{n:02}", 20 + 9 * n), seq_len=8 << n % 2)
+        plan.skip(7 * n, 1).save(path := tmp_path / f"{n}.json")
+        sizes.append(path.stat().st_size)
+    assert sizes[11] < 2 * sizes[5]
+    plan, loaded = plan.skip(84, 1), Plan.load(path)
+    assert any(each.borrowed for each in plan._timeline.stages[-1].mixture.progress)
+    later = [each.change(90, seq_len=16) for each in (plan, loaded)]
+    assert starts(later[0], range(84, 130)) == starts(later[1], range(84, 130))
+    assert starts(plan, range(0, 130, 3)) == starts(loaded, range(0, 130, 3))
+    # After an edit, the file's snapshot of the last stage no longer holds.
+    content = json.loads(path.read_text())
+    content["stages"][1]["skip"] = 3
+    path.write_text(json.dumps(content, sort_keys=True))
+    assert starts(Plan.load(path), range(84, 99)) == starts(plan.skip(7, 3), range(84, 99))

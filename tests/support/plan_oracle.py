@@ -9,6 +9,7 @@ import math
 from fractions import Fraction
 
 from tests.support.order import epoch_order, keyed, shuffled
+from tfshards._order.timeline import divided
 
 PRIMES = (2, 3, 7, 13, 19, 29, 31, 43, 53, 61)
 
@@ -173,7 +174,9 @@ class Simulation:
             skip = 0
             if change := self.changes.get(step):
                 size, skip = change.batch_size or size, change.skip
-                if (new := (change.weights or weights, change.seq_len or length)) != (
+                if (
+                    new := (divided(change.weights or ()) or weights, change.seq_len or length)
+                ) != (
                     weights,
                     length,
                 ):

@@ -25,7 +25,7 @@ def rows(size, name="rows", row_bytes=8, record_rows=1):
 
 def weighted(weights):
     weights = weights if isinstance(weights, dict) else {weights: 1}
-    return tuple((stream, Fraction(weight)) for stream, weight in weights.items())
+    return tuple(((stream,), Fraction(weight)) for stream, weight in weights.items())
 
 
 def timeline(weights, size, *changes, seq_len=1, max_seq_len=None, lanes=None, shuffle="fine"):

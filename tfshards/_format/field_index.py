@@ -4,6 +4,7 @@ All row numbers form one long list, ordered by field, value and row. `counts` sa
 value's stretch of that list lies, so any page of any value is found without a scan.
 """
 
+import bisect
 import collections
 import contextlib
 import functools
@@ -73,11 +74,16 @@ def as_stored_value(value: Any, name: str, field: Field) -> Any:
 
 
 class FieldIndex:
-    """Queries a dataset's field index, which has one file per write or append."""
+    """Queries a dataset's field index, which has one file per write or append.
 
-    def __init__(self, stored: Stored) -> None:
-        self._stored = stored
-        parts = range(len(stored.manifest.first_shards))
+    With `shards`, it leaves out the files that cover none of them.
+    """
+
+    def __init__(self, stored: Stored, shards: range | None = None) -> None:
+        self._stored, firsts = stored, stored.manifest.first_shards
+        parts = range(len(firsts))
+        if shards:
+            parts = parts[bisect.bisect(firsts, shards[0]) - 1 : bisect.bisect(firsts, shards[-1])]
         self._files = [_File(stored, layout.field_index(part)) for part in parts]
 
     def counts(self, name: str, start: int = 0, count: int = -1) -> dict[Any, int]:

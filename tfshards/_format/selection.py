@@ -24,9 +24,10 @@ class Where(NamedTuple):
     def __str__(self) -> str:
         return f"{self.field}={self.value}"
 
-    def rows(self, data: Stored) -> np.ndarray:
-        value = json.loads(self.value)
-        found = FieldIndex(data).find(self.field, bytes(value) if type(value) is list else value)
+    def rows(self, data: Stored, shards: range) -> np.ndarray:
+        """Returns the rows that meet it, in the writes and appends that have these shards."""
+        value, index = json.loads(self.value), FieldIndex(data, shards)
+        found = index.find(self.field, bytes(value) if type(value) is list else value)
         return found.rows(range(found.count))
 
 

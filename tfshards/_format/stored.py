@@ -3,13 +3,19 @@
 import bisect
 import contextlib
 import copy
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import DatasetError, Error, RangeError, StorageError, check_int
+from tfshards._base.errors import (
+    DatasetError,
+    Error,
+    OptionError,
+    RangeError,
+    StorageError,
+    check_int,
+)
 from tfshards._format import framing, index, layout
 from tfshards._format.columns import Columns, slice_rows, splits_of
 from tfshards._format.decode import decode_rows
@@ -55,7 +61,14 @@ class Stored:
             raise RangeError(
                 f"{self.path} is at version {manifest.version:,}; asked for version {version:,}."
             )
-        self._describe(manifest.at(self.version))
+        self._describe(self._at(manifest, self.version))
+
+    def _at(self, manifest: Manifest, version: int) -> Manifest:
+        try:
+            return manifest.at(version)
+        except (ValueError, OptionError) as error:
+            url = storage.join(self.path, layout.MANIFEST)
+            raise DatasetError(f"{url} is damaged: {str(error).rstrip('.')}. {REMEDY}") from None
 
     def _describe(self, manifest: Manifest) -> None:
         self.manifest, shards = manifest, manifest.shards
@@ -72,15 +85,17 @@ class Stored:
         """Returns some of the shards, as if they were the whole dataset."""
         if len(shards) == len(self.manifest.shards):
             return self
-        part, own = copy.copy(self), self.manifest.shards[shards.start : shards.stop]
-        part._describe(dataclasses.replace(self.manifest, shards=own))
+        # `dataclasses.replace` would check the whole manifest again, for each of many parts.
+        part, manifest = copy.copy(self), copy.copy(self.manifest)
+        vars(manifest)["shards"] = manifest.shards[shards.start : shards.stop]
+        part._describe(manifest)
         return part
 
     def first_version_with(self, shards: int) -> "Stored":
         """Returns the dataset at the first version that has this many shards."""
         earlier = copy.copy(self)
         earlier.version = bisect.bisect_left(self.manifest.first_shards, shards, 1)
-        earlier._describe(self.manifest.at(earlier.version))
+        earlier._describe(self._at(self.manifest, earlier.version))
         return earlier
 
     def is_current(self) -> bool:

@@ -73,6 +73,8 @@ class Progress:
         A lane that stands inside a piece of the new length skips ahead to the start of the next
         one.
         """
+        if seq_len == self.seq_len:
+            return self
         tokens = self.positions * self.seq_len
         passed_over = self.passed_over + int((-tokens % seq_len).sum())
         changed = dataclasses.replace(self, seq_len=seq_len, passed_over=passed_over)
@@ -84,6 +86,8 @@ class Progress:
         Each mixture rounds each lane's share, and over many mixtures the rounding errors would add
         up. Some lanes would then be in the next epoch long before the others had finished this one.
         """
+        if not self.borrowed and self.ahead.max() <= _MAX_LEAD:
+            return self
         examples, begun = np.divmod(self.positions, self.pieces)
         borrowed = {p: other for p, other in self.borrowed.items() if p[1] >= examples[p[0]]}
 

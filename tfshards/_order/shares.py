@@ -54,7 +54,8 @@ def divide(weights: Sequence[Fraction], taken: Sequence[int], lanes: int) -> tup
     [[0, 1, 1, 1], [1, 0, 0, 0]]
     """
     depth = (len(weights) - 1).bit_length()
-    sums = [Fraction(0), *itertools.accumulate(weights)]
+    scale = math.lcm(*(weight.denominator for weight in weights))
+    sums = [0, *itertools.accumulate(w.numerator * (scale // w.denominator) for w in weights)]
     phases = np.empty((2**depth - 1, lanes), np.min_scalar_type(-lanes))
     level, shares = [(0, len(weights))], list[tuple[int, int]]()
     for prime in _PRIMES[:depth]:
@@ -63,7 +64,7 @@ def divide(weights: Sequence[Fraction], taken: Sequence[int], lanes: int) -> tup
             middle, share = high, Fraction(1)
             if high - low > 1:
                 middle = (low + high) // 2
-                share = _rounded((sums[middle] - sums[low]) / (sums[high] - sums[low]))
+                share = _rounded(Fraction(sums[middle] - sums[low], sums[high] - sums[low]))
             phases[len(shares)] = (lattice + sum(taken[low:middle]) % lanes) % lanes
             shares.append(share.as_integer_ratio())
             level += [(low, middle), (middle, high)]
@@ -129,18 +130,24 @@ def count_of(tree: Tree, leaf: int, turns: np.ndarray) -> np.ndarray:
     return turns
 
 
-def path(tree: Tree, leaf: int) -> list[Fraction]:
-    """Returns the share that leads to a leaf at each fork, from the bottom up."""
+def _path(tree: Tree, leaf: int) -> list[tuple[int, int]]:
+    """Returns the numerator and denominator of a leaf's share at each fork, from the bottom up."""
     shares, node = [], leaf + len(tree.left)
     while node:
         node, goes_right = divmod(node - 1, 2)
-        left = Fraction(int(tree.left[node]), int(tree.whole[node]))
-        shares.append(1 - left if goes_right else left)
+        left, whole = tree.left.item(node), tree.whole.item(node)
+        shares.append((whole - left if goes_right else left, whole))
     return shares
+
+
+def share_of(tree: Tree, leaf: int) -> Fraction:
+    """Returns the share of all turns that a leaf gets."""
+    path = _path(tree, leaf)
+    return Fraction(math.prod(part for part, _ in path), math.prod(whole for _, whole in path))
 
 
 def turns_within(tree: Tree, leaf: int, examples: int) -> int:
     """Returns a number of turns in which no lane can get more than `examples` from a leaf."""
-    for share in path(tree, leaf):
-        examples = examples * share.denominator // share.numerator
+    for part, whole in _path(tree, leaf):
+        examples = examples * whole // part
     return examples

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -24,9 +25,20 @@ MAX_SEQ_LEN = 1 << 26
 _MAX_TURNS = 1 << 42
 _MAX_TOKENS = 1 << 62
 
-Weights = tuple[tuple[Stream, Fraction], ...]
+# Each weight belongs to a dataset's first part, and to any that were appended to it.
+Weights = tuple[tuple[tuple[Stream, ...], Fraction], ...]
+StreamWeights = tuple[tuple[Stream, Fraction], ...]
 
 _step = operator.attrgetter("step")
+
+
+def divided(weights: Weights) -> StreamWeights:
+    """Divides each weight among its parts by their sizes, and rounds the results to floats."""
+    result = []
+    for parts, whole in weights:
+        above, below = whole.numerator, whole.denominator * sum(part.size for part in parts)
+        result += [(p, Fraction(above * p.size / below) if parts[1:] else whole) for p in parts]
+    return tuple(result)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,17 +89,19 @@ class Mixture:
         tree: How the sources share the turns.
         leaves: The leaf of each source that has a weight, by the source's number.
         progress: The state at `first_turn` of every source that has joined so far, by its number.
+        taken: How many pieces each source that has a weight gave in earlier mixtures.
     """
 
     first_turn: int
-    weights: Weights
+    weights: StreamWeights
     seq_len: int
     tree: shares.Tree
     leaves: dict[int, int]
     progress: tuple[Progress, ...]
+    taken: list[int]
 
     def share(self, source: int) -> Fraction:
-        return math.prod(shares.path(self.tree, self.leaves[source]), start=Fraction(1))
+        return shares.share_of(self.tree, self.leaves[source])
 
     def counts(self, turn: int) -> np.ndarray:
         """Returns `[leaves, lanes]`: the rows that each lane has had from each leaf by `turn`."""
@@ -101,21 +115,70 @@ class Mixture:
         return progress
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class Stage:
-    """The steps from one change up to the next. Its first batch begins with the turn `turn`."""
+    """The steps from one change up to the next.
 
-    change: Change
-    batch_size: int
-    turn: int
-    mixture: Mixture
+    Attributes:
+        change: The change with which it begins.
+        step: The step of that change.
+        weights: The weights that hold in it.
+        batch_size: The batch size that holds in it.
+        seq_len: The length that holds in it.
+        turn: The turn with which its first batch begins.
+    """
 
-    @property
-    def step(self) -> int:
-        return self.change.step
+    def __init__(self, settings: Settings, before: "Stage | None", change: Change) -> None:
+        held = Change(0, before.weights, before.batch_size, before.seq_len) if before else change
+        held = held.then(change)
+        assert held.weights and held.batch_size and held.seq_len
+        self.change, self.step = change, change.step
+        self.weights: Weights = held.weights
+        self.batch_size: int = held.batch_size
+        self.seq_len: int = held.seq_len
+        self._turn_before_skip: int = before.turn_at(change.step) if before else 0
+        self.turn: int = self._turn_before_skip + change.skip * self.batch_size
+        self._settings, self._before = settings, before
+        self._mixture: Mixture | None = None
 
     def turn_at(self, step: int) -> int:
         return self.turn + (step - self.step) * self.batch_size
+
+    @property
+    def mixture(self) -> Mixture:
+        """Its mixture, which is worked out on first use from the last one before that is known."""
+        if self._mixture is None:
+            unknown = [self]
+            while (before := unknown[-1]._before) and before._mixture is None:
+                unknown.append(before)
+            for stage in reversed(unknown):
+                stage._mixture = stage._work_out_mixture()
+        assert self._mixture
+        return self._mixture
+
+    def restore(self, first_turn: int, taken: list[int], progress: list[Progress]) -> None:
+        """Sets `mixture` from the attributes that it had when it was worked out."""
+        weights = divided(self.weights)
+        tree, leaves = shares.divide([weight for _, weight in weights], taken, self._settings.lanes)
+        numbers = {each.source.stream: each.source.number for each in progress}
+        chosen = {numbers[stream]: leaf for (stream, _), leaf in zip(weights, leaves, strict=True)}
+        sources = tuple(progress)
+        self._mixture = Mixture(first_turn, weights, self.seq_len, tree, chosen, sources, taken)
+
+    def _work_out_mixture(self) -> Mixture:
+        settings, turn = self._settings, self._turn_before_skip
+        if self._before is None:
+            mixture = _next_mixture(settings, [], turn, divided(self.weights), self.seq_len)
+        else:
+            mixture = self._before.mixture
+            wanted = divided(self.weights) if self.change.weights else mixture.weights, self.seq_len
+            _check_turn(settings, mixture, turn, self.step)
+            if wanted != (mixture.weights, mixture.seq_len):
+                try:
+                    mixture = _next_mixture(settings, mixture.progress_at(turn), turn, *wanted)
+                except OptionError as error:
+                    raise OptionError(f"At step {self.step:,}: {error}") from None
+        _check_turn(settings, mixture, self.turn, self.step)
+        return mixture
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,14 +192,20 @@ class Timeline:
     def sources(self) -> list[Source]:
         return [progress.source for progress in self.stages[-1].mixture.progress]
 
-    def changed(self, change: Change) -> "Timeline":
-        """Returns the run with one more change. The stages before it are kept as they are."""
+    def changed(self, *changes: Change) -> "Timeline":
+        """Returns the run with more changes, and refuses any that do not fit."""
+        timeline = functools.reduce(Timeline.including, changes, self)
+        _ = timeline.stages[-1].mixture  # This works out all the earlier ones too.
+        return timeline
+
+    def including(self, change: Change) -> "Timeline":
+        """Adds a change, and works out no mixture yet. The stages before it stay as they are."""
         place = bisect.bisect_left(self.stages, change.step, key=_step)
         stages, later = list(self.stages[:place]), [each.change for each in self.stages[place:]]
         if later and later[0].step == change.step:
             change = later.pop(0).then(change)
         for each in (change, *later):
-            stages.append(_next_stage(self.settings, stages[-1] if stages else None, each))
+            stages.append(Stage(self.settings, stages[-1] if stages else None, each))
         return Timeline(self.settings, tuple(stages))
 
     def stage_at(self, step: int) -> Stage:
@@ -197,26 +266,6 @@ def _turn_within(settings: Settings, mixture: Mixture, epochs: int) -> int:
     return bisect.bisect_left(range(limit + 1), True, mixture.first_turn, key=is_past) - 1
 
 
-def _next_stage(settings: Settings, before: Stage | None, change: Change) -> Stage:
-    if before is None:
-        assert change.weights and change.batch_size and change.seq_len
-        turn, batch_size = 0, change.batch_size
-        mixture = _next_mixture(settings, [], turn, change.weights, change.seq_len)
-    else:
-        turn, batch_size = before.turn_at(change.step), change.batch_size or before.batch_size
-        mixture = before.mixture
-        wanted = change.weights or mixture.weights, change.seq_len or mixture.seq_len
-        _check_turn(settings, mixture, turn, change.step)
-        if wanted != (mixture.weights, mixture.seq_len):
-            try:
-                mixture = _next_mixture(settings, mixture.progress_at(turn), turn, *wanted)
-            except OptionError as error:
-                raise OptionError(f"At step {change.step:,}: {error}") from None
-    turn += change.skip * batch_size
-    _check_turn(settings, mixture, turn, change.step)
-    return Stage(change, batch_size, turn, mixture)
-
-
 def _check_turn(settings: Settings, mixture: Mixture, turn: int, step: int) -> None:
     if turn > (limit := _max_turn(settings, mixture)):
         raise OptionError(
@@ -226,14 +275,19 @@ def _check_turn(settings: Settings, mixture: Mixture, turn: int, step: int) -> N
 
 
 def _next_mixture(
-    settings: Settings, progress: list[Progress], turn: int, weights: Weights, seq_len: int
+    settings: Settings, progress: list[Progress], turn: int, weights: StreamWeights, seq_len: int
 ) -> Mixture:
+    if len(weights) > shares.MAX_SOURCES:
+        raise OptionError(
+            f"With the parts that were appended, the mixture has {len(weights):,} sources, and "
+            f"the limit is {shares.MAX_SOURCES:,}. Take growth in less often, or begin a new plan."
+        )
     numbers = {each.source.stream: each.source.number for each in progress}
     taken = [progress[numbers[stream]].total if stream in numbers else 0 for stream, _ in weights]
     tree, leaves = shares.divide([weight for _, weight in weights], taken, settings.lanes)
     chosen = {}
     for (stream, _), leaf in zip(weights, leaves, strict=True):
-        share = math.prod(shares.path(tree, leaf), start=Fraction(1))
+        share = shares.share_of(tree, leaf)
         check_pack_length(stream.name, stream.pack_length, seq_len)
         if (number := numbers.get(stream, len(progress))) == len(progress):
             source = _join(settings, number, stream, seq_len, share)
@@ -241,7 +295,7 @@ def _next_mixture(
         else:
             progress[number] = _go_on(settings, progress[number], seq_len, share)
         chosen[number] = leaf
-    return Mixture(turn, weights, seq_len, tree, chosen, tuple(progress))
+    return Mixture(turn, weights, seq_len, tree, chosen, tuple(progress), taken)
 
 
 def check_pack_length(name: str, pack_length: int | None, seq_len: int) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
+from tfshards._base.words import without_secrets
 from tfshards._format.manifest import Manifest
 from tfshards._format.schema import STRINGS, numpy_dtype
 from tfshards._format.selection import Selection, Where
@@ -79,7 +80,8 @@ def opened(urls: Sequence[str], known: Sequence[Stored]) -> list[Stored]:
     by_place, found = {each.real_path: each for each in known}, []
     for url in urls:
         real = url if url in by_place else storage.real_url(url)
-        by_place[real] = by_place.get(real) or Stored(url)
+        # A loaded plan knows a URL only without its credentials.
+        by_place[real] = by_place.get(real) or by_place.get(without_secrets(real)) or Stored(url)
         found.append(by_place[real])
     if not (new := [each for each in dict.fromkeys(found) if each not in known]):
         return found
@@ -102,7 +104,7 @@ def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None
     start = int(data.record_splits[shards.start]) * each
     if where is None:
         return Stream(data.path, part.num_rows, row_bytes(part), each, copy, shards, start)
-    rows = where.rows(data) - start if where.value != "null" else np.zeros(0, np.int64)
+    rows = where.rows(data, shards) - start if where.value != "null" else np.zeros(0, np.int64)
     if len(rows := rows[(rows >= 0) & (rows < part.num_rows)]) > MAX_SELECTED:
         raise OptionError(
             f"{data.path} has {len(rows):,} rows where {where}, and a selection in a plan may have "

@@ -4,6 +4,9 @@ Each **part** that was appended between two changes becomes a source with its ow
 """
 
 import collections
+import itertools
+import math
+import sys
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -12,8 +15,7 @@ from tfshards._base.errors import OptionError
 from tfshards._base.words import counted
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry, Stream
-from tfshards._order.shares import MAX_SOURCES
-from tfshards._order.timeline import Timeline, Weights
+from tfshards._order.timeline import Change, Timeline, Weights, divided
 from tfshards._plan.datasets import Named, stream_of
 
 # This is about twice the smallest share that `shares.divide` accepts.
@@ -23,15 +25,12 @@ _LEAST_SHARE = Fraction(1, 500_000)
 def weights_of(
     entries: Sequence[tuple[Stored, Entry, Named]], timeline: Timeline, window: int
 ) -> Weights:
-    """Divides each entry's weight among the parts of its dataset, by their sizes.
+    """Returns each entry's parts, with any growth as a new one, and its weight.
 
     A weight of None means the entry's size. Growth that is too small to be a source waits for a
     later change.
     """
-    known = dict[Entry, list[Stream]]()
-    for source in timeline.sources if timeline.stages else ():
-        known.setdefault(source.stream.entry, []).append(source.stream)
-    found = []
+    known, found = parts_of(timeline) if timeline.stages else {}, []
     for data, entry, (_, _, weight, shards) in entries:
         stop = len(data.manifest.shards) if shards is None else shards
         parts = [part for part in known.get(entry, []) if part.shards.start < stop]
@@ -44,22 +43,53 @@ def weights_of(
         growth = stream_of(data, entry.copy, new, entry.where) if new or not parts else None
         size = sum(part.size for part in [*parts, growth] if part)
         found.append((parts, growth, weight or Fraction(max(size, 1))))
-    weights, total = list[tuple[Stream, Fraction]](), sum(whole for _, _, whole in found)
+    weights, total = [], sum(whole for _, _, whole in found)
     for parts, growth, whole in found:
         if growth and (not parts or _can_join(growth, parts, whole / total, window)):
             parts = [*parts, growth]
-        size = sum(part.size for part in parts)
-        # The weight is rounded to a float, since that is how a saved plan stores it.
-        weights += [
-            (part, Fraction(float(whole * part.size / size)) if parts[1:] else whole)
-            for part in parts
-        ]
-    if len(weights) > MAX_SOURCES:
-        raise OptionError(
-            f"With the parts that were appended, the mixture has {len(weights):,} sources, and "
-            f"the limit is {MAX_SOURCES:,}. Take growth in less often, or begin a new plan."
-        )
+        weights.append((tuple(parts), whole))
     return tuple(weights)
+
+
+def joined(weights: Weights, by_entry: dict[Entry, list[Stream]]) -> Weights:
+    """Joins the weights of an entry's parts, which format 1 of a saved plan lists one by one.
+
+    They stay apart unless one weight gives exactly these, as after an edit of the file.
+    """
+    result = list[tuple[tuple[Stream, ...], Fraction]]()
+    for entry, group in itertools.groupby(weights, key=lambda each: each[0][0].entry):
+        apart = tuple(group)
+        result += _as_one(apart, tuple(by_entry[entry][: len(apart)])) if apart[1:] else apart
+    return tuple(result)
+
+
+def _as_one(apart: Weights, parts: tuple[Stream, ...]) -> Weights:
+    # Each part's weight was rounded, so their sum may be the float next to the whole.
+    near = float(min(sum(weight for _, weight in apart), Fraction(sys.float_info.max)))
+    wholes = near, math.nextafter(near, 0), math.nextafter(near, sys.float_info.max)
+    options = (((parts, Fraction(whole)),) for whole in sorted(wholes, key=lambda w: len(str(w))))
+    return next((one for one in options if divided(one) == divided(apart)), apart)
+
+
+def keeping_growth(timeline: Timeline, change: Change) -> list[Change]:
+    """Returns the changes by which later mixtures keep the growth that a change takes in."""
+    had = {source.source.stream for source in timeline.stage_at(change.step).mixture.progress}
+    grown = {parts[0].entry: parts for parts, _ in change.weights or () if parts[-1] not in had}
+    changes = []
+    for stage in timeline.stages:
+        if stage.step > change.step and stage.change.weights:
+            weights = _with_growth(stage.weights, grown)
+            changes += [Change(stage.step, weights)] if weights != stage.weights else []
+    return changes
+
+
+def _with_growth(weights: Weights, grown: dict[Entry, tuple[Stream, ...]]) -> Weights:
+    named, result = {part for parts, _ in weights for part in parts}, []
+    for parts, weight in weights:
+        later = [p for p in grown.get(parts[0].entry, ()) if p.start > parts[-1].start]
+        growth = itertools.takewhile(lambda part: part not in named, later)
+        result.append(((*parts, *growth), weight))
+    return tuple(result)
 
 
 def _can_join(growth: Stream, earlier: list[Stream], share: Fraction, window: int) -> bool:
@@ -74,6 +104,14 @@ def _can_join(growth: Stream, earlier: list[Stream], share: Fraction, window: in
         "which is too little to mix in. A later change takes it in, once there is more."
     )
     return False
+
+
+def parts_of(timeline: Timeline) -> dict[Entry, list[Stream]]:
+    """Returns the parts that a plan reads of each entry, in the order of their shards."""
+    parts = dict[Entry, list[Stream]]()
+    for stream in sorted((each.stream for each in timeline.sources), key=lambda s: s.shards.start):
+        parts.setdefault(stream.entry, []).append(stream)
+    return parts
 
 
 def shards_known(timeline: Timeline) -> dict[str, int]:

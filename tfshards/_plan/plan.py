@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base.errors import OptionError, check_choice, check_int
-from tfshards._base.words import counted
+from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import splits_of
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
@@ -17,7 +17,15 @@ from tfshards._order import lanes as lane_order
 from tfshards._order.batches import Locator
 from tfshards._order.blocks import SHUFFLES, Entry
 from tfshards._order.ops import NUMPY
-from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline, Weights
+from tfshards._order.timeline import (
+    MAX_SEQ_LEN,
+    MAX_STEPS,
+    Change,
+    Settings,
+    Timeline,
+    Weights,
+    divided,
+)
 from tfshards._plan import datasets, messages, mixing, parts, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion, check_total
@@ -37,6 +45,10 @@ class Example(NamedTuple):
     start: int
     stop: int
 
+    def __repr__(self) -> str:
+        dataset = without_secrets(self.dataset)
+        return f"Example(dataset={dataset!r}, start={self.start}, stop={self.stop})"
+
 
 class ByDataset(dict[str, Any]):
     """A dict keyed by dataset path, in which any spelling of a path finds the same entry."""
@@ -47,9 +59,12 @@ class ByDataset(dict[str, Any]):
         if isinstance(dataset, str | os.PathLike):
             real = storage.real_url(storage.to_url(dataset))
             for path, value in self.items():
-                if storage.real_url(path) == real:
+                if storage.real_url(path) in (real, without_secrets(real)):
                     return value
         raise KeyError(dataset)
+
+    def __repr__(self) -> str:
+        return repr({without_secrets(path): value for path, value in self.items()})
 
     def __contains__(self, dataset: object) -> bool:
         return self.get(dataset) is not None
@@ -139,7 +154,8 @@ class Plan:
             step: The first step with the new values.
             source: The whole new mixture. A dataset that was there before continues where it left
                 off. Anything appended to it since then joins too, and gets a share of the dataset's
-                weight in proportion to its size.
+                weight in proportion to its size. That growth stays in all later stages. A dataset
+                that was opened with a version is read only up to that version.
             global_batch_size: The new number of rows in a batch.
             seq_len: The new length. It must divide `max_seq_len`, unless all the sources are new.
         """
@@ -236,15 +252,19 @@ class Plan:
             result[str(entry)] += epochs
         return result
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: storage.PathLike, overwrite: bool = False) -> None:
         """Writes the plan as a JSON file.
 
-        Where possible, the file names the datasets by paths relative to itself.
+        Where possible, the file names the datasets by paths relative to itself. It holds no
+        credentials of their URLs.
 
         Args:
-            path: The file's path or URL. An earlier plan there is replaced.
+            path: The file's path or URL. A plan that is already there is replaced only if this one
+                has all its settings, changes and exclusions.
+            overwrite: Replace whatever plan is there.
         """
-        saved.write(storage.to_url(path), self._timeline, self._datasets, self._exclusions)
+        content = self._timeline, self._datasets, self._exclusions
+        saved.write(storage.to_url(path), content, overwrite)
         self._from_disk = ()
 
     @classmethod
@@ -256,6 +276,7 @@ class Plan:
         """
         plan = cls.__new__(cls)
         plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path))
+        plan._check_alike(parts.shards_known(plan._timeline))
         return plan
 
     def __eq__(self, other: object) -> bool:
@@ -273,7 +294,10 @@ class Plan:
             datasets.content_digest(self._datasets[path].manifest, shards)
             for path, shards in parts.shards_known(self._timeline).items()
         )
-        changes = (each.change for each in self._timeline.stages)
+        changes = (
+            (c.step, divided(c.weights or ()), c.batch_size, c.seq_len, c.skip)
+            for c in (stage.change for stage in self._timeline.stages)
+        )
         return self._timeline.settings, *changes, *digests, *(e.value for e in self._exclusions)
 
     def _unpinned(self) -> list[Stored]:
@@ -329,12 +353,18 @@ class Plan:
             shards = given.shards or len(data.manifest.shards)
             wanted[data.path] = max(wanted.get(data.path, 0), shards)
         if wanted != taken:
-            mixing.check_alike([self._datasets[p].first_version_with(n) for p, n in wanted.items()])
-        length = seq_len or self._timeline.stage_at(step).mixture.seq_len
+            self._check_alike(wanted)
+        length = seq_len or self._timeline.stage_at(step).seq_len
         return parts.weights_of(entries, self._timeline, self._timeline.settings.window(length))
 
+    def _check_alike(self, shards: dict[str, int]) -> None:
+        """Checks that the datasets can be mixed, as far as the plan reads each."""
+        mixing.check_alike([self._datasets[p].first_version_with(n) for p, n in shards.items()])
+
     def _apply(self, change: Change) -> None:
-        before, self._timeline = self._timeline, self._timeline.changed(change)
+        before = self._timeline
+        later = parts.keeping_growth(before, change) if before.stages and change.weights else []
+        self._timeline = before.changed(change, *later)
         messages.log_change(before, self._timeline, change.step)
 
 

@@ -1,9 +1,9 @@
 """A plan as a JSON file. `docs/format.md` describes it."""
 
 import json
-import math
 import posixpath
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +12,7 @@ from tfshards._base.errors import (
     InputError,
     OptionError,
     RangeError,
+    StorageError,
     check_choice,
     check_int,
 )
@@ -25,12 +26,13 @@ from tfshards._order.lanes import MAX_LANES
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline
-from tfshards._plan import datasets, mixing, parts
+from tfshards._plan import datasets, parts, replacing, snapshot
 from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._storage import storage
 
 _FORMAT = "tfshards-plan"
-_FORMAT_VERSION = 1
+# The highest version. A plan gets version 1 unless it has taken in growth.
+_FORMAT_VERSION = 2
 _MAX_BYTES = 1 << 29
 _KEYS = (
     "format",
@@ -41,6 +43,7 @@ _KEYS = (
     "max_seq_len",
     "datasets",
     "stages",
+    "cache",
     "exclusions",
 )
 _EXCLUSION_KEYS = ("step", "dataset", "numbers", "cache")
@@ -50,26 +53,50 @@ _STAGE_KEYS = ("step", "source", "global_batch_size", "seq_len", "skip")
 Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...]]
 
 
-def write(
-    url: str, timeline: Timeline, opened: Mapping[str, Stored], exclusions: Sequence[Exclusion]
-) -> None:
+def write(url: str, plan: Saved, overwrite: bool) -> None:
+    folder = storage.parent(url)
+    text = _text(plan, folder).encode()
     if (found := storage.info(url)) and (found["type"] != "file" or found["size"]):
         try:
-            _content(url)
+            content = _content(url)
         except InputError:
             raise OptionError(f"{url} exists, and is no plan. Choose another name.") from None
-    storage.make_folder(folder := storage.parent(url))
+        if content == json.loads(text):
+            return
+        if not overwrite and (lost := _lost(url, plan)):
+            raise OptionError(
+                f"{url} holds {lost}. To go on with that run, use tfshards.Plan.load, and add "
+                "any changes to the result. Otherwise choose another name, or pass overwrite=True."
+            )
+    storage.make_folder(folder)
+    storage.write(url, text)
+
+
+def _lost(url: str, plan: Saved) -> str | None:
+    """Says what the file has that would be lost if a plan replaced it."""
+    timeline, opened, exclusions = plan
+    try:
+        old, _, old_exclusions = read(url, opened.values())
+    except (DatasetError, InputError, StorageError) as error:
+        return f"a plan that this one does not extend ({str(error).partition('. ')[0]})"
+    lost = replacing.lost_change(old, timeline)
+    lost = lost or replacing.lost_exclusion(old_exclusions, exclusions)
+    return lost and f"a plan with {lost}"
+
+
+def _text(plan: Saved, folder: str) -> str:
+    timeline, opened, exclusions = plan
     has_tokens = timeline.sources[0].stream.row_bytes is None
+    last_parts = {each[-1] for each in parts.parts_of(timeline).values()}
     labels, described = dict[Stream, str](), dict[str, Any]()
     for source in timeline.sources:
         data, shards = opened[source.stream.name], source.stream.shards
-        label = labels[source.stream] = _label(
-            storage.base_name(without_secrets(data.path)), described
-        )
+        path, is_last = without_secrets(data.path), source.stream in last_parts
+        label = labels[source.stream] = _label(storage.base_name(path), described)
         described[label] = {
             "path": without_secrets(_relative(data.path, folder)),
-            "absolute_path": without_secrets(data.path),
-            "sha256": datasets.content_digest(data.manifest, shards.stop),
+            "absolute_path": path,
+            **({"sha256": datasets.content_digest(data.manifest, shards.stop)} if is_last else {}),
             **({"copy": source.stream.copy} if source.stream.copy else {}),
             **_condition(source.stream.entry.where),
             **({"first_shard": shards.start} if shards.start else {}),
@@ -79,21 +106,24 @@ def write(
     stages = [
         {
             "step": change.step,
-            "source": change.weights and [[labels[s], _number(w)] for s, w in change.weights],
+            "source": change.weights and [_source(*each, labels) for each in change.weights],
             "global_batch_size": change.batch_size,
             "seq_len": change.seq_len if has_tokens else None,
             "skip": change.skip or None,
         }
         for change in (stage.change for stage in timeline.stages)
     ]
+    has_growth = len(last_parts) < len(labels)
     content = {
         "format": _FORMAT,
-        "format_version": _FORMAT_VERSION,
+        "format_version": 2 if has_growth else 1,
         **vars(timeline.settings),
         "max_seq_len": timeline.settings.max_seq_len if has_tokens else None,
         "datasets": described,
         "stages": [{k: v for k, v in stage.items() if v is not None} for stage in stages],
     }
+    if has_growth:
+        content["cache"] = snapshot.encode(timeline.stages[-1], labels, _order_key(content))
     text = json.dumps(content, indent=1)
     if exclusions:  # Each gets one line. With `indent`, every number would get its own.
         names = {stream.name: label for stream, label in reversed(labels.items())}
@@ -101,7 +131,21 @@ def write(
         text = (
             text.removesuffix("\n}") + ',\n "exclusions": [\n  ' + ",\n  ".join(lines) + "\n ]\n}"
         )
-    storage.write(url, text.encode() + b"\n")
+    return text + "\n"
+
+
+def _source(own: tuple[Stream, ...], weight: Fraction, labels: Mapping[Stream, str]) -> list[Any]:
+    return [labels[own[0]], _number(weight), *([len(own)] if own[1:] else [])]
+
+
+def _order_key(content: dict[str, Any]) -> bytes:
+    """Returns all that decides a plan's order. The datasets' paths do not."""
+    described = {
+        label: about | {"path": None, "absolute_path": None}
+        for label, about in content["datasets"].items()
+    }
+    unrelated = {"exclusions": None, "cache": None}
+    return json.dumps(content | unrelated | {"datasets": described}, sort_keys=True).encode()
 
 
 def _exclusion(exclusion: Exclusion, label: str, data: Stored) -> str:
@@ -179,7 +223,8 @@ def _content(url: str) -> dict[str, Any]:
     return content
 
 
-def read(url: str) -> Saved:
+def read(url: str, known: Iterable[Stored] = ()) -> Saved:
+    """Reads a plan, and opens those of its datasets that are not among the `known` ones."""
     content = _content(url)
     try:
         if (version := check_int("format_version", content["format_version"], 1)) > _FORMAT_VERSION:
@@ -187,13 +232,14 @@ def read(url: str) -> Saved:
                 f"{url} has format version {version}, and this tfshards reads plans up to version "
                 f"{_FORMAT_VERSION}. Upgrade tfshards."
             )
-        return _from_json(content, storage.parent(storage.real_url(url)))
+        by_place = {without_secrets(data.real_path): data for data in known}
+        return _from_json(content, storage.parent(storage.real_url(url)), by_place)
     except (KeyError, OptionError, RangeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{url} is damaged: {reason}. Mend it, or restore a copy.") from None
 
 
-def _from_json(content: dict[str, Any], folder: str) -> Saved:
+def _from_json(content: dict[str, Any], folder: str, known: Mapping[str, Stored]) -> Saved:
     _check_keys("it", content, _KEYS)
     check_choice("shuffle", content["shuffle"], SHUFFLES)
     has_length = content["max_seq_len"] is not None
@@ -203,30 +249,18 @@ def _from_json(content: dict[str, Any], folder: str) -> Saved:
         content["shuffle"],
         check_int("max_seq_len", content["max_seq_len"], 1, MAX_SEQ_LEN) if has_length else 1,
     )
-    opened, streams = dict[str, Stored](), dict[str, Stream]()
-    ends = dict[Entry, int]()  # The shard at which each entry's next part must begin.
-    for label, about in _of_type("datasets", content["datasets"], dict).items():
-        first = check_int("first_shard", _of_type(label, about, dict).get("first_shard", 0), 0)
-        shards = range(first, first + check_int("shards", about["shards"], 1))
-        data, copy = _open(about, folder, shards.stop), check_int("copy", about.get("copy", 0), 0)
-        where = None
-        if "where" in about:
-            _check_keys("a condition", condition := about["where"], ("field", "value"))
-            where = Where(condition["field"], json.dumps(condition["value"]))
-        entry = Entry(data.path, copy, where)
-        if first != ends.get(entry, 0) or shards.stop > len(data.manifest.shards):
-            raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
+    opened, streams = _datasets(_of_type("datasets", content["datasets"], dict), folder, known)
+    for data in opened.values():
         datasets.check_token_options(data, has_length)
-        opened[data.path], ends[entry] = data, shards.stop
-        streams[label] = datasets.stream_of(data, copy, shards, where)
-    timeline = Timeline(settings)
+    timeline, by_entry = Timeline(settings), dict[Entry, list[Stream]]()
+    for stream in streams.values():
+        by_entry.setdefault(stream.entry, []).append(stream)
     for stage in _of_type("stages", content["stages"], list):
-        change = _change(stage, streams, has_length, is_first=not timeline.stages)
-        timeline = timeline.changed(change)
+        change = _change(stage, streams, by_entry, has_length, is_first=not timeline.stages)
+        timeline = timeline.including(change)
     if not timeline.stages:
         raise OptionError("it has no stages")
-    taken = parts.shards_known(timeline).items()
-    mixing.check_alike([opened[path].first_version_with(shards) for path, shards in taken])
+    snapshot.restore(timeline.stages[-1], content.get("cache"), streams, _order_key(content))
     orders = {source.stream: _order_of(source) for source in timeline.sources}
     for label, stream in streams.items():
         for key, value in orders.get(stream, {}).items():
@@ -245,9 +279,45 @@ def _from_json(content: dict[str, Any], folder: str) -> Saved:
     return timeline, opened, tuple(exclusions)
 
 
-def _open(about: dict[str, Any], folder: str, shards: int) -> Stored:
+def _datasets(
+    described: dict[str, Any], folder: str, known: Mapping[str, Stored]
+) -> tuple[dict[str, Stored], dict[str, Stream]]:
+    """Returns a saved plan's datasets by path, and their parts by label, in the order of shards."""
+    shards, places = dict[str, range](), dict[str, tuple[str, str]]()
+    for label, about in described.items():
+        first = check_int("first_shard", _of_type(label, about, dict).get("first_shard", 0), 0)
+        shards[label] = range(first, first + check_int("shards", about["shards"], 1))
+        path, absolute = (_of_type(key, about[key], str) for key in ("path", "absolute_path"))
+        places[label] = path, absolute
+    labels = sorted(described, key=lambda label: shards[label].start)
+    # Each dataset is opened once. The digest of its last part covers the earlier ones too.
+    last = dict[tuple[str, str], str]()
+    for label, place in places.items():
+        last[place] = max(last.get(place, label), label, key=lambda each: shards[each].stop)
+    found = {
+        place: _open(*place, folder, described[label]["sha256"], shards[label].stop, known)
+        for place, label in last.items()
+    }
+    streams, ends = dict[str, Stream](), dict[Entry, int]()
+    for label in labels:
+        about, data, where = described[label], found[places[label]], None
+        if "where" in about:
+            _check_keys("a condition", condition := about["where"], ("field", "value"))
+            where = Where(condition["field"], json.dumps(condition["value"]))
+        entry, own = (
+            Entry(data.path, check_int("copy", about.get("copy", 0), 0), where),
+            shards[label],
+        )
+        if own.start != ends.get(entry, 0) or own.stop > len(data.manifest.shards):
+            raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
+        ends[entry], streams[label] = own.stop, datasets.stream_of(data, entry.copy, own, where)
+    return {data.path: data for data in found.values()}, streams
+
+
+def _open(
+    path: str, absolute: str, folder: str, digest: str, shards: int, known: Mapping[str, Stored]
+) -> Stored:
     """Opens a saved plan's dataset, by its relative path or else by its absolute one."""
-    path, absolute = (_of_type(key, about[key], str) for key in ("path", "absolute_path"))
     if storage.is_local(path) and not path.startswith("/"):
         root, inside = _split(folder)
         path = root + posixpath.normpath(posixpath.join(inside, path))
@@ -255,19 +325,38 @@ def _open(about: dict[str, Any], folder: str, shards: int) -> Stored:
     if len(places) == 2 and storage.real_url(places[0]) == storage.real_url(places[1]):
         del places[0]
     others = []
-    for data in map(Stored, filter(find_manifest, places)):
-        if datasets.content_digest(data.manifest, shards) == about["sha256"]:
-            return data
-        others.append(data)
+    for place in places:
+        if data := known.get(without_secrets(storage.real_url(place))) or _dataset_at(place):
+            if datasets.content_digest(data.manifest, shards) == digest:
+                return data
+            others.append(data)
     for data in others:
-        datasets.check_content(data, about["sha256"], shards)
+        datasets.check_content(data, digest, shards)
     raise DatasetError(
         f"A dataset of the plan is not at {', nor at '.join(places)}. Put it back, or write its "
         'new place as its "path" in the plan.'
     )
 
 
-def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: bool) -> Change:
+def _dataset_at(url: str) -> Stored | None:
+    try:
+        return Stored(url) if find_manifest(url) else None
+    except StorageError as error:
+        if storage.is_local(url):
+            raise
+        raise type(error)(
+            f"{error} A saved plan holds no credentials. If its datasets need any, give them "
+            "through fsspec's configuration."
+        ) from error.__cause__
+
+
+def _change(
+    stage: Any,
+    streams: dict[str, Stream],
+    by_entry: dict[Entry, list[Stream]],
+    has_length: bool,
+    is_first: bool,
+) -> Change:
     _check_keys("a stage", stage, tuple(k for k in _STAGE_KEYS if has_length or k != "seq_len"))
 
     def number(key: str, high: int) -> int | None:
@@ -278,11 +367,12 @@ def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: 
     weights = None
     if is_first or "source" in stage:
         # The sources are a list, since their order matters and programs may sort an object's keys.
-        given = [_weight(each, streams) for each in _of_type("source", stage["source"], list)]
-        weights = tuple((stream, weight) for stream, weight in given if weight)
-        check_int("the number of sources", len(weights), 1, MAX_SOURCES)
-        if len(dict(given)) < len(given):
+        given = [_weight(e, streams, by_entry) for e in _of_type("source", stage["source"], list)]
+        named = [id(part) for own, _ in given for part in own]
+        if len(set(named)) < len(named):
             raise OptionError("a stage names a source twice")
+        weights = parts.joined(tuple((own, weight) for own, weight in given if weight), by_entry)
+        check_int("the number of sources", len(weights), 1, MAX_SOURCES)
     return Change(
         check_int("step", stage["step"], 0, MAX_STEPS),
         weights,
@@ -292,14 +382,19 @@ def _change(stage: Any, streams: dict[str, Stream], has_length: bool, is_first: 
     )
 
 
-def _weight(pair: Any, streams: dict[str, Stream]) -> tuple[Stream, Fraction]:
-    if len(_of_type("a source", pair, list)) != 2 or not isinstance(pair[0], str):
-        raise OptionError(f"a source should be a name and a weight, and is {pair!r:.80}")
-    label, weight = pair
+def _weight(
+    source: Any, streams: dict[str, Stream], by_entry: dict[Entry, list[Stream]]
+) -> tuple[tuple[Stream, ...], Fraction]:
+    if len(_of_type("a source", source, list)) not in (2, 3) or not isinstance(source[0], str):
+        raise OptionError(f"a source should be a name and a weight, and is {source!r:.80}")
+    label, weight, *count = source
     check_choice("a source", label, list(streams) if label not in streams else [label])
-    if type(weight) not in (int, float) or not 0 <= weight < math.inf:
+    if type(weight) not in (int, float) or not 0 <= weight <= sys.float_info.max:
         raise OptionError(f"the weight of {label} is {weight!r}")
-    return streams[label], Fraction(weight)
+    if not count:
+        return (streams[label],), Fraction(weight)
+    own = by_entry[streams[label].entry]
+    return tuple(own[: check_int(f"the parts of {label}", count[0], 1, len(own))]), Fraction(weight)
 
 
 def _check_keys(name: str, content: Any, known: tuple[str, ...]) -> None:

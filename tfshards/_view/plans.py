@@ -1,13 +1,17 @@
 """A plan's stages and sources, as facts and as tables."""
 
 import collections
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfshards._base.errors import check_int
-from tfshards._base.words import counted
+from tfshards._base.words import counted, without_secrets
+from tfshards._format.stored import Stored
+from tfshards._order.blocks import Entry, Stream
 from tfshards._order.timeline import Stage, trained
+from tfshards._plan.datasets import as_it_is_now, stream_of
 from tfshards._plan.messages import unit_of
-from tfshards._plan.parts import epochs_before
+from tfshards._plan.parts import epochs_before, parts_of
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 from tfshards._view.display import printable
@@ -21,9 +25,10 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
     """Returns a plan's facts. With `steps`, they include each source's use before that step."""
     timeline = plan._timeline
     unit, streams = unit_of(timeline.sources[0]), [each.stream for each in timeline.sources]
-    sources: dict[Any, dict[str, Any]] = {}
-    for each in streams:
-        sources.setdefault(each.entry, {"path": str(each.entry), "size": 0})["size"] += each.size
+    now = {path: as_it_is_now(data) for path, data in plan._datasets.items()}
+    sources = {
+        entry: _source(now[entry.name], entry, parts) for entry, parts in parts_of(timeline).items()
+    }
     if steps is not None:
         steps = check_int("steps", steps, 0, timeline.last_step())
         used, passed_over = collections.Counter[Any](), collections.Counter[Any]()
@@ -38,27 +43,49 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
         "kind": "plan",
         **vars(timeline.settings) | ({"max_seq_len": None} if unit == "row" else {}),
         "steps": steps,
-        "stages": [_stage(stage, unit) for stage in timeline.stages],
+        "stages": list(_stages(timeline.stages, unit)),
         "sources": list(sources.values()),
         "exclusions": [
-            {"step": each.step, "dataset": each.dataset, "count": len(each.numbers)}
+            {
+                "step": each.step,
+                "dataset": without_secrets(each.dataset),
+                "count": len(each.numbers),
+            }
             for each in plan._exclusions
         ],
     }
 
 
-def _stage(stage: Stage, unit: str) -> dict[str, Any]:
-    total, weights = sum(weight for _, weight in stage.mixture.weights), dict[str, float]()
-    for stream, weight in stage.mixture.weights:
-        name = str(stream.entry)
-        weights[name] = weights.get(name, 0) + float(weight / total)
+def _source(data: Stored, entry: Entry, parts: list[Stream]) -> dict[str, Any]:
+    """Returns a source's size in the plan, and how much it has grown beyond that."""
+    growth = range(parts[-1].shards.stop, len(data.manifest.shards))
     return {
-        "step": stage.step,
-        "global_batch_size": stage.batch_size,
-        "seq_len": stage.mixture.seq_len if unit == "token" else None,
-        "skip": stage.change.skip,
-        "weights": weights,
+        "path": without_secrets(str(entry)),
+        "size": sum(part.size for part in parts),
+        "not_taken_in": stream_of(data, entry.copy, growth, entry.where).size if growth else 0,
     }
+
+
+def _stages(stages: Sequence[Stage], unit: str) -> Iterator[dict[str, Any]]:
+    """Yields each stage's facts. `left_out` counts what it lacks of a source's earlier size."""
+    largest = collections.Counter[Entry]()
+    for stage in stages:
+        total, weights = sum(weight for _, weight in stage.weights), dict[str, float]()
+        sizes = collections.Counter[Entry]()
+        for parts, weight in stage.weights:
+            name = without_secrets(str(parts[0].entry))
+            weights[name] = weights.get(name, 0) + float(weight / total)
+            sizes[parts[0].entry] += sum(part.size for part in parts)
+        largest |= sizes
+        left_out = {entry: count for entry, count in (largest - sizes).items() if entry in sizes}
+        yield {
+            "step": stage.step,
+            "global_batch_size": stage.batch_size,
+            "seq_len": stage.seq_len if unit == "token" else None,
+            "skip": stage.change.skip,
+            "weights": weights,
+            "left_out": {without_secrets(str(entry)): count for entry, count in left_out.items()},
+        }
 
 
 def summary(report: dict[str, Any]) -> str:
@@ -84,6 +111,9 @@ def tables(report: dict[str, Any]) -> dict[str, Table]:
             "Length": f"{stage['seq_len']:,}" if stage["seq_len"] else "",
             "Skips": counted(stage["skip"], "step") if stage["skip"] else "",
             "Weights": _weights(stage["weights"], names),
+            f"{unit} left out": ", ".join(
+                f"{count:,} of {names[path]}" for path, count in stage["left_out"].items()
+            ),
         }
         for stage in report["stages"]
     ]
@@ -91,6 +121,7 @@ def tables(report: dict[str, Any]) -> dict[str, Table]:
         {
             "Source": source["path"],
             f"{unit} in all": f"{source['size']:,}",
+            f"{unit} not taken in": f"{source['not_taken_in']:,}" if source["not_taken_in"] else "",
             f"{unit} used": f"{source[unit.lower()]:,}" if "epochs" in source else "",
             "Epochs": f"{source['epochs']:,.2f}" if "epochs" in source else "",
             "Tokens passed over": f"{source['passed_over']:,}" if source.get("passed_over") else "",
