@@ -30,6 +30,7 @@ def test_a_version_is_the_dataset_as_it_was(out):
         assert data.counts("odd") == {0: 5 * old.version, 1: 5 * old.version}
         assert data.where("odd", 1).row_numbers().tolist() == list(range(1, len(old), 2))
         assert len(tfshards.open(data)) == len(old)
+        assert f"{len(old)} records" in tfshards.verify(data)
         batches = tfshards.numpy.eval_batches(data, global_batch_size=5)
         assert [n for batch in batches for n in batch["n"]] == list(range(len(old)))
     with pytest.raises(tfshards.RangeError, match="is at version 3; asked for version 4"):

@@ -11,7 +11,7 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._format import layout
 from tfshards._format.manifest import EDITED, Manifest, find_manifest, load_manifest
-from tfshards._format.stored import REMEDY
+from tfshards._format.stored import REMEDY, pinned_by
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile
@@ -37,7 +37,8 @@ def verify(dataset: Inputs, *, quick: bool = False) -> str:
     if (folder := files.one_path(dataset)) is None:
         return _verify_files(dataset, quick)
     path = storage.to_url(folder)
-    manifest = find_manifest(path) or load_manifest(path)
+    pinned = pinned_by(folder)
+    manifest = pinned.manifest if pinned else find_manifest(path) or load_manifest(path)
     problems = size_problems(path, manifest)
     if not quick:
         problems |= _content_problems(path, manifest, skip=set(problems))
