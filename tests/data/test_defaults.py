@@ -140,6 +140,38 @@ def test_a_large_batch_of_unshuffled_rows_needs_a_plan(rows, out):
         read({shuffled: 1, rows: 1}, **sizes)
 
 
+def test_a_run_resumes_after_an_append_only_with_its_version_or_file(out, tmp_path, messages):
+    def numbers(source, **options):
+        batches = tfshards.numpy.train_batches(source, stop_step=10, **options)
+        return [batch["n"].tolist() for batch in batches]
+
+    sizes = {"global_batch_size": 4, "seed": 0}
+    tfshards.write(
+        ({"n": n, "even": n % 2} for n in range(40)), out, index_fields="even", workers=1
+    )
+    bare, planned = numbers(out, **sizes), numbers(Plan(out, **sizes))
+    assert any(f"tfshards.open({str(out)!r}, version=1)" in each for each in messages)
+    assert numbers(out, start_step=3, **sizes) == bare[3:]
+    Plan(out, **sizes).save(tmp_path / "plan.json")
+    more = ({"n": n, "even": n % 2} for n in range(40, 80))
+    tfshards.write(more, out, index_fields="even", append=True, workers=1)
+
+    for module in (tfshards, tfshards.numpy):
+        for source, options in [(out, sizes), (Plan(out, **sizes), {})]:
+            with pytest.raises(OptionError, match=r"appended to.*step 3.*version=N"):
+                module.train_batches(source, start_step=3, **options)
+    old = tfshards.open(out, version=1)
+    assert numbers(old, start_step=3, **sizes) == bare[3:]
+    assert numbers(Plan(old, **sizes), start_step=3) == planned[3:]
+    assert numbers(tmp_path / "plan.json", start_step=3) == planned[3:]
+    assert (
+        numbers(tfshards.open(out, version=2), start_step=3, **sizes) == numbers(out, **sizes)[3:]
+    )
+    assert len(tfshards.numpy.eval_batches(old, global_batch_size=4)) == 10
+    assert len(tfshards.read(old)) == len(tfshards.memory.MemoryTable.from_dataset(old, "n")) == 40
+    assert [int(row["n"]) for row in tfshards.read(old.where("even", 0))] == list(range(0, 40, 2))
+
+
 @pytest.mark.parametrize("is_listed", [False, True])
 def test_read_raises_at_a_feature_that_its_sample_lacked(is_listed, tmp_path):
     late = tf.train.SequenceExample.FromString(example({"n": 1}))

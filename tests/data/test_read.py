@@ -67,5 +67,6 @@ def test_damage_names_the_shard(data, tmp_path):
         shard.write_bytes(damaged) if damaged else shard.unlink()
         with pytest.raises(tf.errors.OpError, match=r"tokens-00001\.tfrecord.*corrupt"):
             list(records)
+        assert 0 < len(listed(records.ignore_errors().as_numpy_iterator())) < len(copy)
     with pytest.raises(tfshards.DatasetError, match=r"tokens-00001\.tfrecord is missing"):
         tfshards.read(copy)

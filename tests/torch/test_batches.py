@@ -160,3 +160,17 @@ def test_a_collate_must_look_at_the_weights_of_padding(rows):
         next(iter(batches(lambda batch, seed: batch["n"])))
     loader = DataLoader(batches(with_seed), None, num_workers=1)
     assert sum(batch["weights"].sum() for batch in loader) == 99
+
+
+def test_a_state_is_loaded_after_an_append_only_with_a_version(out):
+    def batches(source):
+        return tfshards.torch.train_batches(source, global_batch_size=4, seed=0, epochs=1)
+
+    tfshards.write(({"n": n} for n in range(40)), out, workers=1)
+    expected = plain(batches(out))
+    tfshards.write(({"n": n} for n in range(40, 80)), out, append=True, workers=1)
+    with pytest.raises(tfshards.OptionError, match="version=N"):
+        batches(out).load_state_dict({"step": 3})
+    (pinned := batches(tfshards.open(out, version=1))).load_state_dict({"step": 3})
+    assert plain(DataLoader(pinned, None, num_workers=2)) == expected[3:]
+    assert plain(pickle.loads(pickle.dumps(batches(tfshards.open(out, version=1))))) == expected

@@ -67,9 +67,37 @@ def for_this_host(dataset: tf.data.Dataset, cardinality: int | None) -> tf.data.
     options.experimental_optimization.apply_default_optimizations = False
     if cardinality is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(cardinality))
-    if cardinality not in (None, tf.data.INFINITE_CARDINALITY):
-        # After an element has failed, the assertion fails for ever, on which `ignore_errors` would
-        # hang. The range counts failures too, and so ends the dataset before that.
-        counted = tf.data.Dataset.zip(tf.data.Dataset.range(cardinality), dataset)
-        dataset = counted.map(traced(lambda _, element: element))
+        if cardinality != tf.data.INFINITE_CARDINALITY:
+            dataset = _ending_after(dataset, cardinality)
     return dataset.with_options(options)
+
+
+def _ending_after(dataset: tf.data.Dataset, count: int) -> tf.data.Dataset:
+    """Ends after `count` elements, including those that failed.
+
+    Once an element has failed, `assert_cardinality` fails for ever at the end, on which
+    `ignore_errors` would hang.
+    """
+
+    def stored(spec: Any) -> Any:
+        # `map` would turn one row of a ragged batch into a dense tensor, so it gets the encoding.
+        return tf.TensorSpec(None, tf.variant) if isinstance(spec, tf.RaggedTensorSpec) else spec
+
+    encoded = _Retyped(dataset, tf.nest.map_structure(stored, dataset.element_spec))
+    counted = tf.data.Dataset.zip(tf.data.Dataset.range(count), encoded)
+    return _Retyped(counted.map(traced(lambda _, element: element)), dataset.element_spec)
+
+
+class _Retyped(tf.data.Dataset):
+    """The tensors of a dataset's elements, under another description."""
+
+    def __init__(self, dataset: tf.data.Dataset, spec: Any) -> None:
+        self._dataset, self._spec = dataset, spec
+        super().__init__(tf.data.experimental.to_variant(dataset))
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._dataset]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec

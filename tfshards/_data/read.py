@@ -70,8 +70,8 @@ def read(
         if split is not None:
             raise OptionError("split is for a folder of TFDS, and a selection has none.")
         share = host.share(len(source))
-        ranges = as_ranges(source.row_numbers(share.start, share.stop))
-        return _read_ranges(Stored(source.path), *ranges, *options)
+        starts, stops = as_ranges(source.row_numbers(share.start, share.stop))
+        return _read_ranges(source._stored, starts, stops, *options)
     paths = as_list(source)
     for path in filter(is_dataset, paths) if split is None else ():
         if len(paths) > 1:

@@ -111,7 +111,7 @@ def build_memory(
 
 def _linked_rows(batch: Batch, values: np.ndarray, bits: int) -> dict[str, np.ndarray]:
     """Returns the linked mentions in the order of the text."""
-    starts = batch.get("mention_memory_positions", batch["mention_start_positions"])
+    starts: Any = batch.get("mention_memory_positions", batch["mention_start_positions"])
     identifiers = batch["text_identifiers"]
     if values.shape[:1] != starts.shape:
         raise OptionError(

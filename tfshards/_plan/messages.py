@@ -2,11 +2,13 @@
 
 from tfshards._base import log
 from tfshards._base.words import counted
+from tfshards._format.stored import Stored
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import Stage, Timeline
 
 _ENOUGH_IN_A_LANE = 4
 _ENOUGH_IN_ALL = 300
+_NAMED = 20
 
 
 def unit_of(source: Source) -> str:
@@ -31,6 +33,16 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
         )
 
 
+def log_versions(unpinned: list[Stored]) -> None:
+    """Logs how to name the versions with which a run starts."""
+    if not unpinned:
+        return
+    latest = sorted(unpinned, key=lambda data: -data.version)[:_NAMED]
+    calls = ", ".join(f"tfshards.open({data.path!r}, version={data.version})" for data in latest)
+    more = f", and likewise for {len(unpinned) - _NAMED:,} more" if unpinned[_NAMED:] else ""
+    log.info(f"To resume this run after an append, save its plan, or use {calls}{more}.")
+
+
 def log_end(timeline: Timeline, stop: int) -> None:
     for progress in timeline.progress_before(stop):
         source, tokens = progress.source, progress.passed_over
@@ -43,7 +55,8 @@ def log_end(timeline: Timeline, stop: int) -> None:
 
 def _name(source: Source) -> str:
     stream = source.stream
-    return f"{stream.entry}" + f" from {unit_of(source)} {stream.start:,}" * bool(stream.start)
+    part = f" from {unit_of(source)} {stream.start:,}" if stream.start else ""
+    return f"{stream.entry}{part}"
 
 
 def _passed_over(timeline: Timeline) -> int:

@@ -41,6 +41,7 @@ class Training:
         segments: Whether batches get `segment_ids` and `positions`.
         with_ids: Whether batches get `source_id` and `example_start`.
         has_masks: Whether any dataset of the plan has a loss mask, so that batches have `weights`.
+        unpinned: The datasets whose extent neither a version nor a saved plan fixes.
     """
 
     timeline: Timeline
@@ -53,6 +54,7 @@ class Training:
     segments: bool
     with_ids: bool
     has_masks: bool
+    unpinned: list[Stored]
 
     @property
     def seed(self) -> int:
@@ -102,7 +104,8 @@ def training(
     stop = MAX_STEPS if stop_step is None else check_int("stop_step", stop_step, 0, MAX_STEPS)
     epochs = None if epochs is None else check_int("epochs", epochs, 1)
     plan = _as_plan(source, global_batch_size=global_batch_size, seed=seed, seq_len=seq_len)
-    timeline = plan._timeline
+    timeline, unpinned = plan._timeline, plan._unpinned()
+    check_resumable(unpinned, start)
     if segments is None:
         segments = any(data.manifest.is_packed for data in plan._datasets.values())
     start = check_int("start_step", start, 0, timeline.last_step())
@@ -127,13 +130,26 @@ def training(
         added = dict.fromkeys(ID_FIELDS if with_ids else (), "with_ids")
         _check_dataset(data, segments, added | ({"weights": "exclude"} if plan._exclusions else {}))
 
+    messages.log_versions(unpinned)
     is_endless = epochs is None and stop_step is None
     if not is_endless:
         messages.log_end(timeline, stop)
     steps = range(start, max(stop, start))
     has_masks = any(data.manifest.has_mask for data in plan._datasets.values())
-    flags = bool(segments), bool(with_ids), has_masks
+    flags = bool(segments), bool(with_ids), has_masks, unpinned
     return Training(timeline, used, plan._exclusions, host, steps, is_endless, stages, *flags)
+
+
+def check_resumable(unpinned: list[Stored], step: int) -> None:
+    """Refuses to resume a run that may have begun when one of its datasets was smaller."""
+    if step and (grown := [data for data in unpinned if data.version > 1]):
+        path, version = grown[0].path, grown[0].version
+        raise OptionError(
+            f"{path} has been appended to, so a run that resumes at step {step:,} may get another "
+            "order than it began with. Load the run's saved plan, or name the version that the run "
+            f"took in, which it logged at its start: tfshards.open({path!r}, version=N). The "
+            f"versions go from 1 to {version:,}."
+        )
 
 
 def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
@@ -155,14 +171,14 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
             "examples within a batch."
         )
     for each in plan._timeline.sources:
-        data = plan._datasets[each.stream.name]
+        data = plan._datasets[each.stream.name].first_version_with(each.stream.shards.stop)
         if not plan._has_tokens and _needs_shuffled_rows(each, size) and not _was_shuffled(data):
-            given = ", ".join(f"{k}={v}" for k, v in settings.items() if v is not None)
+            sizes = ", ".join(f"{k}={v}" for k, v in settings.items() if v is not None)
             raise OptionError(
                 f"The rows of {data.path} were not shuffled when they were written, and without a "
                 "plan each row of a batch would get neighbouring ones for many steps. For a new "
-                f"run, pass tfshards.Plan(source, {given}) in place of those arguments. To go on "
-                f'with a run that has begun, pass tfshards.Plan(source, {given}, shuffle="coarse").'
+                f"run, pass tfshards.Plan(source, {sizes}) in place of those arguments. To go on "
+                f'with a run that has begun, pass tfshards.Plan(source, {sizes}, shuffle="coarse").'
             )
     return plan
 

@@ -234,9 +234,10 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         """
         step = state.get("step") if isinstance(state, Mapping) else None
         is_idle = _worker()[0] and not self._shares_work
-        self._step = check_int(
-            "The state's step", step, 0 if is_idle else self._steps.run.steps.start
-        )
+        run = self._steps.run
+        self._step = check_int("The state's step", step, 0 if is_idle else run.steps.start)
+        if isinstance(run, reading.Training):
+            reading.check_resumable(run.unpinned, self._step)
         if state.get("shared", self._shares_work) != self._shares_work:
             raise OptionError(
                 "The state was saved with another collate, under which the workers divided the "
