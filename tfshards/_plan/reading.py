@@ -12,7 +12,6 @@ from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Ops
-from tfshards._order.shuffle import Source
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline, check_pack_length
 from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
@@ -23,7 +22,7 @@ from tfshards._storage import storage
 ID_FIELDS = ("source_id", "example_start")
 _UNREADABLE_RECORD_TOKENS = 1 << 20
 _SLOW_RECORD_TOKENS = 1 << 14
-_LARGE_BATCH = 64
+_LARGE_BATCH = 64  # A smaller batch draws on so many blocks at once that it is well mixed.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,9 +169,11 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
             f"{size:,}. Use a smaller global_batch_size{other}, or a tfshards.Plan, which repeats "
             "examples within a batch."
         )
+    if plan._has_tokens or size < _LARGE_BATCH:
+        return plan
     for each in plan._timeline.sources:
         data = plan._datasets[each.stream.name].first_version_with(each.stream.shards.stop)
-        if not plan._has_tokens and _needs_shuffled_rows(each, size) and not _was_shuffled(data):
+        if messages.mixes_poorly(each, size) and not _was_shuffled(data):
             sizes = ", ".join(f"{k}={v}" for k, v in settings.items() if v is not None)
             raise OptionError(
                 f"The rows of {data.path} were not shuffled when they were written, and without a "
@@ -181,15 +182,6 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
                 f'with a run that has begun, pass tfshards.Plan(source, {sizes}, shuffle="coarse").'
             )
     return plan
-
-
-def _needs_shuffled_rows(source: Source, lanes: int) -> bool:
-    """Whether the coarse order is weak, unless a small batch draws on all the rows at once."""
-    if not source.blocks or not messages.mixes_poorly(source, lanes):
-        return False
-    return (
-        lanes >= _LARGE_BATCH or source.blocks.mixed < source.count // lanes // source.blocks.size
-    )
 
 
 def _was_shuffled(data: Stored) -> bool:
