@@ -12,6 +12,7 @@ from typing import Any
 from tfshards._base.errors import OptionError
 from tfshards._sources.chat.layouts import Message
 from tfshards._sources.chat.sandbox import CLOSING, OPENING, Sandbox
+from tfshards._sources.records import json_values
 from tfshards._storage import storage
 from tfshards._tokenizers.files import CONFIG, TokenizerFile
 from tfshards._tokenizers.library import LibraryTokenizer
@@ -74,7 +75,7 @@ def _text_of(content: bytes, name: str) -> str:
     try:
         text = content.decode("utf-8-sig").replace("\r\n", "\n")
         return json.loads(text)["chat_template"] if name.lower().endswith(".json") else text
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise OptionError(f"{name} is no chat template in UTF-8. Give a .jinja file.") from None
 
 
@@ -101,14 +102,14 @@ def special_tokens(
 
 def parsed_variables(given: str | Mapping[str, Any] | None) -> dict[str, Any]:
     try:
-        variables = json.loads(given if isinstance(given, str) else json.dumps(given or {}))
+        variables = json_values.loads(given if isinstance(given, str) else json.dumps(given or {}))
     except (ValueError, TypeError, RecursionError):
         variables = None
     if not isinstance(variables, dict):
         example = '{"enable_thinking": false}'
         raise OptionError(f"template_vars must be a JSON object, such as {example}; got {given!r}.")
-    for name in filter(variables.__contains__, _RESERVED):
-        raise OptionError(f'template_vars cannot set "{name}", which tfshards sets.')
+    if reserved := [name for name in _RESERVED if name in variables]:
+        raise OptionError(f'template_vars cannot set "{reserved[0]}", which tfshards sets.')
     return variables
 
 

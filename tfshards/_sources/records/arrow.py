@@ -4,19 +4,23 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from tfshards._base.errors import InputError, import_extra
+from tfshards._sources.records import arrow_sizes
 from tfshards._sources.records.batches import Arrow
 from tfshards._sources.records.options import Reading
 from tfshards._sources.records.streams import Span, Stream
 
 FILE_MAGIC = b"ARROW1"  # The other form of Arrow is a stream, which has no table of its batches.
-_STREAM_END = b"\0\0\0\0"
+NO_ROWS = b"tfshards.no_rows"  # In a batch's metadata, this says that its whole file is empty.
 _MAX_BATCH_ROWS = 1 << 14
 _TEXTS = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
 
 
 def require_pyarrow() -> Any:
-    import_extra("pyarrow.parquet", "parquet", "Reading Parquet or Arrow")
+    for part in ("parquet", "compute"):
+        import_extra(f"pyarrow.{part}", "parquet", "Reading Parquet or Arrow")
     return import_extra("pyarrow", "parquet", "Reading Parquet or Arrow")
 
 
@@ -25,6 +29,8 @@ def _reporting(reading: Reading, format: str) -> Iterator[Any]:
     pyarrow = require_pyarrow()
     try:
         yield pyarrow
+    except MemoryError:  # Arrow's own is an `ArrowException` too.
+        raise
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         # Arrow reports damaged pages as a bare OSError.
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
@@ -42,23 +48,28 @@ def _wanted(schema: Any, reading: Reading) -> list[str]:
     return list(filter(reading.options.wants, schema.names))
 
 
-def _rows_at_once(rows: int, size: int, reading: Reading) -> int:
-    return min(max(rows * reading.options.block_size // max(size, 1), 1), _MAX_BATCH_ROWS)
-
-
-def _numbered(tables: Iterable[Any], before: int, reading: Reading) -> Iterator[Arrow]:
+def _numbered(
+    pyarrow: Any, tables: Iterable[Any], before: int, reading: Reading
+) -> Iterator[Arrow]:
+    """Cuts the tables into batches that unpack to about a block each."""
     for table in tables:
-        size = table.nbytes
-        step = _rows_at_once(len(table), size, reading)
-        for start in range(0, len(table), step):
-            part = table.slice(start, step)
-            numbers = range(before + 1, (before := before + len(part)) + 1)
-            yield Arrow(numbers, "row {}".format, size * len(part) // len(table), part)
+        sizes = np.zeros(len(table) + 1, np.int64)
+        for column in table.columns:
+            sizes[1:] += arrow_sizes.row_sizes(column, pyarrow)
+        ends, start = sizes.cumsum(), 0
+        while start < len(table):
+            stop = int(np.searchsorted(ends, ends[start] + reading.options.block_size))
+            stop = min(stop, start + _MAX_BATCH_ROWS, len(table))
+            numbers, size = range(before + start + 1, before + stop + 1), ends[stop] - ends[start]
+            yield Arrow(numbers, "row {}".format, int(size), table[start:stop])
+            start = stop
+        before += len(table)
 
 
-def _empty(pyarrow: Any, schema: Any, names: list[str]) -> Arrow:
+def _empty(pyarrow: Any, schema: Any, names: list[str], *, is_all: bool) -> Arrow:
     """Returns a batch with no rows, so that even an empty file reports its columns' types."""
-    own = pyarrow.schema(map(schema.field, names), schema.metadata)
+    metadata = (schema.metadata or {}) | ({NO_ROWS: b""} if is_all else {})
+    own = pyarrow.schema(map(schema.field, names), metadata)
     table = pyarrow.RecordBatch.from_arrays([pyarrow.nulls(0, f.type) for f in own], schema=own)
     return Arrow(range(0), "row {}".format, 0, table)
 
@@ -68,16 +79,15 @@ def read_parquet(raw: BinaryIO, span: Span | None, reading: Reading) -> Iterator
     with _reporting(reading, "Parquet") as pyarrow:
         file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
         names, before = _wanted(file.schema_arrow, reading), 0
-        yield _empty(pyarrow, file.schema_arrow, names)
+        yield _empty(pyarrow, file.schema_arrow, names, is_all=not file.metadata.num_rows)
+        wanted, block_size = set(names), reading.options.block_size
+        columns = [n for n, path in enumerate(file.reader.column_paths) if path[0] in wanted]
         for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
             if span is None or span.has_part(number, file.num_row_groups):
-                rows = _rows_at_once(group.num_rows, group.total_byte_size, reading)
-                # `total_byte_size` counts dictionary-encoded values, which may unpack to far more,
-                # so the batch size is capped.
-                tables = file.iter_batches(min(rows, 4096), [number], names, use_threads=False)
-                yield from _numbered(tables, before, reading)
-            before += group.num_rows
+                rows = arrow_sizes.rows_at_once(raw, file, number, columns, block_size, pyarrow)
+                tables = file.iter_batches(rows, [number], names, use_threads=False)
+                yield from _numbered(pyarrow, tables, before, reading)
+            before += file.metadata.row_group(number).num_rows
 
 
 def read_parquet_stream(stream: Stream, reading: Reading) -> Iterator[Arrow]:
@@ -99,10 +109,14 @@ def read_arrow_stream(stream: Stream, reading: Reading) -> Iterator[Arrow]:
         options = pyarrow.ipc.IpcReadOptions(use_threads=False)
         file = pyarrow.ipc.open_stream(stream, options=options)
         yield from _checked(pyarrow, file.schema, file, reading)
-    if not stream.end.endswith(_STREAM_END) or stream.end[:4] != b"\xff" * 4:
-        advice = f"{reading.name} lacks the mark that ends it, so it may be cut short."
-        reading.skipped.note("unfinished_arrow_files", 1, advice)
-    elif stream.read(1):
+    # pyarrow reads nothing after the mark that ends a stream, and does not mind if it is missing.
+    if stream.ran_out:
+        raise InputError(
+            f"{reading.name} is cut short: it lacks the mark that ends an Arrow stream. Fetch it "
+            "again, or close the writer that makes it. If you know that it is whole, add the mark "
+            r"with `printf '\377\377\377\377\0\0\0\0' >> FILE`."
+        )
+    if stream.read(1):
         raise InputError(f"{reading.name} has more data after its end. Give each stream a file.")
 
 
@@ -112,8 +126,10 @@ def _checked(pyarrow: Any, schema: Any, tables: Iterable[Any], reading: Reading)
     Arrow's reader trusts a file's offsets, so a damaged file could otherwise crash the process.
     """
     names, before = _wanted(schema, reading), 0
-    yield _empty(pyarrow, schema, names)
-    for table in tables:
+    tables = filter(len, tables)
+    table = next(tables, None)
+    yield _empty(pyarrow, schema, names, is_all=table is None)
+    while table is not None:
         (table := table.select(names)).validate(full=True)
-        yield from _numbered([table], before, reading)
-        before += len(table)
+        yield from _numbered(pyarrow, [table], before, reading)
+        before, table = before + len(table), next(tables, None)

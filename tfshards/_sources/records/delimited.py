@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import functools
 import io
 import itertools
 import re
@@ -18,6 +17,10 @@ from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import Stream
 
 UNNAMED = "Unnamed: "  # A column with no name is called this and its index from 0, as in pandas.
+MAX_COLUMNS = 1_000_000
+_READ_CHARACTERS = 1 << 14
+_LONG_TEXT = 1 << 20
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -55,7 +58,7 @@ def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Cells
             size = given.block_size
     encoding = "utf-8" if given.is_utf8 else given.text_encoding
     text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 18), encoding, newline="")
-    lines = iter(functools.partial(text.readline, 2 * options.MAX_RECORD), "")
+    lines = itertools.chain.from_iterable(table.line_blocks(text))
     try:
         yield from table.parsed(itertools.islice(lines, skipped, None))
     except UnicodeError as error:
@@ -71,6 +74,26 @@ class _Table:
     def __init__(self, delimiter: str, reading: Reading, line: int) -> None:
         self._delimiter, self._reading, self.line = delimiter, reading, line
         self._names, self._header = list[str](), list[str]()
+
+    def line_blocks(self, text: io.TextIOWrapper) -> Iterator[Iterable[str]]:
+        """Yields runs of whole lines, and refuses a row past the limits before it is parsed."""
+        held, row, size, delimiters = list[str](), 0, 0, 0
+        while block := text.read(_READ_CHARACTERS):
+            block += (rest := text.readline(_READ_CHARACTERS))
+            if row != self.line:
+                row, size, delimiters = self.line, 0, 0
+            else:  # No row has ended since the last block.
+                size, delimiters = size + len(block), delimiters + block.count(self._delimiter)
+            if size > options.MAX_RECORD or delimiters > options.MAX_JSON_VALUES:
+                self._reading.refuse(
+                    f"the row has over {options.MAX_RECORD:,} characters or "
+                    f"{options.MAX_JSON_VALUES:,} delimiters. Split it, or close its quotes.",
+                    f"line {self.line}",
+                )
+            held.append(block)
+            if len(rest) < _READ_CHARACTERS or rest.endswith("\n"):
+                yield _lines_of(held)
+        yield _lines_of(held)
 
     def stretch(self, stretch: regular.Stretch) -> Iterator[Cells]:
         header = "\0".join(self._header).encode()
@@ -95,11 +118,13 @@ class _Table:
 
     def _batches(self, reader: Any) -> Iterator[Cells]:
         first, reading, names = self.line, self._reading, self._names
-        held, numbers, size = list[str](), list[int](), 0
+        held, numbers, size, empty = list[str](), list[int](), 0, 0
         for cells in reader:
             line, self.line = self.line, first + reader.line_num
+            if not cells and len(names) != 1:  # In a single column, a blank line is an empty cell.
+                continue
             if not any(map(str.strip, cells)):
-                reading.skipped.add("empty_rows", int(bool(cells) or len(names) == 1))
+                empty += 1
                 continue
             if not names:
                 names += _checked_names(cells, reading)
@@ -118,11 +143,23 @@ class _Table:
             if size >= reading.options.block_size:
                 yield self._batch(numbers, size, held)
                 held, numbers, size = [], [], 0
+        reading.skipped.add("empty_rows", empty)
         if names:
             yield self._batch(numbers, size, held)
 
 
+def _lines_of(blocks: list[str]) -> Iterable[str]:
+    """Takes the blocks out of their list, and returns their lines."""
+    text = "".join(blocks)
+    blocks.clear()
+    # `StringIO` is quicker, but it takes four bytes for each character.
+    is_short = len(text) <= _LONG_TEXT
+    return io.StringIO(text, newline="") if is_short else _LINE.findall(text)
+
+
 def _checked_names(cells: list[str], reading: Reading) -> list[str]:
+    if len(cells) > MAX_COLUMNS:
+        reading.refuse(f"it has over {MAX_COLUMNS:,} columns. Check --delimiter.", "the header")
     names = _names(cells, reading)
     reading.options.check_columns(reading.name, dict.fromkeys(names, "text"))
     reading.check_names(names)

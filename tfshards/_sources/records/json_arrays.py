@@ -77,7 +77,7 @@ class _Text:
         self.next_is("")
         while True:
             try:
-                value, end = json_values.DECODER.raw_decode(self._text, self._at)
+                value, end = json_values.decoder(self._reading).raw_decode(self._text, self._at)
                 if end + _LONGEST_WORD < len(self._text) or not self._grow():
                     self._at = end
                     return value
@@ -87,7 +87,9 @@ class _Text:
                     problem = error.msg.removesuffix(" at").removesuffix(" starting")
                     self.refuse(f"broken JSON ({problem}). Mend it, or fetch it again.", error.pos)
             except RecursionError:
-                self.refuse(f"{json_values.TOO_DEEP}.")
+                self.refuse(json_values.too_deep())
+            except BadRowError as error:
+                self.refuse(error)
 
 
 def _items(text: _Text) -> Iterator[Any]:
@@ -106,10 +108,11 @@ def read_stream(stream: Stream, reading: Reading) -> Iterator[Objects]:
     text, name_of = _Text(stream, reading), "item {}".format
     objects, numbers, start = list[dict[str, Any]](), list[int](), 0
     for number, value in enumerate(_items(text), 1):
-        if type(value) is not dict:
-            reading.reject(json_values.no_object(value), name_of(number))
+        try:
+            objects.append(json_values.checked_record(value))
+        except BadRowError as error:
+            reading.reject(error, name_of(number))
             continue
-        objects.append(value)
         numbers.append(number)
         if text.position - start >= reading.options.block_size:
             yield Objects(numbers, name_of, text.position - start, objects)

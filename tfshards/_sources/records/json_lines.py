@@ -1,8 +1,9 @@
 """Reading JSON Lines."""
 
 import codecs
+import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import orjson
@@ -69,35 +70,34 @@ def _read(
         if at_start and not done:
             check_start(b"\n".join(line[:1024] for line in lines[:64]), reading)
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
-        size, is_slow = sum(map(len, lines)), False
-        objects, numbers = list[dict[str, Any]](), list[int]()
+        numbers: Sequence[int] = range(done + 1, (done := done + len(lines)) + 1)
+        if not all(lines) or any(map(bytes.isspace, lines)):
+            filled = list(map(bytes.strip, lines))
+            numbers = list(itertools.compress(numbers, filled))
+            lines = list(itertools.compress(lines, filled))
+        size = sum(map(len, lines))
         doubted = set(range(len(lines))) if size > most else _with_long_integers(lines, reading)
         if not doubted and (whole := _all_objects(lines)):
-            yield Objects(
-                range(done + 1, (done := done + len(lines)) + 1), name_of, size, whole, False
-            )
+            yield Objects(numbers, name_of, size, whole, may_hold_halves=False)
             continue
-        for number, line in enumerate(lines, done + 1):
+        objects, kept, is_slow = list[dict[str, Any]](), list[int](), False
+        for index, (number, line) in enumerate(zip(numbers, lines, strict=True)):
             try:
-                value = None if number - done - 1 in doubted else orjson.loads(line)
+                value = None if index in doubted else orjson.loads(line)
             except ValueError:
                 value = None
-            if type(value) is not dict:
-                if not line.strip():
-                    continue
-                try:
-                    value, is_slow = _parse_slowly(line), True
-                except BadRowError as error:
-                    # Yield the earlier rows first, since one of them may be the first bad row.
-                    if objects and reading.options.bad_rows == "fail":
-                        yield Objects(numbers, name_of, size, objects)
-                    reading.reject(error, name_of(number))
-                    continue
-            objects.append(value)
-            numbers.append(number)
-        done += len(lines)
+            try:
+                if value is None:
+                    value, is_slow = _parse_slowly(line, reading), True
+                objects.append(json_values.checked_record(value))
+                kept.append(number)
+            except BadRowError as error:
+                # Yield the earlier rows first, since one of them may be the first bad row.
+                if objects and reading.options.bad_rows == "fail":
+                    yield Objects(kept, name_of, size, objects)
+                reading.reject(error, name_of(number))
         if objects:
-            yield Objects(numbers, name_of, size, objects, may_hold_halves=is_slow)
+            yield Objects(kept, name_of, size, objects, may_hold_halves=is_slow)
 
 
 def _all_objects(lines: list[bytes]) -> list[dict[str, Any]] | None:
@@ -105,7 +105,8 @@ def _all_objects(lines: list[bytes]) -> list[dict[str, Any]] | None:
         values = list(map(orjson.loads, lines))
     except ValueError:
         return None
-    return values if set(map(type, values)) == {dict} else None
+    are_objects = set(map(type, values)) == {dict}
+    return values if are_objects and not json_values.is_too_deep(values) else None
 
 
 def _with_long_integers(lines: list[bytes], reading: Reading) -> set[int]:
@@ -139,16 +140,18 @@ def _line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:
             yield lines
         held.append(rest)
         held_size += len(rest)
-    if held_size:
-        yield b"".join(held).splitlines()  # A file with only CR for line ends arrives here whole.
+    if any(b"\r" in chunk for chunk in held):  # A file with only CR for line ends is held whole.
+        yield from _line_blocks(chunk.replace(b"\r", b"\n") for chunk in held)
+    elif held_size:
+        yield [b"".join(held)]
 
 
-def _parse_slowly(line: bytes) -> dict[str, Any]:
+def _parse_slowly(line: bytes, reading: Reading) -> Any:
     """Parses a line that orjson refused or might get wrong, with the standard library."""
     if len(line) > options.MAX_JSON_VALUES:
         json_values.check_size(line)
     try:
-        value = json_values.DECODER.decode(line.decode("utf-8-sig"))
+        return json_values.decoder(reading).decode(line.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         problem = f"not utf-8 text: it has the byte {line[error.start]:#04x}"
         raise BadRowError(problem, ENCODING_REMEDY) from None
@@ -158,7 +161,4 @@ def _parse_slowly(line: bytes) -> dict[str, Any]:
         remedy = "JSON Lines has one whole object on each line."
         raise BadRowError(json_values.broken(error), remedy) from None
     except RecursionError:
-        raise BadRowError(json_values.TOO_DEEP) from None
-    if not isinstance(value, dict):
-        raise json_values.no_object(value)
-    return value
+        raise json_values.too_deep() from None

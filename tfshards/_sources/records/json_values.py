@@ -1,27 +1,68 @@
-"""What the two JSON readers share: exact parsing, and the limit on one record."""
+"""What the two JSON readers share: exact parsing, and the limits on one record."""
 
+import contextlib
+import gc
 import json
 from typing import Any
 
 import numpy as np
 
 from tfshards._sources.records import options
-from tfshards._sources.records.options import BadRowError
+from tfshards._sources.records.options import BadRowError, Reading
 
-_LONGEST_INTEGER = 4000  # Python refuses to convert much longer ones.
+# Python's `json`, `pickle` and `repr` take up to two of its 1,000 frames for each level.
+MAX_DEPTH = 256
+_MAX_DIGITS = 4000  # Python refuses to convert much longer integers.
+_TOO_DEEP = f"JSON nested more than {MAX_DEPTH} deep"
 
-# Python's own `json` writes NaN and reads it too, and it keeps integers of any size.
-DECODER = json.JSONDecoder(parse_int=lambda s: int(s) if len(s) < _LONGEST_INTEGER else float(s))
-TOO_DEEP = "JSON nested more than 1,024 deep"
+
+def _integer(digits: str) -> int:
+    if len(digits) > _MAX_DIGITS:
+        raise BadRowError(f"an integer of over {_MAX_DIGITS:,} digits", "Put it in quotes.")
+    return int(digits)
+
+
+# Python's own `json` writes NaN and reads it too, and it keeps long integers exact.
+_EXACT, _ROUNDING = json.JSONDecoder(parse_int=_integer), json.JSONDecoder(parse_int=float)
+
+
+def decoder(reading: Reading) -> json.JSONDecoder:
+    return _EXACT if reading.options.needs_numbers else _ROUNDING
+
+
+def is_too_deep(values: list[Any]) -> bool:
+    """Whether any of the parsed values has more than `MAX_DEPTH` levels of lists and objects."""
+    for _ in range(MAX_DEPTH):
+        # This gives the members of all the lists and dicts, far more quickly than a loop could.
+        if not (values := gc.get_referents(*values)):
+            return False
+    return any(isinstance(value, list | dict) for value in values)
+
+
+def loads(text: str) -> Any:
+    """Like `json.loads`, but JSON that is nested too deeply is a `ValueError` too."""
+    with contextlib.suppress(RecursionError):
+        if not is_too_deep([value := json.loads(text)]):
+            return value
+    raise ValueError(_TOO_DEEP)
 
 
 def broken(error: json.JSONDecodeError) -> str:
     return f"broken JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
 
 
-def no_object(value: Any) -> BadRowError:
-    kind = "array" if isinstance(value, list) else "value"
-    return BadRowError(f"a JSON {kind}, not an object", "Each record must be an object with keys.")
+def checked_record(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        kind = "array" if isinstance(value, list) else "value"
+        remedy = "Each record must be an object with keys."
+        raise BadRowError(f"a JSON {kind}, not an object", remedy)
+    if is_too_deep([value]):
+        raise too_deep()
+    return value
+
+
+def too_deep() -> BadRowError:
+    return BadRowError(_TOO_DEEP, "Drop the deep value, or store it as a string.")
 
 
 def check_size(record: bytes) -> None:

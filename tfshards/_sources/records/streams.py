@@ -58,10 +58,15 @@ def open_raw(file: InputFile) -> Iterator[BinaryIO]:
 
 
 class Stream(io.RawIOBase):
-    """A stream that is read once. `start` peeks ahead, and `end` holds the last 8 bytes read."""
+    """A stream that is read once. `start` peeks ahead.
+
+    Attributes:
+        end: The last 8 bytes that were read.
+        ran_out: Whether a read has asked for more than was left.
+    """
 
     def __init__(self, file: Any) -> None:
-        self._file, self._held, self.end = file, b"", b""
+        self._file, self._held, self.end, self.ran_out = file, b"", b"", False
 
     def start(self, size: int) -> bytes:
         while len(self._held) < size and (more := self._file.read(size - len(self._held))):
@@ -77,6 +82,7 @@ class Stream(io.RawIOBase):
             return self.readall()
         data, self._held = self.start(size), self._held[size:]
         self.end = (self.end + data[-8:])[-8:]
+        self.ran_out |= len(data) < size
         return data
 
     def readinto(self, buffer: Any) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from tfshards._base.errors import InputError
 from tfshards._format.interchange import ARROW_DTYPE_KEY, read_class_names
 from tfshards._format.schema import numpy_dtype
-from tfshards._sources.records.arrow import require_pyarrow
+from tfshards._sources.records.arrow import NO_ROWS, require_pyarrow
 from tfshards._sources.tables.leaves import Leaf, Leaves, Place
 from tfshards._sources.tables.options import JSON
 
@@ -24,12 +24,16 @@ def add_table(leaves: Leaves, table: Any, file: str) -> None:
             dtype = (field.metadata or {}).get(ARROW_DTYPE_KEY.encode(), b"").decode()
             if name in leaves.found and name not in leaves.options.dtypes:
                 leaves.found[name] = _as_exported(leaves.found[name], dtype)
+        except MemoryError:
+            raise
         except (pyarrow.ArrowException, UnicodeError) as error:
             raise InputError(
                 f'{file}: the column "{name}" holds {array.type}, and cannot be read '
                 f"({str(error)[:200]}). Leave it out with --columns."
             ) from None
-    for name, names in read_class_names(table.schema.metadata or {}).items():
+    if NO_ROWS in (metadata := table.schema.metadata or {}):
+        leaves.found = {name: leaf._replace(has_rows=False) for name, leaf in leaves.found.items()}
+    for name, names in read_class_names(metadata).items():
         if name in leaves.found:
             leaves.found[name] = leaves.found[name]._replace(classes=json.dumps(names))
 

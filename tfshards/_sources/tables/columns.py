@@ -92,6 +92,8 @@ class _Converter:
         if self._dtype in STRINGS and "Unicode" in problem:
             return BadRowError(problem)
         remedy = self._leaves.options.misfit_remedy(name)
+        if not self._is_given:
+            remedy += " An append cannot change a column, so that takes a new import of all inputs."
         return BadRowError(f"{problem}, and the column is {self._dtype}", remedy)
 
     def _strings(self, values: Sequence[Any]) -> np.ndarray:
@@ -128,9 +130,11 @@ class _Converter:
             return None
         try:
             parse = int if self._dtype == "int64" else float
-            return np.fromiter(map(parse, values), self._dtype, len(values))
+            numbers = np.fromiter(map(parse, values), self._dtype, len(values))
         except (ValueError, OverflowError):
             return None
+        may_be_rounded = parse is float and (np.abs(numbers) >= 2**53).any()
+        return None if may_be_rounded else numbers
 
     def _parsed(self, cell: str) -> int | float:
         number = cells.number_of(cell, self._leaf.delimiter, self._dtype)

@@ -66,6 +66,7 @@ class Leaf(NamedTuple):
         declared: The dtype that the file gives, if any.
         delimiter: The file's delimiter, if the values are CSV cells.
         classes: The names of the classes that they stand for, as JSON, if the file gives any.
+        has_rows: False if the leaf only names a column, as in a file with no rows.
     """
 
     place: Place
@@ -73,6 +74,7 @@ class Leaf(NamedTuple):
     declared: str = ""
     delimiter: str = ""
     classes: str = ""
+    has_rows: bool = True
 
 
 @dataclasses.dataclass
@@ -117,7 +119,8 @@ class Leaves:
             return
         assert isinstance(batch, Cells)
         for name in filter(self.options.wants, batch.names):
-            self.add(Leaf(Place(name, rows), batch.column(name), delimiter=batch.delimiter))
+            place, values = Place(name, rows), batch.column(name)
+            self.add(Leaf(place, values, delimiter=batch.delimiter, has_rows=bool(values)))
 
     def _add_members(self, objects: Sequence[dict[str, Any]], place_of: Any) -> None:
         keys: Iterable[str] = objects[0] if objects else ()

@@ -35,6 +35,7 @@ def tags_of(leaf: Leaf) -> Tags:
         tags = _python_tags(leaf.values)
     if tags.total():
         tags[f"rank {len(leaf.place.axes)}"] = len(leaf.values) + 1
+    tags["rows"] = leaf.has_rows
     if leaf.classes:
         tags[_CLASSES + leaf.classes] = 1
     free = next((n for n, axis in enumerate(leaf.place.axes) if axis.fixed is None), None)
@@ -81,12 +82,14 @@ def schema_of(survey: Survey, options: TableOptions, skipped: Skipped, earlier: 
 
     `earlier` is the schema of the dataset to append to. Its fields keep their dtypes if they can.
     """
+    if earlier and not any(tags["rows"] for tags in survey.values()):
+        return earlier | dict.fromkeys(options.tokenize, Field("string", ()))
     fields = {}
     for name, tags in survey.items():
         has_values = any(tag.startswith("rank") for tag in tags)
         if not has_values and any(other.startswith(f"{name}/") for other in survey):
             continue  # Its lists were empty here, and hold structs elsewhere.
-        is_blank = tags.keys() <= {"empty", "cell", "rank 0"}
+        is_blank = tags.keys() <= {"empty", "cell", "rank 0", "rows"}
         if name.startswith(UNNAMED) and is_blank and not options.columns:
             skipped.add("empty_columns")
             continue
@@ -161,7 +164,7 @@ def _dtype(name: str, tags: Tags, skipped: Skipped) -> str:
     kind = "string" if is_text else max(counts, key=counts.__getitem__)
     if kind != "number":
         return kind
-    dtypes = declared + ["int64"] * any(tags[tag] for tag in cells.INTEGERS[:3])
+    dtypes = [*declared, "int64"] if any(tags[tag] for tag in cells.INTEGERS[:3]) else declared
     if any(tags[tag] for tag in ("float", "comma", "thousands", "dotted", "not finite")):
         dtypes.append("float64")
     if tags["huge"] or tags["giant"]:
@@ -169,7 +172,9 @@ def _dtype(name: str, tags: Tags, skipped: Skipped) -> str:
         dtypes = ["int64"] if is_signed else [d for d in dtypes if d != "int64"] + ["uint64"]
     dtype = np.result_type(*map(numpy_dtype, dtypes)).name
     if tags["cell"] and (reason := _why_text(tags, dtype)):
-        finder = f"{dtype_flag(name, dtype)} finds them. " * bool(tags["missing"] or tags["word"])
+        finder = (
+            f"{dtype_flag(name, dtype)} finds them. " if tags["missing"] or tags["word"] else ""
+        )
         silencer = f"{dtype_flag(name, 'string')} silences this."
         advice = f'"{name}" stays text, since {reason}. {finder}{silencer}'
         skipped.note("columns_kept_as_text", 1, advice)
@@ -190,4 +195,5 @@ def _why_text(tags: Tags, dtype: str) -> str:
     if tags["float"] and tags["comma"]:
         return "it has both decimal points and decimal commas"
     too_wide = {"float64": cells.INTEGERS[1:], "int64": cells.INTEGERS[3:], "uint64": ["giant"]}
-    return "no dtype holds all its digits" * any(tags[tag] for tag in too_wide.get(dtype, ()))
+    is_too_wide = any(tags[tag] for tag in too_wide.get(dtype, ()))
+    return "no dtype holds all its digits" if is_too_wide else ""
