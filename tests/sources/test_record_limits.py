@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -67,6 +68,15 @@ def test_a_batch_of_arrow_is_small_once_it_is_unpacked(kind):
     batches = list(batches_of(as_arrow(pa.table({"x": ARROW_REPEATS[kind]()})), "arrow"))
     assert sum(map(len, batches)) == COUNT
     assert all(len(str(batch.records())) < 2 * len(LONG) for batch in batches[:8])
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary(pa.int32(), pa.string())])
+def test_a_worker_is_sent_only_its_own_rows(kind):
+    texts = pa.array([f"{n}{LONG}" for n in range(9)], kind)
+    lists = pa.ListArray.from_arrays(STEPS[:10], pa.StructArray.from_arrays([texts], ["text"]))
+    for batch in list(batches_of(as_arrow(pa.table({"x": texts, "y": lists})), "arrow"))[1:]:
+        assert len(sent := pickle.dumps(batch)) < 3 * len(LONG)
+        assert pickle.loads(sent).records() == batch.records()
 
 
 def test_running_out_of_memory_does_not_blame_the_file(table, monkeypatch):

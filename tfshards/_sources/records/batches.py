@@ -1,5 +1,6 @@
 """The kinds of batch in which the readers return records."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Container, Sequence
@@ -136,10 +137,32 @@ class Arrow(Batch):
     def __reduce__(self) -> tuple[Any, ...]:
         import pyarrow
 
-        # Pickling a slice would copy the whole batch that it was cut from.
-        with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), self.table.schema) as out:
-            out.write_batch(self.table)
+        # Pickling a slice would copy the whole batch that it was cut from. A stream leaves out the
+        # other rows, but not their part of a dictionary or of the buffers behind views.
+        table = self.table
+        fields = [_unshared(field, pyarrow) for field in table.schema]
+        if (schema := pyarrow.schema(fields, table.schema.metadata)) != table.schema:
+            with contextlib.suppress(pyarrow.ArrowNotImplementedError):
+                arrays = [table[n].cast(field.type) for n, field in enumerate(fields)]
+                table = pyarrow.RecordBatch.from_arrays(arrays, schema=schema)
+        with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), table.schema) as out:
+            out.write_batch(table)
         return _unpickled, (self.numbers, self.name_of, self.size, sink.getvalue())
+
+
+def _unshared(field: Any, pyarrow: Any) -> Any:
+    """Returns an Arrow field with plain values in place of its dictionaries and views."""
+    kind, types = field.type, pyarrow.types
+    if types.is_dictionary(kind):
+        return _unshared(field.with_type(kind.value_type), pyarrow)
+    if str(kind) in ("string_view", "binary_view"):
+        kind = pyarrow.type_for_alias(f"large_{str(kind).removesuffix('_view')}")
+    elif types.is_struct(kind):
+        kind = pyarrow.struct([_unshared(member, pyarrow) for member in kind])
+    elif types.is_list(kind) or types.is_large_list(kind):
+        list_of = pyarrow.list_ if types.is_list(kind) else pyarrow.large_list
+        kind = list_of(_unshared(kind.value_field, pyarrow))
+    return field.with_type(kind)
 
 
 def _as_json(value: Any) -> Any:
