@@ -1,11 +1,13 @@
 """Serialized records of TFRecord files that have no index."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfshards._base.errors import InputError
 from tfshards._data.graph import int64, paths, traced, unless
 from tfshards._data.native import can_read
 from tfshards._format import foreign
@@ -16,6 +18,7 @@ from tfshards._storage import storage
 
 _BUFFER_BYTES = 1 << 18
 CHECKED_RECORDS = 32
+_DAMAGED = "has a corrupt record, or is cut short."
 _END = b"\xff"  # Marks the end of a file. No valid tf.train.Example has these bytes.
 
 
@@ -58,8 +61,11 @@ def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
     """Reads a file through Python, where TensorFlow cannot or should not."""
 
     def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
-        for batch in foreign.in_batches(foreign.payloads(url.decode(), kind.decode())):
-            yield np.array(list(map(bytes, batch)), object)
+        try:
+            for batch in foreign.in_batches(foreign.payloads(os.fsdecode(url), kind.decode())):
+                yield np.array(list(map(bytes, batch)), object)
+        except InputError as error:
+            raise InputError(f"{os.fsdecode(url)} {_DAMAGED} {error}") from None
 
     records = tf.data.Dataset.from_generator(
         batches, args=(file, compression), output_signature=tf.TensorSpec([None], tf.string)
@@ -84,7 +90,7 @@ def _checked_records(file: tf.Tensor, compression: tf.Tensor, size: tf.Tensor) -
         records = tf.boolean_mask(records, tf.not_equal(records, _END))
         seen += tf.reduce_sum(tf.cast(tf.strings.length(records), tf.int64) + FRAMING_BYTES)
         has_failed = tf.not_equal(positions[-1], numbers[-1]) | (is_last & (seen < size))
-        name = unless(has_failed, [file, "has a corrupt record, or is cut short."], file)
+        name = unless(has_failed, [file, _DAMAGED], file)
         return seen, (tf.fill(tf.shape(records), name), records)
 
     # Below, `ignore_errors` would retry for ever a file that cannot be opened. So this opens the
