@@ -32,6 +32,8 @@ _SHORT = 1 << 16  # A shorter text needs no check of its size.
 # A `generation` tag writes these two variables around its content.
 OPENING, CLOSING = "tfshards_opening", "tfshards_closing"
 _PLAIN_JSON = json.JSONEncoder(ensure_ascii=False).encode
+_USUAL_JSON_OPTIONS: Any = ({}, {"indent": 2}, {"indent": 4}, {"ensure_ascii": False})
+_JSON_COST = 16  # For each character that is written.
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 # The attributes that templates use most, all of which Jinja's sandbox allows.
 _SAFE_ATTRIBUTES = {
@@ -126,12 +128,13 @@ class _Environment(ImmutableSandboxedEnvironment):
         # Nothing is allowed before a rendering, or Jinja would work out constants as it compiles.
         self.steps_left = self.bytes_left = -1
         self.recursion_steps = 1
-        self.filters["tojson"] = _to_json
+        self.tool_ids = set[int]()
+        self._metered_json = self._metered("tojson", _to_json)
         for table, free in [(self.filters, costs.FREE_FILTERS), (self.tests, costs.FREE_TESTS)]:
             table |= {name: self._metered(name, table[name]) for name in table.keys() - free}
         meters = (self._step, self._counted, self._unpacked, self._read, self._searched)
         meters += (self._written, self._made, self._joined)  # type: ignore[assignment]
-        self.filters |= {meter.__name__: meter for meter in meters}
+        self.filters |= {meter.__name__: meter for meter in meters} | {"tojson": self._json}
         self.globals |= {"raise_exception": _raise, "strftime_now": functools.partial(_time, date)}
         del self.globals["lipsum"]  # It writes random text of any length.
 
@@ -199,6 +202,14 @@ class _Environment(ImmutableSandboxedEnvironment):
             return self._made(function(*args, **kwargs))
 
         return metered
+
+    def _json(self, value: Any, *args: Any, **kwargs: Any) -> str:
+        if id(value) not in self.tool_ids or args or kwargs not in _USUAL_JSON_OPTIONS:
+            return self._metered_json(value, *args, **kwargs)
+        # A tool comes from the input, and measuring it first would take as long as writing it.
+        text = _to_json(value, **kwargs)
+        self._spend(_JSON_COST * check_size(len(text)))
+        return text
 
     def _step(self, steps: int) -> None:
         self.steps_left -= abs(int(steps))  # A template can call this too, with any number.
@@ -314,6 +325,8 @@ class Sandbox:
     def render(self, variables: dict[str, Any]) -> str:
         environment, template = self._environment, self._template
         environment.steps_left, environment.bytes_left = MAX_STEPS, MAX_BYTES
+        tools = variables.get("tools")
+        environment.tool_ids = {id(tools), *map(id, tools)} if isinstance(tools, list) else set()
         context = template.new_context(environment.globals | variables, shared=True)
         try:
             return environment.concat(template.root_render_func(context))
