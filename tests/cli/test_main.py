@@ -89,6 +89,14 @@ def test_overview_and_version(run):
     assert run("--version").stdout == f"tfshards {tfshards.__version__}\n"
 
 
+def test_only_a_page_imports_jinja(run, tmp_path, out):
+    tfshards.write([{"n": 1}], out, workers=1)
+    (tmp_path / "jinja2.py").write_text("raise SystemExit(7)")  # It hides the installed one.
+    run("trace", "--help")
+    run("inspect", "out")
+    run("inspect", "out", "--html=a.html", code=7)
+
+
 def test_make_tfrecords(run, tmp_path, out):
     text = "Some words, and some more words.\n" * 100
     (tmp_path / "a.jsonl").write_text(text)

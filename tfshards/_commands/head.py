@@ -10,7 +10,7 @@ from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
 from tfshards._view.display import Shown, row_text
-from tfshards._view.samples import decoder, opening
+from tfshards._view.samples import decoder, excerpt
 
 
 def head(
@@ -56,7 +56,7 @@ def head(
             texts = {name: _decoded(samples[-1][name], max_length, decode) for name in encoded}
             blocks.append(row_text(number, samples[-1], max_length, texts, data.class_names))
             continue
-        label, text, runs = opening(data, number, documents, max_length, decode)
+        label, text, runs = excerpt(data, number, documents, max_length, decode)
         samples.append(text)
         marked = "".join(f"⟦{run}⟧" if is_target else run for run, is_target in runs)
         blocks.append(f"--- {label} ---\n{marked}")

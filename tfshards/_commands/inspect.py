@@ -14,10 +14,10 @@ from tfshards._inputs.files import Inputs
 from tfshards._plan.plan import Plan
 from tfshards._plan.saved import is_plan
 from tfshards._storage import storage
-from tfshards._view import files, page
+from tfshards._view import files
 from tfshards._view.display import table
 from tfshards._view.facts import facts
-from tfshards._view.markup import write_page
+from tfshards._view.overview import overview
 from tfshards._view.plans import plan_facts, plan_text
 
 
@@ -38,7 +38,7 @@ class Report(dict[str, Any]):
         return str(self)
 
     def _repr_html_(self) -> str | None:
-        return None if self._as_json else page.fragment(self, self._data)
+        return None if self._as_json else overview(self, self._data).html()
 
 
 def inspect(
@@ -79,8 +79,7 @@ def inspect(
     report = Report(redacted(found))
     report._as_json, report._data = json, data
     if html is not None:
-        title = storage.base_name(report["path"] or "Plan")
-        write_page(storage.to_url(html), title, page.fragment(report, data))
+        overview(report, data).write(html)
     return report
 
 

@@ -11,7 +11,6 @@ from tfshards._plan import tracing
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 from tfshards._view import samples, traces
-from tfshards._view.markup import write_page
 
 
 class Trace(list[dict[str, Any]]):
@@ -26,7 +25,7 @@ class Trace(list[dict[str, Any]]):
         return traces.as_text(self._title, self, self._limit)
 
     def _repr_html_(self) -> str | None:
-        return None if self._as_json else traces.as_markup(self._title, self, self._limit)
+        return None if self._as_json else traces.as_page(self._title, self, self._limit).html()
 
 
 def trace(
@@ -72,7 +71,7 @@ def trace(
     result = Trace(tracing.Describer(plan, samples.decoder).rows(places))
     result._title, result._as_json, result._limit = title, json, limit
     if html is not None:
-        write_page(storage.to_url(html), title, traces.as_markup(title, result, limit))
+        traces.as_page(title, result, limit).write(html)
     return result
 
 

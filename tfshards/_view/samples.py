@@ -31,7 +31,7 @@ def decoder(data: Stored) -> Callable[[np.ndarray], str]:
     return lambda ids: tokenizer.decode(ids.tolist())
 
 
-class Opening(NamedTuple):
+class Excerpt(NamedTuple):
     """The first tokens of a document or a record.
 
     Attributes:
@@ -45,9 +45,9 @@ class Opening(NamedTuple):
     runs: list[tuple[str, bool]]
 
 
-def opening(
+def excerpt(
     data: Dataset, number: int, is_document: bool, limit: int, decode: Callable[[np.ndarray], str]
-) -> Opening:
+) -> Excerpt:
     manifest = data._stored.manifest
     if is_document:
         start, stop = data.document_range(number)
@@ -63,10 +63,10 @@ def opening(
     shown = f"the first {len(ids):,} of " if len(ids) < length else ""
     label = f"{'document' if is_document else 'record'} {number}: {shown}{counted(length, 'token')}"
     if not manifest.has_mask or marks is None:
-        return Opening(label, text := decode(ids), [(text, False)])
+        return Excerpt(label, text := decode(ids), [(text, False)])
     edges = np.flatnonzero(np.diff(marks, prepend=PADDING, append=PADDING)).tolist()
     runs = [(decode(ids[a:b]), bool(marks[a] == TARGET)) for a, b in itertools.pairwise(edges)]
-    return Opening(label, decode(ids), runs)
+    return Excerpt(label, decode(ids), runs)
 
 
 def pick(total: int, count: int) -> list[int]:
@@ -74,10 +74,10 @@ def pick(total: int, count: int) -> list[int]:
     return sorted(np.random.default_rng(0).choice(total, min(count, total), replace=False).tolist())
 
 
-def document_lengths(data: Dataset) -> np.ndarray:
+def document_lengths(data: Dataset) -> list[int]:
     """Returns the lengths of a uniform random sample of the documents."""
     ranges = map(data.document_range, pick(data.num_documents, _affordable(data, _DOCUMENTS)))
-    return np.array([stop - start for start, stop in ranges], np.int64)
+    return [stop - start for start, stop in ranges]
 
 
 def token_counts(data: Dataset) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._view.display import printable, short
-from tfshards._view.markup import Markup, styled, tag
-from tfshards._view.page import cell
+from tfshards._view.page import Page
 
 Row = dict[str, Any]
 _VALUE_LENGTH = 500
@@ -38,18 +37,8 @@ def as_text(title: str, rows: Sequence[Row], limit: int | None) -> str:
     return printable("\n".join(lines))
 
 
-def as_markup(title: str, rows: Sequence[Row], limit: int | None) -> Markup:
-    sections = [tag("h2", title)]
-    for row in rows:
-        sections.append(tag("h3", _heading(row)))
-        if "values" in row:
-            values = (row["values"] | row["texts"]).items()
-            cells = (tag("tr", tag("th", name), tag("td", cell(value))) for name, value in values)
-            sections.append(tag("table", *cells))
-        for label, text, is_excluded in _passages(row, limit):
-            content = tag("p", label), tag("pre", "\n", text)
-            sections.append(tag("div", *content, class_="document" + " excluded" * is_excluded))
-    return styled(sections)
+def as_page(title: str, rows: Sequence[Row], limit: int | None) -> Page:
+    return Page("trace.html", title, rows=rows, limit=limit, heading=_heading, passages=_passages)
 
 
 def _heading(row: Row) -> str:

@@ -1,5 +1,6 @@
 """`inspect`, `head` and `verify`."""
 
+import html
 import json
 import os
 import struct
@@ -49,9 +50,8 @@ def test_head(data):
 def test_verify_names_every_damaged_file(data, out):
     assert "is whole" in tfshards.verify(data)
     first = Path(data.files[0]).read_bytes()
-    Path(data.files[0]).write_bytes(
-        first[: 16 + struct.unpack_from("<Q", first)[0]]
-    )  # At a boundary.
+    first_record = first[: 16 + struct.unpack_from("<Q", first)[0]]
+    Path(data.files[0]).write_bytes(first_record)
     os.remove(data.files[2])
     for path in [Path(data.files[3]), out / "index-00004.bin", out / "tfshards-tokenizer.json"]:
         content = bytearray(path.read_bytes())
@@ -74,7 +74,8 @@ def test_every_view_and_export_keeps_to_a_version(tmp_path, out):
     assert tfshards.query(first, field="name") == [("early", 1)]
     assert tfshards.query(first, field="name", value="late") == []
     assert tfshards.inspect(first)["num_records"] == 1 and tfshards.inspect(out)["num_records"] == 2
-    assert "&#x27;early" in first._repr_html_() and "&#x27;late" not in first._repr_html_()
+    page = html.unescape(first._repr_html_())
+    assert "'early" in page and "'late" not in page
     plan = tfshards.Plan(first, global_batch_size=1, seed=0)
     assert {tfshards.trace(plan, step)[0]["values"]["name"] for step in range(4)} == {"early"}
     assert tfshards.trace(plan, document=0, dataset=first)[0]["step"] == 0

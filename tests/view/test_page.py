@@ -30,7 +30,9 @@ class Page(html.parser.HTMLParser):
             self.rows[self._heading].append([])
 
     def handle_data(self, text):
-        self.texts.append(text)
+        if text.isspace():  # It lays out the HTML, and is not shown.
+            return
+        self.texts.append(" ".join(text.split()) if self.lasttag == "p" else text)
         if self.lasttag == "h3":
             self._heading = text
         elif self.lasttag in ("td", "th", "code"):
@@ -93,9 +95,10 @@ def test_a_large_dataset_is_sampled_and_says_so(out):
     ids = np.arange(2**21 + 2**15) % 7
     data = token_dataset(out, ids, range(0, len(ids), 1000), 2**14, 2**10)
     text = data._repr_html_()
-    assert "a sample of 1,000 documents" in text
-    assert "a sample of 2,097,152 tokens: 7 different ids" in text
-    assert "Each column is the largest of 2." in text
+    shown = "\n".join(Page(text).texts)
+    assert "a sample of 1,000 documents" in shown
+    assert "a sample of 2,097,152 tokens: 7 different ids" in shown
+    assert "Each column is the largest of 2." in shown
     assert text == tfshards.inspect(out)._repr_html_()
 
 

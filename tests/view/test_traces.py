@@ -1,8 +1,6 @@
 """`tfshards trace`, against the batches and the input files."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -67,10 +65,9 @@ def test_at_which_steps_a_document_comes(folder):
     assert "comes at no step from 1 on" in str(tfshards.trace(ended, 1, document=3, dataset=data))
 
 
-def test_the_command_needs_no_tensorflow(folder):
-    code = "import sys; sys.modules['tensorflow'] = None; import tfshards._cli.main as m; m.main()"
-    command = [sys.executable, "-c", code, "trace", folder / "plan.json", "--step=3", "--json"]
-    printed = subprocess.run(command, capture_output=True, check=True).stdout
+def test_the_command_needs_no_tensorflow(folder, run, tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError")  # It hides the installed one.
+    printed = run("trace", folder / "plan.json", "--step=3", "--json").stdout
     assert json.loads(printed) == tfshards.trace(folder / "plan.json", 3)
 
 
