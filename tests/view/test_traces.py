@@ -90,6 +90,7 @@ def test_rows_and_tokens_with_no_origins(tmp_path):
     plan = Plan(data, global_batch_size=5, seed=0).exclude(0, data, [7])
     (row,) = found = tfshards.trace(plan, document=7, json=True, html=tmp_path / "page.html")
     assert plan.examples(row["step"])[row["row"]].start == 7 and row["excluded"]
+    assert json.loads(str(found))[0]["origin"] == row["origin"]
     assert json.loads(str(found))[0]["values"] == {"n": 7, "blob": "/w==", "ids": [7, 7]}
     assert "record 7 (excluded)" in str(tfshards.trace(plan, row["step"]))
     ids = token_dataset(tmp_path / "ids", range(9), starts=[3])

@@ -23,7 +23,7 @@ _DEFINERS: dict[Any, Callable[..., Any]] = {
     float: flags.DEFINE_float,
     Sequence[str]: flags.DEFINE_multi_string,
 }
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
+_TYPE_IN_WORDS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
 class Flag(NamedTuple):
@@ -43,13 +43,19 @@ class Flag(NamedTuple):
 
 
 def flags_of(function: Callable[..., Any]) -> list[Flag]:
-    """Returns a flag for each parameter but the first."""
+    """Returns a flag for each parameter but the first and `args`."""
     found = []
     for name, parameter in list(inspect.signature(function).parameters.items())[1:]:
         kinds = (parameter.annotation, *typing.get_args(parameter.annotation))
         kind = next((each for each in kinds if each in _DEFINERS), str)
-        found.append(Flag(name, kind, parameter.default, function))
+        if name != "args":
+            found.append(Flag(name, kind, parameter.default, function))
     return found
+
+
+def takes_args(function: Callable[..., Any]) -> bool:
+    """Whether the function has `args`, which gets whatever follows `--` on the command line."""
+    return "args" in inspect.signature(function).parameters
 
 
 @functools.cache
@@ -81,7 +87,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
     except (flags.Error, ValueError) as error:
         message = str(error).rstrip(".")
         if wrong := re.match(r"(?s)flag (--\w+)=(.*?): ", message):
-            message = f"{wrong[1]} must be {_WANTED[kinds[wrong[1]]]}; got {wrong[2]!r}"
+            message = f"{wrong[1]} must be {_TYPE_IN_WORDS[kinds[wrong[1]]]}; got {wrong[2]!r}"
         raise OptionError(f"{message}.") from None
     given: dict[str, Any] = {
         flag.name: values[flag.name].value for flag in known if values[flag.name].present
@@ -95,7 +101,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
 
 
 @contextlib.contextmanager
-def with_dashes(known: list[Flag]) -> Iterator[None]:
+def flag_names_in_errors(known: list[Flag]) -> Iterator[None]:
     """Puts `--` before an `OptionError` that begins with the name of one of the flags."""
     try:
         yield

@@ -33,13 +33,10 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _overview() -> str:
-    lines = [f"  {command.name:<18}{command.summary}" for command in COMMANDS.values()]
-    return "\n".join(
-        [
-            "Usage: tfshards COMMAND ARGUMENTS [FLAGS]\n\nCommands:",
-            *lines,
-            "\n`tfshards COMMAND --help` shows a command's flags.",
-        ]
+    commands = "\n".join(f"  {each.name:<18}{each.summary}" for each in COMMANDS.values())
+    return (
+        f"Usage: tfshards COMMAND ARGUMENTS [FLAGS]\n\nCommands:\n{commands}\n\n"
+        "`tfshards COMMAND --help` shows a command's flags."
     )
 
 
@@ -61,9 +58,9 @@ def _run(command: Command, arguments: list[str]) -> None:
     # Imported late, so that the list of commands appears at once.
     from tfshards._cli import flags, running
 
-    known, passed_on = flags.flags_of(function := command.function), {}
-    if any(flag.name == "args" for flag in known):
-        known = [flag for flag in known if flag.name != "args"]
+    function, passed_on = command.function, {}
+    known = flags.flags_of(function)
+    if flags.takes_args(function):
         end = [*arguments, "--"].index("--")
         arguments, passed_on = arguments[:end], {"args": arguments[end + 1 :]}
     with running.as_command():
@@ -74,7 +71,7 @@ def _run(command: Command, arguments: list[str]) -> None:
         call = functools.partial(
             function, _first_argument(command, positional), **given, **passed_on
         )
-        with flags.with_dashes(known):
+        with flags.flag_names_in_errors(known):
             if function.__annotations__["return"] is tfshards.Dataset:
                 running.write_and_summarize(call)
             else:
@@ -84,14 +81,12 @@ def _run(command: Command, arguments: list[str]) -> None:
 def help_of(command: Command) -> str:
     from tfshards._cli import flags
 
-    known = flags.flags_of(command.function)
-    shown = [flag for flag in known if flag.name != "args"]
+    passed_on = " [-- ARGS...]" if flags.takes_args(command.function) else ""
     return (
-        f"Usage: tfshards {command.name} {command.arguments} [FLAGS]"
-        f"{' [-- ARGS...]' if shown != known else ''}\n\n"
+        f"Usage: tfshards {command.name} {command.arguments} [FLAGS]{passed_on}\n\n"
         f"{flags.docstring_of(command.function).description.strip()}\n\n"
         f"Example:\n  tfshards {command.name} {command.example}\n\n"
-        f"Flags:\n{flags.describe(shown)}"
+        f"Flags:\n{flags.describe(flags.flags_of(command.function))}"
     )
 
 

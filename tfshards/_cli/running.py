@@ -32,7 +32,7 @@ class _Terminated(BaseException):
 @contextlib.contextmanager
 def as_command() -> Iterator[None]:
     """Ends the process with a message, and no traceback, after a user's mistake or a signal."""
-    log.use_only(_Sink())
+    log.use_only(_LogPrinter())
     # asyncio logs a traceback for each upload that a lost connection ends, and gcsfs logs one for
     # each refused request. Our own error message covers both.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
@@ -71,7 +71,7 @@ def _terminate(*_: Any) -> None:
 
 
 @dataclasses.dataclass
-class _Sink:
+class _LogPrinter:
     """Prints log messages above the progress bar. Counts are left out if a summary will follow."""
 
     shows_counts: bool = True
@@ -96,7 +96,7 @@ def show(text: str) -> None:
 
 
 def write_and_summarize(write: Callable[[], Dataset]) -> None:
-    log.use_only(sink := _Sink(shows_counts=False))
+    log.use_only(printer := _LogPrinter(shows_counts=False))
     start = time.perf_counter()
     data = write()
     seconds, manifest = time.perf_counter() - start, data.manifest
@@ -106,7 +106,7 @@ def write_and_summarize(write: Callable[[], Dataset]) -> None:
         if counts := skipped_counts(manifest, key):
             lines.append(f"{verb} {counts}.")
     # The rate would be misleadingly high for a run that reused earlier work.
-    if not sink.saw_reuse:
+    if not printer.saw_reuse:
         noun = "tokens" if manifest["kind"] == "tokens" else "records"
         rates = f"{manifest[f'num_{noun}'] / seconds:,.0f} {noun}/s"
         recipe = manifest["recipe"]

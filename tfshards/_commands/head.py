@@ -9,7 +9,7 @@ from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
-from tfshards._view.display import Shown, row_text
+from tfshards._view.display import Listing, row_text
 from tfshards._view.samples import decoder, excerpt
 
 
@@ -21,7 +21,7 @@ def head(
     documents: bool = False,
     max_length: int = 500,
     split: str | None = None,
-) -> Shown:
+) -> Listing:
     """Shows a few records. Tokens are decoded with the tokenizer that the dataset keeps.
 
     Args:
@@ -36,22 +36,22 @@ def head(
         A list of texts for a token dataset, and of dicts for a row dataset.
     """
     start, max_length = check_int("start", start, 0), check_int("max_length", max_length, 1)
-    count, path = check_int("count", count, 0), files.one_path(dataset)
+    count, path = check_int("count", count, 0), files.dataset_path(dataset)
     if path is None or split is not None:
         if documents:
             raise OptionError("documents needs a token dataset, and these are files. Drop it.")
-        return _of_files(files.found(dataset, split), start, count, max_length)
+        return _head_of_files(files.found(dataset, split), start, count, max_length)
     data = Dataset(path)
     noun, total = ("document", data.num_documents) if documents else ("record", len(data))
     if start >= max(total, 1):
         raise RangeError(f"{data.path} has {counted(total, noun)}; --start is {start:,}.")
     numbers = range(start, min(start + count, total))
-    key, blocks = data.manifest.get("token_key"), []
+    token_key, blocks = data.manifest.get("token_key"), []
     samples: list[Any] = []
     encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
-    decode = decoder(data._stored) if key or encoded else str
+    decode = decoder(data._stored) if token_key or encoded else str
     for number in numbers:
-        if key is None:
+        if token_key is None:
             samples.append(data[number])
             texts = {name: _decoded(samples[-1][name], max_length, decode) for name in encoded}
             blocks.append(row_text(number, samples[-1], max_length, texts, data.class_names))
@@ -62,16 +62,17 @@ def head(
         blocks.append(f"--- {label} ---\n{marked}")
     if data._stored.manifest.has_mask:
         blocks.append("(Targets stand between ⟦ and ⟧.)")
-    return Shown(samples, blocks)
+    return Listing(samples, blocks)
 
 
-def _of_files(found: list[RecordFile], start: int, count: int, max_length: int) -> Shown:
+def _head_of_files(found: list[RecordFile], start: int, count: int, max_length: int) -> Listing:
     rows, names = list(files.first_rows(found, start, count)), declared(found)[1]
     if start and count and not rows:
         raise RangeError(f"The files have no record {start:,}. Lower --start.")
     blocks = (row_text(n, row, max_length, None, names) for n, row in enumerate(rows, start))
-    return Shown(rows, blocks)
+    return Listing(rows, blocks)
 
 
 def _decoded(ids: Any, limit: int, decode: Callable[[Any], str]) -> str:
-    return f"{decode(ids[:limit])!r}{'...' * (len(ids) > limit)} ({counted(len(ids), 'token')})"
+    more = "..." if len(ids) > limit else ""
+    return f"{decode(ids[:limit])!r}{more} ({counted(len(ids), 'token')})"

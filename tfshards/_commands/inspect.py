@@ -15,7 +15,7 @@ from tfshards._plan.plan import Plan
 from tfshards._plan.saved import is_plan
 from tfshards._storage import storage
 from tfshards._view import files
-from tfshards._view.display import table
+from tfshards._view.display import fact_table
 from tfshards._view.facts import facts
 from tfshards._view.overview import overview
 from tfshards._view.plans import plan_facts, plan_text
@@ -32,7 +32,7 @@ class Report(dict[str, Any]):
             return json_module.dumps(self, indent=1)
         if self.get("kind") == "plan":
             return plan_text(self)
-        return table(files.file_facts(self) if self.get("kind") == "files" else facts(self))
+        return fact_table(files.file_facts(self) if self.get("kind") == "files" else facts(self))
 
     def __repr__(self) -> str:
         return str(self)
@@ -69,7 +69,7 @@ def inspect(
         found = {"path": url, **plan_facts(Plan.load(url), steps)}
     elif steps is not None:
         raise OptionError(f"steps is for a plan, and {dataset} is none. Leave it out.")
-    elif (path := files.one_path(dataset)) is None:
+    elif (path := files.dataset_path(dataset)) is None:
         found = files.report_of(dataset, files.found(dataset, None))
     elif not find_manifest(url := storage.to_url(path)) and is_unfinished(url):
         found = _dataset_facts(url, _progress(url), finished=False)

@@ -10,7 +10,7 @@ from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
 from tfshards._storage import storage
-from tfshards._view.display import Shown, row_text
+from tfshards._view.display import Listing, row_text
 
 _SHOWN_LENGTH = 200
 _MAX_PAGE = 2**31
@@ -23,7 +23,7 @@ def query(
     value: Any = None,
     page: int = 0,
     page_size: int = 20,
-) -> Shown:
+) -> Listing:
     """Counts or finds rows by value, in the index that `index_fields` made. No shard is scanned.
 
     Args:
@@ -43,15 +43,18 @@ def query(
         if value is not None:
             raise OptionError("--value needs a --field to look in.")
         lines = [f"{name}: {data.schema[name]}" for name in data.index_fields]
-        return Shown(data.index_fields, lines or ["No field is indexed."])
+        return Listing(data.index_fields, lines or ["No field is indexed."])
     if value is None:
         counts = list(FieldIndex(Stored(data)).counts(field, start, size + 1).items())
         lines = [f"{count:>12,}  {key!r:.{_SHOWN_LENGTH}}" for key, count in counts[:size]]
-        more = [f"There are more values: pass --page={page + 1}."] if len(counts) > size else []
-        lines = lines or [f"Page {page:,} has no values."]
-        return Shown(counts[:size], [f"{'Rows':>12}  {field}", *lines, *more])
+        if not counts:
+            lines.append(f"Page {page:,} has no values.")
+        elif len(counts) > size:
+            lines.append(f"There are more values: pass --page={page + 1}.")
+        return Listing(counts[:size], [f"{'Rows':>12}  {field}", *lines])
     if isinstance(value, str) and field in data.schema and data.schema[field].dtype != "string":
-        value = _bytes(value) if data.schema[field].dtype == "bytes" else _number(value, field)
+        is_bytes = data.schema[field].dtype == "bytes"
+        value = _parse_bytes(value) if is_bytes else _parse_number(value, field)
     found = data.where(field, value)
     rows, numbers = found[start : start + size], found.row_numbers(start, start + size)
     lines = [
@@ -60,10 +63,10 @@ def query(
     ]
     last = max(len(found) - 1, 0) // size
     summary = f"{counted(len(found), 'row')} with {field} = {value!r}."
-    return Shown(rows, [*lines, f"{summary} This is page {page:,} of pages 0 to {last:,}."])
+    return Listing(rows, [*lines, f"{summary} This is page {page:,} of pages 0 to {last:,}."])
 
 
-def _bytes(text: str) -> bytes | str:
+def _parse_bytes(text: str) -> bytes | str:
     """Parses a bytes literal such as b'\\xff', as the counts print it. Other text stays text."""
     with contextlib.suppress(SyntaxError, ValueError):
         if text[:2] in ("b'", 'b"') and isinstance(found := ast.literal_eval(text), bytes):
@@ -71,7 +74,7 @@ def _bytes(text: str) -> bytes | str:
     return text
 
 
-def _number(text: str, field: str) -> float:
+def _parse_number(text: str, field: str) -> float:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     try:

@@ -53,29 +53,29 @@ def trace(
 
     Returns:
         A list with a dict for each row. That has `step`, `row`, `dataset`, `start` and `stop`, and
-        either `documents` and `text` or, for a row dataset, `values`.
+        either `documents` and `text` or, for a row dataset, `values` and `origin`.
     """
     if step is None and document is None:
         raise OptionError("step or a document is needed. For example, pass --step=1000.")
     limit = None if max_length is None else check_int("max_length", max_length, 1)
-    plan = _opened(plan)
+    plan = _load_plan(plan)
     if document is not None:
-        data = _holder(plan, dataset)
+        data = _dataset_to_search(plan, dataset)
         places = tracing.places_of(plan, data, document, step or 0)
-        title = _verdict(data, document, sorted({each[0] for each in places}), step)
+        title = _search_title(data, document, sorted({each[0] for each in places}), step)
     elif step is not None and dataset is None:
         places = tracing.places_at(plan, step)
         title = f"Step {step} has {counted(len(places), 'row')}."
     else:
         raise OptionError("dataset says where a document lies. Pass --document too, or drop it.")
-    result = Trace(tracing.Describer(plan, samples.decoder).rows(places))
+    result = Trace(tracing.read_places(plan, places, samples.decoder))
     result._title, result._as_json, result._limit = title, json, limit
     if html is not None:
         traces.as_page(title, result, limit).write(html)
     return result
 
 
-def _opened(plan: storage.PathLike | Plan) -> Plan:
+def _load_plan(plan: storage.PathLike | Plan) -> Plan:
     if isinstance(plan, Plan):
         return plan
     if not isinstance(plan, str | os.PathLike) or has_manifest(storage.to_url(plan)):
@@ -87,7 +87,7 @@ def _opened(plan: storage.PathLike | Plan) -> Plan:
     return Plan.load(plan)
 
 
-def _holder(plan: Plan, dataset: storage.PathLike | None) -> Stored:
+def _dataset_to_search(plan: Plan, dataset: storage.PathLike | None) -> Stored:
     paths = list(dict.fromkeys(plan.datasets))
     if dataset is None and len(paths) > 1:
         names = ", ".join(map(without_secrets, paths))
@@ -95,9 +95,10 @@ def _holder(plan: Plan, dataset: storage.PathLike | None) -> Stored:
     return plan._dataset(paths[0] if dataset is None else dataset)
 
 
-def _verdict(data: Stored, number: int, steps: list[int], first: int | None) -> str:
+def _search_title(data: Stored, number: int, steps: list[int], first: int | None) -> str:
     noun = "Document" if data.manifest.kind == "tokens" else "Row"
     name = f"{noun} {number} of {without_secrets(data.path)}"
     if not steps:
         return f"{name} comes at no step{f' from {first} on' if first else ''}."
-    return f"{name} next comes at step{'s' if steps[1:] else ''} {', '.join(map(str, steps))}."
+    plural = "s" if len(steps) > 1 else ""
+    return f"{name} next comes at step{plural} {', '.join(map(str, steps))}."

@@ -34,7 +34,7 @@ def verify(dataset: Inputs, *, quick: bool = False) -> str:
     Raises:
         DatasetError: If any file is damaged. The message names every damaged file.
     """
-    if (folder := files.one_path(dataset)) is None:
+    if (folder := files.dataset_path(dataset)) is None:
         return _verify_files(dataset, quick)
     path = storage.to_url(folder)
     pinned = pinned_by(folder)

@@ -1,6 +1,7 @@
 """Finds the documents in a plan's steps, and the steps that hold a document."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,64 +44,72 @@ def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Pl
     ]
 
 
-class Describer:
-    """Reads what the rows of a plan's batches hold.
-
-    `decoder_of` returns the function that turns a dataset's ids into text.
-    """
-
-    def __init__(self, plan: Plan, decoder_of: Callable[[Stored], Decode]) -> None:
-        self._plan, self._decoder_of = plan, decoder_of
-
-    def rows(self, places: list[Place]) -> list[dict[str, Any]]:
-        paths = {example.dataset for _, _, example in places}
-        opened = {path: self._plan._datasets[path] for path in paths}
-        digests = {path: (opened[path].manifest.tokenizer or {}).get("sha256") for path in paths}
+def read_places(
+    plan: Plan, places: list[Place], decoder_of: Callable[[Stored], Decode]
+) -> list[dict[str, Any]]:
+    """Returns what each place holds. `decoder_of` gives the function that decodes a dataset."""
+    readers, decoders = dict[str, _Reader](), dict[str | None, Decode]()
+    for path in {example.dataset for _, _, example in places}:
+        data = plan._datasets[path]
         # Loading a tokenizer is slow, so each distinct one is loaded once.
-        one_each = {digest: opened[path] for path, digest in digests.items()}
-        decoders = {digest: self._decoder_of(data) for digest, data in one_each.items()}
-        self._decoders = {path: decoders[digest] for path, digest in digests.items()}
-        self._excluded = {path: exclusions.merged(self._plan._exclusions, path) for path in paths}
-        remote = next((path for path in paths if not storage.is_local(path)), "")
-        return storage.for_each(self._row, places, remote)
+        if (digest := (data.manifest.tokenizer or {}).get("sha256")) not in decoders:
+            decoders[digest] = decoder_of(data)
+        readers[path] = _Reader(data, decoders[digest], exclusions.merged(plan._exclusions, path))
 
-    def _row(self, place: Place) -> dict[str, Any]:
+    def read(place: Place) -> dict[str, Any]:
         step, row, (path, start, stop) = place
-        data, decode = self._plan._datasets[path], self._decoders[path]
         name = without_secrets(path)
         about = {"step": step, "row": row, "dataset": name, "start": start, "stop": stop}
-        if data.manifest.kind == "rows":
-            schema = data.manifest.schema
-            values = next(rows_of(next(data.rows(start, stop, schema)), schema))
-            encoded = (data.manifest.tokenizer or {}).get("fields") or ()
-            about |= {"excluded": self._are_excluded(path, [start], step)[0], "values": values}
-            return about | {"texts": {key: decode(values[key]) for key in encoded}}
-        stretch = documents.read_stretch(data, start, stop)
-        # Padding comes last, so dropping it moves no other token.
-        stretch = stretch._replace(ids=stretch.ids[stretch.marks != PADDING])
-        found = list(self._documents(data, step, stretch))
-        return about | {"documents": found, "text": decode(stretch.ids)}
+        if plan._datasets[path].manifest.kind == "rows":
+            return about | readers[path].row(step, start)
+        return about | readers[path].tokens(step, start, stop)
 
-    def _documents(
-        self, data: Stored, step: int, stretch: documents.Stretch
-    ) -> Iterator[dict[str, Any]]:
-        first = max(stretch.first_document, 0)
+    remote = next((path for path in readers if not storage.is_local(path)), "")
+    return storage.for_each(read, places, remote)
+
+
+class _Reader:
+    """Reads a dataset's rows or tokens, with their origins and whether a step excludes them."""
+
+    def __init__(self, data: Stored, decode: Decode, excluded: np.ndarray) -> None:
+        self._data, self._decode, self._excluded = data, decode, excluded
+        self._has_origins = bool(origins.roots_of(data))
+
+    def row(self, step: int, number: int) -> dict[str, Any]:
+        data, schema, origin = self._data, self._data.manifest.schema, None
+        values = next(rows_of(next(data.rows(number, number + 1, schema)), schema))
+        encoded = (data.manifest.tokenizer or {}).get("fields") or ()
+        if self._has_origins:
+            origin = origins.origin_of(origins.read_sides(data, number, number + 1), 0)
+        return {
+            "excluded": self._are_excluded([number], step)[0],
+            "origin": origin,
+            "values": values,
+            "texts": {key: self._decode(values[key]) for key in encoded},
+        }
+
+    def tokens(self, step: int, start: int, stop: int) -> dict[str, Any]:
+        stretch = documents.read_stretch(self._data, start, stop)
+        # Padding comes last, so dropping it moves no other token.
+        ids, first = stretch.ids[stretch.marks != PADDING], max(stretch.first_document, 0)
         starts = stretch.starts[first - stretch.first_document :].tolist()
-        sides = origins.read_sides(data, first, first + len(starts))
-        stops = [*starts[1:], len(stretch.ids)]
-        are_excluded = self._are_excluded(data.path, np.add(starts, stretch.start), step)
-        for index, (start, stop) in enumerate(zip(starts, stops, strict=False)):
-            yield {
+        sides = origins.read_sides(self._data, first, first + len(starts))
+        are_excluded = self._are_excluded(np.add(starts, stretch.start), step)
+        found = [
+            {
                 "number": first + index,
-                "start": stretch.start + start,
-                "stop": stretch.start + stop,
+                "start": stretch.start + low,
+                "stop": stretch.start + high,
                 "excluded": are_excluded[index],
                 "origin": origins.origin_of(sides, index),
-                "text": self._decoders[data.path](stretch.ids[start:stop]),
+                "text": self._decode(ids[low:high]),
             }
+            for index, (low, high) in enumerate(itertools.pairwise([*starts, len(ids)]))
+        ]
+        return {"documents": found, "text": self._decode(ids)}
 
-    def _are_excluded(self, path: str, positions: Any, step: int) -> list[bool]:
-        starts, stops, steps = self._excluded[path]
+    def _are_excluded(self, positions: Any, step: int) -> list[bool]:
+        starts, stops, steps = self._excluded
         if not len(starts):
             return [False] * len(positions)
         before = np.searchsorted(starts, positions, "right") - 1

@@ -10,7 +10,7 @@ import numpy as np
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Shown(list[Any]):
+class Listing(list[Any]):
     """A list that prints as its command does."""
 
     def __init__(self, items: Iterable[Any], lines: Iterable[str]) -> None:
@@ -43,7 +43,7 @@ def byte_size(count: float) -> str:
     return f"{count:,.0f} B" if unit == "B" else f"{count:,.1f} {unit}"
 
 
-def table(rows: dict[str, str]) -> str:
+def fact_table(rows: dict[str, str]) -> str:
     """Aligns labels and values, and leaves out the empty ones."""
     width = max(map(len, rows))
     lines = (f"{label:<{width}}  {value}" for label, value in rows.items() if value)

@@ -39,16 +39,18 @@ def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
     if lengths := manifest.get("lengths"):
         names = {"0": "shortest", "50": "median", "100": "longest"}
         listed = (f"{names.get(p, f'{p}th percentile')} {count:,}" for p, count in lengths.items())
-        found["Lengths"] = ", ".join(listed) + " (in the last append)" * ("appends" in manifest)
+        found["Lengths"] = ", ".join(listed)
+        if "appends" in manifest:
+            found["Lengths"] += " (in the last append)"
     return found
 
 
 def classes(report: dict[str, Any]) -> str:
-    def listed(names: list[str]) -> str:
-        more = f" and {len(names) - _SHOWN_CLASSES:,} more" if names[_SHOWN_CLASSES:] else ""
-        return ", ".join(names[:_SHOWN_CLASSES]) + more
-
-    return "; ".join(f"{k}: {listed(v)}" for k, v in report.get("class_names", {}).items())
+    fields = []
+    for field, names in report.get("class_names", {}).items():
+        more = f" and {len(names) - _SHOWN_CLASSES:,} more" if len(names) > _SHOWN_CLASSES else ""
+        fields.append(f"{field}: {', '.join(names[:_SHOWN_CLASSES])}{more}")
+    return "; ".join(fields)
 
 
 def facts(report: dict[str, Any]) -> dict[str, str]:
@@ -60,7 +62,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         for k, v in options.items()
         if v is not None and not k.endswith(("sha256", "_hint", "schema"))
     }
-    origin = {
+    history = {
         "Made by": recipe.get("command", ""),
         "Options": ", ".join(f"{key}={value!r}" for key, value in shown.items()),
         "Inputs": _inputs(recipe.get("inputs", {})),
@@ -68,14 +70,13 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Software": ", ".join(f"{name} {version}" for name, version in report["software"].items()),
     }
     if not report["finished"]:
-        share = (
-            "" if report["share_read"] is None else f" ({report['share_read']:.0%} of the input)"
-        )
+        read = report["share_read"]
+        share = "" if read is None else f" ({read:.0%} of the input)"
         state = (
             f"unfinished: {counted(report['tasks_done'], 'task')} read{share}, "
             f"{counted(report['num_shards'], 'shard')} written. Run its command again to finish."
         )
-        return {"Dataset": report["path"], "State": state, **origin}
+        return {"Dataset": report["path"], "State": state, **history}
     tokenizer = report.get("tokenizer")
     return {
         "Dataset": report["path"],
@@ -89,7 +90,7 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Skipped": skipped_counts(report) or "nothing",
         "Found": skipped_counts(report, "noted"),
         "Warnings": " ".join(report.get("warnings", ())),
-        **origin,
+        **history,
     }
 
 

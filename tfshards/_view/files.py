@@ -31,11 +31,11 @@ from tfshards._view.facts import classes
 _COUNTED_BYTES = 1 << 25  # Records are counted only if the files' total size is at most this.
 
 
-def one_path(source: Inputs) -> storage.PathLike | None:
+def dataset_path(source: Inputs) -> storage.PathLike | None:
     """Returns the path that should be a dataset, or None if the source is TFRecord files."""
     first, *others = paths = as_list(source if isinstance(source, list | tuple) else [source])  # type: ignore[list-item]
     if others:
-        for path in filter(is_dataset, paths):
+        if (path := next(filter(is_dataset, paths), None)) is not None:
             raise OptionError(f"{os.fspath(path)} is a dataset. Look at one at a time.")
         return None
     if is_dataset(url := storage.to_url(first)):
@@ -87,8 +87,7 @@ def report_of(source: Inputs, files: Sequence[RecordFile]) -> dict[str, Any]:
         schema = sampled_schema(list(files))
     except InputError:
         # This raises an error for a damaged file. Whole records that are not Examples are fine.
-        for each in files[:1]:
-            next(foreign.payloads(each.file.url, each.compression), None)
+        next(foreign.payloads(files[0].file.url, files[0].compression), None)
         if any(row.keys() - {"record"} for row in first_rows(files, 0, 1)):
             raise
         schema = {}

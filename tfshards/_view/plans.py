@@ -38,10 +38,12 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
             passed_over[progress.source.stream.entry] += progress.passed_over
         for entry, epochs in epochs_before(timeline, steps).items():
             sources[entry] |= {f"{unit}s": used[entry], "epochs": epochs}
-            sources[entry] |= {"passed_over": passed_over[entry]} if unit == "token" else {}
+            if unit == "token":
+                sources[entry]["passed_over"] = passed_over[entry]
     return {
         "kind": "plan",
-        **vars(timeline.settings) | ({"max_seq_len": None} if unit == "row" else {}),
+        **vars(timeline.settings),
+        "max_seq_len": timeline.settings.max_seq_len if unit == "token" else None,
         "steps": steps,
         "stages": list(_stages(timeline.stages, unit)),
         "sources": list(sources.values()),
@@ -89,14 +91,9 @@ def _stages(stages: Sequence[Stage], unit: str) -> Iterator[dict[str, Any]]:
 
 
 def summary(report: dict[str, Any]) -> str:
-    parts = [
-        f"Seed {report['seed']}",
-        f"{report['shuffle']} shuffle",
-        counted(report["lanes"], "lane"),
-    ]
-    if report["max_seq_len"]:
-        parts.append(f"max_seq_len {report['max_seq_len']:,}")
-    return f"{', '.join(parts)}."
+    lanes = counted(report["lanes"], "lane")
+    length = f", max_seq_len {report['max_seq_len']:,}" if report["max_seq_len"] else ""
+    return f"Seed {report['seed']}, {report['shuffle']} shuffle, {lanes}{length}."
 
 
 def tables(report: dict[str, Any]) -> dict[str, Table]:
@@ -128,11 +125,8 @@ def tables(report: dict[str, Any]) -> dict[str, Table]:
         }
         for source in report["sources"]
     ]
-    title = (
-        "Sources"
-        if report["steps"] is None
-        else f"Sources after {counted(report['steps'], 'step')}"
-    )
+    steps = report["steps"]
+    title = "Sources" if steps is None else f"Sources after {counted(steps, 'step')}"
     exclusions = [
         {
             "From step": f"{each['step']:,}",

@@ -16,10 +16,10 @@ from tfshards._storage import storage
 from tfshards._tokenizers.files import load
 
 _DOCUMENTS = 1000
-_STRETCHES, _STRETCH_TOKENS = 128, 1 << 14
+_RANGES, _RANGE_TOKENS = 128, 1 << 14
 # The most to read for one sample. Reading a single value costs its whole record.
 _READ_BYTES = 1 << 26
-_REMOTE_SHARE = 16  # Each read from a store takes a round trip, so a sample there is smaller.
+_REMOTE_DIVISOR = 16  # A read from a store takes a round trip, so a sample there is smaller.
 
 
 def decoder(data: Stored) -> Callable[[np.ndarray], str]:
@@ -62,11 +62,12 @@ def excerpt(
         ids, length = ids[:limit], len(ids)
     shown = f"the first {len(ids):,} of " if len(ids) < length else ""
     label = f"{'document' if is_document else 'record'} {number}: {shown}{counted(length, 'token')}"
+    text = decode(ids)
     if not manifest.has_mask or marks is None:
-        return Excerpt(label, text := decode(ids), [(text, False)])
+        return Excerpt(label, text, [(text, False)])
     edges = np.flatnonzero(np.diff(marks, prepend=PADDING, append=PADDING)).tolist()
     runs = [(decode(ids[a:b]), bool(marks[a] == TARGET)) for a, b in itertools.pairwise(edges)]
-    return Excerpt(label, decode(ids), runs)
+    return Excerpt(label, text, runs)
 
 
 def pick(total: int, count: int) -> list[int]:
@@ -76,7 +77,7 @@ def pick(total: int, count: int) -> list[int]:
 
 def document_lengths(data: Dataset) -> list[int]:
     """Returns the lengths of a uniform random sample of the documents."""
-    ranges = map(data.document_range, pick(data.num_documents, _affordable(data, _DOCUMENTS)))
+    ranges = map(data.document_range, pick(data.num_documents, _limit_reads(data, _DOCUMENTS)))
     return [stop - start for start, stop in ranges]
 
 
@@ -86,15 +87,15 @@ def token_counts(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     The dataset must have at least one token.
     """
     total = data.num_tokens
-    chosen = pick(-(-total // _STRETCH_TOKENS), _affordable(data, _STRETCHES))
-    starts = (number * _STRETCH_TOKENS for number in chosen)
-    stretches = [data.tokens(start, min(start + _STRETCH_TOKENS, total)) for start in starts]
-    ids, counts = np.unique(np.concatenate(stretches), return_counts=True)
+    chosen = pick(-(-total // _RANGE_TOKENS), _limit_reads(data, _RANGES))
+    starts = (number * _RANGE_TOKENS for number in chosen)
+    ranges = [data.tokens(start, min(start + _RANGE_TOKENS, total)) for start in starts]
+    ids, counts = np.unique(np.concatenate(ranges), return_counts=True)
     order = np.argsort(-counts, kind="stable")
     return ids[order], counts[order]
 
 
-def _affordable(data: Dataset, reads: int) -> int:
+def _limit_reads(data: Dataset, reads: int) -> int:
     size = sum(shard["size"] for shard in data.manifest["shards"])
-    reads = reads if storage.is_local(data.path) else reads // _REMOTE_SHARE
+    reads = reads if storage.is_local(data.path) else reads // _REMOTE_DIVISOR
     return max(min(reads, _READ_BYTES * len(data) // max(size, 1)), 1)

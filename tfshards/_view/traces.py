@@ -16,10 +16,10 @@ _VALUE_LENGTH = 500
 
 
 def as_json(rows: Sequence[Row]) -> str:
-    return json.dumps(rows, indent=1, default=_plain)
+    return json.dumps(rows, indent=1, default=_to_json)
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
@@ -30,35 +30,45 @@ def as_text(title: str, rows: Sequence[Row], limit: int | None) -> str:
     lines = [title]
     for row in rows:
         lines.append(f"\n--- {_heading(row)} ---")
-        for name, value in row.get("values", {}).items():
-            lines.append(f"{name}: {short(row['texts'].get(name, value), limit or _VALUE_LENGTH)}")
-        for label, text, _ in _passages(row, limit):
-            lines += [label, textwrap.indent(text, "    ")]
+        if "documents" in row:
+            for label, text, _ in _passages(row, limit):
+                lines += [label, textwrap.indent(text, "    ")]
+            continue
+        if row["origin"]:
+            lines.append(f"Record {row['start']}: {_origin(row['origin'])}")
+        for name, value in (row["values"] | row["texts"]).items():
+            lines.append(f"{name}: {short(value, limit or _VALUE_LENGTH)}")
     return printable("\n".join(lines))
 
 
 def as_page(title: str, rows: Sequence[Row], limit: int | None) -> Page:
-    return Page("trace.html", title, rows=rows, limit=limit, heading=_heading, passages=_passages)
+    wording = {"heading": _heading, "passages": _passages, "origin": _origin}
+    return Page("trace.html", title, rows=rows, limit=limit, **wording)
 
 
 def _heading(row: Row) -> str:
-    place = f"tokens {row['start']:,} to {row['stop']:,}"
     if "values" in row:
-        place = f"record {row['start']}{' (excluded)' * row['excluded']}"
+        place = _label("record", row["start"], row["excluded"])
+    else:
+        place = f"tokens {row['start']:,} to {row['stop']:,}"
     return f"Step {row['step']}, row {row['row']}: {row['dataset']}, {place}"
 
 
+def _label(noun: str, number: int, is_excluded: bool) -> str:
+    return f"{noun} {number} (excluded)" if is_excluded else f"{noun} {number}"
+
+
 def _passages(row: Row, limit: int | None) -> Iterator[tuple[str, str, bool]]:
-    """Yields a label, a text and whether that is excluded, for each document of a row."""
+    """Yields a label, a text and whether that is excluded, for each document of a row of tokens."""
 
     def cut(text: str) -> str:
         return f"{text[:limit]}..." if limit and len(text) > limit else text
 
-    documents = row.get("documents")
-    if documents == [] or (documents and documents[0]["start"] > row["start"]):
+    documents = row["documents"]
+    if not documents or documents[0]["start"] > row["start"]:
         yield "No document is recorded at the start of this row.", cut(row["text"]), False
-    for each in documents or ():
-        label = f"Document {each['number']}{' (excluded)' * each['excluded']}"
+    for each in documents:
+        label = _label("Document", each["number"], each["excluded"])
         yield f"{label}: {_origin(each['origin'])}", cut(each["text"]), each["excluded"]
 
 
