@@ -27,15 +27,12 @@ class Report(dict[str, Any]):
     _as_json = False
     _data: Dataset | None = None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if self._as_json:
             return json_module.dumps(self, indent=1)
         if self.get("kind") == "plan":
             return plan_text(self)
         return fact_table(files.file_facts(self) if self.get("kind") == "files" else facts(self))
-
-    def __repr__(self) -> str:
-        return str(self)
 
     def _repr_html_(self) -> str | None:
         return None if self._as_json else overview(self, self._data).html()
