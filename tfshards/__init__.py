@@ -6,7 +6,7 @@ the public interface.
 
 from tfshards._base import lazy as _lazy
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # `from tfshards import *` must neither need PyTorch nor hide the real numpy.
 __getattr__, __dir__, __all__ = _lazy.names_in_stub(

@@ -145,11 +145,3 @@ tfshards.tokenize(iter(["some words " * 100_000] * 5), {str(out)!r}, workers=2)
 def test_text_that_says_no_does_not_overwrite(word, text, out):
     with pytest.raises(tfshards.OptionError, match="overwrite must be True or False"):
         tfshards.tokenize(text, out, overwrite=word)
-
-
-def test_an_append_that_keeps_fewer_fields_says_so(tmp_path, out):
-    for name in "ab":
-        (tmp_path / f"{name}.jsonl").write_text(f'{{"text": "x", "id": "{name}"}}')
-    tfshards.tokenize(tmp_path / "a.jsonl", out, keep="id", workers=1)
-    data = tfshards.tokenize(tmp_path / "b.jsonl", out, append=True, workers=1)
-    assert "The new origins lack id." in data.manifest["warnings"][0]

@@ -41,11 +41,13 @@ def test_a_folder_whose_name_is_not_utf8(tmp_path):
     assert rows.counts("n") == {1: 1}
 
 
-def test_too_many_open_files(out):
+def test_too_many_open_files(tmp_path, out):
+    (text := tmp_path / "a.txt").write_text("Some words. " * 400_000)
+
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
 
-    arguments = ["-m", "tests.support.small", "tokenize", *[__file__] * 999, f"--out_dir={out}"]
+    arguments = ["-m", "tests.support.small", "tokenize", text, f"--out_dir={out}"]
     done = subprocess.run(
         [sys.executable, *arguments, "--workers=16"], preexec_fn=limit, capture_output=True
     )

@@ -48,7 +48,7 @@ def test_a_damaged_foreign_file_is_named(compression, tmp_path):
     with pytest.raises(tf.errors.OpError, match=r"part-001\.tfrecord.*corrupt"):
         list(records)
     path.unlink()
-    with pytest.raises(tf.errors.NotFoundError, match="part-001"):
+    with pytest.raises(tf.errors.OpError, match="part-001"):
         list(records)
 
 

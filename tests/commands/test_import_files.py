@@ -43,9 +43,8 @@ def test_splits_are_no_labels_and_labels_can_be_fixed(tmp_path, out):
     folder = save(
         tmp_path / "in", {"train/no/1.wav": "a", "train/yes/1.wav": "b", "val/yes/1.wav": "c"}
     )
-    data = tfshards.import_files(folder, tmp_path / "all", workers=1)
+    data = tfshards.import_files(folder, tmp_path / "all", split="all", workers=1)
     assert [(row["data"], row["label"]) for row in data] == [(b"a", 0), (b"b", 1), (b"c", 1)]
-    assert "train, val" in data.manifest["warnings"][0]
     assert tfshards.import_files(folder / "val", out, labels="no,yes", workers=1)[0]["label"] == 1
     with pytest.raises(tfshards.OptionError, match='lacks "yes"'):
         tfshards.import_files(folder / "val", out, labels="no")

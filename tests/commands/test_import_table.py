@@ -210,7 +210,9 @@ def test_tokenized_columns(tokenizer, before, after, table, tmp_path):
 
 def test_holdout_goes_by_the_row_and_not_its_file(table):
     def ids(name, split, rows=ROWS, **options):
-        data = table(name, TABLES[name](rows), holdout=0.3, split=split, **options)
+        data = table(
+            name, TABLES[name](rows), holdout=0.3, holdout_key="all", split=split, **options
+        )
         assert data.manifest["skipped"]["rows_of_the_other_split"] == len(ROWS) - len(data)
         return sorted(int(row["id"]) for row in data)
 

@@ -224,7 +224,7 @@ def test_the_neighbours_of_those_formats(files, pattern, options, folder, out, s
 def test_a_missing_piece(folder, out):
     save(folder, {name: data for name, data in PIECES.items() if "00001-" not in name})
     with pytest.raises(tfshards.InputError, match="other pieces is cut short"):
-        tfshards.import_tokens(folder, out)
+        tfshards.import_tokens(folder / "*", out)
 
 
 @pytest.mark.parametrize(

@@ -159,7 +159,9 @@ def test_packs_are_full_and_no_runs_of_one_length(count):
 def test_packs_follow_a_dataset_that_grows(tmp_path, out):
     tfshards.pack(data := chat.chat_dataset(tmp_path, TALKS[:20]), out, seq_len=256, workers=1)
     more = chat.write_lines(tmp_path / "more.jsonl", ({"messages": each} for each in TALKS[20:30]))
-    tfshards.tokenize_chat(more, data, tokenizer=tmp_path / "tokenizer", append=True, workers=1)
+    tfshards.tokenize_chat(
+        more, data, tokenizer=tmp_path / "tokenizer", keep="id", append=True, workers=1
+    )
     for _ in range(2):
         packs = tfshards.pack(data, out, seq_len=256, append=True, workers=1)
         assert sorted(masked(packs)) == sorted(map(expected, TALKS[:30]))

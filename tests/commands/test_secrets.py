@@ -1,6 +1,7 @@
 """No password, token or signature is shown or stored."""
 
 import json
+import re
 
 import pytest
 
@@ -162,3 +163,28 @@ def test_a_plugins_arguments_are_told_apart_but_not_kept(command, tmp_path, out)
         convert(key, "--append")
     assert [row["x"] for row in tfshards.open(out)] == [7, 8]
     assert_none_stored(tmp_path)
+
+
+def test_what_earlier_releases_stored_is_not_shown_or_copied(cloud, command, tmp_path, monkeypatch):
+    web, old = cloud.web.replace("://", f"://{SECRET}@"), tmp_path / "old"
+    cloud.put(files_of(byte_tokenizer(tmp_path / "t")) | {"a.txt": b"Some text."}, "in")
+    (tmp_path / "mr_api.py").write_text(PLUGIN)
+    with monkeypatch.context() as release:
+        release.setattr("tfshards._base.words._TOKEN", re.compile("(?!)()"))
+        release.setattr("tfshards._commands.convert.with_hidden_args", dict)
+        tfshards.tokenize(
+            f"{web}/in/a.txt", old / "text", tokenizer=f"{web}/in/tokenizer.json", workers=1
+        )
+        tfshards.convert(".", old / "rows", args=[SECRET], version="1")
+    for name in ("text", "rows"):
+        assert SECRET in (old / name / "manifest.json").read_text()
+        command("inspect", f"old/{name}", f"--html=new/{name}.html")
+        command("inspect", f"old/{name}", "--json")
+        command("reshard", f"old/{name}", f"--out_dir=new/{name}", "--workers=1")
+    plan = tfshards.Plan(old / "text", global_batch_size=1, seq_len=4, seed=0)
+    assert SECRET not in str(tfshards.trace(plan, 0))
+    assert_none_stored(tmp_path / "new")
+    convert = "convert", ".", "--out_dir=old/rows", "--version=1"
+    assert "args changed" in command(*convert, "--", "other", fails=True)
+    for flags in ([], ["--append"]):
+        assert "1 record in" in command(*convert, *flags, "--", SECRET)

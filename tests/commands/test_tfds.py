@@ -130,19 +130,19 @@ def test_a_split_has_the_values_that_tfds_reads(folder, wanted, tmp_path):
         assert "label: 1 (dog)" in str(tfshards.head(source, count=9))
 
 
-def test_several_splits_are_merged_with_a_warning(folder, tmp_path, messages):
+def test_several_splits_are_merged_only_when_asked(folder, tmp_path):
     for command in (tfshards.adopt, tfshards.reshard):
-        data = command(folder, tmp_path / command.__name__, workers=1)
+        with pytest.raises(tfshards.InputError, match=r"splits extra, train.*--split=all"):
+            command(folder, tmp_path / command.__name__, workers=1)
+        data = command(folder, tmp_path / command.__name__, split="all", workers=1)
         assert len(data) == 13
-        assert ["extra, train" in each for each in data.manifest["warnings"]] == [True]
-    messages.clear()
-    tfshards.read(folder)
-    assert any("extra, train" in each and "pass --split" in each for each in messages)
+    with pytest.raises(tfshards.InputError, match="splits extra, train"):
+        tfshards.read(folder)
     assert tfshards.inspect(folder)["splits"] == SIZES
     with pytest.raises(tfshards.OptionError, match="one of extra, train; got 'test'"):
         tfshards.read(folder, split="test")
-    with pytest.raises(tfshards.OptionError, match="split is for a folder of TFDS"):
-        tfshards.read(data, split="train")
+    with pytest.raises(tfshards.OptionError, match="split"):
+        tfshards.read(data, split="test")
 
 
 @pytest.mark.parametrize("fault", ["missing", "short", "stray", "features"])

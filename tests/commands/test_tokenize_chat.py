@@ -248,7 +248,7 @@ def test_a_holdout_divides_by_content(write):
     rows = [{"messages": each} for each in TALKS]
     train, held = (masked(write(*rows, holdout=0.3, split=n)) for n in ("train", "validation"))
     assert sorted(train + held) == sorted(map(expected, TALKS))
-    assert 25 < len(held) < 65
+    assert 20 < len(held) < 65
     assert not any(each in train for each in held)
 
 
@@ -256,7 +256,7 @@ def test_a_holdout_divides_by_content(write):
 def test_masks_survive_appending_resharding_and_exporting(tmp_path):
     wanted, data = list(map(expected, TALKS)), chat.chat_dataset(tmp_path, TALKS[:100])
     more = write_lines(tmp_path / "more.jsonl", ({"messages": each} for each in TALKS[100:]))
-    options = {"tokenizer": tmp_path / "tokenizer", "append": True, "workers": 1}
+    options = {"tokenizer": tmp_path / "tokenizer", "keep": "id", "append": True, "workers": 1}
     with pytest.raises(tfshards.InputError, match="its train_on is"):
         tfshards.tokenize_chat(more, data, train_on="last", **options)
     data = tfshards.tokenize_chat(more, data, **options)

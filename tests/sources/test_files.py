@@ -28,7 +28,7 @@ def names(root, *inputs):
 
 def test_inputs_keep_their_order_and_expand_sorted(tree):
     assert names(tree, "x[1]", "in") == ["x[1]/e.txt", "in/a.txt", "in/b.txt", "in/sub/c.txt"]
-    assert names(tree, "in/*.txt", "in/a.txt") == ["in/a.txt", "in/b.txt", "in/a.txt"]
+    assert names(tree, "in/*.txt", "in/a.txt") == ["in/a.txt", "in/b.txt"]
     assert (
         names(tree, "in/**")
         == names(tree, "in/*")

@@ -104,9 +104,10 @@ def test_source_code_stays_plain_text(tokenize, messages):
     assert any("--text_key has no effect" in each for each in messages)
 
 
-def test_gaps_and_splits_stay_in_the_manifest(tokenize):
+def test_gaps_and_splits_of_a_glob_stay_in_the_manifest(tmp_path, out):
     names = ["train-00000-of-00003.txt", "train-00002-of-00003.txt", "test-00000-of-00001.txt"]
-    warnings = tokenize(dict.fromkeys(names, "a")).manifest["warnings"]
+    folder = save(tmp_path / "in", dict.fromkeys(names, "a"))
+    warnings = tfshards.tokenize(folder / "*", out, workers=1).manifest["warnings"]
     assert "test, train" in warnings[0] and "lacks number 1." in warnings[1]
 
 

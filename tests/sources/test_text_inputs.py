@@ -228,14 +228,17 @@ def test_iterables(tmp_path, out):
 
 @pytest.mark.parametrize("name", ["a.txt", "a.jsonl"])
 def test_holdout_follows_the_documented_hash(name, sizes, tmp_path):
-    rng, start = random.Random(0), "same start " * 7000
+    rng, start = random.Random(0), "same start " * 8000
     texts = [f"document {rng.randrange(150)}" for _ in range(400)] + [start + end for end in "abcd"]
     rng.shuffle(texts)
     (tmp_path / name).write_text(as_jsonl(texts) if name == "a.jsonl" else "\n".join(texts))
     sizes(block=900, task=2000)
 
     def is_validation(text):
-        return int(hashlib.sha256(text.encode()[:65536]).hexdigest()[:16], 16) < 0.3 * 2**64
+        return (
+            int(hashlib.sha256(text.replace(" ", "")[:65536].encode()).hexdigest()[:16], 16)
+            < 0.3 * 2**64
+        )
 
     for split in ("train", "validation"):
         data = tfshards.tokenize(

@@ -16,11 +16,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import tensorflow as tf
 
 import tfshards
-from tests.support import chat
+from tests.support import chat, tables
+from tests.support.datasets import write_files
 
 RECORDS = {
     path.stem: json.loads(path.read_text())
@@ -188,10 +190,79 @@ def _chat(folder):
 def _table(folder):
     lines = "".join(f'{n},"née, {n * n}",{n / 8}\n' for n in range(3000))
     (file := folder / "a.csv").write_text(f"n,text,x\n{lines}", "utf-8")
-    return tfshards.import_table(file, folder / "out", holdout=0.2, seed=3, workers=1)
+    return tfshards.import_table(
+        file, folder / "out", holdout=0.2, holdout_key="all", seed=3, workers=1
+    )
+
+
+def _large_tables(folder):
+    """Each file is several tasks, or is a stream that ends one."""
+    rows = [(n, f"née {n} " + "word " * (n % 80)) for n in range(45_000)]
+    (folder / "a.jsonl").write_text(
+        "".join(json.dumps({"n": n, "text": t}) + "\n" for n, t in rows)
+    )
+    (folder / "b.csv").write_text("n,text\n" + "".join(f"{n},{t}.\n" for n, t in rows), "utf-8")
+    (folder / "c.csv").write_text("n,text\n1,last\n")
+    return tfshards.import_table(folder / "*.*", folder / "out", seed=3, workers=1)
+
+
+def _many_files(folder):
+    for n in range(1100):
+        (label := folder / "in" / f"label {n % 3}").mkdir(parents=True, exist_ok=True)
+        (label / f"{n}.jpg").write_bytes(b"\xff%d" % n)
+    return tfshards.import_files(folder / "in", folder / "out", holdout=0.2, seed=3, workers=1)
+
+
+def _tars(folder):
+    for name in "ab":
+        members = {f"{name}{n}.bin": scrambled(50_000 + n, 2**31).tobytes() for n in range(25)}
+        (folder / f"{name}.tar").write_bytes(tables.as_tar(members))
+    return tfshards.import_files(folder / "*.tar", folder / "out", seed=3, workers=1)
+
+
+def _hdf5_files(folder):
+    for name, rows in [("a", 700), ("b", 301)]:
+        with h5py.File(folder / f"{name}.h5", "w") as file:
+            file["x"] = scrambled(3 * rows, 1000).reshape(-1, 3)
+    return tfshards.import_hdf5(folder, folder / "out", seed=3, num_shards=2, workers=1)
+
+
+def _datastores(folder):
+    for n in range(3):
+        scrambled(400 + 2 * n, 3).astype("f4").tofile(folder / f"d.subset.{n}_keys.npy")
+        np.arange(200 + n).tofile(folder / f"d.subset.{n}_vals.npy")
+    options = {"preset": "fp32", "drop_unfilled": True, "seed": 3, "workers": 1}
+    return tfshards.import_datastore(folder / "d", folder / "out", **options)
+
+
+def _two_chats(folder):
+    talks = [chat.talk(f"What is {n}?", "née " * (n * n % 23 + 1)) for n in range(300)]
+    return [chat.chat_dataset(folder, talks[n::2], f"chat{n}") for n in range(2)]
+
+
+def _two_row_datasets(folder):
+    return [tfshards.write(_task_rows(n), folder / f"rows{n}", workers=1) for n in range(2)]
+
+
+def _two_record_files(folder):
+    write_files(folder / "in", [{"n": n} for n in range(500)], [300, 200])
+    return folder / "in"
+
+
+def _copied(command, inputs, **options):
+    return lambda folder: command(inputs(folder), folder / "out", seed=3, workers=1, **options)
 
 
 WRITERS = {
+    "shuffled tables in several tasks": _large_tables,
+    "shuffled labelled files in several tasks": _many_files,
+    "shuffled tars": _tars,
+    "shuffled HDF5 files": _hdf5_files,
+    "shuffled datastores": _datastores,
+    "shuffled conversations of two datasets": _copied(tfshards.reshard, _two_chats),
+    "packs of two datasets": _copied(tfshards.pack, _two_chats, seq_len=100, too_long="split"),
+    "shuffled rows of two datasets": _copied(tfshards.reshard, _two_row_datasets),
+    "shuffled TFRecord files": _copied(tfshards.reshard, _two_record_files),
     "conversations": _chat,
     "packs": lambda folder: tfshards.pack(_chat(folder), folder / "out", seq_len=400, workers=1),
     "a shuffled split of a table": _table,

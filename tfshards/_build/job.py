@@ -11,6 +11,7 @@ from tfshards._base import log
 from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
 from tfshards._build import commit, recipe
 from tfshards._build.growth import Base
+from tfshards._build.known_inputs import scanned
 from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
 from tfshards._build.receipts import Receipts
@@ -22,11 +23,12 @@ from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
 from tfshards._format.recipe import JobRecipe, Recipe
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import size_problems
-from tfshards._inputs import exported
-from tfshards._inputs.doubts import note_doubts
+from tfshards._inputs import exported, series
 from tfshards._inputs.files import InputFile
+from tfshards._inputs.matching import Known
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.watching import ChangedError, unchanged
+from tfshards._sources.holdout import check_shares
 from tfshards._sources.source import Reads
 from tfshards._storage import storage
 from tfshards._storage.outages import patiently
@@ -62,7 +64,6 @@ class Job:
             the key "division".
         base: The dataset that the job appends to, if any.
         taken: What a later append should count as this job's inputs, if not `inputs`.
-        tfds_splits: The TFDS splits that the inputs belong to.
     """
 
     out_dir: str
@@ -75,7 +76,6 @@ class Job:
     inputs: Sequence[InputFile] = ()
     base: Base | None = None
     taken: Sequence[InputFile] | None = None
-    tfds_splits: Sequence[str] = ()
 
     @property
     def first_shard(self) -> int:
@@ -158,34 +158,25 @@ class Job:
         else:
             workspace, receipts = self._start(old_files, bool(old)), {}
         self._declare(workspace, total_weight)
-        known = (self.base and self.base.known) or ()
-        doubts = Skipped()
-        note_doubts([file.name for file in (*known, *self.inputs)], doubts, self.tfds_splits)
-        doubted = doubts.report()
-        manifest = self._write(writer, workspace, receipts)
-        is_rerun = old and not (self.options.overwrite or self.base)
-        if old and is_rerun and recipe.hides_changes(old.recipe, self.recipe):
-            self._check_same(old, manifest, workspace)
-        manifest = dataclasses.replace(
-            manifest,
-            files={**manifest.files, **patiently(self._write_files, workspace)},
-            noted=manifest.noted | doubted["noted"],
-            warnings=manifest.warnings + doubted["warnings"],
-            recipe=self.recipe,
-            software=self._software(),
-        )
-        if self.base:
-            manifest = self._grown(self.base, manifest, workspace)
+        manifest = self._described(*self._write(writer, workspace, receipts), workspace)
+        try:
+            manifest = self.base.grown_by(manifest) if self.base else manifest
+            check_shares(manifest.splits, self.recipe["options"])
+        except InputError:
+            _discard(workspace)
+            raise
         workspace.remove_outputs(earlier_files - manifest.written_files())
         if old and (old.shards, old.schema) != (manifest.shards, manifest.schema):
             exported.retire(self.out_dir)
         commit.commit(workspace, manifest.sealed(), old, old_files)
 
-    def _write(self, writer: Writer, workspace: Workspace, receipts: Receipts) -> Manifest:
+    def _write(
+        self, writer: Writer, workspace: Workspace, receipts: Receipts
+    ) -> tuple[Manifest, list[Known]]:
         failed = workspace.url(RECEIPTS, _FAILED)
         try:
             with unchanged(self.inputs):
-                return writer.write(workspace, receipts)
+                return writer.write(workspace, receipts), self._known_inputs()
         except InputError as error:
             # An unfinished adoption would hide the user's own files from `read` and `reshard`.
             can_resume = self.writes_shards and recipe.is_certain(self.recipe)
@@ -201,20 +192,35 @@ class Job:
             storage.write(failed, _USER_CODE, sync=False)
             raise
 
-    def _grown(self, base: Base, new: Manifest, workspace: Workspace) -> Manifest:
-        try:
-            return base.grown_by(new)
-        except InputError:
-            _discard(workspace)
-            raise
+    def _known_inputs(self) -> list[Known]:
+        """Returns what a later append needs in order to tell which inputs are new."""
+        taken = self.inputs if self.taken is None else self.taken
+        contents = self.base.inputs.contents if self.base else {}
+        files = {file for file in self.inputs if file.size is not None and file not in contents}
+        scans = scanned([file for file in taken if file in files], self.runner)
+        contents = contents | {file: scan.content for file, scan in scans.items()}
+        own = [Known(file, contents.get(file)) for file in taken]
+        return [*self.base.inputs.learned, *own] if self.base else own
 
-    def _check_same(self, old: Manifest, new: Manifest, workspace: Workspace) -> None:
-        if old.shards != new.shards:
-            _discard(workspace)
-            raise DatasetError(
-                f"{self.out_dir} holds a different dataset: the tasks now give other rows. "
-                "Pass --overwrite to replace it, or choose another out_dir."
-            )
+    def _described(self, manifest: Manifest, known: list[Known], workspace: Workspace) -> Manifest:
+        """Writes the files beside the shards, and completes the manifest."""
+        made, files = self.recipe, {} if self.base else dict(self.files)
+        entries = [each.to_json() for each in known]
+        if self.base or len(known) > recipe.LISTED_FILES:
+            files[layout.input_list(self.part)] = json.dumps(entries).encode()
+        elif known:
+            made = {**made, "inputs": {**made["inputs"], "taken": entries}}
+        earlier, gaps = self.base.inputs.listed if self.base else [], Skipped()
+        series.note_gaps([each.file.name for each in (*earlier, *known)], gaps)
+        noted = gaps.report()
+        return dataclasses.replace(
+            manifest,
+            files={**manifest.files, **patiently(_write_files, files, workspace)},
+            noted=manifest.noted | noted["noted"],
+            warnings=manifest.warnings + noted["warnings"],
+            recipe=made,
+            software=self._software(),
+        )
 
     def _is_done(self, old: Manifest, just_committed: bool) -> bool:
         changes = recipe.describe_changes(old.recipe, self.recipe)
@@ -310,35 +316,23 @@ class Job:
                     "Move it, or choose another out_dir."
                 )
 
-    def _write_files(self, workspace: Workspace) -> dict[str, dict[str, Any]]:
-        entries = {}
-        for name, content in self._side_files().items():
-            with workspace.create_output(name) as raw:
-                file = SummingFile(raw)
-                content(file) if callable(content) else file.write(content)
-                workspace.save_receipt(name, {}, {name: file.size})
-            entries[name] = {"size": file.size, "crc32c": file.checksum}
-        return entries
-
-    def _side_files(self) -> dict[str, Content]:
-        """Returns the files to write beside the shards.
-
-        They include a full list of the inputs for an append, or if the recipe has no room for them
-        all. A later append needs it to tell which inputs are new.
-        """
-        files, inputs = {} if self.base else dict(self.files), self.recipe["inputs"]
-        taken = self.inputs if self.taken is None else self.taken
-        if self.base or len(taken) > len(inputs.get("files", ())):
-            listed = [file.recorded() for file in taken]
-            files[layout.input_list(self.part)] = json.dumps(listed, indent=0).encode()
-        return files
-
     def _identity(self) -> JobRecipe:
         task_options = self.task_options | ({"append": self.part} if self.base else {})
         return {**self.recipe, "software": self._software(), "division": task_options}
 
     def _software(self) -> dict[str, str]:
         return {"tfshards": __version__, **self.software}
+
+
+def _write_files(files: dict[str, Content], workspace: Workspace) -> dict[str, dict[str, Any]]:
+    entries = {}
+    for name, content in files.items():
+        with workspace.create_output(name) as raw:
+            file = SummingFile(raw)
+            content(file) if callable(content) else file.write(content)
+            workspace.save_receipt(name, {}, {name: file.size})
+        entries[name] = {"size": file.size, "crc32c": file.checksum}
+    return entries
 
 
 def _discard(workspace: Workspace) -> None:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tfshards._base.errors import OptionError
 from tfshards._format.recipe import Recipe, RecipeInputs
+from tfshards._format.redaction import with_hidden_args
 from tfshards._inputs.files import InputFile
 
 # A recipe lists this many files. Any others count only towards its totals and its digest.
-_LISTED_FILES = 1000
+LISTED_FILES = 1000
 _SHOWN_CHANGES = 3
 _DIGEST = "_sha256"
 # An option whose name ends in this is a hint: a different value shows a change, but an equal value
@@ -28,9 +29,9 @@ def make_recipe(command: str, options: dict[str, Any], files: Sequence[InputFile
             "count": len(files),
             "size": sum(file.size or 0 for file in files),
             "sha256": inputs_digest(files),
-            "files": [file._asdict() for file in files[:_LISTED_FILES]],
+            "files": [file._asdict() for file in files[:LISTED_FILES]],
         }
-        if not all(file.stamp for file in files[_LISTED_FILES:]):
+        if not all(file.stamp for file in files[LISTED_FILES:]):
             inputs["unstamped"] = True
     # Pass it through JSON, so that it equals the recipe that is later read from the manifest.
     return json.loads(json.dumps({"command": command, "options": options, "inputs": inputs}))
@@ -59,11 +60,6 @@ def doubt(*recipes: Recipe) -> str:
 
 def is_certain(recipe: Recipe) -> bool:
     return not doubt(recipe)
-
-
-def hides_changes(old: Recipe, new: Recipe) -> bool:
-    """Whether the old recipe lacks the hints that would show another function or other tasks."""
-    return any(name.endswith(HINT) and name not in old["options"] for name in new["options"])
 
 
 def check_version(version: object) -> None:
@@ -99,19 +95,14 @@ def describe_changes(old: Recipe, new: Recipe) -> str:
 
 def _option_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
     for group in ("options", "software", "division"):
-        before, after = old.get(group, {}), new.get(group, {})
+        before, after = with_hidden_args(old.get(group, {})), new.get(group, {})
         for name in {**before, **after}:
             if before.get(name) == after.get(name):
                 continue
-            if name.endswith(HINT):
-                if name in before and name in after:
-                    yield f"{name.removesuffix(HINT)} changed"
-            elif name == "version" and None in (before.get(name), after.get(name)):
+            if name == "version" and None in (before.get(name), after.get(name)):
                 continue  # `doubt` reports a missing version, which makes the tasks run again.
-            elif name.endswith(_DIGEST):
-                # `write_tasks` compares hints, so digests in its stored recipes are ignored.
-                if new["command"] != "write_tasks":
-                    yield f"{name.removesuffix(_DIGEST)} changed"
+            if name.endswith((HINT, _DIGEST)):
+                yield f"{name.rpartition('_')[0]} changed"
             else:
                 yield f"{name} was {before.get(name)!r} and is now {after.get(name)!r}"
 
@@ -127,7 +118,7 @@ def _input_changes(old: RecipeInputs, new: RecipeInputs) -> list[str]:
     changes = [
         f"{url} was modified" for url in before if after.get(url, before[url]) != before[url]
     ]
-    if max(old["count"], new["count"]) <= _LISTED_FILES:
+    if max(old["count"], new["count"]) <= LISTED_FILES:
         changes += [f"{url} is no longer an input" for url in before if url not in after]
         changes += [f"{url} is a new input" for url in after if url not in before]
     return changes or [

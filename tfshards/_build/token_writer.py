@@ -117,7 +117,7 @@ class TokenWriter:
             shards,
             TOKEN_KEY,
             self.tokenizer,
-            vocab_size=(plan.max_id or 0) + 1,
+            vocab_size=((plan.max_id or 0) if self.tokenizer else plan.largest_id) + 1,
             record_tokens=plan.sizes.record_tokens,
             files=files,
             **skipped.statistics(),
@@ -215,8 +215,9 @@ class _TokenPlan:
         total = sum(part.items for part in parts)
         self.remainder = total % self.sizes.record_tokens if self.sizes.drop_remainder else 0
         self._total = total - self.remainder
+        self.largest_id = max([self._least_id, *(part.largest for part in parts)])
         if self.max_id is None:
-            self.max_id = max([self._least_id, *(part.largest for part in parts)])
+            self.max_id = self.largest_id
 
     def step(self, number: int, ranges: list[PartRange]) -> WriteTokenShard:
         first_rows = []

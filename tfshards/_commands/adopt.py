@@ -19,7 +19,7 @@ from tfshards._format.manifest import find_manifest
 from tfshards._format.schema import Schema, parse_schema
 from tfshards._inputs.files import InputFile, Inputs
 from tfshards._inputs.skipped import Skipped
-from tfshards._inputs.tfrecords import check_finished, declared, find_record_files, tfds_splits
+from tfshards._inputs.tfrecords import check_finished, declared, find_record_files
 from tfshards._storage import storage
 
 
@@ -46,7 +46,7 @@ def adopt(
         samples_per_example: The number of rows that each record holds, laid end to end.
         schema: The dtypes and shapes of some fields of a row, such as `{"ids": ["int32", [128]]}`.
             It may be JSON text, or a file that holds it. Other fields are found from the records.
-        split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
+        split: The split to take from inputs that are named by split, such as `train`, or `all`.
 
     Returns:
         The dataset, opened.
@@ -82,10 +82,8 @@ def adopt(
     settings: dict[str, Any] = {"token_key": token_key, "samples_per_example": samples}
     settings |= {"split": split} if split else {}
     settings |= {"schema": {name: vars(field) for name, field in given.items()}} if given else {}
-    recipe, splits = make_recipe("adopt", settings, files), tfds_splits(list(found.values()))
-    job = Job(
-        out_dir, write, recipe, inputs=files, writes_shards=False, base=base, tfds_splits=splits
-    )
+    recipe = make_recipe("adopt", settings, files)
+    job = Job(out_dir, write, recipe, inputs=files, writes_shards=False, base=base)
     adoption = Adoption(
         job, [found[file] for file in files], token_key, samples, given, known, class_names, skipped
     )

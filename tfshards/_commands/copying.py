@@ -2,10 +2,11 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
-from tfshards._base.errors import InputError, OptionError
+from tfshards._base.errors import OptionError
 from tfshards._build import commit
 from tfshards._build.growth import Base
 from tfshards._build.job import Content, Job
@@ -13,19 +14,22 @@ from tfshards._build.lock import locked
 from tfshards._build.options import WriteOptions
 from tfshards._build.recipe import make_recipe
 from tfshards._format import layout
+from tfshards._format.classes import common_class_names
 from tfshards._format.manifest import find_manifest
 from tfshards._format.recipe import Recipe
+from tfshards._format.redaction import redacted
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_folders
+from tfshards._inputs.repeats import Seen
 from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.splits import ALL
 from tfshards._inputs.tfrecords import (
     RecordFile,
     check_finished,
     declared,
     find_record_files,
     is_dataset,
-    tfds_splits,
 )
 from tfshards._sources.datasets import Input
 from tfshards._storage import storage
@@ -40,6 +44,7 @@ class Copying:
     Attributes:
         opened: The inputs. For an append, only those that are new.
         files: The recipe's entry for each of those inputs.
+        taken: What a later append compares its inputs with: the files, and the datasets' parts.
         base: The dataset that is appended to, if any.
         completed: If an interrupted commit was completed while the inputs were opened, the `_call`
             of its recipe. Otherwise None.
@@ -49,6 +54,7 @@ class Copying:
     out_dir: str
     opened: list[Input]
     files: list[InputFile]
+    taken: list[InputFile]
     base: Base | None
     completed: Any
 
@@ -63,22 +69,21 @@ class Copying:
         split: str | None = None,
     ) -> "Copying":
         completed = _complete_in_place(command, out_dir)
-        opened = [
-            e for path in as_list(inputs) for e in _open(command, path, out_dir, skipped, split)
-        ]
-        files = list(map(_fingerprint, opened))
-        if command == "pack":  # The recipes of `reshard` have always listed whole datasets.
-            parts = [part for each in opened for part in _parts(each)]
-            opened, files = [part for part, _ in parts], [file for _, file in parts]
-        if base := Base.of(out_dir, write, command):
-            if any(_is_in(file.url, out_dir) for file in files):
+        opened = _opened(command, as_list(inputs), out_dir, skipped, split)
+        base, parts = Base.of(out_dir, write, command), [p for e in opened for p in _parts(e)]
+        if base:
+            if any(_is_in(file.url, out_dir) for _, file in parts):
                 raise OptionError(
                     f"{out_dir} cannot be appended to itself. Leave it out of the inputs."
                 )
-            new = set(base.new_among(files))
-            opened = [each for each, file in zip(opened, files, strict=True) if file in new]
-            files = [file for file in files if file in new]
-        return cls(command, out_dir, opened, files, base, completed)
+            parts = _new_parts(base, opened)
+        taken = [file for _, file in parts]
+        # The order of a shuffle depends on where its inputs begin.
+        if base or command == "pack":
+            return cls(command, out_dir, [part for part, _ in parts], taken, taken, base, completed)
+        return cls(
+            command, out_dir, opened, list(map(_fingerprint, opened)), taken, base, completed
+        )
 
     @property
     def stored(self) -> list[Stored]:
@@ -102,18 +107,16 @@ class Copying:
         # An id is recorded as the BOS or EOS only if it frames the documents of all the datasets.
         ends = (end for end in ("bos_id", "eos_id") if len({each.get(end) for each in abouts}) > 1)
         name = abouts[0]["file"]
-        return abouts[0] | dict.fromkeys(ends), {name: storage.read(self.stored[0].url(name))}
+        return redacted(abouts[0]) | dict.fromkeys(ends), {
+            name: storage.read(self.stored[0].url(name))
+        }
 
     def class_names(self) -> dict[str, list[str]]:
         """Returns the inputs' class names, and refuses inputs that disagree about them."""
-        found = declared(self.loose)[1].copy()
-        for data in self.stored:
-            for name, names in data.manifest.class_names.items():
-                if found.setdefault(name, names) != names:
-                    raise InputError(
-                        f'{data.path} has other classes in "{name}" than another input.'
-                    )
-        return found
+        named = {each.path: each.manifest.class_names for each in self.stored}
+        return common_class_names(
+            named | {f.file.name: declared(self.loose)[1] for f in self.loose[:1]}
+        )
 
     def job(
         self, write: WriteOptions, settings: dict[str, Any], kept: dict[str, Content]
@@ -132,8 +135,7 @@ class Copying:
             files=kept,
             inputs=watched,
             base=self.base,
-            taken=self.files,
-            tfds_splits=tfds_splits(self.loose),
+            taken=self.taken,
         )
 
 
@@ -168,25 +170,62 @@ def _is_in(url: str, folder: str) -> bool:
     return storage.real_url(folder) in map(storage.real_url, (url, storage.parent(url)))
 
 
-def _open(
-    command: str, path: storage.PathLike, out_dir: str, skipped: Skipped, split: str | None
-) -> Sequence[Input]:
-    if split is not None:
-        return find_record_files(path, skipped, out_dir, split)
-    folders = [storage.to_url(path)] if is_dataset(path) else find_folders(path)
-    if out_dir in folders and out_dir != storage.to_url(path):
+def _opened(
+    command: str, paths: list[storage.PathLike], out_dir: str, skipped: Skipped, split: str | None
+) -> list[Input]:
+    """Opens the inputs, in order. One that is named again is left out."""
+    opened, folders, files = list[Input](), set[tuple[str, int]](), Seen(skipped)
+    found = [(path, _datasets_at(command, path, out_dir)) for path in paths]
+    for is_files, group in itertools.groupby(found, lambda each: not each[1]):
+        if is_files:
+            loose = _files_at([path for path, _ in group], out_dir, skipped, split)
+            opened += (each for each in loose if files.is_new(each.file))
+            continue
+        for data in (data for _, datasets in group for data in datasets):
+            if split not in (None, ALL):
+                raise OptionError(f"split is for files, and {data.path} is a dataset. Drop it.")
+            if (data.real_path, data.version) in folders:
+                skipped.add("repeated_datasets", example=data.path)
+                continue
+            data.check_sizes()
+            folders.add((data.real_path, data.version))
+            opened.append(data)
+    return opened
+
+
+def _datasets_at(command: str, path: storage.PathLike, out_dir: str) -> list[Stored]:
+    """Returns the datasets that a path or a glob stands for, unless it stands for files."""
+    if is_dataset(path):
+        return [Stored(path)]
+    if out_dir in (folders := find_folders(path)) and out_dir != storage.to_url(path):
         folders.remove(out_dir)
         _check_is_earlier_result(command, out_dir, path)
-    if not folders or not all(map(is_dataset, folders)):
-        # A glob may name the shards of another dataset, and then those are wanted.
-        files = find_record_files(path, skipped, out_dir)
-        files = [each for each in files if not _is_output(each, out_dir)] or files
-        check_finished([each.file.url for each in files])
-        return files
-    opened = [Stored(folder) for folder in folders]
-    for each in opened:
-        each.check_copyable()
-    return opened
+    return list(map(Stored, folders)) if all(map(is_dataset, folders)) else []
+
+
+def _files_at(
+    paths: list[storage.PathLike], out_dir: str, skipped: Skipped, split: str | None
+) -> list[RecordFile]:
+    # A glob may name the shards of another dataset, and then those are wanted.
+    files = find_record_files(paths, skipped, out_dir, split)
+    named = set(map(storage.to_url, paths))
+    files = [e for e in files if e.file.url in named or not _is_output(e, out_dir)] or files
+    check_finished([each.file.url for each in files])
+    return files
+
+
+def _new_parts(base: Base, opened: list[Input]) -> list[tuple[Input, InputFile]]:
+    # Version 0.2.0 of `reshard` recorded whole datasets.
+    stamps = {each.file.stamp for each in base.inputs.listed}
+    unknown = (
+        e for e in opened if isinstance(e, RecordFile) or _fingerprint(e).stamp not in stamps
+    )
+    parts = [part for each in unknown for part in _parts(each)]
+    new = {
+        *base.new_among([file for each, file in parts if isinstance(each, RecordFile)]),
+        *base.inputs.new_by_stamp([file for each, file in parts if isinstance(each, Stored)]),
+    }
+    return [(each, file) for each, file in parts if file in new]
 
 
 def _check_is_earlier_result(command: str, out_dir: str, pattern: storage.PathLike) -> None:
@@ -226,6 +265,6 @@ def _parts(each: Input) -> Iterator[tuple[Input, InputFile]]:
         return
     bounds = [*each.manifest.first_shards, len(each.manifest.shards)]
     for number, shards in enumerate(map(range, bounds, bounds[1:])):
-        part, name = each.part(shards), each.path + f"{_APPEND}{number}" * bool(number)
+        part, name = each.part(shards), f"{each.path}{_APPEND}{number}" if number else each.path
         content = [(shard.size, shard.crc32c) for shard in part.manifest.shards]
         yield part, InputFile(name, part.size, hashlib.sha256(repr(content).encode()).hexdigest())

@@ -69,7 +69,7 @@ def export(
     out_dir = data.path if out_dir is None else storage.to_url(out_dir)
     # No other process sees what lies in memory://.
     runner = Runner(options, data.path if data.path.startswith("memory://") else out_dir)
-    data.check_copyable()
+    data.check_sizes()
     if to == "dali":
         names = _export_indexes(data, out_dir, overwrite)
     elif to == "tfds":

@@ -15,7 +15,7 @@ from tfshards._build.row_writer import write_rows
 from tfshards._commands.tables import write_table
 from tfshards._format.dataset import Dataset
 from tfshards._inputs import kinds
-from tfshards._inputs.files import InputFile, Inputs, as_list, find_files
+from tfshards._inputs.files import InputFile, Inputs, find_groups
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.holdout import Holdout
 from tfshards._sources.records import readers
@@ -34,7 +34,8 @@ def import_files(
     optional: Sequence[str] = (),
     bad_rows: str = "fail",
     holdout: float | None = None,
-    split: str = "train",
+    holdout_key: Sequence[str] = (),
+    split: str | None = None,
     **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports folders that have a subfolder for each label, or WebDataset's tar files.
@@ -51,7 +52,10 @@ def import_files(
         bad_rows: Whether a sample that lacks a member should `fail` the run, or be counted and
             left out (`skip`).
         holdout: The fraction of the rows that belongs to the validation split.
-        split: With `holdout`, the split to write: `train` or `validation`.
+        holdout_key: The fields that decide a row's split, or `all`. By default, the file's content,
+            or the first member of a tar's sample that stays bytes.
+        split: With `holdout`, the split to write: `train`, which is the default, or `validation`.
+            Otherwise, the split to take from inputs that are named by split, or `all`.
 
     Returns:
         The dataset, opened.
@@ -61,16 +65,18 @@ def import_files(
         columns=tuple(as_names("columns", columns)),
         optional=tuple(as_names("optional", optional)),
         bad_rows=bad_rows,
-        holdout=Holdout(holdout, split),
+        holdout=Holdout.of(holdout, split, holdout_key),
     )
     tars, samples = list[InputFile](), list[labelled.Sample]()
-    for path in as_list(inputs):
-        files = find_files(path, skipped, out_dir=out_dir, companions="keep")
+    split = None if chosen.holdout else split
+    for url, files, _ in find_groups(
+        inputs, skipped, out_dir=out_dir, companions="keep", split=split
+    ):
         if own := _tars_among(files):
             tars += own
             skipped.add("other_files", len(files) - len(own))
         else:
-            samples += labelled.samples_under(storage.to_url(path), files, skipped)
+            samples += labelled.samples_under(url, files, skipped)
     if tars and samples:
         raise InputError(
             f"{tars[0].name} is a tar file, and {samples[0].file.name} lies in a label's folder. "
@@ -113,7 +119,7 @@ def _write_labelled(
     samples, field = labelled.without_strays(samples, skipped)
     labels, files = labelled.numbered_labels(samples, names), [each.file for each in samples]
     if base := Base.of(out_dir, write, "import-files"):
-        if not (new := set(files := base.new_among(files))):
+        if not (new := set(files := base.inputs.new_among(files, may_repeat=True))):
             return base.as_it_is()
         samples = [each for each in samples if each.file in new]
         earlier = [base.manifest.recipe, *base.manifest.appends][-1]["options"].get("labels", [])
@@ -123,4 +129,10 @@ def _write_labelled(
     settings = {"labels": list(labels), **chosen.holdout.recipe(), **write._recipe()}
     job = Job(out_dir, write, make_recipe("import-files", settings, files), inputs=files, base=base)
     rows = labelled.LabelledFiles(field, labels, chosen.holdout)
-    return write_rows(job, rows.source(samples, skipped), rows.schema, noun="row")
+    return write_rows(
+        job,
+        rows.source(samples, skipped),
+        rows.schema,
+        class_names={"label": list(labels)},
+        noun="row",
+    )

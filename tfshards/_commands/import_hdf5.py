@@ -26,6 +26,7 @@ def import_hdf5(
     preset: str | None = None,
     max_seq_length: int | None = None,
     max_predictions: int | None = None,
+    split: str | None = None,
     **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports HDF5 files whose datasets share a first axis, with one row for each index on it.
@@ -40,6 +41,7 @@ def import_hdf5(
             the width in the files with fixed-length rows, or else 512.
         max_predictions: For BERT rows of variable length, the width to pad the masked positions to.
             By default, the width in the files with fixed-length rows, or else 76.
+        split: The split to take from inputs that are named by split, such as `train`, or `all`.
 
     Returns:
         The dataset, opened.
@@ -50,7 +52,7 @@ def import_hdf5(
     widths = {
         name: check_int(name, width, 1) for name, width in widths.items() if width is not None
     }
-    files = find_files(inputs, skipped, out_dir=out_dir, suffixes=hdf5.SUFFIXES)
+    files = find_files(inputs, skipped, out_dir=out_dir, suffixes=hdf5.SUFFIXES, split=split)
     if (base := Base.of(out_dir, write, "import-hdf5")) and not (files := base.new_among(files)):
         return base.as_it_is()
     if preset is None:

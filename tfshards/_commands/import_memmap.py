@@ -1,6 +1,8 @@
 """`tfshards import-memmap`: arrays in files to a row dataset."""
 
+import collections
 import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +38,7 @@ def import_memmap(
     *,
     dtype: Sequence[str] | Mapping[str, Any] = (),
     shape: Sequence[str] | Mapping[str, Any] = (),
+    split: str | None = None,
     **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports named columns from `.npy` files, `.npz` files and files with no header.
@@ -50,6 +53,7 @@ def import_memmap(
             it can also be a dict.
         shape: The shape of one row of a column whose files have no header, as in `NAME:1024` or
             `NAME:3,32,32`. By default, a row is one value.
+        split: The split to take from inputs that are named by split, such as `train`, or `all`.
 
     Returns:
         The dataset, opened.
@@ -59,21 +63,28 @@ def import_memmap(
     shapes = {name: _shape(name, value) for name, value in by_name("shape", shape).items()}
     columns: dict[str, list[ArrayFile]] = {}
     files: list[InputFile] = []
-    named = []
+    named = list[tuple[str | None, str | None, list[InputFile]]]()
     for name, path in _named_paths(inputs):
         member = _MEMBER.fullmatch(os.fspath(path))
-        found = find_files(member[1] if member else path, skipped, out_dir=out_dir)
+        found = find_files(member[1] if member else path, skipped, out_dir=out_dir, split=split)
         if name in dtypes and find_folders(path):
             _check_one_kind(found)
-        named.append((name, member, found))
+        earlier = {
+            file
+            for other, own, files in named
+            if (other, own) == (name, member and member[2])
+            for file in files
+        }
+        skipped.add("repeated_files", len(earlier.intersection(found)))
+        named.append((name, member and member[2], [file for file in found if file not in earlier]))
     new = {file for _, _, found in named for file in found}
     base = Base.of(out_dir, write, "import-memmap")
-    if base and not (new := {*base.new_among([*new])}):
+    if base and not (new := _new_files(base, named)):
         return base.as_it_is()
-    for name, member, found in named:
+    for name, array_name, found in named:
         for file in filter(new.__contains__, found):
             files.append(file)
-            for column, array in _arrays(name, file, member and member[2], dtypes, shapes).items():
+            for column, array in _arrays(name, file, array_name, dtypes, shapes).items():
                 _check_declared(column, array, dtypes, shapes)
                 columns.setdefault(column, []).append(array)
     for name in (*dtypes, *shapes):
@@ -89,6 +100,18 @@ def import_memmap(
     )
     job = Job(out_dir, write, recipe, inputs=files, base=base)
     return write_rows(job, memmap.column_source(columns, skipped), schema)
+
+
+def _new_files(base: Base, named: list[tuple[str | None, Any, list[InputFile]]]) -> set[InputFile]:
+    """Returns the files to append. A column may repeat an earlier file while the others are new."""
+    columns = collections.defaultdict[str | None, list[InputFile]](list)
+    for name, _, found in named:
+        columns[name] += found
+    new = set(base.new_among(list(dict.fromkeys(itertools.chain(*columns.values())))))
+    if len(set(map(len, columns.values()))) > 1:
+        return new
+    groups = zip(*columns.values(), strict=True)
+    return {file for group in groups if new.intersection(group) for file in group}
 
 
 def _check_one_kind(files: list[InputFile]) -> None:

@@ -18,7 +18,7 @@ from tfshards._sources.records.options import DEFAULT_ENCODING
 from tfshards._sources.tables.formats import find_tables
 from tfshards._sources.tables.options import TableOptions
 from tfshards._sources.tables.reader import TableReader
-from tfshards._sources.text.encoder import FramedEncoder, Joiner
+from tfshards._sources.text.encoder import FramedEncoder, Joiner, TypedSpecials
 from tfshards._storage import storage
 from tfshards._tokenizers import library
 from tfshards._tokenizers.files import TokenizerFile
@@ -36,7 +36,8 @@ def import_table(
     tokenizer: storage.PathLike | None = None,
     bad_rows: str = "fail",
     holdout: float | None = None,
-    split: str = "train",
+    holdout_key: Sequence[str] = (),
+    split: str | None = None,
     input_format: str = "auto",
     text_encoding: str = DEFAULT_ENCODING,
     delimiter: str | None = None,
@@ -61,7 +62,10 @@ def import_table(
         bad_rows: Whether a broken row, a null or an empty cell among numbers should `fail` the
             run, or be counted and left out (`skip`).
         holdout: The fraction of the rows that belongs to the validation split.
-        split: With `holdout`, the split to write: `train` or `validation`.
+        holdout_key: The columns that decide a row's split, such as `customer`, or `all`. By
+            default, the first of `tokenize`.
+        split: With `holdout`, the split to write: `train`, which is the default, or `validation`.
+            Otherwise, the split to take from inputs that are named by split, or `all`.
         input_format: `csv`, `tsv`, `json`, `jsonl`, `parquet`, `arrow`, or `auto` to go by each
             file's name and first bytes.
         text_encoding: The encoding of CSV and JSON files.
@@ -80,7 +84,7 @@ def import_table(
         dtypes=by_name("dtype", dtype),
         tokenize=tuple(as_names("tokenize", tokenize)),
         bad_rows=bad_rows,
-        holdout=Holdout(holdout, split),
+        holdout=Holdout.of(holdout, split, holdout_key),
         input_format=input_format,
         text_encoding=text_encoding,
         delimiter=delimiter,
@@ -89,7 +93,7 @@ def import_table(
     )
     if table.tokenize and tokenizer is None:
         raise OptionError("--tokenize needs --tokenizer, such as --tokenizer=gpt2.")
-    known = find_tables(inputs, out_dir, table, skipped)
+    known = find_tables(inputs, out_dir, table, skipped, None if table.holdout else split)
     if tokenizer is None or not table.tokenize:
         if tokenizer is not None:
             log.warning("--tokenizer has no effect, since --tokenize names no column.")
@@ -99,7 +103,7 @@ def import_table(
     with library.one_thread():
         engine = file.load()
         before, after = frame_of(engine)
-        encoder = FramedEncoder(engine, Joiner.find(engine), before, after)
+        encoder = FramedEncoder(engine, Joiner.find(engine), before, after, TypedSpecials(engine))
         reader = TableReader(table, readers.read_span, encoder)
         return write_table(
             "import-table", reader, known, out_dir, write, skipped, file, engine.software

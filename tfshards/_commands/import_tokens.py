@@ -35,6 +35,7 @@ def import_tokens(
     shard_tokens: int = SHARD_TOKENS,
     record_tokens: int = RECORD_TOKENS,
     drop_remainder: bool = False,
+    split: str | None = None,
     **options: Unpack[WriteKeywords],
 ) -> Dataset:
     """Imports the token files of nanoGPT, llm.c, lit-gpt, Megatron, fairseq, datatrove or Dolma.
@@ -53,6 +54,7 @@ def import_tokens(
         record_tokens: The number of tokens in every record but a shard's last.
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
+        split: The split to take from inputs that are named by split, such as `train`, or `all`.
 
     Returns:
         The dataset, opened.
@@ -62,7 +64,7 @@ def import_tokens(
     eos_id = None if eos_id is None else check_int("eos_id", eos_id, 0, MAX_TOKEN_ID)
     if dtype is not None:
         check_choice("dtype", dtype := dtype_name(dtype), _DTYPES)
-    found = token_files.find_token_files(inputs, out_dir, skipped)
+    found = token_files.find_token_files(inputs, out_dir, skipped, split)
     if base := Base.of(out_dir, write, "import-tokens"):
         new = set(base.new_among([file for group in found for file in group]))
         if not (found := [group for group in found if new.intersection(group)]):

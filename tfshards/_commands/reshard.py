@@ -54,7 +54,7 @@ def reshard(
             dataset. Their other features are left out, and counted.
         document_per_record: With `token_key`, make each record a document of its own. No EOS is
             added, and the documents that lack one are counted.
-        split: In a folder of TensorFlow Datasets, the split to take, such as `train`.
+        split: The split to take from inputs that are named by split, such as `train`, or `all`.
 
     Returns:
         The dataset, opened.

@@ -1,5 +1,6 @@
 """What `import-table` and `import-files` share: finding a schema, and then writing the rows."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ def write_table(
         surveys = reader.surveys(known, driver_reads=write.runner == "local")
         found = surveyed(Runner(write, out_dir), surveys, survey.merged)
     schema = survey.schema_of(found, reader.options, skipped, base.manifest.schema if base else {})
+    reader = dataclasses.replace(reader, options=reader.options.keyed(schema))
     # A shuffle's order depends on the tasks, so those must be the same under every runner.
     driver_reads = write.runner == "local" and write.seed is None
     source, schema = reader.rows(known, schema, skipped, driver_reads=driver_reads)

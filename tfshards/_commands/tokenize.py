@@ -17,6 +17,7 @@ from tfshards._build.options import WriteKeywords, WriteOptions, takes
 from tfshards._build.recipe import make_recipe
 from tfshards._build.token_writer import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
 from tfshards._format.dataset import Dataset
+from tfshards._inputs import splits
 from tfshards._inputs.files import InputFile, Inputs, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.holdout import Holdout
@@ -24,7 +25,7 @@ from tfshards._sources.records.options import DEFAULT_ENCODING
 from tfshards._sources.records.tasks import total_size
 from tfshards._sources.text import formats
 from tfshards._sources.text.cuts import Cutter, Engine
-from tfshards._sources.text.encoder import Encoder, Joiner
+from tfshards._sources.text.encoder import Encoder, Joiner, TypedSpecials
 from tfshards._sources.text.options import TextOptions
 from tfshards._sources.text.reader import TextReader
 from tfshards._storage import storage
@@ -55,7 +56,8 @@ def tokenize(
     whole_documents: bool = False,
     bad_rows: str = "fail",
     holdout: float | None = None,
-    split: str = "train",
+    holdout_key: Sequence[str] = (),
+    split: str | None = None,
     keep: Sequence[str] = (),
     delimiter: str | None = None,
     quoting: str = "double",
@@ -92,7 +94,10 @@ def tokenize(
         bad_rows: Whether a broken JSON line or a row with no text should `fail` the run, or be
             counted and left out (`skip`).
         holdout: The fraction of the documents that belongs to the validation split.
-        split: With `holdout`, the split to write: `train` or `validation`.
+        holdout_key: The keys or columns that decide a document's split, such as `url`. By default,
+            its text does.
+        split: With `holdout`, the split to write: `train`, which is the default, or `validation`.
+            Otherwise, the split to take from inputs that are named by split, or `all`.
         keep: The keys or columns to store with each document's file and line, such as `id,url`.
         delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
             found from the first lines.
@@ -110,14 +115,14 @@ def tokenize(
         separator=separator,
         text_encoding=text_encoding,
         bad_rows=bad_rows,
-        holdout=Holdout(holdout, split),
+        holdout=Holdout.of(holdout, split, holdout_key).or_key(text_key),
         keep=tuple(as_names("keep", keep)),
         delimiter=delimiter,
         quoting=quoting,
         header_line=header_line,
     )
     encoding = Encoding(tokenizer, bos, eos, special_tokens, engine, whole_documents)
-    return write_text(inputs, storage.to_url(out_dir), text, encoding, sizes, write)
+    return write_text(inputs, storage.to_url(out_dir), text, encoding, sizes, write, split)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,10 +148,11 @@ def write_text(
     encoding: Encoding,
     sizes: TokenSizes,
     write: WriteOptions,
+    split: str | None = None,
     job_type: type[Job] = Job,
 ) -> Dataset:
     skipped = Skipped()
-    files, strings = _resolve(inputs, out_dir, skipped)
+    files, strings = _resolve(inputs, out_dir, skipped, None if text.holdout else split)
     base = Base.of(out_dir, write, "tokenize")
     if base and files:
         files = base.new_among(files)
@@ -161,7 +167,13 @@ def write_text(
         chosen, software = _engine(encoding.engine, reference, total_size(known) or 0)
         reader = TextReader(
             text,
-            Encoder(chosen, Joiner.find(reference), ends["bos_id"], ends["eos_id"]),
+            Encoder(
+                chosen,
+                Joiner.find(reference),
+                ends["bos_id"],
+                ends["eos_id"],
+                TypedSpecials(reference),
+            ),
             Cutter.of(reference, chosen, whole_documents=encoding.whole_documents),
         )
         settings = {
@@ -169,7 +181,6 @@ def write_text(
             **ends,
             "special_tokens": encoding.special_tokens,
             **text.recipe(),
-            **formats.recipe_of(known),
             **vars(sizes),
             **write._recipe(),
         }
@@ -222,10 +233,12 @@ def _engine(name: str, reference: Tokenizer, size: int) -> tuple[Engine, dict[st
 
 
 def _resolve(
-    inputs: Inputs | Iterable[str], out_dir: str, skipped: Skipped
+    inputs: Inputs | Iterable[str], out_dir: str, skipped: Skipped, split: str | None
 ) -> tuple[list[InputFile] | None, Iterable[Any]]:
     """Returns the input files, or else None and the documents."""
-    find = functools.partial(find_files, skipped=skipped, out_dir=out_dir, companions="beside data")
+    find = functools.partial(
+        find_files, skipped=skipped, out_dir=out_dir, companions="beside data", split=split
+    )
     if isinstance(inputs, str | os.PathLike):
         return find(inputs), ()
     if not isinstance(inputs, Iterable):
@@ -245,4 +258,5 @@ def _resolve(
     # Paths from `Path.glob` and the like come in no fixed order.
     if first and isinstance(first[0], os.PathLike):
         return find(sorted([*first, *rest], key=os.fspath)), ()
+    splits.Choice(split, skipped).check_named()
     return None, itertools.chain(first, rest)

@@ -41,7 +41,8 @@ def tokenize_chat(
     keep: Sequence[str] = (),
     bad_rows: str = "fail",
     holdout: float | None = None,
-    split: str = "train",
+    holdout_key: Sequence[str] = (),
+    split: str | None = None,
     bos: str | None = "auto",
     eos: str | None = "auto",
     shard_tokens: int = SHARD_TOKENS,
@@ -73,7 +74,10 @@ def tokenize_chat(
         bad_rows: Whether a row that is broken, has no target or is refused by the template should
             `fail` the run, or be counted and left out (`skip`).
         holdout: The fraction of the conversations that belongs to the validation split.
-        split: With `holdout`, the split to write: `train` or `validation`.
+        holdout_key: The keys or columns that decide a conversation's split, or `all` for all its
+            messages. By default, what the user says before the first answer.
+        split: With `holdout`, the split to write: `train`, which is the default, or `validation`.
+            Otherwise, the split to take from inputs that are named by split, or `all`.
         bos: With no template, the token before each prompt, `none`, or `auto`.
         eos: With no template, the token after each completion, `none`, or `auto`.
         shard_tokens: The number of tokens in every shard but the last.
@@ -92,7 +96,7 @@ def tokenize_chat(
     out_dir, write, skipped = storage.to_url(out_dir), WriteOptions(**options), Skipped()
     sizes = TokenSizes(shard_tokens, RECORD_TOKENS)
     chat = ChatOptions(
-        holdout=Holdout(holdout, split),
+        holdout=Holdout.of(holdout, split, holdout_key),
         keep=tuple(as_names("keep", keep)),
         bad_rows=bad_rows,
         input_format=input_format,
@@ -103,7 +107,9 @@ def tokenize_chat(
     )
     check_choice("train_on", train_on, ("assistant", "last", "all"))
     variables, day = templates.parsed_variables(template_vars), templates.parsed_date(date)
-    known = find_tables(inputs, out_dir, chat, skipped, (*FORMATS, "auto"))
+    known = find_tables(
+        inputs, out_dir, chat, skipped, None if chat.holdout else split, (*FORMATS, "auto")
+    )
     if base := Base.of(out_dir, write, "tokenize-chat"):
         new = set(base.new_among([each.file for each in known]))
         known = [each for each in known if each.file in new]

@@ -104,12 +104,12 @@ def write_tasks(
     listed, base = list(tasks), Base.of(out_dir, write_options, "write_tasks")
     taken = list(map(_as_input, listed))
     if base:
-        if not base.known and base.manifest.recipe["options"].get("num_tasks"):
+        if not base.inputs.listed and base.manifest.recipe["options"].get("num_tasks"):
             raise DatasetError(
                 f"{out_dir} was written by version 0.1.0, which did not record its tasks, so "
                 "nothing shows which are new. Write them to another folder, and mix the two."
             )
-        new = set(base.new_among(taken))
+        new = set(base.inputs.new_by_stamp(taken))
         listed = [task for task, each in zip(listed, taken, strict=True) if each in new]
         if not (taken := [each for each in taken if each in new]):
             return base.as_it_is()
@@ -130,7 +130,7 @@ def write_tasks(
     recipe = make_recipe(
         "write_tasks", {**settings, **rules.recipe(), **write_options._recipe()}, []
     )
-    source = task_source(read_task, listed, rules, len(base.known or ()) if base else 0)
+    source = task_source(read_task, listed, rules, len(base.inputs.listed) if base else 0)
     return write_rows(Job(out_dir, write_options, recipe, base=base, taken=taken), source, fields)
 
 

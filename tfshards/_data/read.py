@@ -17,7 +17,7 @@ from tfshards._data.shards import reader_of, split_at_shards
 from tfshards._format.schema import Schema, describe, parse_schema
 from tfshards._format.selection import Selection, as_ranges
 from tfshards._format.stored import Stored
-from tfshards._inputs.doubts import note_doubts
+from tfshards._inputs import series
 from tfshards._inputs.files import Inputs, as_list
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import (
@@ -25,7 +25,6 @@ from tfshards._inputs.tfrecords import (
     find_record_files,
     is_dataset,
     sampled_schema,
-    tfds_splits,
 )
 from tfshards._order.host import Host, checked_offset
 
@@ -60,7 +59,7 @@ def read(
         schema: The fields to parse. By default these are all the fields of a dataset, or those
             found in a sample of the files' records. A feature that the sample lacks is then an
             error.
-        split: In a folder of TensorFlow Datasets, the split to read, such as `train`.
+        split: The split to read from files that are named by split, such as `train`, or `all`.
         gcs_client: The library that reads `gs://`: `fsspec`, the default, or `tensorflow`.
     """
     host = Host(stride, checked_offset(stride, offset))
@@ -84,7 +83,7 @@ def read(
         return _read_ranges(data, [share.start], [share.stop], *options)
     skipped = Skipped()
     files = find_record_files(paths, skipped, split=split)
-    note_doubts([each.file.name for each in files], skipped, tfds_splits(files))
+    series.note_gaps([each.file.name for each in files], skipped)
     skipped.report()
     if schema is None:
         fields = sampled_schema(files)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import DatasetError
+from tfshards._base.words import without_secrets
 from tfshards._format import layout
 from tfshards._format.manifest import Shard
 from tfshards._format.shard import SummingFile
@@ -61,7 +62,7 @@ class OriginsWriter:
 def roots_of(data: Stored) -> list[str]:
     """Returns the `root_of` the input files, for each shard that has origins."""
     entries = (data.manifest.files.get(layout.origins_of(s.index)) for s in data.manifest.shards)
-    return [entry.get("root", "") for entry in entries if entry]
+    return [without_secrets(entry.get("root", "")) for entry in entries if entry]
 
 
 def read_sides(data: Stored, start: int, stop: int) -> Sides:
@@ -97,7 +98,7 @@ def _read_pages(data: Stored, shard: Shard, start: int, stop: int) -> Iterator[S
             raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None
         sides, before = Sides.joined(list(map(Sides.from_bytes, pages))), first * PAGE_DOCUMENTS
         sides = sides.between(max(start - before, 0), min(stop - before, sides.size))
-        yield sides._replace(names=[name and root + name for name in sides.names])
+        yield sides._replace(names=[name and without_secrets(root + name) for name in sides.names])
 
 
 def origin_of(sides: Sides, index: int) -> dict[str, Any] | None:

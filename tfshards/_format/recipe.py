@@ -12,6 +12,7 @@ class RecipeInputs(TypedDict, total=False):
         size: The total size of the files in bytes.
         sha256: A digest of the URL, size and stamp of every file.
         files: The `url`, `size` and `stamp` of each of the first thousand files.
+        taken: What an append compares its inputs with, unless a file of the dataset lists that.
         unstamped: Present if a later file has no time or ETag that would show a change.
     """
 
@@ -20,6 +21,7 @@ class RecipeInputs(TypedDict, total=False):
     size: int
     sha256: str
     files: list[dict[str, Any]]
+    taken: list[list[Any]]
     unstamped: bool
 
 

@@ -77,6 +77,16 @@ _MAGIC = tuple(magic for codec in _CODECS.values() for magic in codec.magic)
 Peek = Callable[[int], bytes]
 
 
+def without_ending(name: str) -> str:
+    """Returns the name that a file would have if it were decompressed.
+
+    >>> without_ending("a.jsonl.GZ"), without_ending("a.jsonl")
+    ('a.jsonl', 'a.jsonl')
+    """
+    stem, _, ending = name.rpartition(".")
+    return stem if ending.lower() in BY_SUFFIX else name
+
+
 def by_magic(start: bytes) -> str | None:
     if not start.startswith(_MAGIC):
         return None

@@ -15,12 +15,12 @@ from tfshards._base.words import without_secrets
 from tfshards._format import layout
 from tfshards._format.manifest import find_manifest
 from tfshards._format.selection import Selection
-from tfshards._inputs import kinds
+from tfshards._inputs import kinds, repeats, series, splits
 from tfshards._inputs.companions import caches, find_companions, may_be_companion
+from tfshards._inputs.input_file import STDIN, InputFile
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage, stores
 
-STDIN = "-"
 Inputs = storage.PathLike | Iterable[storage.PathLike]
 
 # What the file systems call a value that changes when a file's content does.
@@ -30,21 +30,12 @@ _STAMP_KEYS = (
 )
 
 
-class InputFile(NamedTuple):
-    """A file to read. Standard input and pipes have no `size`, and can be read only once."""
+class Group(NamedTuple):
+    """The files that one input stands for. `url` is that of the file, the folder or the glob."""
 
     url: str
-    size: int | None
-    stamp: str = ""
-
-    @property
-    def name(self) -> str:
-        """The name to show in messages and to tell the format by. It has no credentials in it."""
-        return "standard input" if self.url == STDIN else without_secrets(self.url)
-
-    def recorded(self) -> "InputFile":
-        """Returns the file as a manifest records it, with any credentials removed from its URL."""
-        return self._replace(url=url) if (url := without_secrets(self.url)) != self.url else self
+    files: list[InputFile]
+    is_folder: bool
 
 
 def as_list(inputs: Inputs) -> list[storage.PathLike]:
@@ -71,15 +62,22 @@ def find_folders(path: storage.PathLike) -> list[str]:
     return [_with_protocol(match, url) for match in matches]
 
 
-def find_files(
+def find_files(inputs: Inputs, skipped: Skipped, **search: Any) -> list[InputFile]:
+    """Returns the files of all the inputs. `find_groups` describes the keywords."""
+    return [file for group in find_groups(inputs, skipped, **search) for file in group.files]
+
+
+def find_groups(
     inputs: Inputs,
     skipped: Skipped,
     *,
     out_dir: str | None = None,
     suffixes: tuple[str, ...] = ("",),
     companions: str = "skip",
-) -> list[InputFile]:
-    """Expands each input in sorted order, and keeps the inputs in the order given.
+    split: str | None = splits.ALL,
+    checks_series: bool = True,
+) -> list[Group]:
+    """Expands each input, in sorted order. No file comes twice.
 
     Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
     is given, over that folder and other tfshards datasets. In a folder, only names that end in
@@ -88,23 +86,35 @@ def find_files(
     `companions` says what happens to READMEs, licences and markers. `skip` leaves them out, and
     `keep` keeps them. `beside data` leaves them out too, but keeps READMEs and licences if most of
     the other files are plain text.
+
+    `split` names the split whose files to take. With None, a folder must not hold several. With
+    `checks_series`, it must not lack a file of a numbered series.
     """
-    files = []
+    groups, choice = [], splits.Choice(split, skipped)
     for path in as_list(inputs):
         if path == STDIN:
-            files.append(InputFile(STDIN, None))
+            groups.append(Group(STDIN, [InputFile(STDIN, None)], False))
             continue
-        url = storage.to_url(path)
-        with storage.reporting(url):
-            found = _Search(url, out_dir, suffixes, skipped).files()
+        with storage.reporting(url := storage.to_url(path)):
+            found = (search := _Search(url, out_dir, suffixes, skipped)).files()
         if len(found) > 1 and companions != "keep":
             sizes = [(file.url, file.size or 0) for file in found]
             read_start = _start_of if companions == "beside data" else None
             extras = find_companions(sizes, read_start) | caches([url for url, _ in sizes])
             skipped.add("other_files", len(extras))
             found = [file for file in found if file.url not in extras]
-        files += found
-    return files
+        found = choice.among(found, url if search.is_folder else None)
+        if (
+            checks_series
+            and search.is_folder
+            and (gap := series.first_gap([f.name for f in found]))
+        ):
+            raise InputError(gap)
+        groups.append(Group(url, found, search.is_folder))
+    choice.check([file for group in groups for file in group.files])
+    seen = repeats.Seen(skipped)
+    groups = [group._replace(files=list(filter(seen.is_new, group.files))) for group in groups]
+    return [group for group in groups if group.files]
 
 
 def as_they_are(urls: Sequence[str]) -> list[InputFile]:
@@ -123,6 +133,7 @@ class _Search:
     def __init__(
         self, url: str, out_dir: str | None, suffixes: tuple[str, ...], skipped: Skipped
     ) -> None:
+        self.is_folder = False  # Whether the input has turned out to be a folder.
         self._suffixes = suffixes
         self._url = url
         self._out_dir = out_dir and storage.real_url(out_dir)
@@ -137,7 +148,7 @@ class _Search:
         if details and details["type"] != "directory" and not self._is_web_folder(details):
             return [_input_file(self._url, details)]
         if details:
-            found = self._walk(self._url, ())
+            found, self.is_folder = self._walk(self._url, ()), True
             problem = f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it"
         elif glob.has_magic(without_secrets(self._url)):
             # A part of the path that exists is taken literally, such as a folder called `run[1]`.

@@ -22,6 +22,7 @@ class Skipped:
         noted: What was kept though it is odd, by reason.
         remarks: An example or some advice, by reason.
         layouts: The number of conversations in each layout.
+        splits: The number of records that the holdout gave to each split.
         lengths: The number of conversations of each length in tokens. The keys are strings, so that
             they survive JSON.
     """
@@ -30,6 +31,7 @@ class Skipped:
     noted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    splits: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     lengths: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
     def add(
@@ -55,6 +57,7 @@ class Skipped:
         self.counts.update(other["counts"])
         self.noted.update(other["noted"])
         self.layouts.update(other.get("layouts"))
+        self.splits.update(other["splits"])
         self.lengths.update(other.get("lengths"))
         self.remarks = other["remarks"] | self.remarks
 
@@ -96,5 +99,6 @@ class Skipped:
         return {
             "skipped": dict(sorted(self.counts.items())),
             "noted": dict(sorted(self.noted.items())),
+            "splits": dict(sorted((+self.splits).items())),
             "warnings": list(filter(None, map(self.remarks.get, sorted(self.noted)))),
         }

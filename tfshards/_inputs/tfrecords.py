@@ -15,8 +15,8 @@ from tfshards._format.features import Survey
 from tfshards._format.framing import FRAMING_BYTES
 from tfshards._format.manifest import find_manifest, has_manifest, is_unfinished, load_manifest
 from tfshards._format.schema import Schema
-from tfshards._inputs import kinds, tfds
-from tfshards._inputs.files import InputFile, Inputs, as_they_are, find_files, side_files
+from tfshards._inputs import kinds, series, splits, tfds
+from tfshards._inputs.files import Group, InputFile, Inputs, as_they_are, find_groups, side_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
@@ -79,7 +79,8 @@ def find_record_files(
     """
     found, problems = list[RecordFile](), dict[str, str]()
     passed_over, beside = Skipped(), functools.cache(side_files)
-    files = [file for file in find_files(inputs, passed_over) if not _is_own_side_file(file.url)]
+    groups = find_groups(inputs, passed_over, checks_series=False)
+    files = [file for group in groups for file in group.files if not _is_own_side_file(file.url)]
     parents = sorted({storage.parent(f.url) for f in files if _may_be_of_tfds(f)})
     metadata = storage.for_each(tfds.Folder.at, parents, "".join(parents[:1]))
     folders = dict(zip(parents, metadata, strict=True))
@@ -95,7 +96,14 @@ def find_record_files(
             problems[file.url] = f"{file.name} is not a TFRecord file, or its start is damaged."
         else:
             found.append(RecordFile(file, compression))
-    found = _of_splits(found, folders, split, problems)
+    found = _in_tfds(found, folders, split)
+    problems |= _tfds_problems(found, folders)
+    if not problems and (split is None or not any(each.folder for each in found)):
+        found = _of_split(found, groups, split, passed_over)
+    for group in (group for group in groups if group.is_folder and not problems):
+        taken = {each.file for each in found}.intersection(group.files)
+        if gap := series.first_gap([file.name for file in taken]):
+            problems[group.url] = gap
     # The other files are TFDS's metadata, which was used and not skipped.
     if all(each.folder for each in found):
         del passed_over.counts["other_files"]
@@ -123,13 +131,10 @@ def _may_be_of_tfds(file: InputFile) -> bool:
     )
 
 
-def _of_splits(
-    files: list[RecordFile],
-    folders: dict[str, tfds.Folder | None],
-    split: str | None,
-    problems: dict[str, str],
+def _in_tfds(
+    files: list[RecordFile], folders: dict[str, tfds.Folder | None], split: str | None
 ) -> list[RecordFile]:
-    """Keeps the files of a split, and checks that each split has all its shards."""
+    """Gives each shard of TFDS its folder and its split, and keeps those of `split`."""
     known = {
         url: (folder, name)
         for folder in filter(None, folders.values())
@@ -137,14 +142,34 @@ def _of_splits(
         for url in each.shards
     }
     files = [RecordFile(*each[:2], *known.get(each.file.url, ())) for each in files]
-    if split is not None:
-        if not (names := sorted({name for _, name in known.values()})):
-            raise OptionError(
-                f"split is for a folder of TFDS, and these files have no {tfds.INFO}."
-            )
-        check_choice("split", split, names)
+    if known and split not in (None, splits.ALL):
+        check_choice("split", split, sorted({name for _, name in known.values()}))
         if not (files := [each for each in files if each.split == split]):
             raise InputError(f"The inputs have no shard of the split {split}. Check the path.")
+    return files
+
+
+def _of_split(
+    files: list[RecordFile], groups: list[Group], split: str | None, skipped: Skipped
+) -> list[RecordFile]:
+    """Keeps the files whose names have a split. With None, no folder may hold several."""
+    by_file, choice, taken = {each.file: each for each in files}, splits.Choice(split, skipped), []
+    for url, listed, is_folder in groups:
+        own = [file for file in listed if file in by_file]
+        held = sorted({by_file[file].split for file in own} - {""})
+        if split is None and is_folder and len(held) > 1:
+            splits.refuse_merging(url, held)
+        taken += choice.among(own, url if is_folder else None)
+    if files:
+        choice.check(taken)
+    return [by_file[file] for file in taken]
+
+
+def _tfds_problems(
+    files: list[RecordFile], folders: dict[str, tfds.Folder | None]
+) -> dict[str, str]:
+    """Checks that each split has all its shards, and no others."""
+    problems = {}
     for each in files:
         if (
             not each.folder
@@ -158,7 +183,7 @@ def _of_splits(
     for folder, name in dict.fromkeys((each.folder, each.split) for each in files):
         if folder:
             problems |= _split_problems(folder, name)
-    return files
+    return problems
 
 
 def _is_own(each: RecordFile) -> bool:

@@ -8,7 +8,6 @@ from tfshards._commands.tokenize import Encoding, write_text
 from tfshards._format import layout
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest
-from tfshards._sources.holdout import Holdout
 from tfshards._sources.text.options import TextOptions
 from tfshards._storage import storage
 
@@ -30,11 +29,9 @@ def make_tfrecords(txt_fn: str, out_dir: str, chunk_size: int) -> Dataset:
     return write_text(
         txt_fn,
         url,
-        TextOptions(
-            input_format="text", text_key="text", separator=None, holdout=Holdout(None, "train")
-        ),
+        TextOptions(input_format="text", text_key="text", separator=None),
         Encoding("gpt2", bos="none", eos="none"),
         TokenSizes(chunk_size, chunk_size),
         WriteOptions(overwrite=True),
-        _ReplacingJob,
+        job_type=_ReplacingJob,
     )

@@ -13,7 +13,7 @@ from tfshards._format.columns import rows_of
 from tfshards._format.decode import decode_features, parse_features
 from tfshards._format.features import Survey
 from tfshards._format.schema import describe, parse_schema
-from tfshards._inputs.doubts import note_doubts
+from tfshards._inputs import series, splits
 from tfshards._inputs.files import Inputs, as_list
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import (
@@ -53,10 +53,9 @@ def dataset_path(source: Inputs) -> storage.PathLike | None:
 def found(
     source: Inputs, split: str | None, damaged: dict[str, str] | None = None
 ) -> list[RecordFile]:
-    files = find_record_files(source, Skipped(), split=split, damaged=damaged)
-    one_split = [""]  # Looking at several splits does not merge them, and needs no warning.
-    note_doubts([each.file.name for each in files], doubts := Skipped(), one_split)
-    doubts.report()
+    files = find_record_files(source, Skipped(), split=split or splits.ALL, damaged=damaged)
+    series.note_gaps([each.file.name for each in files], gaps := Skipped())
+    gaps.report()
     return files
 
 
@@ -91,9 +90,9 @@ def report_of(source: Inputs, files: Sequence[RecordFile]) -> dict[str, Any]:
         if any(row.keys() - {"record"} for row in first_rows(files, 0, 1)):
             raise
         schema = {}
-    splits = dict.fromkeys(tfds_splits(files), 0)
-    for each in (each for each in files if each.split in splits):
-        splits[each.split] += each.expected or 0
+    sizes = dict.fromkeys(tfds_splits(files), 0)
+    for each in (each for each in files if each.split in sizes):
+        sizes[each.split] += each.expected or 0
     return {
         "path": ", ".join(without_secrets(os.fspath(path)) for path in as_list(source)[:3]),
         "kind": "files",
@@ -101,7 +100,7 @@ def report_of(source: Inputs, files: Sequence[RecordFile]) -> dict[str, Any]:
         "num_records": None if None in counts else sum(filter(None, counts)),
         "schema": {name: {**vars(f), "shape": list(f.shape)} for name, f in schema.items()},
         "class_names": declared(files)[1],
-        "splits": splits,
+        "splits": sizes,
         "files": [
             {"url": each.file.name, "size": each.file.size, "compression": each.compression}
             for each in files

@@ -80,7 +80,7 @@ def tracing(corpus: Path, out: Path, rounds: int) -> None:
     report("seconds of the slowest trace", max(each.wall for each in results.values()), most=2)
     for library in (tfshards.numpy, tfshards):
         readers = {
-            name: library.train_batches(plan, stride=8, stop_step=600)
+            name: library.train_batches(plan, stride=8, offset=0, stop_step=600)
             for name, plan in [("plain", plain), ("excluding", excluding)]
         }
         rates = batches_per_second(readers, rounds)

@@ -1,9 +1,9 @@
 """Reads each common layout of conversations, such as ShareGPT or Alpaca, as a list of messages."""
 
-import json
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
+from tfshards._sources.records import json_values
 from tfshards._sources.records.options import BadRowError
 
 Message = dict[str, Any]
@@ -111,7 +111,7 @@ def _text(value: Any, key: str) -> str:
 def _parsed(value: Any, key: str, kind: type) -> Any:
     """Returns a list or dict, and parses it first if the table stored it as JSON text."""
     try:
-        found = json.loads(value) if isinstance(value, str) else value
+        found = json_values.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, kind):

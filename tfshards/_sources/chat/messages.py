@@ -10,6 +10,7 @@ from typing import Any
 from tfshards._sources.chat.layouts import Message
 from tfshards._sources.chat.templates import Renderer, Template
 from tfshards._sources.chat.turns import ANCHOR
+from tfshards._sources.records import json_values
 from tfshards._sources.records.options import BadRowError
 
 _ARGUMENTS = '{"probe": "value"}'
@@ -40,7 +41,7 @@ class Fitting:
         arguments = function.get("arguments")
         if isinstance(arguments, str) and str not in self._argument_types:
             try:
-                function = {**function, "arguments": json.loads(arguments or "{}")}
+                function = {**function, "arguments": json_values.loads(arguments or "{}")}
             except (ValueError, RecursionError):
                 raise BadRowError(f"a tool's arguments are no JSON: {arguments!r:.60}") from None
         elif isinstance(arguments, dict) and self._argument_types == {str}:

@@ -1,7 +1,7 @@
 """Reads files of conversations as tokens with a loss mask."""
 
 import dataclasses
-import json
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,6 +17,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.chat import layouts
 from tfshards._sources.chat.layouts import Conversation
 from tfshards._sources.chat.rendering import Rendered, Rendering
+from tfshards._sources.holdout import ALL, Holdout, field_keys, key_of
 from tfshards._sources.records import readers
 from tfshards._sources.records.batches import Batch, End
 from tfshards._sources.records.documents import DocumentOptions, checked_text, kept_fields
@@ -24,6 +25,7 @@ from tfshards._sources.records.options import BadRowError, Reading
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
 from tfshards._sources.records.tasks import Splitter, total_size
 from tfshards._sources.source import Source, Tokens
+from tfshards._sources.text.encoder import TypedSpecials
 from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
 from tfshards._tokenizers.overlap import Overlap
 
@@ -46,7 +48,7 @@ class ChatOptions(DocumentOptions):
         super().__post_init__()
 
     def wants(self, column: str) -> bool:
-        return column.lower() in layouts.KEYS or column in self.keep
+        return column.lower() in layouts.KEYS or column in self.keep or self.holdout.reads(column)
 
     def check_columns(self, name: str, types: dict[str, str]) -> None:
         if not layouts.has_layout(types):
@@ -88,7 +90,7 @@ class ChatReader:
         is_guarded: bool,
     ) -> None:
         self._options, self._tokenizer, self._form = options, tokenizer, form
-        self._overlap = Overlap(tokenizer)
+        self._overlap, self._typed = Overlap(tokenizer), TypedSpecials(tokenizer)
         self._refused = tokenizer.special_tokens() if is_guarded else []
 
     @property
@@ -128,9 +130,19 @@ class ChatReader:
         for name, batch, is_midway in self.splitter.items(work, skipped):
             reading, sign = Reading(name, self._options, skipped), -1 if is_midway else 1
             ids, masks, is_kept = [np.zeros(0, np.uint32)], [np.zeros(0, bool)], []
+            holdout = self._options.holdout
+            keys = field_keys(batch, holdout.fields, reading)
             for index, record in enumerate(() if isinstance(batch, End) else batch.records()):
                 try:
-                    found = self._encoded(layouts.conversation_of(record), skipped)
+                    conversation, found = layouts.conversation_of(record), None
+                    if not holdout or all(
+                        holdout.wanted(
+                            [keys[index] if keys else _key(conversation, holdout)],
+                            skipped,
+                            "document",
+                        )
+                    ):
+                        found = self._encoded(conversation, skipped)
                 except BadRowError as error:
                     reading.reject(error, batch.place(index))
                     found = None
@@ -149,14 +161,9 @@ class ChatReader:
 
     def _encoded(
         self, conversation: Conversation, skipped: Skipped
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        """Returns the ids and the mask, or None for a conversation of the other split."""
-        messages, form, holdout = conversation.messages, self._form, self._options.holdout
-        if holdout:
-            content = json.dumps(messages, sort_keys=True, default=str).encode()
-            if not holdout.wants(content):
-                skipped.add("documents_of_the_other_split")
-                return None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the ids and the mask."""
+        messages, form = conversation.messages, self._form
         for token in filter(str(messages).__contains__, self._refused) if self._refused else ():
             raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
         rendered = _plain(conversation, form) if isinstance(form, Frame) else form(conversation)
@@ -175,9 +182,27 @@ class ChatReader:
         empty = sum(not (each.get("content") or each.get("tool_calls")) for each in answers)
         for reason in (*rendered.oddities, *["empty_answers"] * empty):
             skipped.note(reason, 1, _ADVICE[reason])
+        self._typed.note_text(str(messages), skipped)
         skipped.layouts[conversation.layout] += 1
         skipped.lengths[str(len(ids))] += 1
         return ids, mask
+
+
+def _key(conversation: Conversation, holdout: Holdout) -> bytes:
+    """Returns the key of a conversation: by default, what the user says before the first answer."""
+    messages = conversation.messages
+    opening = itertools.dropwhile(lambda each: each["role"] != "user", messages)
+    question = itertools.takewhile(lambda each: each["role"] != "assistant", opening)
+    asked = [each for each in question if each["role"] == "user"]
+    said = (_said(each) for each in (messages if holdout.key == ALL or not asked else asked))
+    return key_of(list(said))
+
+
+def _said(message: layouts.Message) -> Any:
+    content = message.get("content")
+    if isinstance(content, list):
+        content = [each.get("text", each) if isinstance(each, dict) else each for each in content]
+    return content, message.get("tool_calls")
 
 
 def _size_of(records: _Records) -> int:

@@ -14,7 +14,7 @@ _KINDS = {type(None): "null", float: "a number", int: "a number", dict: "an obje
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DocumentOptions(RecordOptions):
-    holdout: Holdout
+    holdout: Holdout = dataclasses.field(default_factory=Holdout)
     keep: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:

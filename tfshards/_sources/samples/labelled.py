@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import InputError, OptionError
+from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._format.columns import Columns
 from tfshards._format.schema import Field, Schema
 from tfshards._inputs import kinds
 from tfshards._inputs.companions import may_be_companion
-from tfshards._inputs.doubts import is_split
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.splits import is_split
 from tfshards._sources import source
-from tfshards._sources.holdout import Holdout
+from tfshards._sources.holdout import Holdout, key_of
 from tfshards._sources.source import Reads, Source, Task
 from tfshards._storage import storage
 
@@ -95,6 +95,10 @@ class LabelledFiles:
     labels: dict[str, int]
     holdout: Holdout
 
+    def __post_init__(self) -> None:
+        for name in self.holdout.fields:
+            check_choice("holdout_key", name, [*self.schema, "all"])
+
     @property
     def schema(self) -> Schema:
         dtypes = {self.field: "bytes", "label": "int32", "label_name": "string", "file": "string"}
@@ -131,9 +135,12 @@ class LabelledFiles:
         if not content and self.field == "image":
             skipped.add("empty_files", example=sample.file.name)
             return False
-        is_other = bool(self.holdout) and not self.holdout.wants(content)
-        skipped.add("rows_of_the_other_split", is_other)
-        return not is_other
+        if not self.holdout:
+            return True
+        row = {self.field: content, "label_name": sample.label, "file": sample.path}
+        row["label"] = sample.label
+        key = b"\0".join(key_of(row[name]) for name in self.holdout.fields or [self.field])
+        return self.holdout.wanted([key], skipped, "row")[0]
 
 
 def _content(sample: Sample) -> bytes:

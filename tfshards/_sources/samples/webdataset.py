@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from tfshards._format.schema import Schema
 from tfshards._inputs.companions import may_be_companion
 from tfshards._sources.records import archives
 from tfshards._sources.records.batches import Objects
@@ -40,8 +41,12 @@ class SampleOptions(TableOptions):
     def misfit_remedy(self, name: str) -> str:
         return "Leave it out with --columns."
 
-    def hashed(self, names: list[str]) -> list[str]:
-        return [name for name in names if name != KEY] or names
+    def default_key(self, schema: Schema) -> str | None:
+        """Returns the first member that stays bytes, such as the image."""
+        return next((name for name, field in schema.items() if field.dtype == "bytes"), None)
+
+    def whole_row(self, schema: Schema) -> Schema:
+        return {name: field for name, field in schema.items() if name != KEY} or schema
 
 
 def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Objects]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from tfshards._base.errors import InputError
 from tfshards._inputs import kinds
-from tfshards._inputs.files import Inputs, as_list, find_files
+from tfshards._inputs.files import Inputs, find_groups
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records import readers
 from tfshards._sources.records.options import RecordOptions
@@ -17,6 +17,7 @@ def find_tables(
     out_dir: str,
     options: RecordOptions,
     skipped: Skipped,
+    split: str | None,
     formats: Collection[str] = kinds.TABLES,
 ) -> list[KnownFile]:
     """Returns the inputs that are tables.
@@ -26,8 +27,8 @@ def find_tables(
     A pipe has the format `auto`.
     """
     tables = []
-    for path in as_list(inputs):
-        found = readers.identified(find_files(path, skipped, out_dir=out_dir), options)
+    for _, files, _ in find_groups(inputs, skipped, out_dir=out_dir, split=split):
+        found = readers.identified(files, options)
         own = [known for known in found if known.format in formats]
         for known in (known for known in found if known.format not in formats):
             if not own or known.format not in ("text", "unknown", "image", "pdf"):

@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 
 from tfshards._base.errors import OptionError, check_choice
-from tfshards._format.schema import NUMBERS, STRINGS, dtype_name
+from tfshards._format.schema import NUMBERS, STRINGS, Schema, dtype_name
 from tfshards._inputs import kinds
 from tfshards._sources.holdout import Holdout
 from tfshards._sources.records.options import RecordOptions
@@ -54,9 +54,25 @@ class TableOptions(RecordOptions):
         """Says what to do about a value that is not of its column's dtype."""
         return f"Leave it out with --columns, or keep it as text with {dtype_flag(name, 'string')}."
 
-    def hashed(self, names: list[str]) -> list[str]:
-        """Returns the fields that decide a row's split."""
-        return names
+    def default_key(self, schema: Schema) -> str | None:
+        """Returns the field that decides a row's split, if the user names none."""
+        return next(iter(self.tokenize), None)
+
+    def keyed(self, schema: Schema) -> "TableOptions":
+        """Returns the options with a key for any holdout."""
+        if not self.holdout or self.holdout.key:
+            return self
+        if (key := self.default_key(schema)) is None:
+            raise OptionError(
+                "holdout needs --holdout_key, to name the columns whose equal values must stay in "
+                f"one split (found: {', '.join(schema):.300}). If every row stands alone, pass "
+                "--holdout_key=all."
+            )
+        return dataclasses.replace(self, holdout=self.holdout.or_key(key))
+
+    def whole_row(self, schema: Schema) -> Schema:
+        """Returns the fields that `--holdout_key=all` stands for."""
+        return schema
 
 
 def dtype_flag(name: str, dtype: str) -> str:

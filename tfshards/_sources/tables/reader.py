@@ -9,6 +9,7 @@ import numpy as np
 from tfshards._format.columns import Columns, flatten, take_rows
 from tfshards._format.schema import Field, Schema
 from tfshards._inputs.skipped import Skipped
+from tfshards._sources.holdout import field_keys, row_keys
 from tfshards._sources.records.batches import Arrow, Batch, End
 from tfshards._sources.records.options import Reading
 from tfshards._sources.records.streams import KnownFile, Span
@@ -59,7 +60,10 @@ class TableReader:
         return {name: survey.tags_of(leaf) for name, leaf in self._leaves(*item).found.items()}
 
     def _read_span(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[_Named]:
-        reading = Reading(span.known.file.name, self.options, skipped)
+        options = self.options
+        if options.columns:  # The key need not be among them.
+            options = dataclasses.replace(options, columns=options.columns + options.holdout.fields)
+        reading = Reading(span.known.file.name, options, skipped)
         batches = self.records(raw, span, reading)
         return ((reading.name, batch) for batch in batches if not isinstance(batch, End))
 
@@ -96,16 +100,16 @@ class TableReader:
         else:
             return None
         if holdout := self.options.holdout:
-            hashed = {name: schema[name] for name in self.options.hashed(list(schema))}
-            wanted = np.flatnonzero(holdout.wanted_rows(columns, hashed))
-            reading.skipped.add("rows_of_the_other_split", len(batch) - len(wanted))
+            keys: Sequence[bytes | memoryview] = field_keys(batch, holdout.fields, reading)
+            keys = keys or row_keys(columns, self.options.whole_row(schema))
+            wanted = np.flatnonzero(holdout.wanted(keys, reading.skipped, "row"))
             if not len(wanted):
                 return None
             columns = {name: take_rows(column, wanted) for name, column in columns.items()}
         for name in self.options.tokenize:
             assert self.encoder is not None
             columns[name] = self.encoder.encode(
-                [text.decode() for text in flatten(columns[name]).values]
+                [text.decode() for text in flatten(columns[name]).values], reading.skipped
             )
         return columns
 

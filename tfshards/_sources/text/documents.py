@@ -10,13 +10,13 @@ import numpy as np
 from tfshards._base import log
 from tfshards._base.errors import InputError
 from tfshards._format.sides import Sides
+from tfshards._sources.holdout import KEY_CHARACTERS, key_of
 from tfshards._sources.records.options import Reading
 from tfshards._sources.text.cuts import Cut, Cutter, Piece
 from tfshards._sources.text.encoder import TextBatch
 from tfshards._sources.text.options import MAX_STRETCH, TextOptions
 
 ITERABLE = "The iterable"
-_HASHED_BYTES = 1 << 16
 _LARGE_STRETCH = 20_000_000
 _BYTES_PER_CHARACTER = 50  # Measured with GPT-2 under `tokenizers` 1.0.
 
@@ -43,12 +43,19 @@ class Batcher(Reading):
     def end(self, next_row: int) -> TextBatch:
         return TextBatch([], Sides.unknown(0), -next_row if self.is_midway else next_row)
 
-    def documents(self, texts: Sequence[str], sides: Sides) -> Iterator[TextBatch]:
-        """Yields batches of complete documents. A document over the block size is cut up."""
+    def documents(
+        self, texts: Sequence[str], sides: Sides, keys: Sequence[bytes] | None = None
+    ) -> Iterator[TextBatch]:
+        """Yields batches of complete documents. A document over the block size is cut up.
+
+        `keys` decide the documents' splits. By default, their texts do.
+        """
         is_kept = list(map(bool, texts))
         self.skipped.add("empty_documents", is_kept.count(False))
         if self.options.holdout:
-            is_kept = [bool(text) and self.is_wanted(text) for text in texts]
+            keys = self.keys_of(texts) if keys is None else keys
+            wanted = iter(self.wanted(itertools.compress(keys, is_kept)))
+            is_kept = [has_text and next(wanted) for has_text in is_kept]
         kept, sides = list(itertools.compress(texts, is_kept)), sides.only(is_kept)
         size, done = self.options.block_size, 0
         long = np.flatnonzero(np.fromiter(map(len, kept), np.int64, len(kept)) > size).tolist()
@@ -56,7 +63,7 @@ class Batcher(Reading):
             if done < number:
                 yield TextBatch(kept[done:number], sides.between(done, number))
             if (done := number + 1) <= len(kept):
-                document = _OpenDocument(self, sides.between(number, done))
+                document = _OpenDocument(self, sides.between(number, done), is_wanted=True)
                 for start in range(0, len(kept[number]), size):
                     yield from document.add(kept[number][start : start + size])
                 yield from document.close()
@@ -88,29 +95,38 @@ class Batcher(Reading):
         if separator:
             yield self.end(line + held.count("\n"))
 
-    def is_wanted(self, text: str) -> bool:
-        """Whether the document that begins with `text` belongs to this run's split."""
-        if self.options.holdout.wants(text[:_HASHED_BYTES].encode()[:_HASHED_BYTES]):
-            return True
-        self.skipped.add("documents_of_the_other_split")
-        return False
+    def keys_of(self, texts: Sequence[str]) -> list[bytes]:
+        if not self.options.is_split_by_text:
+            raise InputError(
+                f"{self.name} is plain text, which has no fields for --holdout_key. Drop that "
+                "flag, and the text decides."
+            )
+        return list(map(key_of, texts))
+
+    def wanted(self, keys: Iterable[bytes]) -> list[bool]:
+        return self.options.holdout.wanted(keys, self.skipped, "document")
 
 
 class _OpenDocument:
     """A document whose end has not been read yet. It yields pieces of itself as it grows."""
 
-    def __init__(self, batcher: Batcher, sides: Sides, before: Cut | None = None) -> None:
+    def __init__(
+        self, batcher: Batcher, sides: Sides, before: Cut | None = None, *, is_wanted: bool = False
+    ) -> None:
         self.has_text = self._has_warned = False
         self._batcher, self._sides, self._before = batcher, sides, before
         self._parts: list[str] = []
         self._size = 0  # The number of characters in `_parts`.
         self._searched = 0  # The value of `_size` after the last search for a cut.
-        self._wanted = True if before or not batcher.options.holdout else None
+        self._wanted = True if is_wanted or not batcher.options.holdout else None
+        self._key_size = 0
 
     def add(self, text: str) -> Iterator[TextBatch]:
         self._append(text)
-        if self._wanted is None and self._size >= _HASHED_BYTES:
-            self._decide()
+        if self._wanted is None:
+            self._key_size += sum(map(len, text.split()))
+            if self._key_size >= KEY_CHARACTERS:
+                self._decide()
         if self._wanted and 4 * (self._size - self._searched) >= self._batcher.options.block_size:
             yield from self._cut()
             self._searched = self._size
@@ -150,7 +166,7 @@ class _OpenDocument:
             )
 
     def _decide(self) -> None:
-        self._wanted = self._batcher.is_wanted("".join(self._parts))
+        self._wanted = self._batcher.wanted(self._batcher.keys_of(["".join(self._parts)]))[0]
 
     def _cut(self) -> Iterator[TextBatch]:
         """Yields the text up to a safe cut near its end, if there is one, and keeps the rest."""

@@ -118,7 +118,7 @@ class Encoder(NamedTuple):
     joiner: Joiner | None
     bos: int | None
     eos: int | None
-    typed: TypedSpecials | None = None
+    typed: TypedSpecials
 
     def encode(self, batch: TextBatch, skipped: Skipped) -> Tokens:
         texts, sides, next_row = batch
@@ -127,8 +127,7 @@ class Encoder(NamedTuple):
         if not texts:
             return Tokens(np.zeros(0, np.uint32), np.zeros(0, np.int64), sides, next_row)
         ids, ends = _with_gaps(texts, self.engine, self.joiner)
-        if self.typed:
-            self.typed.note_ids(ids, skipped, ends)
+        self.typed.note_ids(ids, skipped, ends)
         starts = np.append(0, ends[:-1] + 1)
         numbers = np.arange(len(texts))
         if self.eos is None:
@@ -144,8 +143,7 @@ class Encoder(NamedTuple):
 
     def _piece(self, piece: Piece, skipped: Skipped) -> Tokens:
         ids = encode_piece(piece, self.engine)
-        if self.typed:
-            self.typed.note_ids(ids, skipped)
+        self.typed.note_ids(ids, skipped)
         if not piece.before and self.bos is not None:
             ids = np.insert(ids, 0, self.bos)
         if not piece.after and self.eos is not None:
@@ -160,12 +158,11 @@ class FramedEncoder(NamedTuple):
     joiner: Joiner | None
     before: list[int]
     after: list[int]
-    typed: TypedSpecials | None = None
+    typed: TypedSpecials
 
-    def encode(self, texts: list[str], skipped: Skipped | None = None) -> Ragged:
+    def encode(self, texts: list[str], skipped: Skipped) -> Ragged:
         ids, ends = _with_gaps(texts, self.engine, self.joiner)
-        if self.typed and skipped:
-            self.typed.note_ids(ids, skipped, ends)
+        self.typed.note_ids(ids, skipped, ends)
         lengths = np.diff(ends, prepend=-1) - 1
         splits = splits_of(lengths + len(self.before) + len(self.after))
         framed, is_text = np.empty(splits[-1], np.int32), np.ones(splits[-1], bool)

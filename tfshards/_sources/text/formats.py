@@ -21,8 +21,6 @@ from tfshards._sources.text.options import TextOptions, missing_key
 
 _FIRST_RECORD_BYTES = (kinds.START_BYTES, 1 << 20, 1 << 26)
 TAKEN = ("text", *readers.FORMATS, *kinds.ARCHIVES)
-# A recipe lists only the formats that are not among these.
-_FIRST_FORMATS = {"auto", "text", "jsonl", "parquet"}
 
 
 def settled(files: Sequence[InputFile], options: TextOptions, skipped: Skipped) -> list[KnownFile]:
@@ -91,16 +89,6 @@ def _first_record(peek: Peek, options: TextOptions) -> tuple[dict[str, object], 
         if len(data) < size:
             break
     return {}, False
-
-
-def recipe_of(files: Sequence[KnownFile]) -> dict[str, object]:
-    """Returns the recipe's entry for the formats that the files are read as.
-
-    It makes a run that reads a table's rows differ from one that read the same file as plain text.
-    """
-    formats = {known.format for known in files} - _FIRST_FORMATS
-    formats |= {known.format for known in files if known.kind and known.kind.is_guess}
-    return {"formats": sorted(formats)} if formats else {}
 
 
 def _mention_formats(files: Sequence[KnownFile]) -> None:

@@ -23,7 +23,11 @@ class TextOptions(DocumentOptions):
 
     @property
     def needs_numbers(self) -> bool:
-        return bool(self.keep)
+        return bool(self.keep) or not self.is_split_by_text
+
+    @property
+    def is_split_by_text(self) -> bool:
+        return self.holdout.fields in ((), (self.text_key,))
 
     def __post_init__(self) -> None:
         check_choice("input_format", self.input_format, ("auto", "text", *kinds.TABLES))
@@ -38,7 +42,7 @@ class TextOptions(DocumentOptions):
         object.__setattr__(self, "separator", separator.replace("\r\n", "\n").replace("\r", "\n"))
 
     def wants(self, column: str) -> bool:
-        return column == self.text_key or column in self.keep
+        return column == self.text_key or column in self.keep or self.holdout.reads(column)
 
     def check_columns(self, name: str, types: dict[str, str]) -> None:
         if (key := self.text_key) not in types:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from tfshards._sources.holdout import field_keys
 from tfshards._sources.records.batches import Absent, Batch, End, Objects
 from tfshards._sources.records.documents import checked_text, kept_fields
 from tfshards._sources.records.options import BadRowError
@@ -18,7 +19,11 @@ def documents_of(batches: Iterable[Batch], batcher: Batcher) -> Iterator[TextBat
             continue
         texts, is_good = _texts_of(batch, batcher)
         sides = batcher.sides(batch.numbers, kept_fields(batch, batcher))
-        yield from batcher.documents(texts, sides if is_good is None else sides.only(is_good))
+        keys = None
+        if not batcher.options.is_split_by_text:
+            good = batch.without({n for n, is_so in enumerate(is_good or ()) if not is_so})
+            keys = field_keys(good, batcher.options.holdout.fields, batcher)
+        yield from batcher.documents(texts, sides if is_good is None else sides.only(is_good), keys)
 
 
 def _texts_of(batch: Batch, batcher: Batcher) -> tuple[Sequence[str], list[bool] | None]:

@@ -10,7 +10,7 @@ from tfshards._base.errors import InputError
 from tfshards._format import layout
 from tfshards._format.marks import MARK_OF_KEY
 from tfshards._format.sides import Sides
-from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files
+from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files, find_groups
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.datasets import with_marks
@@ -35,26 +35,29 @@ class _Work(NamedTuple):
     marks: tuple[tuple[int, ArrayFile], ...]
 
 
-def find_token_files(inputs: Inputs, out_dir: str, skipped: Skipped) -> list[tuple[InputFile, ...]]:
+def find_token_files(
+    inputs: Inputs, out_dir: str, skipped: Skipped, split: str | None
+) -> list[tuple[InputFile, ...]]:
     """Returns each token file, as a tuple of one file or of the pieces that it was cut into.
 
     A user may also name a token file by its index, or by its Megatron prefix. It is read once,
     even if a shell's wildcard names both it and its index.
     """
     files: list[tuple[InputFile, ...]] = []
-    for path in as_list(inputs):
-        url = storage.to_url(path)
-        if not storage.info(url) and storage.info(f"{url}.idx"):
-            url += ".idx"
-        elif not storage.info(url) and storage.info(f"{url}.bin"):
-            url += ".bin"
-        found = find_files(url, skipped, out_dir=out_dir, suffixes=(*SUFFIXES, *SIDE_SUFFIXES))
+    urls, suffixes = list(map(_with_ending, as_list(inputs))), (*SUFFIXES, *SIDE_SUFFIXES)
+    for _, found, _ in find_groups(urls, skipped, out_dir=out_dir, suffixes=suffixes, split=split):
         arrays = (exports.ids_of(file) for file in found if not _is_list_of_export(file))
         files += _with_their_sides_left_out({file.url: file for file in arrays}, skipped)
     if not (files := list({group[0].url: group for group in files}.values())):
         raise InputError(f"{layout.EXPORT} holds no ids. Name the folder that it lies in.")
     exports.check_no_rows([group[0] for group in files])
     return files
+
+
+def _with_ending(path: storage.PathLike) -> str:
+    """Completes a Megatron prefix."""
+    url = storage.to_url(path)
+    return next((url + end for end in ("", ".idx", ".bin") if storage.info(url + end)), url)
 
 
 def _is_list_of_export(file: InputFile) -> bool:

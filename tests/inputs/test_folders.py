@@ -1,0 +1,100 @@
+"""Folders that hold several splits, or lack some shards."""
+
+import h5py
+import numpy as np
+import pytest
+
+import tfshards
+from tests.support.corpus import word_tokenizer
+from tests.support.datasets import write_files
+
+LAYOUTS = {
+    "the hub": ("data/train-00000-of-00001", "data/test-00000-of-00001", "test"),
+    "a DatasetDict": ("train/data-00000-of-00001", "validation/data-00000-of-00001", "validation"),
+    "nanoGPT": ("train", "val", "validation"),
+}
+COMMANDS = (
+    *("tokenize", "tokenize_chat", "import_table", "import_tokens", "import_hdf5"),
+    *("import_memmap", "reshard", "adopt"),
+)
+
+
+def add_file(command, stem, count):
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    if command == "import_tokens":
+        np.arange(count, dtype="u2").tofile(f"{stem}.bin")
+    elif command == "import_memmap":
+        np.save(f"{stem}.npy", np.arange(count))
+    elif command == "import_hdf5":
+        with h5py.File(f"{stem}.h5", "w") as file:
+            file["n"] = np.arange(count)
+    elif command in ("reshard", "adopt"):
+        write_files(stem.parent, [{"n": 1}] * count, [count], name=f"{stem.name}.tfrecord")
+    else:
+        line = '{"text": "w1", "prompt": "w1", "completion": " w2"}\n'
+        stem.with_name(f"{stem.name}.jsonl").write_text(line * count)
+
+
+@pytest.fixture
+def count(tmp_path):
+    def run(command, inputs, **options):
+        if command.startswith("tokenize"):
+            options |= word_tokenizer(tmp_path)
+        if command == "import_tokens":
+            options |= {"dtype": "uint16", "eos_id": 0}
+        inputs = {"n": inputs} if command == "import_memmap" else inputs
+        options |= {"workers": 1, "overwrite": True}
+        data = getattr(tfshards, command)(inputs, tmp_path / "out", **options)
+        if data.manifest["kind"] == "rows":
+            return len(data)
+        return data.num_tokens if command == "import_tokens" else data.num_documents
+
+    return run
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_splits_are_not_merged_unasked(command, layout, count, tmp_path):
+    folder, (train, other, name) = tmp_path / "in", LAYOUTS[layout]
+    add_file(command, folder / train, 5)
+    add_file(command, folder / other, 2)
+    (folder / "README.md").write_text("# A dataset")
+    with pytest.raises(tfshards.InputError, match=f"{name}.*--split=train.*--split=all"):
+        count(command, folder)
+    assert [count(command, folder, split=each) for each in ("train", name, "all")] == [5, 2, 7]
+    with pytest.raises(tfshards.OptionError, match="split is dev, and the inputs' names show"):
+        count(command, folder, split="dev")
+
+
+def test_labelled_folders_in_splits(count, tmp_path):
+    for name in ("train/cat/1.jpg", "train/dog/2.jpg", "val/cat/3.jpg"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True)
+        (tmp_path / "in" / name).write_text(name)
+    with pytest.raises(tfshards.InputError, match="the splits train, validation"):
+        count("import_files", tmp_path / "in")
+    assert [count("import_files", tmp_path / "in", split=s) for s in ("train", "val")] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["train.py", "model.py", "test/test_model.py", "test/test_train.py", "test/input.txt"],
+        ["a.c", "test/a.txt", "test/b.txt", "test/train.txt"],
+        ["dog.txt", "cat.txt", "train.txt", "test.txt", "tree.txt"],
+    ],
+)
+def test_names_that_are_no_splits(names, count, tmp_path):
+    for name in names:
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text("w1")
+    assert count("tokenize", tmp_path / "in") == len(names)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_missing_shards(command, count, tmp_path):
+    for number in (0, 2):
+        add_file(command, tmp_path / f"in/part-0000{number}-of-00003", 2 + number)
+    with pytest.raises(tfshards.InputError, match=r"lacks number 1\..*glob"):
+        count(command, tmp_path / "in")
+    assert count(command, tmp_path / "in/*") == 6
+    assert tfshards.open(tmp_path / "out").manifest["noted"]["missing_shards"] == 1
