@@ -121,6 +121,7 @@ def test_folders_that_are_not_datasets(made, tmp_path):
         with pytest.raises(tfshards.DatasetError, match=message):
             tfshards.open(path)
     good = made[0].manifest
+    shard = good["shards"][0]
     for content, message in [
         ("{", "is damaged"),
         ("[" * 100_000, "is damaged"),
@@ -129,7 +130,19 @@ def test_folders_that_are_not_datasets(made, tmp_path):
         (json.dumps({**good, "shards": good["shards"][1:]}), "its shards add up to"),
         (json.dumps({**good, "shards": [{"name": "x"}]}), "is damaged"),
         (json.dumps({**good, "schema": {"text": "int3"}}), "is damaged"),
+        (json.dumps({**good, "vocab_size": True}), r"manifest\.json is.*bool.*vocab_size.*Restore"),
+        (json.dumps({**good, "shards": [shard | {"size": -1}]}), r"size.*shards\[0\]"),
     ]:
         (tmp_path / "manifest.json").write_text(content)
         with pytest.raises(tfshards.DatasetError, match=message):
             tfshards.open(tmp_path)
+
+
+def test_unknown_keys_are_ignored_and_nested_ones_are_kept(made, tmp_path):
+    kept = json.loads(json.dumps(made[0].manifest))
+    for each in (kept["recipe"], kept["recipe"]["inputs"], kept["tokenizer"]):
+        each["new"] = [1]
+    content = kept | {"new": 1, "shards": [each | {"new": 1} for each in kept["shards"]]}
+    del content["checksum"], kept["checksum"]
+    (tmp_path / "manifest.json").write_text(json.dumps(content, sort_keys=True))
+    assert tfshards.open(tmp_path).manifest == kept

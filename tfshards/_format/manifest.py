@@ -7,9 +7,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from tfshards._base.errors import DatasetError, Error, OptionError, check_choice, check_int
+from tfshards._base.errors import DatasetError, Error, check_choice, check_int
 from tfshards._format import layout
-from tfshards._format.json_shapes import MANIFEST_SHAPE, check_shape
 from tfshards._format.marks import MARK_OF_KEY, PADDING_KEY, TARGETS_KEY
 from tfshards._format.recipe import Recipe
 from tfshards._format.schema import Field, Schema, parse_schema
@@ -61,11 +60,9 @@ class Shard:
     padding: int = 0
 
     def __post_init__(self) -> None:
-        counts = (self.size, self.records, self.tokens, self.documents, self.targets, self.padding)
-        if not all(type(count) is int and 0 <= count < 2**62 for count in counts):
-            raise ValueError(f"shard {self.name!r} has the counts {counts}")
-        if not all(isinstance(text, str) for text in (self.name, self.crc32c, self.index)):
-            raise ValueError(f"shard {self.name!r} has a name or checksum that is not text")
+        for name in ("size", *_COUNTS):
+            if not 0 <= getattr(self, name) < 2**62:
+                raise ValueError(f'"{name}" is {getattr(self, name)}')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,16 +97,12 @@ class Manifest:
     head: bytes = dataclasses.field(default=b"", compare=False)
 
     def __post_init__(self) -> None:
-        check_choice("kind", self.kind, ("tokens", "rows"))
+        _checked(vars(self))
         if self.kind == "tokens":
             check_choice("token_key", self.token_key, list(self.schema))
-        check_shape(vars(self), MANIFEST_SHAPE, "the manifest")
         encoded = (self.tokenizer or {}).get("fields") or ()
         for name in (*self.index_fields, *self.shared_fields, *encoded, *self.class_names):
             check_choice("An indexed, shared or tokenized field", name, list(self.schema))
-        for name in ("vocab_size", "record_tokens", "samples_per_record"):
-            if getattr(self, name) is not None:
-                check_int(name, getattr(self, name), 1, 2**40)
         if self.kind == "tokens" and "int" not in self.schema[str(self.token_key)].dtype:
             raise ValueError("its tokens are no integers")
         if (firsts := self.first_shards) != sorted(firsts):
@@ -252,7 +245,9 @@ class Manifest:
         return 2 if self.has_mask or is_foreign or (self.appends and self.index_fields) else 1
 
     def to_json(self) -> dict[str, Any]:
-        unused = self._unused_counts
+        shard_keys = [
+            f.name for f in dataclasses.fields(Shard) if f.name not in self._unused_counts
+        ]
         left_out = ["checksum", "original", "head", "first_checksum", "kind", "schema", "shards"]
         left_out += [name for name in _OPTIONAL if not getattr(self, name)]
         if not self.adopted:
@@ -270,10 +265,7 @@ class Manifest:
                 for name, field in self.schema.items()
             },
             **rest,
-            "shards": [
-                {key: value for key, value in vars(shard).items() if key not in unused}
-                for shard in self.shards
-            ],
+            "shards": [{key: getattr(shard, key) for key in shard_keys} for shard in self.shards],
         }
 
     def to_bytes(self) -> bytes:
@@ -282,19 +274,20 @@ class Manifest:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Manifest":
         """Builds a manifest from parsed JSON, and ignores keys that this version does not know."""
-        shard_keys = {field.name for field in dataclasses.fields(Shard)}
         known = {f.name: content[f.name] for f in dataclasses.fields(cls) if f.name in content}
-        known["head"] = b""
-        known["schema"] = parse_schema(content["schema"])
-        known["shards"] = [
-            Shard(**{key: shard[key] for key in shard_keys.intersection(shard)})
-            for shard in content["shards"]
-        ]
+        known |= {"head": b"", "schema": parse_schema(content["schema"])}
+        known["shards"] = _checked(known).shards
         manifest = cls(**known)._with_labels()
         for key, total in manifest.totals().items():
             if content[key] != total:
                 raise ValueError(f'"{key}" is {content[key]}, but its shards add up to {total}')
         return manifest
+
+
+def _checked(values: dict[str, Any]) -> Any:
+    from tfshards._format import shapes  # Imported late, since msgspec would slow down `--help`.
+
+    return shapes.checked(values, Manifest)
 
 
 def token_schema(store_as: str, max_id: int, span_keys: Sequence[str] = ()) -> Schema:
@@ -327,7 +320,7 @@ def find_manifest(folder: str) -> Manifest | None:
                 f"up to version {FORMAT_VERSION}. Upgrade tfshards."
             )
         return dataclasses.replace(Manifest.from_json(content), head=data[:HEAD_BYTES])
-    except (KeyError, TypeError, ValueError, RecursionError, OptionError) as error:
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise DatasetError(
             f"{url} is damaged, or was not written by tfshards: {reason}. "
