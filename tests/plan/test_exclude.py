@@ -63,13 +63,18 @@ def test_rows(tmp_path):
         tfshards.numpy.train_batches(Plan(own, **SIZES).exclude(0, own, [1]))
 
 
-def test_a_million_documents(tmp_path, monkeypatch):
+def test_a_million_documents(tmp_path):
     ids = np.arange(4_000_000) // 2 % 2
     data = token_dataset(tmp_path / "data", ids, range(0, len(ids), 2), 2**20, 8192)
     plan = Plan(data, seq_len=64, **SIZES).exclude(0, data, range(0, 2_000_000, 2))
     plan.save(tmp_path / "plan.json")
-    monkeypatch.delattr("tfshards._format.documents.starts_of")  # The file has where they lie.
-    for batch in listed(tfshards.train_batches(tmp_path / "plan.json", stop_step=3)):
+    for index in (indexes := list((tmp_path / "data").glob("index-*"))):
+        index.rename(tmp_path / index.name)
+    loaded = Plan.load(tmp_path / "plan.json")  # The file has where they lie, so it reads no index.
+    for index in indexes:
+        (tmp_path / index.name).rename(index)
+    assert indexes
+    for batch in listed(tfshards.train_batches(loaded, stop_step=3)):
         assert batch["weights"] == batch["targets"]
 
 

@@ -156,6 +156,41 @@ def test_a_released_plan_that_drops_growth_keeps_its_batches(tmp_path):
         mended.save(path)
 
 
+@pytest.mark.parametrize("source", [[["d (1)", 1]], [["d", 1], ["d (1)", 3]]])
+def test_parts_that_were_weighted_by_hand_grow_and_are_saved(source, tmp_path):
+    plan = Plan(d := append(tmp_path / "d", range(400)), global_batch_size=4, seed=1)
+    plan.change(5, source=append(d, range(400, 800))).save(path := tmp_path / "plan.json")
+    content = json.loads(path.read_text())
+    content["stages"].append({"step": 50, "source": source})
+    path.write_text(json.dumps(content))
+    plan = Plan.load(path).change(20, source=append(d, range(800, 1200)))
+    plan.save(path)
+    assert max(rows(plan, 50, 90)) >= 800
+    assert rows(Plan.load(path), 0, 90) == rows(plan, 0, 90)
+
+
+def test_a_part_is_saved_beside_a_dataset_of_its_short_name(tmp_path):
+    d, e = append(tmp_path / "d", range(400)), append(tmp_path / "d (2)", range(-300, 0))
+    plan = Plan([d, e], global_batch_size=4, seed=1)
+    plan = plan.change(5, source=[append(d, range(400, 800)), e])
+    plan.save(path := tmp_path / "plan.json")
+    assert Plan.load(path) == plan
+
+
+def test_a_grown_dataset_that_is_moved_is_named_for_each_part(tmp_path):
+    plan = Plan(d := append(tmp_path / "d", range(400)), global_batch_size=4, seed=1)
+    plan = plan.change(5, source=append(d, range(400, 800)))
+    plan.save(path := tmp_path / "plan.json")
+    shutil.move(d, tmp_path / "moved")
+    with pytest.raises(tfshards.DatasetError, match="for each of its parts"):
+        Plan.load(path)
+    path.write_text(path.read_text().replace('"path": "d"', '"path": "moved"', 1))
+    with pytest.raises(tfshards.InputError, match='differ in "path"'):
+        Plan.load(path)
+    path.write_text(path.read_text().replace('"path": "d"', '"path": "moved"'))
+    assert starts(Plan.load(path), range(30)) == starts(plan, range(30))
+
+
 def test_a_plan_of_many_appends_is_small_and_loads_as_it_was(grow, tmp_path):
     plan, sizes = Plan(grow("00", 200), max_seq_len=16, **SIZES), []
     for n in range(1, 13):

@@ -214,12 +214,15 @@ def test_an_edited_plan_loads_or_gets_a_message(plan, data):
         (lambda t: t.replace('"skip"', '"skips"'), "skips"),
         (lambda t: t.replace('"format_version": 1', '"format_version": 3'), "Upgrade"),
         (lambda t: t.replace('"block_size": ', '"block_size": 1'), "block_size of web"),
+        (lambda t: t.replace('"skip": 2', '"skip": true'), r"json is.*stages\[2\]\.skip.*Mend"),
         (lambda t: t[:-9], "damaged"),
         (lambda t: "[" * 10**5, "damaged"),
     ]:
         path.write_text(edit(text))
         with pytest.raises(tfshards.InputError, match=message):
             Plan.load(path)
+    path.write_text(text.replace('"absolute_path"', '"note": 1, "absolute_path"'))
+    assert Plan.load(path) == plan
 
 
 def test_inspect_shows_the_stages_and_needs_no_tensorflow(plan, data, run):

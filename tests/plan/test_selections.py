@@ -53,7 +53,7 @@ def test_a_selection_alone_grown_or_empty(data):
     plan = tfshards.Plan(data.where("label", 1), **options)
     grown = tfshards.write(rows(range(700, 1400)), data, append=True, workers=1)
     plan = plan.change(10, source=grown.where("label", 1))
-    found = np.concatenate([batch["n"] for batch in read(plan, start_step=10, stop_step=30)])
+    found = np.concatenate([batch["n"] for batch in read(plan, stop_step=30)[10:]])
     assert sorted(found) == list(range(0, 1400, 7))
     with pytest.raises(tfshards.DatasetError, match="where label=5 has no rows"):
         tfshards.Plan(grown.where("label", 5), **options)

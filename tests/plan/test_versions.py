@@ -1,6 +1,7 @@
 """A dataset's versions, on their own and in plans."""
 
 import pickle
+import re
 import shutil
 
 import pytest
@@ -66,9 +67,13 @@ def test_versions_build_a_plan_again_after_appends(pick, out):
         Plan(two, **SIZES).change(9, source=one)
 
 
-def test_a_version_or_a_file_pins_a_dataset(out, tmp_path):
+def test_a_version_or_a_file_pins_a_dataset(out, tmp_path, messages):
     def unpinned(plan):
-        return [(data.path, data.version) for data in plan._unpinned()]
+        """The versions that a run of this plan is told to name."""
+        messages.clear()
+        tfshards.numpy.train_batches(plan)
+        named = re.findall(r"tfshards\.open\('(.*?)', version=(\d+)\)", " ".join(messages))
+        return [(path, int(version)) for path, version in named]
 
     append(out, range(100))
     append(out, range(100, 200))
@@ -83,3 +88,20 @@ def test_a_version_or_a_file_pins_a_dataset(out, tmp_path):
     append(out, range(200, 300))
     assert not unpinned(loaded.exclude(5, out, [1]).change(5, global_batch_size=8))
     assert unpinned(loaded.change(5, source=out).skip(9, 1)) == [(str(out), 3)]
+
+
+@pytest.mark.parametrize("version", [None, 1])
+def test_a_copy_goes_on_in_the_original_after_that_has_grown(version, out, tmp_path):
+    def built():
+        plan = Plan(tfshards.open(out, version=1), **SIZES)
+        return plan.change(9, source=tfshards.open(copy, version=version))
+
+    expected = starts(Plan(append(out, range(400)), **SIZES))
+    copy = shutil.copytree(out, tmp_path / "copy")
+    assert starts(built()) == expected
+    append(out, range(400, 800))
+    if version:
+        append(copy, range(-400, 0))
+    assert starts(built()) == expected
+    (batch,) = tfshards.numpy.train_batches(built(), start_step=59, stop_step=60)
+    assert batch["n"].tolist() == expected[-4:]

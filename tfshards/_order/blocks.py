@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Choice:
+class ChosenRows:
     """The ascending numbers of the `rows` that meet the condition `where`, out of `extent` rows."""
 
     where: Any
@@ -85,7 +85,7 @@ class Stream:
     shards: range = range(0)
     start: int = 0
     pack_length: int | None = None
-    choice: Choice | None = None
+    choice: ChosenRows | None = None
 
     @property
     def extent(self) -> int:

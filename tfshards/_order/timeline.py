@@ -37,7 +37,10 @@ def divided(weights: Weights) -> StreamWeights:
     result = []
     for parts, whole in weights:
         above, below = whole.numerator, whole.denominator * sum(part.size for part in parts)
-        result += [(p, Fraction(above * p.size / below) if parts[1:] else whole) for p in parts]
+        if len(parts) == 1:
+            result.append((parts[0], whole))
+        else:
+            result += [(part, Fraction(above * part.size / below)) for part in parts]
     return tuple(result)
 
 
@@ -71,11 +74,8 @@ class Change:
 
     def then(self, later: "Change") -> "Change":
         """Joins two changes at one step."""
-        given: dict[str, Any] = {
-            name: value for name, value in vars(later).items() if value is not None
-        }
-        given["skip"] += self.skip
-        return dataclasses.replace(self, **given)
+        sizes = later.batch_size or self.batch_size, later.seq_len or self.seq_len
+        return Change(self.step, later.weights or self.weights, *sizes, self.skip + later.skip)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -128,13 +128,11 @@ class Stage:
     """
 
     def __init__(self, settings: Settings, before: "Stage | None", change: Change) -> None:
-        held = Change(0, before.weights, before.batch_size, before.seq_len) if before else change
-        held = held.then(change)
-        assert held.weights and held.batch_size and held.seq_len
+        earlier: Any = before  # The first change sets everything.
         self.change, self.step = change, change.step
-        self.weights: Weights = held.weights
-        self.batch_size: int = held.batch_size
-        self.seq_len: int = held.seq_len
+        self.weights: Weights = change.weights or earlier.weights
+        self.batch_size: int = change.batch_size or earlier.batch_size
+        self.seq_len: int = change.seq_len or earlier.seq_len
         self._turn_before_skip: int = before.turn_at(change.step) if before else 0
         self.turn: int = self._turn_before_skip + change.skip * self.batch_size
         self._settings, self._before = settings, before
@@ -146,12 +144,11 @@ class Stage:
     @property
     def mixture(self) -> Mixture:
         """Its mixture, which is worked out on first use from the last one before that is known."""
-        if self._mixture is None:
-            unknown = [self]
-            while (before := unknown[-1]._before) and before._mixture is None:
-                unknown.append(before)
-            for stage in reversed(unknown):
-                stage._mixture = stage._work_out_mixture()
+        unknown = [] if self._mixture else [self]
+        while unknown and (before := unknown[-1]._before) and before._mixture is None:
+            unknown.append(before)
+        for stage in reversed(unknown):
+            stage._mixture = stage._work_out_mixture()
         assert self._mixture
         return self._mixture
 
@@ -190,7 +187,7 @@ class Timeline:
 
     @property
     def sources(self) -> list[Source]:
-        return [progress.source for progress in self.stages[-1].mixture.progress]
+        return [each.source for each in self.stages[-1].mixture.progress] if self.stages else []
 
     def changed(self, *changes: Change) -> "Timeline":
         """Returns the run with more changes, and refuses any that do not fit."""
@@ -290,10 +287,10 @@ def _next_mixture(
         share = shares.share_of(tree, leaf)
         check_pack_length(stream.name, stream.pack_length, seq_len)
         if (number := numbers.get(stream, len(progress))) == len(progress):
-            source = _join(settings, number, stream, seq_len, share)
+            source = _new_source(settings, number, stream, seq_len, share)
             progress.append(Progress.start(source, seq_len, settings.lanes))
         else:
-            progress[number] = _go_on(settings, progress[number], seq_len, share)
+            progress[number] = _continued(settings, progress[number], seq_len, share)
         chosen[number] = leaf
     return Mixture(turn, weights, seq_len, tree, chosen, tuple(progress), taken)
 
@@ -306,7 +303,9 @@ def check_pack_length(name: str, pack_length: int | None, seq_len: int) -> None:
         )
 
 
-def _join(settings: Settings, number: int, stream: Stream, seq_len: int, share: Fraction) -> Source:
+def _new_source(
+    settings: Settings, number: int, stream: Stream, seq_len: int, share: Fraction
+) -> Source:
     window = stream.pack_length or settings.window(seq_len)
     count = stream.examples(window)
     if not count and (stream.row_bytes is not None or stream.pack_length):
@@ -321,7 +320,7 @@ def _join(settings: Settings, number: int, stream: Stream, seq_len: int, share: 
     return Source(number, stream, window, count, blocks)
 
 
-def _go_on(settings: Settings, progress: Progress, seq_len: int, share: Fraction) -> Progress:
+def _continued(settings: Settings, progress: Progress, seq_len: int, share: Fraction) -> Progress:
     source = progress.source
     if source.window % seq_len:
         raise OptionError(

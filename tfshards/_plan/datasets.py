@@ -18,7 +18,7 @@ from tfshards._format.manifest import Manifest
 from tfshards._format.schema import STRINGS, numpy_dtype
 from tfshards._format.selection import Selection, Where
 from tfshards._format.stored import Stored, pinned_by
-from tfshards._order.blocks import Choice, Stream
+from tfshards._order.blocks import ChosenRows, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._storage import storage
 
@@ -28,38 +28,53 @@ Sources = (
 MAX_SELECTED = 50_000_000  # A reader holds 8 bytes for each row, and a graph may have 2 GB.
 
 
-class Named(NamedTuple):
+class Weighted(NamedTuple):
     """One entry of a mixture, as the user gave it.
 
     A `weight` of None means its size. If it names a version, `shards` counts that version's shards.
     """
 
-    url: str
+    data: Stored
     where: Where | None
     weight: Fraction | None
     shards: int | None
 
-    @classmethod
-    def of(cls, source: storage.PathLike | Selection, weight: Fraction | None) -> "Named":
-        shards = len(pinned.manifest.shards) if (pinned := pinned_by(source)) else None
-        if isinstance(source, Selection):
-            return cls(source.path, source._where, weight, shards)
-        return cls(storage.to_url(source), None, weight, shards)
+    @property
+    def stop(self) -> int:
+        """The number of the dataset's shards that it covers."""
+        return len(self.data.manifest.shards) if self.shards is None else self.shards
 
 
-def named_weights(source: Sources) -> list[Named]:
+def open_mixture(source: Sources, known: Mapping[str, Stored]) -> list[Weighted]:
+    """Opens a mixture's datasets, except for those that the plan already has in `known`."""
+    by_place, found = {each.real_path: each for each in known.values()}, []
+    for each, weight in _weights(source):
+        if isinstance(each, Selection):
+            url, where = each.path, each._where
+        else:
+            url, where = storage.to_url(each), None
+        shards = len(pinned.manifest.shards) if (pinned := pinned_by(each)) else None
+        real = url if url in by_place else storage.real_url(url)
+        # A loaded plan knows a URL only without its credentials.
+        by_place[real] = by_place.get(real) or by_place.get(without_secrets(real)) or Stored(url)
+        found.append(Weighted(by_place[real], where, weight, shards))
+    return found
+
+
+def _weights(source: Sources) -> list[tuple[Any, Fraction | None]]:
     """Returns a mixture's entries, without those of weight 0."""
     if isinstance(source, str | os.PathLike | Selection):
-        return [Named.of(source, Fraction(1))]
+        return [(source, Fraction(1))]
+    weights: list[tuple[Any, Fraction | None]]
     if isinstance(source, Mapping):
         for path, weight in source.items():
             if not isinstance(weight, Real) or not 0 <= weight < math.inf:
                 raise OptionError(
                     f"The weight of {path} must be a number from 0 up; got {weight!r}."
                 )
-        weights = [Named.of(path, Fraction(float(w))) for path, w in source.items() if w]
+        weights = [(path, Fraction(float(weight))) for path, weight in source.items() if weight]
     elif isinstance(source, list | tuple):
-        weights = [Named.of(path, None) for path in source]
+        weights = [(path, None) for path in source]
     else:
         raise OptionError(
             f"source must be a dataset, a list of them or {{dataset: weight}}; got {source!r}."
@@ -72,27 +87,37 @@ def named_weights(source: Sources) -> list[Named]:
     return weights
 
 
-def opened(urls: Sequence[str], known: Sequence[Stored]) -> list[Stored]:
-    """Opens a mixture's datasets, and reuses those that the plan already has in `known`.
+def without_copies(
+    mixture: list[Weighted], known: Mapping[str, Stored], taken: Mapping[str, int]
+) -> list[Weighted]:
+    """Puts a `known` dataset in the place of its copy, so that the plan goes on in it.
 
-    A known dataset is also recognized at another path, by its content.
+    `taken` counts the shards that the plan reads of each. The copy may be of any version that has
+    them, so that an append to the original does not change the result.
     """
-    by_place, found = {each.real_path: each for each in known}, []
-    for url in urls:
-        real = url if url in by_place else storage.real_url(url)
-        # A loaded plan knows a URL only without its credentials.
-        by_place[real] = by_place.get(real) or by_place.get(without_secrets(real)) or Stored(url)
-        found.append(by_place[real])
-    if not (new := [each for each in dict.fromkeys(found) if each not in known]):
-        return found
-    unnamed = {content_digest(each.manifest): each for each in known[::-1] if each not in found}
-    for data in new:
-        if original := unnamed.pop(content_digest(data.manifest), None):
+    named = {each.data.path for each in mixture}
+    if named <= known.keys():
+        return mixture
+    originals = {
+        content_digest(data.manifest, shards): data
+        for path, data in reversed(list(known.items()))
+        for shards in [*data.manifest.first_shards[1:], len(data.manifest.shards)]
+        if path not in named and shards >= taken.get(path, 0)
+    }
+    result, copies = [], dict[Stored, Stored]()
+    for each in mixture:
+        data = each.data
+        original = (
+            None if data.path in known else originals.get(content_digest(data.manifest, each.stop))
+        )
+        if original and copies.setdefault(original, data) is data:
             log.info(
                 f"{data.path} has the content of {original.path}, so the plan goes on in that."
             )
-            found = [original if each is data else each for each in found]
-    return found
+            has_grown = each.stop < len(original.manifest.shards)
+            each = each._replace(data=original, shards=each.stop if has_grown else each.shards)
+        result.append(each)
+    return result
 
 
 def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None) -> Stream:
@@ -110,7 +135,7 @@ def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None
             f"{data.path} has {len(rows):,} rows where {where}, and a selection in a plan may have "
             f"{MAX_SELECTED:,}. Write them as a dataset of their own."
         )
-    choice = Choice(where, part.num_rows, rows)
+    choice = ChosenRows(where, part.num_rows, rows)
     return Stream(data.path, len(rows), row_bytes(part), each, copy, shards, start, None, choice)
 
 

@@ -7,32 +7,28 @@ import collections
 import itertools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from fractions import Fraction
 
 from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._base.words import counted
-from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry, Stream
 from tfshards._order.timeline import Change, Timeline, Weights, divided
-from tfshards._plan.datasets import Named, stream_of
+from tfshards._plan.datasets import Weighted, stream_of
 
 # This is about twice the smallest share that `shares.divide` accepts.
 _LEAST_SHARE = Fraction(1, 500_000)
 
 
-def weights_of(
-    entries: Sequence[tuple[Stored, Entry, Named]], timeline: Timeline, window: int
-) -> Weights:
+def weights_of(mixture: Mapping[Entry, Weighted], timeline: Timeline, window: int) -> Weights:
     """Returns each entry's parts, with any growth as a new one, and its weight.
 
-    A weight of None means the entry's size. Growth that is too small to be a source waits for a
-    later change.
+    Growth that is too small to be a source waits for a later change.
     """
-    known, found = parts_of(timeline) if timeline.stages else {}, []
-    for data, entry, (_, _, weight, shards) in entries:
-        stop = len(data.manifest.shards) if shards is None else shards
+    known, found = parts_of(timeline), []
+    for entry, each in mixture.items():
+        stop = each.stop
         parts = [part for part in known.get(entry, []) if part.shards.start < stop]
         if parts and parts[-1].shards.stop > stop:
             raise OptionError(
@@ -40,9 +36,9 @@ def weights_of(
                 "part them. Name the later version, or build the plan from the earlier one."
             )
         new = range(parts[-1].shards.stop if parts else 0, stop)
-        growth = stream_of(data, entry.copy, new, entry.where) if new or not parts else None
+        growth = stream_of(each.data, entry.copy, new, entry.where) if new or not parts else None
         size = sum(part.size for part in [*parts, growth] if part)
-        found.append((parts, growth, weight or Fraction(max(size, 1))))
+        found.append((parts, growth, each.weight or Fraction(max(size, 1))))
     weights, total = [], sum(whole for _, _, whole in found)
     for parts, growth, whole in found:
         if growth and (not parts or _can_join(growth, parts, whole / total, window)):
@@ -51,36 +47,35 @@ def weights_of(
     return tuple(weights)
 
 
-def joined(weights: Weights, by_entry: dict[Entry, list[Stream]]) -> Weights:
-    """Joins the weights of an entry's parts, which format 1 of a saved plan lists one by one.
-
-    They stay apart unless one weight gives exactly these, as after an edit of the file.
-    """
-    result = list[tuple[tuple[Stream, ...], Fraction]]()
-    for entry, group in itertools.groupby(weights, key=lambda each: each[0][0].entry):
-        apart = tuple(group)
-        result += _as_one(apart, tuple(by_entry[entry][: len(apart)])) if apart[1:] else apart
-    return tuple(result)
+def merged(weights: Weights) -> Weights:
+    """Merges the weights of an entry's parts, which format 1 of a saved plan lists one by one."""
+    groups = itertools.groupby(weights, key=lambda each: each[0][0].entry)
+    return tuple(weight for _, group in groups for weight in _as_one_weight(tuple(group)))
 
 
-def _as_one(apart: Weights, parts: tuple[Stream, ...]) -> Weights:
+def _as_one_weight(apart: Weights) -> Weights:
+    """Returns the one weight that gives exactly these. After an edit, there may be none."""
+    if len(apart) == 1:
+        return apart
+    parts = tuple(part for own, _ in apart for part in own)
+    if any(a.shards.stop != b.shards.start for a, b in itertools.pairwise(parts)):
+        return apart
     # Each part's weight was rounded, so their sum may be the float next to the whole.
     near = float(min(sum(weight for _, weight in apart), Fraction(sys.float_info.max)))
     wholes = near, math.nextafter(near, 0), math.nextafter(near, sys.float_info.max)
-    options = (((parts, Fraction(whole)),) for whole in sorted(wholes, key=lambda w: len(str(w))))
-    return next((one for one in options if divided(one) == divided(apart)), apart)
+    for whole in sorted(wholes, key=lambda each: len(str(each))):
+        if divided(one := ((parts, Fraction(whole)),)) == divided(apart):
+            return one
+    return apart
 
 
-def keeping_growth(timeline: Timeline, change: Change) -> list[Change]:
-    """Returns the changes by which later mixtures keep the growth that a change takes in."""
-    had = {source.source.stream for source in timeline.stage_at(change.step).mixture.progress}
-    grown = {parts[0].entry: parts for parts, _ in change.weights or () if parts[-1] not in had}
-    changes = []
-    for stage in timeline.stages:
-        if stage.step > change.step and stage.change.weights:
-            weights = _with_growth(stage.weights, grown)
-            changes += [Change(stage.step, weights)] if weights != stage.weights else []
-    return changes
+def keeping_growth(timeline: Timeline, step: int, weights: Weights) -> list[Change]:
+    """Returns the changes by which later mixtures keep the growth that a step's weights take in."""
+    had = {source.source.stream for source in timeline.stage_at(step).mixture.progress}
+    grown = {parts[0].entry: parts for parts, _ in weights if parts[-1] not in had}
+    later = [stage for stage in timeline.stages if stage.step > step and stage.change.weights]
+    kept = [(stage, _with_growth(stage.weights, grown)) for stage in later]
+    return [Change(stage.step, new) for stage, new in kept if new != stage.weights]
 
 
 def _with_growth(weights: Weights, grown: dict[Entry, tuple[Stream, ...]]) -> Weights:

@@ -1,9 +1,8 @@
 """`tfshards.Plan`: which data each step of a run gets."""
 
-import collections
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,9 @@ from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import splits_of
 from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
-from tfshards._order import lanes as lane_order
 from tfshards._order.batches import Locator
 from tfshards._order.blocks import SHUFFLES, Entry
+from tfshards._order.lanes import MAX_LANES, teams, turns_of_rows
 from tfshards._order.ops import NUMPY
 from tfshards._order.timeline import (
     MAX_SEQ_LEN,
@@ -27,7 +26,7 @@ from tfshards._order.timeline import (
     divided,
 )
 from tfshards._plan import datasets, messages, mixing, parts, saved
-from tfshards._plan.datasets import Sources
+from tfshards._plan.datasets import Sources, Weighted
 from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._storage import storage
 
@@ -101,7 +100,7 @@ class Plan:
     # The key is the path that the timeline uses. A dataset may have grown since it joined.
     _datasets: dict[str, Stored]
     _exclusions: tuple[Exclusion, ...] = ()
-    _from_disk: tuple[Stored, ...] = ()  # See `_unpinned`.
+    _from_disk: Mapping[str, Stored] = {}  # See `_unpinned`.
 
     def __init__(
         self,
@@ -114,23 +113,23 @@ class Plan:
         lanes: int | None = None,
         shuffle: str = "fine",
     ) -> None:
-        size = _checked_size("global_batch_size", global_batch_size)
+        size = check_int("global_batch_size", global_batch_size, 1, MAX_LANES)
         check_choice("shuffle", shuffle, SHUFFLES)
         url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
         if url.endswith(".json") and saved.is_plan(url):
             raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")
-        opened = datasets.opened([each.url for each in datasets.named_weights(source)], [])
+        mixture = datasets.open_mixture(source, {})
         if seq_len is None:
-            seq_len = next(filter(None, (each.manifest.pack_length for each in opened)), None)
-        length = _checked_length("seq_len", seq_len) or 1
+            seq_len = next(filter(None, (e.data.manifest.pack_length for e in mixture)), None)
+        length = _if_given("seq_len", seq_len, MAX_SEQ_LEN) or 1
         settings = Settings(
             check_int("seed", seed, 0, 2**63 - 1),
-            size if lanes is None else _checked_size("lanes", lanes),
+            _if_given("lanes", lanes, MAX_LANES) or size,
             shuffle,
-            _checked_length("max_seq_len", max_seq_len) or length,
+            _if_given("max_seq_len", max_seq_len, MAX_SEQ_LEN) or length,
         )
         self._timeline, self._datasets = Timeline(settings), {}
-        weights = self._add_datasets(source, opened, 0, length)
+        weights = self._add_datasets(mixture, length)
         has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
         datasets.check_token_options(self._first_dataset, has_length)
         if settings.max_seq_len % length:
@@ -162,16 +161,15 @@ class Plan:
         step, changed = _checked_step(step), copy.copy(self)
         if source is None and global_batch_size is None and seq_len is None:
             raise OptionError("change needs a source, a global_batch_size or a seq_len.")
-        size = global_batch_size
-        if size is not None:
-            size = _checked_size("global_batch_size", size)
-        if (length := _checked_length("seq_len", seq_len)) is not None:
+        size = _if_given("global_batch_size", global_batch_size, MAX_LANES)
+        if length := _if_given("seq_len", seq_len, MAX_SEQ_LEN):
             datasets.check_token_options(self._first_dataset, has_length=True)
         weights = None
         if source is not None:
-            urls = [each.url for each in datasets.named_weights(source)]
-            opened = datasets.opened(urls, list(self._datasets.values()))
-            weights = changed._add_datasets(source, opened, step, length)
+            mixture = datasets.open_mixture(source, self._datasets)
+            weights = changed._add_datasets(
+                mixture, length or self._timeline.stage_at(step).seq_len
+            )
         changed._apply(Change(step, weights, size, length))
         return changed
 
@@ -225,8 +223,8 @@ class Plan:
         timeline, lanes = self._timeline, self._timeline.settings.lanes
         stage = timeline.stage_at(step := self._reachable(step))
         mixture, size, first_turn = stage.mixture, stage.batch_size, stage.turn_at(step)
-        rows, teams = np.arange(size), lane_order.teams(lanes, size)
-        turns = lane_order.turns_of_rows(NUMPY, lanes, teams, size, first_turn, rows)
+        rows = np.arange(size)
+        turns = turns_of_rows(NUMPY, lanes, teams(lanes, size), size, first_turn, rows)
         bases = splits_of([each.source.stream.extent for each in mixture.progress])
         locator = Locator(NUMPY, timeline, [mixture], bases.tolist())
         pieces, picks = locator.locate(0, first_turn, turns, rows)
@@ -265,7 +263,7 @@ class Plan:
         """
         content = self._timeline, self._datasets, self._exclusions
         saved.write(storage.to_url(path), content, overwrite)
-        self._from_disk = ()
+        self._from_disk = {}
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "Plan":
@@ -306,7 +304,7 @@ class Plan:
         Neither a version nor a saved file fixes their extent, so the code that built this plan
         builds another once they have grown.
         """
-        return list({data.path: data for data in self._from_disk}.values())
+        return list(self._from_disk.values())
 
     def _dataset(self, path: storage.PathLike) -> Stored:
         known = ByDataset({each: self._datasets[each] for each in self.datasets})
@@ -326,44 +324,40 @@ class Plan:
     def _reachable(self, step: int) -> int:
         return check_int("step", step, 0, self._timeline.last_step())
 
-    def _add_datasets(
-        self, source: Sources, opened: list[Stored], step: int, seq_len: int | None
-    ) -> Weights:
+    def _add_datasets(self, mixture: list[Weighted], seq_len: int) -> Weights:
         """Adds a mixture's datasets to this plan, and returns the mixture's weights.
 
         This changes the plan in place, so call it only on a plan that no user has yet.
         """
-        named = datasets.named_weights(source)
-        entries, copies = [], collections.Counter[Entry]()
-        taken = parts.shards_known(self._timeline) if self._timeline.stages else {}
-        for data, given in zip(opened, named, strict=True):
-            first = Entry(data.path, 0, given.where)
+        taken, settings = parts.shards_known(self._timeline), self._timeline.settings
+        entries, wanted, unpinned = dict[Entry, Weighted](), taken.copy(), dict(self._from_disk)
+        for each in datasets.without_copies(mixture, self._datasets, taken):
+            entry = Entry(path := each.data.path, 0, each.where)
             # Only the coarse shuffle, which `train_batches` uses when it is given no plan, takes
             # two names of one dataset as two sources.
-            if copies[first] and self._timeline.settings.shuffle != "coarse":
-                raise OptionError(f"The mixture has {first} twice. Name it once.")
-            now = datasets.as_it_is_now(data) if data.path in self._datasets else data
-            entries.append((now, first._replace(copy=copies[first]), given))
-            if given.shards is None and len(now.manifest.shards) > taken.get(now.path, 0):
-                self._from_disk += (now,)
-            copies[first] += 1
-        self._datasets = self._datasets | {data.path: data for data, _, _ in entries}
-        wanted = taken.copy()
-        for data, _, given in entries:
-            shards = given.shards or len(data.manifest.shards)
-            wanted[data.path] = max(wanted.get(data.path, 0), shards)
+            if entry in entries and settings.shuffle != "coarse":
+                raise OptionError(f"The mixture has {entry} twice. Name it once.")
+            while entry in entries:
+                entry = entry._replace(copy=entry.copy + 1)
+            if path in self._datasets:
+                each = each._replace(data=datasets.as_it_is_now(each.data))
+            if each.shards is None and each.stop > taken.get(path, 0):
+                unpinned[path] = each.data
+            entries[entry], wanted[path] = each, max(wanted.get(path, 0), each.stop)
+        self._datasets = self._datasets | {e.data.path: e.data for e in entries.values()}
+        self._from_disk = unpinned
         if wanted != taken:
             self._check_alike(wanted)
-        length = seq_len or self._timeline.stage_at(step).seq_len
-        return parts.weights_of(entries, self._timeline, self._timeline.settings.window(length))
+        return parts.weights_of(entries, self._timeline, settings.window(seq_len))
 
     def _check_alike(self, shards: dict[str, int]) -> None:
         """Checks that the datasets can be mixed, as far as the plan reads each."""
         mixing.check_alike([self._datasets[p].first_version_with(n) for p, n in shards.items()])
 
     def _apply(self, change: Change) -> None:
-        before = self._timeline
-        later = parts.keeping_growth(before, change) if before.stages and change.weights else []
+        before, later = self._timeline, []
+        if before.stages and change.weights:
+            later = parts.keeping_growth(before, change.step, change.weights)
         self._timeline = before.changed(change, *later)
         messages.log_change(before, self._timeline, change.step)
 
@@ -372,9 +366,5 @@ def _checked_step(step: int) -> int:
     return check_int("step", step, 0, MAX_STEPS)
 
 
-def _checked_size(name: str, size: int) -> int:
-    return check_int(name, size, 1, lane_order.MAX_LANES)
-
-
-def _checked_length(name: str, length: int | None) -> int | None:
-    return None if length is None else check_int(name, length, 1, MAX_SEQ_LEN)
+def _if_given(name: str, size: int | None, high: int) -> int | None:
+    return None if size is None else check_int(name, size, 1, high)

@@ -2,10 +2,11 @@
 
 import json
 import posixpath
-import sys
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
+
+import msgspec
 
 from tfshards._base.errors import (
     DatasetError,
@@ -22,11 +23,10 @@ from tfshards._format.manifest import find_manifest, has_manifest
 from tfshards._format.selection import Where
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import SHUFFLES, Entry, Stream
-from tfshards._order.lanes import MAX_LANES
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
-from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Change, Settings, Timeline
-from tfshards._plan import datasets, parts, replacing, snapshot
+from tfshards._order.timeline import Change, Settings, Timeline, Weights
+from tfshards._plan import datasets, parts, replacing, shapes, snapshot
 from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._storage import storage
 
@@ -34,21 +34,6 @@ _FORMAT = "tfshards-plan"
 # The highest version. A plan gets version 1 unless it has taken in growth.
 _FORMAT_VERSION = 2
 _MAX_BYTES = 1 << 29
-_KEYS = (
-    "format",
-    "format_version",
-    "seed",
-    "lanes",
-    "shuffle",
-    "max_seq_len",
-    "datasets",
-    "stages",
-    "cache",
-    "exclusions",
-)
-_EXCLUSION_KEYS = ("step", "dataset", "numbers", "cache")
-_STAGE_KEYS = ("step", "source", "global_batch_size", "seq_len", "skip")
-
 
 Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...]]
 
@@ -63,7 +48,7 @@ def write(url: str, plan: Saved, overwrite: bool) -> None:
             raise OptionError(f"{url} exists, and is no plan. Choose another name.") from None
         if content == json.loads(text):
             return
-        if not overwrite and (lost := _lost(url, plan)):
+        if not overwrite and (lost := _what_is_lost(url, plan)):
             raise OptionError(
                 f"{url} holds {lost}. To go on with that run, use tfshards.Plan.load, and add "
                 "any changes to the result. Otherwise choose another name, or pass overwrite=True."
@@ -72,7 +57,7 @@ def write(url: str, plan: Saved, overwrite: bool) -> None:
     storage.write(url, text)
 
 
-def _lost(url: str, plan: Saved) -> str | None:
+def _what_is_lost(url: str, plan: Saved) -> str | None:
     """Says what the file has that would be lost if a plan replaced it."""
     timeline, opened, exclusions = plan
     try:
@@ -86,42 +71,38 @@ def _lost(url: str, plan: Saved) -> str | None:
 
 def _text(plan: Saved, folder: str) -> str:
     timeline, opened, exclusions = plan
-    has_tokens = timeline.sources[0].stream.row_bytes is None
+    settings, has_tokens = timeline.settings, timeline.sources[0].stream.row_bytes is None
     last_parts = {each[-1] for each in parts.parts_of(timeline).values()}
-    labels, described = dict[Stream, str](), dict[str, Any]()
+    labels, described = dict[Stream, str](), dict[str, shapes.Part]()
     for source in timeline.sources:
-        data, shards = opened[source.stream.name], source.stream.shards
-        path, is_last = without_secrets(data.path), source.stream in last_parts
-        label = labels[source.stream] = _label(storage.base_name(path), described)
-        described[label] = {
-            "path": without_secrets(_relative(data.path, folder)),
-            "absolute_path": path,
-            **({"sha256": datasets.content_digest(data.manifest, shards.stop)} if is_last else {}),
-            **({"copy": source.stream.copy} if source.stream.copy else {}),
-            **_condition(source.stream.entry.where),
-            **({"first_shard": shards.start} if shards.start else {}),
-            "shards": len(shards),
-            **_order_of(source),
-        }
+        stream, data = source.stream, opened[source.stream.name]
+        path, where, shards = without_secrets(data.path), stream.entry.where, stream.shards
+        labels[stream] = _new_label(storage.base_name(path), described)
+        described[labels[stream]] = part = shapes.Part(
+            path=without_secrets(_relative(data.path, folder)),
+            absolute_path=path,
+            copy=stream.copy,
+            where=where and shapes.Condition(where.field, json.loads(where.value)),
+            first_shard=shards.start,
+            shards=len(shards),
+            **_shuffle_sizes(source),
+        )
+        if stream in last_parts:
+            part.sha256 = datasets.content_digest(data.manifest, shards.stop)
     stages = [
-        {
-            "step": change.step,
-            "source": change.weights and [_source(*each, labels) for each in change.weights],
-            "global_batch_size": change.batch_size,
-            "seq_len": change.seq_len if has_tokens else None,
-            "skip": change.skip or None,
-        }
+        shapes.Stage(
+            change.step,
+            [_source(*each, labels) for each in change.weights] if change.weights else None,
+            change.batch_size,
+            change.seq_len if has_tokens else None,
+            change.skip,
+        )
         for change in (stage.change for stage in timeline.stages)
     ]
     has_growth = len(last_parts) < len(labels)
-    content = {
-        "format": _FORMAT,
-        "format_version": 2 if has_growth else 1,
-        **vars(timeline.settings),
-        "max_seq_len": timeline.settings.max_seq_len if has_tokens else None,
-        "datasets": described,
-        "stages": [{k: v for k, v in stage.items() if v is not None} for stage in stages],
-    }
+    header = {"format": _FORMAT, "format_version": 2 if has_growth else 1, **vars(settings)}
+    header["max_seq_len"] = settings.max_seq_len if has_tokens else None
+    content = header | msgspec.to_builtins({"datasets": described, "stages": stages})
     if has_growth:
         content["cache"] = snapshot.encode(timeline.stages[-1], labels, _order_key(content))
     text = json.dumps(content, indent=1)
@@ -134,8 +115,10 @@ def _text(plan: Saved, folder: str) -> str:
     return text + "\n"
 
 
-def _source(own: tuple[Stream, ...], weight: Fraction, labels: Mapping[Stream, str]) -> list[Any]:
-    return [labels[own[0]], _number(weight), *([len(own)] if own[1:] else [])]
+def _source(own: tuple[Stream, ...], weight: Fraction, labels: Mapping[Stream, str]) -> Any:
+    """Returns a `shapes.Weight` as a list, in which a count of 1 is left out."""
+    number = int(weight) if weight.denominator == 1 and weight < 2**53 else float(weight)
+    return [labels[own[0]], number, len(own)] if len(own) > 1 else [labels[own[0]], number]
 
 
 def _order_key(content: dict[str, Any]) -> bytes:
@@ -149,24 +132,19 @@ def _order_key(content: dict[str, Any]) -> bytes:
 
 
 def _exclusion(exclusion: Exclusion, label: str, data: Stored) -> str:
-    content = {"step": exclusion.step, "dataset": label, "numbers": exclusion.numbers.tolist()}
-    has_tokens = data.manifest.kind == "tokens"
-    return json.dumps(content | ({"cache": exclusion.cached(data)} if has_tokens else {}))
+    cache = exclusion.cached(data) if data.manifest.kind == "tokens" else None
+    written = shapes.Exclusion(exclusion.step, label, exclusion.numbers.tolist(), cache)
+    return json.dumps(written, default=msgspec.to_builtins)
 
 
-def _condition(where: Where | None) -> dict[str, Any]:
-    return {"where": {"field": where.field, "value": json.loads(where.value)}} if where else {}
+def _new_label(name: str, taken: Mapping[str, Any]) -> str:
+    label = name
+    while label in taken:
+        label = f"{label} ({len(taken)})"
+    return label
 
 
-def _label(name: str, taken: Mapping[str, Any]) -> str:
-    return f"{name} ({len(taken)})" if name in taken else name
-
-
-def _number(weight: Fraction) -> float:
-    return int(weight) if weight.denominator == 1 and weight < 2**53 else float(weight)
-
-
-def _order_of(source: Source) -> dict[str, int | None]:
+def _shuffle_sizes(source: Source) -> dict[str, Any]:
     return {
         "examples": source.count,
         "window": source.window if source.stream.row_bytes is None else None,
@@ -226,98 +204,71 @@ def _content(url: str) -> dict[str, Any]:
 def read(url: str, known: Iterable[Stored] = ()) -> Saved:
     """Reads a plan, and opens those of its datasets that are not among the `known` ones."""
     content = _content(url)
+    if type(version := content.get("format_version")) is int and version > _FORMAT_VERSION:
+        raise InputError(
+            f"{url} has format version {version}, and this tfshards reads plans up to version "
+            f"{_FORMAT_VERSION}. Upgrade tfshards."
+        )
+    by_place = {without_secrets(data.real_path): data for data in known}
     try:
-        if (version := check_int("format_version", content["format_version"], 1)) > _FORMAT_VERSION:
-            raise InputError(
-                f"{url} has format version {version}, and this tfshards reads plans up to version "
-                f"{_FORMAT_VERSION}. Upgrade tfshards."
-            )
-        by_place = {without_secrets(data.real_path): data for data in known}
         return _from_json(content, storage.parent(storage.real_url(url)), by_place)
-    except (KeyError, OptionError, RangeError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+    except (msgspec.ValidationError, UnicodeError, OptionError, RangeError) as error:
+        reason = str(error).rstrip(".")
         raise InputError(f"{url} is damaged: {reason}. Mend it, or restore a copy.") from None
 
 
 def _from_json(content: dict[str, Any], folder: str, known: Mapping[str, Stored]) -> Saved:
-    _check_keys("it", content, _KEYS)
-    check_choice("shuffle", content["shuffle"], SHUFFLES)
-    has_length = content["max_seq_len"] is not None
-    settings = Settings(
-        check_int("seed", content["seed"], 0, 2**63 - 1),
-        check_int("lanes", content["lanes"], 1, MAX_LANES),
-        content["shuffle"],
-        check_int("max_seq_len", content["max_seq_len"], 1, MAX_SEQ_LEN) if has_length else 1,
-    )
-    opened, streams = _datasets(_of_type("datasets", content["datasets"], dict), folder, known)
+    plan = msgspec.convert(content, shapes.Plan)
+    check_choice("shuffle", plan.shuffle, SHUFFLES)
+    opened, streams = _datasets(plan.datasets, folder, known)
     for data in opened.values():
-        datasets.check_token_options(data, has_length)
-    timeline, by_entry = Timeline(settings), dict[Entry, list[Stream]]()
-    for stream in streams.values():
-        by_entry.setdefault(stream.entry, []).append(stream)
-    for stage in _of_type("stages", content["stages"], list):
-        change = _change(stage, streams, by_entry, has_length, is_first=not timeline.stages)
-        timeline = timeline.including(change)
-    if not timeline.stages:
-        raise OptionError("it has no stages")
-    snapshot.restore(timeline.stages[-1], content.get("cache"), streams, _order_key(content))
-    orders = {source.stream: _order_of(source) for source in timeline.sources}
-    for label, stream in streams.items():
-        for key, value in orders.get(stream, {}).items():
-            if (recorded := content["datasets"][label][key]) != value:
+        datasets.check_token_options(data, plan.max_seq_len is not None)
+    timeline = _timeline(plan, streams)
+    snapshot.restore(timeline.stages[-1], plan.cache, streams, _order_key(content))
+    sizes = {source.stream: _shuffle_sizes(source) for source in timeline.sources}
+    used = [label for label, stream in streams.items() if stream in sizes]
+    for label in used:
+        for key, value in sizes[streams[label]].items():
+            if (recorded := getattr(plan.datasets[label], key)) != value:
                 raise OptionError(f"the {key} of {label} is {recorded}, where it should be {value}")
     exclusions = []
-    for each in _of_type("exclusions", content.get("exclusions", []), list):
-        _check_keys("an exclusion", each, _EXCLUSION_KEYS)
-        check_choice(
-            "an exclusion's dataset", each["dataset"], [n for n in streams if streams[n] in orders]
-        )
-        step = check_int("step", each["step"], 0, MAX_STEPS)
-        data = opened[streams[each["dataset"]].name]
-        exclusions.append(Exclusion.of(step, data, each["numbers"], each.get("cache")))
+    for each in plan.exclusions:
+        check_choice("an exclusion's dataset", each.dataset, used)
+        data = opened[streams[each.dataset].name]
+        exclusions.append(Exclusion.of(each.step, data, each.numbers, each.cache))
     check_total(exclusions)
     return timeline, opened, tuple(exclusions)
 
 
 def _datasets(
-    described: dict[str, Any], folder: str, known: Mapping[str, Stored]
+    described: dict[str, shapes.Part], folder: str, known: Mapping[str, Stored]
 ) -> tuple[dict[str, Stored], dict[str, Stream]]:
     """Returns a saved plan's datasets by path, and their parts by label, in the order of shards."""
-    shards, places = dict[str, range](), dict[str, tuple[str, str]]()
-    for label, about in described.items():
-        first = check_int("first_shard", _of_type(label, about, dict).get("first_shard", 0), 0)
-        shards[label] = range(first, first + check_int("shards", about["shards"], 1))
-        path, absolute = (_of_type(key, about[key], str) for key in ("path", "absolute_path"))
-        places[label] = path, absolute
-    labels = sorted(described, key=lambda label: shards[label].start)
     # Each dataset is opened once. The digest of its last part covers the earlier ones too.
-    last = dict[tuple[str, str], str]()
-    for label, place in places.items():
-        last[place] = max(last.get(place, label), label, key=lambda each: shards[each].stop)
-    found = {
-        place: _open(*place, folder, described[label]["sha256"], shards[label].stop, known)
-        for place, label in last.items()
-    }
+    last = dict[tuple[str, str], shapes.Part]()
+    for part in described.values():
+        if part.place not in last or part.stop > last[part.place].stop:
+            last[part.place] = part
+    found = {place: _open(part, folder, known) for place, part in last.items()}
     streams, ends = dict[str, Stream](), dict[Entry, int]()
-    for label in labels:
-        about, data, where = described[label], found[places[label]], None
-        if "where" in about:
-            _check_keys("a condition", condition := about["where"], ("field", "value"))
-            where = Where(condition["field"], json.dumps(condition["value"]))
-        entry, own = (
-            Entry(data.path, check_int("copy", about.get("copy", 0), 0), where),
-            shards[label],
-        )
-        if own.start != ends.get(entry, 0) or own.stop > len(data.manifest.shards):
+    for label, part in sorted(described.items(), key=lambda each: each[1].first_shard):
+        data = found[part.place]
+        where = Where(part.where.field, json.dumps(part.where.value)) if part.where else None
+        entry, shards = Entry(data.path, part.copy, where), range(part.first_shard, part.stop)
+        if shards.start != ends.get(entry, 0) or shards.stop > len(data.manifest.shards):
             raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
-        ends[entry], streams[label] = own.stop, datasets.stream_of(data, entry.copy, own, where)
+        ends[entry], streams[label] = (
+            shards.stop,
+            datasets.stream_of(data, part.copy, shards, where),
+        )
     return {data.path: data for data in found.values()}, streams
 
 
-def _open(
-    path: str, absolute: str, folder: str, digest: str, shards: int, known: Mapping[str, Stored]
-) -> Stored:
-    """Opens a saved plan's dataset, by its relative path or else by its absolute one."""
+def _open(last: shapes.Part, folder: str, known: Mapping[str, Stored]) -> Stored:
+    """Opens the dataset that has this last part, by its relative path or else its absolute one."""
+    (path, absolute), digest, shards = last.place, last.sha256, last.stop
+    if digest is None:
+        raise OptionError(f'the parts of {absolute} differ in "path", or the last has no "sha256"')
     if storage.is_local(path) and not path.startswith("/"):
         root, inside = _split(folder)
         path = root + posixpath.normpath(posixpath.join(inside, path))
@@ -334,7 +285,7 @@ def _open(
         datasets.check_content(data, digest, shards)
     raise DatasetError(
         f"A dataset of the plan is not at {', nor at '.join(places)}. Put it back, or write its "
-        'new place as its "path" in the plan.'
+        'new place as its "path" in the plan, for each of its parts.'
     )
 
 
@@ -350,61 +301,36 @@ def _dataset_at(url: str) -> Stored | None:
         ) from error.__cause__
 
 
-def _change(
-    stage: Any,
-    streams: dict[str, Stream],
-    by_entry: dict[Entry, list[Stream]],
-    has_length: bool,
-    is_first: bool,
-) -> Change:
-    _check_keys("a stage", stage, tuple(k for k in _STAGE_KEYS if has_length or k != "seq_len"))
-
-    def number(key: str, high: int) -> int | None:
-        return check_int(key, stage[key], 1, high) if is_first or key in stage else None
-
-    if is_first and stage["step"] != 0:
-        raise OptionError(f"its first stage is at step {stage['step']!r:.80}, and must be at 0")
-    weights = None
-    if is_first or "source" in stage:
-        # The sources are a list, since their order matters and programs may sort an object's keys.
-        given = [_weight(e, streams, by_entry) for e in _of_type("source", stage["source"], list)]
-        named = [id(part) for own, _ in given for part in own]
-        if len(set(named)) < len(named):
-            raise OptionError("a stage names a source twice")
-        weights = parts.joined(tuple((own, weight) for own, weight in given if weight), by_entry)
-        check_int("the number of sources", len(weights), 1, MAX_SOURCES)
-    return Change(
-        check_int("step", stage["step"], 0, MAX_STEPS),
-        weights,
-        number("global_batch_size", MAX_LANES),
-        number("seq_len", MAX_SEQ_LEN) if has_length else 1 if is_first else None,
-        check_int("skip", stage.get("skip", 0), 0, MAX_STEPS),
-    )
+def _timeline(plan: shapes.Plan, streams: dict[str, Stream]) -> Timeline:
+    first = plan.stages[0]
+    if plan.max_seq_len is None:
+        if any(stage.seq_len for stage in plan.stages):
+            raise OptionError("a stage has a seq_len, and the plan has no max_seq_len")
+        first.seq_len = 1
+    if first.step or None in (first.source, first.global_batch_size, first.seq_len):
+        raise OptionError("its first stage must be at step 0, and set the source and the sizes")
+    timeline = Timeline(Settings(plan.seed, plan.lanes, plan.shuffle, plan.max_seq_len or 1))
+    # Each part, followed by those that were appended after it.
+    onward, latest = dict[str, tuple[Stream, ...]](), dict[Entry, tuple[Stream, ...]]()
+    for label, stream in reversed(streams.items()):
+        onward[label] = latest[stream.entry] = (stream, *latest.get(stream.entry, ()))
+    for stage in plan.stages:
+        weights = None if stage.source is None else _weights(stage.source, onward)
+        change = Change(stage.step, weights, stage.global_batch_size, stage.seq_len, stage.skip)
+        timeline = timeline.including(change)
+    return timeline
 
 
-def _weight(
-    source: Any, streams: dict[str, Stream], by_entry: dict[Entry, list[Stream]]
-) -> tuple[tuple[Stream, ...], Fraction]:
-    if len(_of_type("a source", source, list)) not in (2, 3) or not isinstance(source[0], str):
-        raise OptionError(f"a source should be a name and a weight, and is {source!r:.80}")
-    label, weight, *count = source
-    check_choice("a source", label, list(streams) if label not in streams else [label])
-    if type(weight) not in (int, float) or not 0 <= weight <= sys.float_info.max:
-        raise OptionError(f"the weight of {label} is {weight!r}")
-    if not count:
-        return (streams[label],), Fraction(weight)
-    own = by_entry[streams[label].entry]
-    return tuple(own[: check_int(f"the parts of {label}", count[0], 1, len(own))]), Fraction(weight)
-
-
-def _check_keys(name: str, content: Any, known: tuple[str, ...]) -> None:
-    """Refuses unknown keys, since ignoring one might give another order than was meant."""
-    for key in _of_type(name, content, dict):
-        if key not in known:
-            raise OptionError(f"{name} has the unknown key {key!r:.80}")
-
-
-def _of_type(name: str, value: Any, kind: type) -> Any:
-    if not isinstance(value, kind):
-        raise OptionError(f"{name} should be of type {kind.__name__}, and is {value!r:.80}")
-    return value
+def _weights(source: list[shapes.Weight], onward: dict[str, tuple[Stream, ...]]) -> Weights:
+    given = []
+    for each in source:
+        if each.label not in onward:
+            check_choice("a source", each.label, list(reversed(onward)))
+        count = check_int(f"the parts of {each.label}", each.parts, 1, len(onward[each.label]))
+        given.append((onward[each.label][:count], Fraction(each.weight)))
+    named = [id(part) for own, _ in given for part in own]
+    if len(set(named)) < len(named):
+        raise OptionError("a stage names a source twice")
+    weights = parts.merged(tuple((own, weight) for own, weight in given if weight))
+    check_int("the number of sources", len(weights), 1, MAX_SOURCES)
+    return weights

@@ -5,7 +5,6 @@ work grows with the square of their number, and a snapshot only in proportion to
 """
 
 import base64
-import binascii
 import dataclasses
 import hashlib
 import json
@@ -26,7 +25,7 @@ _DIGEST_BYTES = 32
 def encode(stage: Stage, labels: Mapping[Stream, str], key: bytes) -> str:
     """Returns a stage's snapshot. `key` stands for all that decides the plan's order."""
     mixture = stage.mixture
-    sources = [_listed(each, labels[each.source.stream]) for each in mixture.progress]
+    sources = [_as_list(each, labels[each.source.stream]) for each in mixture.progress]
     packed = zlib.compress(json.dumps([mixture.first_turn, mixture.taken, sources]).encode())
     return base64.b64encode(hashlib.sha256(key + packed).digest() + packed).decode()
 
@@ -35,16 +34,16 @@ def restore(stage: Stage, text: Any, streams: Mapping[str, Stream], key: bytes) 
     """Gives a stage its mixture from a snapshot, unless that is damaged or had another key."""
     try:
         content = base64.b64decode(text)
-    except (TypeError, ValueError, binascii.Error):
+    except (TypeError, ValueError):
         return
     digest, packed = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     if digest == hashlib.sha256(key + packed).digest():
         first_turn, taken, sources = json.loads(zlib.decompress(packed))
-        progress = [_progress(number, each, streams) for number, each in enumerate(sources)]
+        progress = [_from_list(number, each, streams) for number, each in enumerate(sources)]
         stage.restore(first_turn, taken, progress)
 
 
-def _listed(progress: Progress, label: str) -> list[Any]:
+def _as_list(progress: Progress, label: str) -> list[Any]:
     source = progress.source
     blocks = source.blocks and dataclasses.astuple(source.blocks)
     borrowed = sorted(progress.borrowed.items())
@@ -57,7 +56,7 @@ def _listed(progress: Progress, label: str) -> list[Any]:
     ]
 
 
-def _progress(number: int, listed: list[Any], streams: Mapping[str, Stream]) -> Progress:
+def _from_list(number: int, listed: list[Any], streams: Mapping[str, Stream]) -> Progress:
     (label, window, count, blocks), counts, ahead, widenings, borrowed = listed
     seq_len, base, used, passed_over = counts
     return Progress(
