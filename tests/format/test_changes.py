@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import json
 import random
@@ -13,10 +12,10 @@ import fsspec
 import numpy as np
 import pytest
 import tensorflow as tf
+from fsspec.implementations.memory import MemoryFileSystem
 
 import tfshards
 from tests.support.datasets import token_dataset
-from tfshards._sources import datasets
 
 RELEASED = Path(__file__).parents[1] / "fixtures/format-1"
 SIZES = {"global_batch_size": 2, "seq_len": 8}
@@ -176,24 +175,28 @@ def test_an_edited_plan_loads_or_is_refused(tmp_path):
     assert loaded
 
 
-def test_an_adopted_shard_that_is_replaced_under_reshard(out, tmp_path, monkeypatch):
-    def replacing(*arguments):
-        shutil.copy(other.files[0], tmp_path / "new")
-        (tmp_path / "new").replace(shard)
-        return row_source(*arguments)
+def test_an_adopted_shard_that_is_replaced_under_reshard(tmp_path):
+    class Replacing(MemoryFileSystem):
+        """A store that replaces the shard when the job opens its first part there."""
 
-    def once_begun(*arguments):
-        source = row_source(*arguments)
-        return dataclasses.replace(
-            source, tasks=(replacing(*arguments) and t for t in source.tasks)
-        )
+        protocol, cachable = "replacing", False
 
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(path.removeprefix("replacing://"))
+
+        def _open(self, path, mode="rb", **options):
+            if "w" in mode and not path.endswith(".json") and new.exists():
+                new.replace(shard)
+            return super()._open(path, mode, **options)
+
+    fsspec.register_implementation("replacing", Replacing, clobber=True)
     first, other = (tfshards.write([{"n": n}], tmp_path / str(n)) for n in (1, 2))
     shard = shutil.copy(first.files[0], tmp_path / "a.tfrecord")
-    adopted, row_source = tfshards.adopt(shard, tmp_path / "adopted"), datasets.row_source
-    monkeypatch.setattr(datasets, "row_source", once_begun)
+    adopted = tfshards.adopt(shard, tmp_path / "adopted")
+    new = shutil.copy(other.files[0], tmp_path / "new")
     with pytest.raises(tfshards.InputError, match=r"a\.tfrecord changed"):
-        tfshards.reshard(adopted, out, workers=1)
+        tfshards.reshard(adopted, "replacing://copy", workers=1)
 
 
 def test_other_tasks_do_not_replace_a_released_dataset(out):

@@ -20,7 +20,6 @@ from tests.support.timelines import (
     tokens,
     weighted,
 )
-from tfshards._order import spans
 from tfshards._order.timeline import Change, Timeline, trained
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -178,11 +177,10 @@ def test_a_source_smaller_than_a_batch_goes_through_whole_epochs(shuffle):
     assert all(sorted(epoch) == list(range(37)) for epoch in epochs)
 
 
-def test_a_full_pool_drops_pieces_and_changes_no_batch(monkeypatch):
+def test_a_full_pool_drops_pieces_and_changes_no_batch():
     run = timeline({rows(999, str(n)): 1 + n % 3 for n in range(40)}, 8)
     roomy = Reader(run, 900)
-    monkeypatch.setattr(spans, "_POOL_BYTES", 300 * 258)
-    tight = Reader(run, 900)
+    tight = Reader(run, 900, unit_bytes=2**30 // 300)  # The pool has 1 GB.
     assert np.array_equal(roomy.batches, tight.batches)
     assert tight.most_held < 2 * 300 < roomy.most_held
     assert len(tight.runs) > len(roomy.runs)

@@ -26,16 +26,16 @@ def test_permute_is_a_permutation(size):
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_epochs_follow_the_oracle_and_hold_each_example_once(seed, monkeypatch):
+def test_epochs_follow_the_oracle_and_hold_each_example_once(seed):
     rng = random.Random(seed)
-    batch, block, mixed = (
+    # A block of rows has 256 KB, and the lanes mix 512 blocks, or 128 MB of larger rows.
+    batch, (row_bytes, block, mixed) = (
         rng.choice([1, 2, 6, 16]),
-        rng.choice([1, 3, 8, 500]),
-        rng.choice([16, 40, 512]),
+        [(2**23, 1, 16), (2**21, 1, 64), (2**17, 2, 512), (2**15, 8, 512), (8, 256, 512)][seed % 5],
     )
-    count, first = batch + rng.choice([0, 1, rng.randrange(700)]), rng.choice([0, 10**6])
-    monkeypatch.setattr(blocks, "_coarse", lambda *_: (block, mixed))
-    run, steps = timeline(rows(count), batch, shuffle="coarse"), count // batch
+    more = rng.randrange(2100, 2400) if block == 2 else rng.randrange(700)  # 2 rounds take 2,048.
+    count, first = batch + rng.choice([0, 1, more, more]), rng.choice([0, 10**6])
+    run, steps = timeline(rows(count, row_bytes=row_bytes), batch, shuffle="coarse"), count // batch
     epochs = np.split(examples_of(run, range(first * steps, (first + 2) * steps)), 2)
     for epoch, examples in enumerate(epochs, first):
         assert examples.tolist() == epoch_order(count, batch, 5, epoch, block, mixed)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 from pathlib import Path
 
@@ -102,7 +103,9 @@ def test_cuts_under_a_normalizer_that_removes_characters(removed, tmp_path, out,
     assert documents_of(data) == [[101, *one_shot(text, tmp_path / "t.json"), 102]]
 
 
-def test_the_slow_library_is_mentioned_on_a_large_job(tmp_path, out, monkeypatch, messages):
-    monkeypatch.setattr("tfshards._commands.tokenize._LARGE_JOB_BYTES", 5)
-    tfshards.tokenize(save(tmp_path / "in", {"a.txt": "large", "b.txt": "job"}), out, workers=1)
+def test_the_slow_library_is_mentioned_on_a_large_job(tmp_path, out, messages):
+    folder = save(tmp_path / "in", {"a.jsonl": '{"text": 1}\n' * 9999})
+    os.truncate(folder / "a.jsonl", 20_000_000)
+    with pytest.raises(tfshards.InputError, match="line 1"):  # The advice comes before any work.
+        tfshards.tokenize(folder, out, workers=1)
     assert sum("--engine=gigatoken" in each for each in messages) == (not library.IS_V1)
