@@ -133,7 +133,9 @@ def decode_rows(
     """Like `decode_records`, but a record that holds several rows gives several rows."""
     each = manifest.samples_per_record
     columns = decode_records(payloads, manifest.record_schema(schema), name)
-    for key, field in schema.items() if each > 1 else ():
+    if each == 1:
+        return columns
+    for key, field in schema.items():
         values = np.repeat(columns[key], each) if key in manifest.shared_fields else columns[key]
         columns[key] = np.reshape(values, (len(payloads) * each, *field.shape))
     return columns

@@ -47,7 +47,7 @@ def _in_shard(data: Stored, number: int, documents: np.ndarray) -> np.ndarray:
     return np.concatenate(found) + data.token_splits[number]
 
 
-class Stretch(NamedTuple):
+class TokenRange(NamedTuple):
     """Some tokens of a dataset.
 
     Attributes:
@@ -66,7 +66,7 @@ class Stretch(NamedTuple):
     marks: np.ndarray
 
 
-def read_stretch(data: Stored, start: int, stop: int) -> Stretch:
+def read_stretch(data: Stored, start: int, stop: int) -> TokenRange:
     """Reads the tokens from `start` up to `stop`. The range must not be empty."""
     key = str(data.manifest.token_key)
     (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]
@@ -85,7 +85,7 @@ def read_stretch(data: Stored, start: int, stop: int) -> Stretch:
     starts = np.concatenate(found)
     later = starts[(starts > 0) & (starts < len(ids))]
     marks = np.broadcast_to(np.uint8(TARGET), len(ids)) if marks is None else marks
-    return Stretch(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later), marks)
+    return TokenRange(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later), marks)
 
 
 def _record_at(data: Stored, token: int) -> tuple[int, int, int]:

@@ -34,8 +34,9 @@ class Survey:
                 if type(runs) is Steps and runs.lengths:
                     self._add_steps(name, min(runs.lengths), max(runs.lengths))
                 if kind is not None:
-                    count, form = count_values(kind, runs), "steps:" * (type(runs) is Steps)
-                    self._add(name, form + kind, 1, count, count, url)
+                    count = count_values(kind, runs)
+                    form = f"steps:{kind}" if type(runs) is Steps else kind
+                    self._add(name, form, 1, count, count, url)
         return self
 
     def merge(self, other: "Survey") -> None:

@@ -1,7 +1,7 @@
 """The SQLite file that lists, for each value of an indexed field, the rows that have it.
 
 All row numbers form one long list, ordered by field, value and row. `counts` says where each
-value's stretch of that list lies, so any page of any value is found without a scan.
+value's part of that list lies, so any page of any value is found without a scan.
 """
 
 import bisect
@@ -49,7 +49,7 @@ def _from_key(key: Any, field: Field) -> Any:
     return bool(key) if field.dtype == "bool" else math.nan if key == _NAN else key
 
 
-def _sought(value: Any, name: str, field: Field) -> Any:
+def _key_for(value: Any, name: str, field: Field) -> Any:
     """Returns the key that a row with this value would have, or None if no row can have it."""
     if hasattr(value, "__array__") and np.ndim(value) == 0:
         value = np.asarray(value).item()
@@ -70,7 +70,7 @@ def _sought(value: Any, name: str, field: Field) -> Any:
 
 def as_stored_value(value: Any, name: str, field: Field) -> Any:
     """Returns one plain value for all the ways to write it, such as 1 for `np.int8(1)` and 1.0."""
-    return None if (key := _sought(value, name, field)) is None else _from_key(key, field)
+    return None if (key := _key_for(value, name, field)) is None else _from_key(key, field)
 
 
 class FieldIndex:
@@ -89,21 +89,21 @@ class FieldIndex:
     def counts(self, name: str, start: int = 0, count: int = -1) -> dict[Any, int]:
         """Returns how many rows have each value, for `count` values from number `start` on."""
         number, field = self._field(name)
-        query = "SELECT value, count FROM counts WHERE field = ? ORDER BY value LIMIT ? OFFSET ?"
+        sql = "SELECT value, count FROM counts WHERE field = ? ORDER BY value LIMIT ? OFFSET ?"
         if len(self._files) == 1:
-            found = self._files[0].ask(query, number, count, start)
+            found = self._files[0].query(sql, number, count, start)
         else:
             stop, totals = None if count < 0 else start + count, collections.Counter[Any]()
             for file in self._files:
-                totals.update(dict(file.ask(query, number, -1 if stop is None else stop, 0)))
+                totals.update(dict(file.query(sql, number, -1 if stop is None else stop, 0)))
             found = sorted(totals.items(), key=_in_sqlites_order)[start:stop]
         return {_from_key(key, field): rows for key, rows in found}
 
     def find(self, name: str, value: Any) -> "Matches":
         number, field = self._field(name)
-        query = "SELECT first, first + count FROM counts WHERE field = ? AND value = ?"
-        key = _sought(value, name, field)
-        return Matches([(f, range(*row)) for f in self._files for row in f.ask(query, number, key)])
+        sql = "SELECT first, first + count FROM counts WHERE field = ? AND value = ?"
+        key = _key_for(value, name, field)
+        return Matches([(f, range(*row)) for f in self._files for row in f.query(sql, number, key)])
 
     def _field(self, name: str) -> tuple[int, Field]:
         manifest = self._stored.manifest
@@ -117,25 +117,26 @@ class FieldIndex:
 
 
 def _in_sqlites_order(item: tuple[Any, int]) -> tuple[int, Any]:
-    return isinstance(item[0], str) + 2 * isinstance(item[0], bytes), item[0]
+    """SQLite puts numbers first, then text, and then blobs."""
+    return 2 if isinstance(item[0], bytes) else 1 if isinstance(item[0], str) else 0, item[0]
 
 
 class Matches:
     """The rows that have one value. They are one range of the row list in each index file."""
 
-    def __init__(self, stretches: list[tuple["_File", range]]) -> None:
-        self._stretches = stretches
-        self.count = sum(len(stretch) for _, stretch in stretches)
+    def __init__(self, ranges: list[tuple["_File", range]]) -> None:
+        self._ranges = ranges
+        self.count = sum(len(entries) for _, entries in ranges)
 
     def rows(self, wanted: range) -> np.ndarray:
         """Returns the row numbers of some of the matches."""
         if not wanted:
             return np.zeros(0, np.int64)
         (low, high), parts = sorted((wanted[0], wanted[-1])), []
-        for file, stretch in self._stretches:
-            if own := stretch[max(low, 0) : max(high + 1, 0)]:
+        for file, entries in self._ranges:
+            if own := entries[max(low, 0) : max(high + 1, 0)]:
                 parts.append(file.rows(own))
-            low, high = low - len(stretch), high - len(stretch)
+            low, high = low - len(entries), high - len(entries)
         return np.concatenate(parts)[:: wanted.step]
 
 
@@ -148,19 +149,19 @@ class _File:
     def __reduce__(self) -> tuple[Any, ...]:
         return _File, (self._stored, self._name)
 
-    def rows(self, stretch: range) -> np.ndarray:
-        query = "SELECT rows FROM chunks WHERE number BETWEEN ? AND ? ORDER BY number"
-        chunks = self.ask(query, stretch[0] // CHUNK_ROWS, stretch[-1] // CHUNK_ROWS)
+    def rows(self, entries: range) -> np.ndarray:
+        sql = "SELECT rows FROM chunks WHERE number BETWEEN ? AND ? ORDER BY number"
+        chunks = self.query(sql, entries[0] // CHUNK_ROWS, entries[-1] // CHUNK_ROWS)
         rows = np.frombuffer(b"".join(chunk for (chunk,) in chunks), "<i8")
-        return rows[stretch.start % CHUNK_ROWS :][: len(stretch)]
+        return rows[entries.start % CHUNK_ROWS :][: len(entries)]
 
-    def ask(self, query: str, *values: Any) -> list[Any]:
+    def query(self, sql: str, *values: Any) -> list[Any]:
         path = Path(self._url if storage.is_local(self._url) else self._copy.name)
         try:
             # `immutable` takes no locks, which network drives and read-only folders may refuse.
             uri = f"{path.as_uri()}?mode=ro&immutable=1"
             with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
-                return connection.execute(query, values).fetchall()
+                return connection.execute(sql, values).fetchall()
         except sqlite3.Error as error:
             raise DatasetError(f"{self._url} cannot be read: {error}. {REMEDY}") from None
         finally:

@@ -61,12 +61,10 @@ def payloads(url: str, compression: str) -> Iterator[memoryview]:
     """Yields a file's checked records."""
     with storage.reporting(url), storage.open_file(url) as raw:
         file: Any = raw
-        if compression:
-            file = (
-                gzip.GzipFile(fileobj=raw)
-                if compression == "GZIP"
-                else io.BufferedReader(_Inflater(raw))
-            )
+        if compression == "GZIP":
+            file = gzip.GzipFile(fileobj=raw)
+        elif compression:
+            file = io.BufferedReader(_Inflater(raw))
         try:
             yield from framing.scan(file, url)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -123,10 +121,9 @@ def document_starts(records: Sequence[dict[str, Feature]], url: str) -> Ragged:
 
 
 def _integers(records: Sequence[dict[str, Feature]], key: str, url: str) -> Ragged:
+    features = [record.get(key, (None, [])) for record in records]
     try:
-        return decode_values(
-            [record.get(key, (None, [])) for record in records], Field("int64", (-1,))
-        )
+        return decode_values(features, Field("int64", (-1,)))
     except ValueError as error:
         raise InputError(f'{url}: feature "{key}" is damaged: {error}.') from None
 

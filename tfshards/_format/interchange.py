@@ -16,8 +16,10 @@ _HUGGING_FACE = "huggingface"  # In the metadata of a table. `datasets` keeps it
 def class_metadata(class_names: Mapping[str, list[str]], schema: Schema) -> dict[str, str] | None:
     """Returns the metadata of an Arrow table in which `datasets` finds the names of classes."""
     features = {}
-    for name in (name for name in class_names if schema[name].dtype == "int64"):
-        feature: dict[str, Any] = {"names": class_names[name], "_type": "ClassLabel"}
+    for name, classes in class_names.items():
+        if schema[name].dtype != "int64":
+            continue
+        feature: dict[str, Any] = {"names": classes, "_type": "ClassLabel"}
         for length in reversed(schema[name].shape):
             feature = {"feature": feature, "length": length, "_type": "Sequence"}
         features[name] = feature

@@ -143,7 +143,8 @@ def _encodings(dtype: str) -> list[str]:
     own, kind = _own_encodings(dtype), list_kind(dtype)
     raw = [] if dtype in STRINGS else [f"{form}:{dtype}" for form in _RAW_FORMS]
     lists = [] if "complex" in dtype else [kind, f"steps:{kind}", f"joined:{kind}"]
-    return list(dict.fromkeys([*own, *raw, *lists, *[STEP_LENGTHS] * (dtype == "int64")]))
+    lengths = [STEP_LENGTHS] if dtype == "int64" else []
+    return list(dict.fromkeys([*own, *raw, *lists, *lengths]))
 
 
 def _own_encodings(dtype: str) -> list[str]:

@@ -45,7 +45,7 @@ class Selection(Sequence[dict[str, Any]]):
 
     def __init__(self, stored: Stored, matches: Matches, field: str, value: Any) -> None:
         self.path, self.field, self.value = stored.path, field, value
-        self._stored, self._matches, self._stretch = stored, matches, range(matches.count)
+        self._stored, self._matches = stored, matches
 
     @property
     def _where(self) -> "Where":
@@ -57,18 +57,18 @@ class Selection(Sequence[dict[str, Any]]):
         return f"<tfshards.Selection of {rows} of {without_secrets(self.path)!r}>"
 
     def __len__(self) -> int:
-        return len(self._stretch)
+        return self._matches.count
 
     def __getitem__(self, number: Any) -> Any:
         if isinstance(number, slice):
-            return list(self._rows(self._stretch[number]))
+            return list(self._rows(range(len(self))[number]))
         if not -len(self) <= number < len(self):
             raise RangeError(f"{len(self):,} rows were selected; asked for number {number:,}.")
         return self[number : number + 1 or None][0]
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for start in range(0, len(self), _PAGE_ROWS):
-            yield from self._rows(self._stretch[start : start + _PAGE_ROWS])
+            yield from self._rows(range(len(self))[start : start + _PAGE_ROWS])
 
     def row_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Returns the selected rows' numbers in the dataset.
@@ -77,11 +77,11 @@ class Selection(Sequence[dict[str, Any]]):
             start: The index in the selection of the first row to list.
             stop: The index at which to stop. By default it is the end of the selection.
         """
-        return self._matches.rows(self._stretch[start:stop])
+        return self._matches.rows(range(len(self))[start:stop])
 
-    def _rows(self, stretch: range) -> Iterator[dict[str, Any]]:
+    def _rows(self, indices: range) -> Iterator[dict[str, Any]]:
         schema = self._stored.manifest.schema
-        starts, stops = as_ranges(self._matches.rows(stretch))
+        starts, stops = as_ranges(self._matches.rows(indices))
         for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
             for columns in self._stored.rows(start, stop, schema):
                 yield from rows_of(columns, schema)

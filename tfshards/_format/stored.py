@@ -8,14 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import (
-    DatasetError,
-    Error,
-    OptionError,
-    RangeError,
-    StorageError,
-    check_int,
-)
+from tfshards._base.errors import DatasetError, Error, RangeError, StorageError, check_int
 from tfshards._format import framing, index, layout
 from tfshards._format.columns import Columns, slice_rows, splits_of
 from tfshards._format.decode import decode_rows
@@ -46,32 +39,30 @@ class Stored:
         is_pinned: Whether that version was asked for by its number.
     """
 
-    version: int
-    is_pinned: bool
-
     def __init__(self, source: storage.PathLike, version: int | None = None) -> None:
         self.path = storage.to_url(source)
         self.real_path = storage.real_url(self.path)
         if version is None and (pinned := pinned_by(source)):
             version = pinned.version
-        manifest = load_manifest(self.path)
-        self.is_pinned = version is not None
-        self.version = manifest.version if version is None else check_int("version", version, 1)
-        if self.version > manifest.version:
-            raise RangeError(
-                f"{self.path} is at version {manifest.version:,}; asked for version {version:,}."
-            )
-        self._describe(self._at(manifest, self.version))
+        self.is_pinned: bool = version is not None
+        self._set_manifest(load_manifest(self.path))
+        if version is not None:
+            self._go_back_to(check_int("version", version, 1))
 
-    def _at(self, manifest: Manifest, version: int) -> Manifest:
+    def _go_back_to(self, version: int) -> None:
+        if version > self.version:
+            raise RangeError(
+                f"{self.path} is at version {self.version:,}; asked for version {version:,}."
+            )
         try:
-            return manifest.at(version)
-        except (ValueError, OptionError) as error:
+            self._set_manifest(self.manifest.at(version))
+        except ValueError as error:
             url = storage.join(self.path, layout.MANIFEST)
             raise DatasetError(f"{url} is damaged: {str(error).rstrip('.')}. {REMEDY}") from None
 
-    def _describe(self, manifest: Manifest) -> None:
+    def _set_manifest(self, manifest: Manifest) -> None:
         self.manifest, shards = manifest, manifest.shards
+        self.version: int = manifest.version
         self.record_splits = splits_of([shard.records for shard in shards])
         self.token_splits = splits_of([shard.tokens for shard in shards])
         self.document_splits = splits_of([shard.documents for shard in shards])
@@ -88,14 +79,13 @@ class Stored:
         # `dataclasses.replace` would check the whole manifest again, for each of many parts.
         part, manifest = copy.copy(self), copy.copy(self.manifest)
         vars(manifest)["shards"] = manifest.shards[shards.start : shards.stop]
-        part._describe(manifest)
+        part._set_manifest(manifest)
         return part
 
     def first_version_with(self, shards: int) -> "Stored":
         """Returns the dataset at the first version that has this many shards."""
         earlier = copy.copy(self)
-        earlier.version = bisect.bisect_left(self.manifest.first_shards, shards, 1)
-        earlier._describe(self._at(self.manifest, earlier.version))
+        earlier._go_back_to(bisect.bisect_left(self.manifest.first_shards, shards, 1))
         return earlier
 
     def is_current(self) -> bool:

@@ -1,7 +1,5 @@
 """Finding every damaged file of a dataset."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tfshards._base.errors import Error
@@ -46,14 +44,10 @@ def checksum_problem(url: str, expected: str) -> str | None:
 
 def file_checksum(url: str) -> str:
     crc = 0
-    for block in _blocks(url):
-        crc = framing.crc32c(block, crc)
-    return checksum_text(crc)
-
-
-def _blocks(url: str) -> Iterator[bytes]:
     with storage.reporting(url), storage.open_file(url) as file:
-        yield from iter(lambda: file.read(1 << 20), b"")
+        while block := file.read(1 << 20):
+            crc = framing.crc32c(block, crc)
+    return checksum_text(crc)
 
 
 def index_problem(url: str, shard: Shard, width: int) -> str | None:

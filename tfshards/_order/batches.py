@@ -74,21 +74,19 @@ class _Start(NamedTuple):
     seq_len: Any
 
 
-class _Choices:
+class _Selections:
     """Maps positions in a selection to the rows of its dataset.
 
     A selection of `n` rows is ordered as if it were the first `n` rows of the dataset.
     """
 
     def __init__(self, ops: Ops, sources: Sequence[Source], bases: Sequence[int]) -> None:
-        placed = sorted(
-            {bases[each.number]: each.stream.choice for each in sources}.items(), key=lambda e: e[0]
-        )
+        placed = sorted({bases[each.number]: each.stream.choice for each in sources}.items())
         rows = [np.zeros(1, np.int64), *(choice.rows for _, choice in placed if choice)]
         sizes = np.array([len(choice.rows) if choice else 0 for _, choice in placed])
         self._ops, self._bases = ops, ops.int64([base for base, _ in placed])
         self._rows = ops.int64(np.concatenate(rows))
-        self._firsts = ops.int64((NUMPY.before(sizes) + 1) * (sizes > 0))  # 0 for a whole dataset.
+        self._firsts = ops.int64(np.where(sizes, NUMPY.before(sizes) + 1, 0))  # 0 if all are read.
 
     def rows(self, starts: Array) -> Array:
         ops, number = self._ops, self._ops.count_to(self._bases, starts) - 1
@@ -121,9 +119,8 @@ class Locator:
         self._borrowed = ops.table([_borrowed(each, lanes) for each in mixtures])
         sources = [each.progress[number].source for each in mixtures for number in each.leaves]
         self._has_blocks = any(source.blocks for source in sources)
-        self._choices = (
-            _Choices(ops, sources, bases) if any(s.stream.choice for s in sources) else None
-        )
+        has_selections = any(source.stream.choice for source in sources)
+        self._selections = _Selections(ops, sources, bases) if has_selections else None
         self.needs_all_rows = not all(source.blocks for source in sources)
 
     def locate(
@@ -157,8 +154,8 @@ class Locator:
             found = [*found, Pieces(starts, BLOCK_NUMBERS * own, own * 0 - 1)]
             picks = ops.put(picks, mine, own)
         pieces = Pieces(*map(ops.concatenate, zip(*found, strict=True)))
-        if self._choices:
-            pieces = pieces._replace(starts=self._choices.rows(pieces.starts))
+        if self._selections:
+            pieces = pieces._replace(starts=self._selections.rows(pieces.starts))
         return pieces, picks
 
     def _drawn(self, leaves: _Leaves, leaf: Array, draw: Array, seq_len: Any) -> Array:
@@ -178,9 +175,8 @@ class Locator:
         position = reached // pieces
         # The key's position counts from the mixture's start and is capped, so that a much later
         # place cannot be mistaken for a borrowed one.
-        key = cell * _CELL + ops.minimum(
-            position - ops.take(leaves.base, leaf) // pieces, _CELL - 1
-        )
+        first = ops.take(leaves.base, leaf) // pieces
+        key = cell * _CELL + ops.minimum(position - first, _CELL - 1)
         other = ops.rows(borrowed, ops.count_to(borrowed.key, key - 1))
         is_own = other.key > key
         lane = ops.where(is_own, cell % lanes, other.lane)

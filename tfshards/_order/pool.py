@@ -51,10 +51,8 @@ def refill(ops: Ops, pool: Pool, span: Span) -> tuple[Pool, Missing, Array]:
     index, count, picks = index[held:], ops.size(starts), ops.reshape(span.picks, [-1])
     picked = ops.take(index, picks)
     is_needed = ops.group_max(picked, picked, count) >= 0
-    missed = (
-        ops.group_max(picked, ops.take(pieces.blocks, picks), BLOCK_NUMBERS * ops.size(index))
-        >= held
-    )
+    block_count = BLOCK_NUMBERS * ops.size(index)
+    missed = ops.group_max(picked, ops.take(pieces.blocks, picks), block_count) >= held
 
     waits = (pieces.waits >= 0) & ((index < held) | ops.take(missed, pieces.blocks))
     due = ops.group_max(ops.where(waits, span.ends + pieces.waits, -1), index, count)

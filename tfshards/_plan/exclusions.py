@@ -1,7 +1,6 @@
 """The documents or rows that a plan gives weight 0."""
 
 import base64
-import binascii
 import contextlib
 import dataclasses
 import hashlib
@@ -72,10 +71,10 @@ def _checked(data: Stored, given: Any) -> np.ndarray:
         numbers = np.atleast_1d(np.asarray(given if is_array else list(given)))
     if numbers.ndim > 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
         raise OptionError(f"numbers must list {noun}s by their whole numbers; got {given!r:.80}.")
-    for wrong in numbers[(numbers < 0) | (numbers >= count)][:1]:
+    if (is_outside := (numbers < 0) | (numbers >= count)).any():
         raise RangeError(
             f"{data.path} has {counted(int(count), noun)}, numbered from 0; asked to exclude "
-            f"number {wrong:,}."
+            f"number {numbers[is_outside][0]:,}."
         )
     numbers = np.sort(numbers.astype(np.int64))
     return numbers[np.diff(numbers, prepend=-1) > 0]
@@ -89,7 +88,7 @@ def _key(data: Stored, numbers: np.ndarray) -> bytes:
 
 def _from_cache(cache: Any, key: bytes, count: int) -> np.ndarray | None:
     size, inflater = len(key) + 16 * count, zlib.decompressobj()
-    with contextlib.suppress(TypeError, ValueError, binascii.Error, zlib.error):
+    with contextlib.suppress(TypeError, ValueError, zlib.error):
         content = inflater.decompress(base64.b64decode(cache), size + 1)
         if inflater.eof and len(content) == size and content.startswith(key):
             return np.cumsum(np.frombuffer(content[len(key) :], "<i8"))

@@ -27,17 +27,17 @@ class Labels:
         self._bases = ops.int64([base for base, _ in placed])
         self._shifts = ops.int64([stream.start - base for base, stream in placed])
         self._ids = ops.int64([entries[stream.entry] for _, stream in placed])
-
-        # The tokens or rows from `edges[i]` up to `edges[i + 1]` have weight 0 from step `steps[i]`
-        # on.
+        if not run.exclusions:
+            return
+        # The tokens or rows from `edges[i]` up to `edges[i + 1]` have weight 0 from `steps[i]` on.
         edges, steps = [np.array([-1])], [np.array([_NEVER])]
         merged = functools.cache(functools.partial(exclusions.merged, run.exclusions))
-        for base, stream in placed if run.exclusions else ():
+        for base, stream in placed:
             *ends, since = merged(stream.name)
             bounds = np.clip(np.stack(ends, 1) - stream.start, 0, stream.extent)
             is_inside = bounds[:, 0] < bounds[:, 1]
             edges.append(bounds[is_inside].ravel() + base)
-            steps.append(np.stack([since, since * 0 + _NEVER], 1)[is_inside].ravel())
+            steps.append(np.stack([since, np.full_like(since, _NEVER)], 1)[is_inside].ravel())
         self._edges = ops.int64(np.concatenate([*edges, [_NEVER]]))
         self._steps = ops.int64(np.concatenate(steps))
 
@@ -48,10 +48,8 @@ class Labels:
         ops = self._ops
         if self._run.exclusions:
             weights = self._weights(step, starts, seq_len)
-            batch = {
-                **batch,
-                "weights": batch["weights"] * weights if "weights" in batch else weights,
-            }
+            weights = batch["weights"] * weights if "weights" in batch else weights
+            batch = {**batch, "weights": weights}
         if not self._run.with_ids:
             return batch
         place = ops.count_to(self._bases, starts) - 1

@@ -15,18 +15,18 @@ from tfshards._storage import storage
 
 # An import of 8-bit or 16-bit ids may have its dtype's bound as its `vocab_size`.
 _DTYPE_BOUNDS = (1 << 7, 1 << 8, 1 << 15, 1 << 16)
-# The ids of such datasets are looked at: this many stretches in all, of this many tokens each.
-_STRETCHES, _STRETCH_TOKENS = 128, 1 << 16
+# The ids of such datasets are looked at: this many samples in all, of this many tokens each.
+_SAMPLES, _SAMPLE_TOKENS = 128, 1 << 16
 
 
 def check_alike(datasets: Sequence[Stored]) -> None:
     """Checks that the values of a plan's datasets mean the same."""
     first, *others = datasets
     for other in others:
-        if _holds(other) != _holds(first):
+        if _content(other) != _content(first):
             raise OptionError(
-                f"A mixture needs one schema, but {first.path} holds {_holds(first)} and "
-                f"{other.path} holds {_holds(other)}."
+                f"A mixture needs one schema, but {first.path} holds {_content(first)} and "
+                f"{other.path} holds {_content(other)}."
             )
     check_same_tokenizer({each.path: each.manifest.tokenizer for each in datasets})
     common_class_names({each.path: each.manifest.class_names for each in datasets})
@@ -35,14 +35,14 @@ def check_alike(datasets: Sequence[Stored]) -> None:
         return
     if named := [each for each in datasets if each.manifest.tokenizer]:
         _check_vocabulary(unnamed, max(named, key=_vocab_size))
-    more = f" So it is with {len(unnamed) - 1:,} more." if unnamed[1:] else ""
+    more = f" So it is with {len(unnamed) - 1:,} more." if len(unnamed) > 1 else ""
     log.warning(
         f"{unnamed[0].path} names no tokenizer, so nothing shows that its ids mean the same as "
         f"the others in the mixture.{more}"
     )
 
 
-def _holds(data: Stored) -> str:
+def _content(data: Stored) -> str:
     if data.manifest.kind == "tokens":
         return "tokens"
     return describe(dict(sorted(data.manifest.schema.items())))
@@ -54,9 +54,9 @@ def _vocab_size(data: Stored) -> int:
 
 def _check_vocabulary(unnamed: Sequence[Stored], named: Stored) -> None:
     size, tokenizer = _vocab_size(named), (named.manifest.tokenizer or {})["name"]
-    doubtful = [each for each in unnamed if _vocab_size(each) > size]
-    for data in doubtful:
-        if (largest := _largest_id(data, max(_STRETCHES // len(doubtful), 1))) >= size:
+    larger = [each for each in unnamed if _vocab_size(each) > size]
+    for data in larger:
+        if (largest := _largest_id(data, max(_SAMPLES // len(larger), 1))) >= size:
             raise DatasetError(
                 f"{data.path} has ids up to {largest:,}, and {named.path} was made with "
                 f"{tokenizer}, whose ids end at {size - 1:,}. Tokenize the text of both with one "
@@ -64,14 +64,14 @@ def _check_vocabulary(unnamed: Sequence[Stored], named: Stored) -> None:
             )
 
 
-def _largest_id(data: Stored, stretches: int) -> int:
-    """Returns the largest id that the manifest shows, or else that some even stretches hold."""
+def _largest_id(data: Stored, samples: int) -> int:
+    """Returns the largest id that the manifest shows, or else that evenly spread samples hold."""
     if _vocab_size(data) not in _DTYPE_BOUNDS:
         return _vocab_size(data) - 1
 
     def largest(start: int) -> int:
-        stop = min(start + _STRETCH_TOKENS, data.num_tokens)
+        stop = min(start + _SAMPLE_TOKENS, data.num_tokens)
         return int(documents.read_stretch(data, start, stop).ids.max())
 
-    starts = np.arange(0, data.num_tokens, max(-(-data.num_tokens // stretches), _STRETCH_TOKENS))
+    starts = np.arange(0, data.num_tokens, max(-(-data.num_tokens // samples), _SAMPLE_TOKENS))
     return max(storage.for_each(largest, starts.tolist(), data.path), default=0)

@@ -54,7 +54,9 @@ def _is_same_mixture(old: Weights, new: Weights, gains: dict[Stream, range], ste
 def lost_exclusion(old: Sequence[Exclusion], new: Sequence[Exclusion]) -> str | None:
     """Names an exclusion of `old` that `new` lacks in part or in whole, or returns None."""
     values = {each.value for each in new}
-    for exclusion in (each for each in old if each.value not in values):
+    for exclusion in old:
+        if exclusion.value in values:
+            continue
         own = [e.numbers for e in new if (e.dataset, e.step) == (exclusion.dataset, exclusion.step)]
         if not np.isin(exclusion.numbers, np.concatenate([[], *own])).all():
             return f"an exclusion that this plan lacks at step {exclusion.step:,}"

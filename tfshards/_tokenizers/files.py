@@ -170,9 +170,8 @@ def _from_client(repository: str, file_name: str) -> bytes | None:
         path = try_to_load_from_cache(repository, file_name)
         path = path or hf_hub_download(repository, file_name)
     except (errors.EntryNotFoundError, errors.HFValidationError, errors.HfHubHTTPError) as error:
-        is_absent = isinstance(error, errors.EntryNotFoundError) and not isinstance(
-            error, errors.LocalEntryNotFoundError
-        )
+        is_offline = isinstance(error, errors.LocalEntryNotFoundError)
+        is_absent = isinstance(error, errors.EntryNotFoundError) and not is_offline
         # A mirror's 404 lacks the header by which the client knows that a file is absent.
         answer = getattr(error.__cause__, "response", None)
         if not is_absent and getattr(answer, "status_code", None) != 404:

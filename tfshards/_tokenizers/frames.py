@@ -58,11 +58,8 @@ def choose_eos(choice: str | None, file: TokenizerFile, tokenizer: Tokenizer) ->
 def _named(role: str, token: str | None, file: TokenizerFile, tokenizer: Tokenizer) -> int | None:
     if token is None or token == "none":
         return None
-    token_id = (
-        tokenizer.token_to_id(token)
-        if isinstance(token, str) and token == token.encode(errors="replace").decode()
-        else None
-    )
+    is_text = isinstance(token, str) and token == token.encode(errors="replace").decode()
+    token_id = tokenizer.token_to_id(token) if is_text else None
     if token_id is None:
         raise OptionError(
             f'The {role.upper()} token "{token}" is not in the vocabulary of {file.name}. '
@@ -83,7 +80,7 @@ def frame_of(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
             plain, framed = tokenizer.encode(probe).tolist(), tokenizer.encode_framed(probe)
         except UnencodableError:  # A small vocabulary with no token for unknown text.
             continue
-        for start in range(len(framed) if plain else 0):
-            if framed[start : start + len(plain)] == plain:
+        for start in range(len(framed)):
+            if plain and framed[start : start + len(plain)] == plain:
                 return framed[:start], framed[start + len(plain) :]
     return [], []
