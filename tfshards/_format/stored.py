@@ -141,10 +141,6 @@ class Stored:
             more = f" In all, {len(problems):,} files are damaged." if len(problems) > 1 else ""
             raise DatasetError(f"{problems[0]}{more} {REMEDY}")
 
-    def check_copyable(self) -> None:
-        """Refuses a damaged dataset, since a copy would give it a valid checksum."""
-        self.check_sizes()
-
     def check_readable(self) -> None:
         """Checks the file sizes, and warns of any TFRecord files that were not adopted."""
         self.check_sizes()
