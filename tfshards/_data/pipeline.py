@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tfshards._data.graph import Batch, Runs, int64, parallel_for, traced
+from tfshards._data.graph import Batch, Runs, int64, parallel_for, traced, unless
 from tfshards._data.ops import GRAPH
 from tfshards._data.shards import Reader
 from tfshards._order.pool import Loads, Pool, empty_pool, refill
@@ -18,6 +18,11 @@ Compact = tuple[tf.Tensor, ...]
 
 # Loads are stored this many at a time, since each store copies the pool's list of entries.
 _STORED_AT_ONCE = 32
+_LEFT_OUT = "is left out, since it needs data that could not be read. Run `tfshards verify`."
+_OTHER_DATA = (
+    "This iterator was saved when the reader had other data. Give it the dataset as it was, with "
+    "tfshards.open(path, version=N), or resume with start_step."
+)
 
 
 class Examples(Protocol):
@@ -62,6 +67,10 @@ class Pipeline:
     the next span can be read while this span's batches are still being gathered, and keeping a
     piece does not copy it.
 
+    A user's `ignore_errors` goes on after a failed read, when some slots still have old pieces. So
+    the pipeline notes which piece each slot really **holds**, and logs and leaves out each step
+    that lacks one.
+
     Args:
         arrangement: The sources, laid end to end.
         decoders: One decoder for each group of the arrangement.
@@ -72,6 +81,7 @@ class Pipeline:
         self, arrangement: Arrangement, decoders: Sequence[Examples], seq_len: int | None
     ) -> None:
         self._arrangement, self._decoders, self._seq_len = arrangement, decoders, seq_len
+        self._extent = int(arrangement.splits[-1])
 
     def batches(
         self, spans: Spans, count: int, finish: Callable[[Step, Batch], Any], batch_bytes: int
@@ -79,14 +89,13 @@ class Pipeline:
         """Yields `finish(step, batch)` for each step of the first `count` spans."""
 
         @traced
-        def emit(lists: Any, _: tf.Tensor, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
+        def emit(lists: Any, held: Any, _: Any, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
             @traced
             def gather(number: tf.Tensor, starts: tf.Tensor, slots: tf.Tensor) -> Any:
                 step = Step(number, starts, self._seq_len or seq_len)
                 return finish(step, self._batch(lists, step, slots))
 
-            batches = tf.data.Dataset.from_tensor_slices(steps)
-            return batches.map(gather, **parallel_for(batch_bytes))
+            return _whole_steps(held, *steps).map(gather, **parallel_for(batch_bytes))
 
         # A tf.data service may give a worker any subset of this range. The pool works for any
         # subset, since it is only a cache.
@@ -95,7 +104,8 @@ class Pipeline:
             wanted.scan(_box(empty_pool(GRAPH)), self._schedule).prefetch(1).flat_map(self._read)
         )
         lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
-        filled = loads.scan(lists, self._store).filter(traced(lambda _, is_last, *rest: is_last))
+        stored = loads.scan((lists, _box([int64([]), int64(self._extent)])), self._store)
+        filled = stored.filter(traced(lambda lists, held, is_last, *rest: is_last))
         options = tf.data.Options()
         if any(g.has_tokens and not g.manifest.record_tokens for g in self._arrangement.groups):
             # Searching an index takes an op that keeps nothing, but that TensorFlow calls stateful.
@@ -114,10 +124,10 @@ class Pipeline:
             work.append((own.starts, tf.cast(own.slots, tf.int32), runs))
         numbers = span.first_step + GRAPH.arange(GRAPH.size(slots))
         steps = numbers, GRAPH.take(pool.starts, slots), tf.cast(slots, tf.int32)
-        return _box(pool), (tuple(work), span.seq_len, steps)
+        return _box(pool), (tuple(work), GRAPH.size(pool.starts), span.seq_len, steps)
 
     @traced
-    def _read(self, work: Any, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
+    def _read(self, work: Any, num_slots: Any, seq_len: Any, steps: Any) -> tf.data.Dataset:
         """Yields a span's loads, a few at a time and for each group, and then its steps.
 
         The steps come only if no dataset that was read has been replaced meanwhile.
@@ -126,7 +136,7 @@ class Pipeline:
 
         def element(boxes: Any, group: int | None) -> Any:
             own = tuple(boxes if number == group else nothing for number in range(len(work)))
-            return own, (tf.constant(group is None), seq_len, steps)
+            return own, num_slots, (tf.constant(group is None), seq_len, steps)
 
         for group, (decoder, own) in enumerate(zip(self._decoders, work, strict=True)):
             loads = _loads(decoder, self._seq_len or seq_len, *own).batch(_STORED_AT_ONCE)
@@ -145,10 +155,17 @@ class Pipeline:
         return functools.reduce(tf.data.Dataset.concatenate, parts)
 
     @traced
-    def _store(self, lists: Any, element: Any) -> Any:
-        loads, rest = element
-        lists = tuple(map(_stored, self._decoders, lists, loads))
-        return lists, (lists, *rest)
+    def _store(self, state: Any, element: Any) -> Any:
+        (lists, box), (loads, num_slots, rest), filled = state, element, []
+        held, extent = _unbox(box, [tf.int64] * 2, [[None], []])
+        # A checkpoint brings back the state, but not the data that the graph was built for.
+        held = unless(tf.not_equal(extent, self._extent), [_OTHER_DATA], held)
+        held = tf.pad(held, [[0, num_slots - GRAPH.size(held)]], constant_values=-1)
+        for group, decoder in enumerate(self._decoders):
+            base = int(self._arrangement.splits[group])
+            own, held = _stored(decoder, lists[group], loads[group], held, base)
+            filled.append(own)
+        return (tuple(filled), _box([held, extent])), (tuple(filled), held, *rest)
 
     def _batch(self, lists: Any, step: Step, slots: tf.Tensor) -> Batch:
         if len(lists) == 1:
@@ -180,33 +197,51 @@ def _unbox(box: tf.Tensor, dtypes: Sequence[tf.DType], shapes: Sequence[Any]) ->
 def _loads(
     decoder: Examples, seq_len: Any, starts: tf.Tensor, slots: tf.Tensor, runs: Loads
 ) -> tf.data.Dataset:
-    """Reads a group's missing pieces in parallel. Yields a box of slots and pieces per load."""
+    """Reads a group's missing pieces in parallel. Yields boxes of slots, starts and pieces."""
 
     def find(first_run: tf.Tensor, after: tf.Tensor) -> tuple[Runs, Any]:
         firsts = GRAPH.take(runs.firsts, tf.range(first_run, after + 1))
         own = tf.range(firsts[0], firsts[-1])
         records, places = decoder.find(GRAPH.take(starts, own), firsts - firsts[0], seq_len)
-        return records, (GRAPH.take(slots, own), places)
+        return records, (GRAPH.take(slots, own), GRAPH.take(starts, own), places)
 
     def decode(records: tf.Tensor, found: Any) -> tf.Tensor:
-        return _box([found[0], *decoder.decode(records, found[1], seq_len)])
+        return _box([*found[:2], *decoder.decode(records, found[2], seq_len)])
 
     loads = tf.data.Dataset.from_tensor_slices((runs.loads[:-1], runs.loads[1:]))
     return decoder.reader.read(loads, find, decode)
 
 
-def _stored(decoder: Examples, lists: Any, boxes: tf.Tensor) -> Any:
-    def store(number: tf.Tensor, lists: Any) -> Any:
-        dtypes = [tf.int32, *decoder.dtypes]
-        slots, *compact = _unbox(GRAPH.take(boxes, number), dtypes, [None] * len(dtypes))
-        return number + 1, tuple(
+def _stored(decoder: Examples, lists: Any, boxes: tf.Tensor, held: tf.Tensor, base: int) -> Any:
+    """Puts loads of the group that begins at `base` in their slots. Returns `lists` and `held`."""
+
+    def store(number: tf.Tensor, lists: Any, held: tf.Tensor) -> Any:
+        dtypes = [tf.int32, tf.int64, *decoder.dtypes]
+        slots, starts, *compact = _unbox(GRAPH.take(boxes, number), dtypes, [None] * len(dtypes))
+        lists = tuple(
             tf.raw_ops.TensorListScatterIntoExistingList(
                 input_handle=handle, tensor=values, indices=slots
             )
             for handle, values in zip(lists, compact, strict=True)
         )
+        return number + 1, lists, GRAPH.put(held, slots, starts + base)
 
-    return tf.while_loop(lambda number, _: number < tf.size(boxes), store, (0, lists))[1]
+    return tf.while_loop(lambda number, *_: number < tf.size(boxes), store, (0, lists, held))[1:]
+
+
+def _whole_steps(held: tf.Tensor, numbers: Any, starts: Any, slots: Any) -> tf.data.Dataset:
+    """Yields the steps whose slots hold their pieces, and has TensorFlow log each of the others."""
+
+    def where(flags: tf.Tensor) -> tf.data.Dataset:
+        steps = (GRAPH.take(each, GRAPH.nonzero(flags)) for each in (numbers, starts, slots))
+        return tf.data.Dataset.from_tensor_slices(tuple(steps))
+
+    @traced
+    def fail(number: tf.Tensor, *rest: Any) -> Any:
+        return unless(tf.constant(True), ["Step", number, _LEFT_OUT], number), *rest
+
+    is_whole = tf.reduce_all(tf.equal(GRAPH.take(held, slots), starts), 1)
+    return where(~is_whole).map(fail).ignore_errors(log_warning=True).concatenate(where(is_whole))
 
 
 def _empty_list(dtype: tf.DType) -> tf.Tensor:
