@@ -1,5 +1,7 @@
 """Serialized records of TFRecord files that have no index."""
 
+import collections
+import functools
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base.errors import InputError
+from tfshards._base.words import without_secrets
 from tfshards._data.graph import int64, paths, traced, unless
 from tfshards._data.native import can_read
 from tfshards._format import foreign
@@ -32,32 +35,38 @@ def file_records(
     whole_files = len(files) >= host.stride
     mine = files[host.offset :: host.stride] if whole_files else files
     urls = [each.file.url for each in mine]
-    names = paths(urls), [each.compression for each in mine]
+    compressions = [each.compression for each in mine]
     # Only inflating a ZLIB file in Python shows whether it is whole.
-    if can_read(urls, gcs_client) and "ZLIB" not in names[1]:
-        sizes = int64(storage.for_each(_least_bytes, mine, "".join(urls[:1])))
-        listed = tf.data.Dataset.from_tensor_slices((*names, sizes))
-        records = listed.interleave(_checked_records, cycle_length)
+    if can_read(urls, gcs_client) and "ZLIB" not in compressions:
+        sizes = int64(storage.for_each(_stated_size, mine, "".join(urls[:1])))
+        listed = tf.data.Dataset.from_tensor_slices((paths(urls), compressions, sizes))
+        checked = functools.partial(_checked_records, "GZIP" in compressions)
+        records = listed.interleave(traced(checked), cycle_length)
     else:
-        listed = tf.data.Dataset.from_tensor_slices(names)
+        names = paths(map(without_secrets, urls))
+        listed = tf.data.Dataset.from_tensor_slices((paths(urls), compressions, names))
         records = listed.interleave(_fetched_records, cycle_length)
     return records if whole_files else records.shard(host.stride, host.offset)
 
 
-def _least_bytes(each: RecordFile) -> int:
-    """Returns how many bytes of records a file has at least, if it is whole.
-
-    A GZIP file ends with its inflated size. If it is cut short, that number is arbitrary, and
-    almost always too large.
-    """
+def _stated_size(each: RecordFile) -> int:
+    """Returns a file's size. A GZIP file ends with that of its last member, modulo 2**32."""
     size = each.file.size or 0
     if each.compression != "GZIP":
         return size
     return int.from_bytes(storage.read(each.file.url, max(size - 4, 0), size), "little")
 
 
+def _is_damaged(url: bytes, compression: bytes) -> bool:
+    try:
+        collections.deque(foreign.payloads(os.fsdecode(url), compression.decode()), 0)
+    except InputError:
+        return True
+    return False
+
+
 @traced
-def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
+def _fetched_records(file: tf.Tensor, compression: tf.Tensor, name: tf.Tensor) -> tf.data.Dataset:
     """Reads a file through Python, where TensorFlow cannot or should not."""
 
     def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
@@ -70,18 +79,22 @@ def _fetched_records(file: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset
     records = tf.data.Dataset.from_generator(
         batches, args=(file, compression), output_signature=tf.TensorSpec([None], tf.string)
     )
-    return records.unbatch().map(traced(lambda record: (file, record)))
+    return records.unbatch().map(traced(lambda record: (name, record)))
 
 
-@traced
-def _checked_records(file: tf.Tensor, compression: tf.Tensor, size: tf.Tensor) -> tf.data.Dataset:
+def _checked_records(has_gzip: bool, file: Any, compression: Any, size: Any) -> tf.data.Dataset:
     """Reads a file with TensorFlow, and raises an error that names it if a record is damaged.
 
     TensorFlow's own error does not name the file, so it is only logged. The records are numbered
     both before and after errors are dropped. An error uses up one of the first numbers, so the two
     numberings differ from then on, which `check` detects. A file that ends in a record's header
-    gives no error at all, so the records must also add up to `size` bytes.
+    gives no error at all, so the records must also add up to `size` bytes. Those of a GZIP file
+    with several members do not, and only inflating it in Python tells it from a cut one.
     """
+
+    def is_damaged() -> tf.Tensor:
+        found = tf.numpy_function(_is_damaged, [file, compression], tf.bool, stateful=False)
+        return tf.ensure_shape(found, [])
 
     @traced
     def check(seen: tf.Tensor, batch: Any) -> Any:
@@ -89,7 +102,10 @@ def _checked_records(file: tf.Tensor, compression: tf.Tensor, size: tf.Tensor) -
         is_last = tf.equal(records[-1], _END)
         records = tf.boolean_mask(records, tf.not_equal(records, _END))
         seen += tf.reduce_sum(tf.cast(tf.strings.length(records), tf.int64) + FRAMING_BYTES)
-        has_failed = tf.not_equal(positions[-1], numbers[-1]) | (is_last & (seen < size))
+        is_cut = is_last & tf.not_equal(seen % 2**32, size % 2**32)
+        if has_gzip:
+            is_cut = tf.cond(is_cut, is_damaged, lambda: tf.constant(False))
+        has_failed = tf.not_equal(positions[-1], numbers[-1]) | is_cut
         name = unless(has_failed, [file, _DAMAGED], file)
         return seen, (tf.fill(tf.shape(records), name), records)
 
