@@ -1,10 +1,14 @@
 """What the graph and numpy readers do with no options: give the right result, or refuse."""
 
+import copy
 import dataclasses
+import gzip
 import itertools
 import os
 import signal
+from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -101,6 +105,10 @@ class Holder:
         lambda batch: (lambda n, weights: n * weights)(**batch),
         lambda batch: tf.nest.map_structure(np.negative, batch),
         lambda batch: (batch.pop("weights", None) is None, batch["n"]),
+        lambda batch: tuple(values * 2 for values in batch.values()),
+        lambda batch: [{f"x_{name}": values * 2 for name, values in batch.items()}],
+        lambda batch: copy.deepcopy(batch)["weights"],
+        copy.deepcopy,
         Holder,
     ],
 )
@@ -114,6 +122,24 @@ def test_every_way_to_use_weights_counts(use, rows):
         assert [(type(name), name) for name in result] == [(str, "n"), (str, "weights")][
             : len(result)
         ]
+
+
+def test_the_check_of_a_collate_leaves_its_first_batch_alone(rows):
+    def collate(batch, seed):
+        batch["n"] += 1
+        return tuple(batch.values())
+
+    batches = tfshards.numpy.eval_batches(rows, global_batch_size=7, collate=collate)
+    assert first(batches)[0].tolist() == list(range(1, 8))
+
+
+def test_a_compiled_collate_must_look_at_weights_too(rows):
+    ignoring = tf.function(lambda batch, seed: batch["n"], autograph=False)
+    with pytest.raises(OptionError, match="never looks at"):
+        first(tfshards.numpy.eval_batches(rows, global_batch_size=7, collate=ignoring))
+    using = tf.function(lambda batch, seed: batch.get("weights", 1.0), autograph=False)
+    for _ in range(2):
+        first(tfshards.numpy.eval_batches(rows, global_batch_size=7, collate=using))
 
 
 def test_a_watched_collate_may_still_branch_on_a_tensor(rows):
@@ -199,6 +225,56 @@ def test_read_notices_a_file_that_is_cut_where_tensorflow_does_not(compression, 
     file.write_bytes(whole[:-5] if compression else whole + whole[:5])
     with pytest.raises((tf.errors.OpError, tfshards.InputError), match=r"part-000\.tfrecord"):
         list(tfshards.read(file, schema={"n": "int64"}).batch(99))
+
+
+def test_read_tells_a_gzip_file_of_several_members_from_a_cut_one(out):
+    file = write_files(out, ({"n": n} for n in range(64)), [64]) / "part-000.tfrecord"
+    whole = file.read_bytes()
+    file.write_bytes(gzip.compress(whole) + gzip.compress(whole[:99]) + gzip.compress(whole[99:]))
+    batches = tfshards.read(file, schema={"n": "int64"}).batch(999)
+    assert first(batches)["n"].numpy().tolist() == [*range(64)] * 2
+    # This ends in the zeros of a record's length, which pass for a GZIP file's own size.
+    file.write_bytes(gzip.compress(whole * 80 + whole[:8], 0)[:-8])
+    with pytest.raises(tf.errors.OpError, match=r"part-000\.tfrecord.*cut short"):
+        list(tfshards.read(file, schema={"n": "int64"}).batch(999))
+
+
+def test_an_error_of_tensorflow_shows_no_password(out):
+    file = write_files(out, [{"n": 1}] * 1100 + [{"n": [1, 2]}, {"n": 1}], [1102])
+    with fsspec.open(url := "memory://me:SECRET@host/a.tfrecord", "wb") as remote:
+        remote.write((file / "part-000.tfrecord").read_bytes())
+    with pytest.raises(tf.errors.OpError, match=r"host/a\.tfrecord") as caught:
+        list(tfshards.read(url).batch(999))
+    assert "SECRET" not in str(caught.value)
+
+
+def test_ignore_errors_gives_no_wrong_batch_and_logs_each_lost_one(small_blocks, out, capfd):
+    data = token_dataset(out, np.arange(1, 20_001))
+    plan = Plan(data, global_batch_size=4, seq_len=4, seed=0)
+    expected = [batch["inputs"].tolist() for batch in tfshards.numpy.train_batches(plan, epochs=1)]
+    content = bytearray((shard := Path(data.files[1])).read_bytes())
+    content[-10] ^= 1
+    shard.write_bytes(content)
+    batches = tfshards.train_batches(plan, epochs=1).ignore_errors()
+    found = [batch["inputs"].tolist() for batch in batches.as_numpy_iterator()]
+    assert found == [batch for batch in expected if batch in found]
+    assert 0 < len(found) < len(expected)
+    assert capfd.readouterr().err.count("is left out") == len(expected) - len(found)
+
+
+def test_a_saved_iterator_goes_on_only_with_its_own_version(out, tmp_path):
+    def iterator(source):
+        plan = Plan(source, global_batch_size=4, seed=0)
+        return iter(tfshards.train_batches(plan, stop_step=999))
+
+    tfshards.write(({"n": n} for n in range(40)), out, workers=1)
+    next(begun := iterator(out))
+    saved = tf.train.Checkpoint(batches=begun).write(str(tmp_path / "saved"))
+    tfshards.write(({"n": n} for n in range(40, 80)), out, append=True, workers=1)
+    tf.train.Checkpoint(batches=(resumed := iterator(out))).read(saved)
+    with pytest.raises(tf.errors.OpError, match=r"other data.*version=N"):
+        for batch in resumed:
+            assert batch["n"].numpy().tolist() == next(begun)["n"].numpy().tolist()
 
 
 def test_ignore_errors_ends_after_a_collate_has_failed(rows):

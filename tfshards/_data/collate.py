@@ -29,7 +29,7 @@ class Collation:
             # AutoGraph must convert the user's function, as `map` would, and not the watch on it.
             autograph = tf.__internal__.autograph
             converted = autograph.tf_convert(function, autograph.control_status_ctx())
-            self._function = traced(WatchedCollate(converted, run.unweighted).__call__)
+            self._function = traced(WatchedCollate(converted, run.unweighted, dict).__call__)
         self._rows = run.host_rows[0] if len(run.host_rows) == 1 else None
         self._offset, self._seed = run.host.offset, run.seed
 

@@ -1,5 +1,6 @@
 """The checks of a user's `collate`, which all the readers share."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
@@ -41,21 +42,26 @@ class WatchedCollate:
     """Calls a `collate`, and refuses it if it ignores the weights of its first batch.
 
     `unweighted` says what has weight 0 in the run. If it is None, nothing is checked.
+    `copied` copies a batch, so that a trial call cannot change the real one.
     """
 
-    def __init__(self, function: Collate, unweighted: str | None) -> None:
-        self._function, self._unweighted = function, unweighted
+    def __init__(
+        self, function: Collate, unweighted: str | None, copied: Callable[..., Any] = copy.deepcopy
+    ) -> None:
+        self._function, self._unweighted, self._copied = function, unweighted, copied
 
     def __call__(self, batch: Mapping[str, Any], seed: Any) -> Any:
         if self._unweighted is None:
             return self._function(batch, seed)
         key = _WatchedKey("weights")
         result = self._function({key if n == "weights" else n: batch[n] for n in batch}, seed)
-        if not _passes_on(result, batch["weights"]) and not key.was_looked_up:
-            # The result may be an object of the user's own that has kept the batch.
+        leaves = _leaves(result)
+        if not key.was_looked_up:
             kept = ref(key)
             del key
-            if kept() is None:
+            # The result may be an object of the user's own that has kept the batch.
+            is_kept = kept() and not all(hasattr(leaf, "shape") for leaf in leaves)
+            if not is_kept and self._count_without_weights(batch, seed) == len(leaves):
                 raise OptionError(
                     f'collate never looks at batch["weights"], so {self._unweighted} would count '
                     "in the loss. Return the weights too, and weight the loss by them. To ignore "
@@ -63,6 +69,14 @@ class WatchedCollate:
                 )
         self._unweighted = None
         return result
+
+    def _count_without_weights(self, batch: Mapping[str, Any], seed: Any) -> int | None:
+        """Counts the results of a trial call. They are fewer if the function takes all fields."""
+        others = self._copied({name: batch[name] for name in batch if name != "weights"})
+        try:
+            return len(_leaves(self._function(others, seed)))
+        except Exception:  # It needs the weights.
+            return None
 
 
 class _WatchedKey(str):
@@ -83,13 +97,13 @@ class _WatchedKey(str):
         return not self == other
 
 
-def _passes_on(result: Any, weights: Any) -> bool:
-    """Whether a result holds `weights` as they are. Looks up any watched key, and replaces it."""
+def _leaves(result: Any) -> list[Any]:
+    """Lists the values in a nested result. Looks up any watched key, and replaces it."""
     if isinstance(result, MutableMapping) and "weights" in result:
         for name in list(result):
             result["weights" if name == "weights" else name] = result.pop(name)
     if isinstance(result, Mapping):
         result = list(result.values())
     if isinstance(result, list | tuple):
-        return sum(_passes_on(each, weights) for each in result) > 0
-    return result is weights
+        return [leaf for each in result for leaf in _leaves(each)]
+    return [result]
