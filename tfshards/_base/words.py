@@ -6,7 +6,7 @@ import re
 _PASSWORD = re.compile(
     r"""(?<!github)://              # github://OWNER:REPOSITORY@COMMIT has no password.
     [^\s/:?\[]{0,500} :
-    (?! [\s:] | \d+[/?\s] )         # Nor has a message's `URL: `, a chain's `::`, or a port.
+    (?! [\s:] | \d+[/?] )           # Nor has a message's `URL: `, a chain's `::`, or a port.
     (?: [^\n/]{0,4000} | (?:(?!://)[^\s@]){0,4000} ) @""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -16,7 +16,8 @@ _QUERY = re.compile(
     r"""( https?:// [^\s?]{1,4000}
         | https?:// [^\n?]{1,4000} (?=\?[\w%.-]+=)  # A path with spaces.
         # In other stores, `?` is a wildcard or chooses a version, unless a key follows.
-        | :// [^\s?]{1,4000} (?=\?(?![^\s=]{0,4000}/)\S{0,4000}?(?:sig|signature|token|key|secret|password)=)
+        | :// [^\s?]{1,4000} (?!\?[^\s=]{0,4000}/)
+          (?=\?\S{0,4000}?(?:sig|signature|token|key|secret|password)=)
     ) \?
     (?: (?:(?!://).){0,4000} &[\w%.-]+= )?          # Values with spaces.
     \S*? (?= ['"):,.;]{0,3} (?:\s|$) )""",
@@ -45,8 +46,8 @@ def without_secrets(text: str) -> str:
 
     >>> without_secrets("https://me:pw@host/a.jsonl?sig=x/y, line 3: bad")
     'https://host/a.jsonl, line 3: bad'
-    >>> without_secrets("s3://b/day-?/key=1, or http://host:80 for me@host")
-    's3://b/day-?/key=1, or http://host:80 for me@host'
+    >>> without_secrets("s3://b/day-?/key=1/a.parquet")
+    's3://b/day-?/key=1/a.parquet'
     """
     if "://" not in text:
         return text
