@@ -151,25 +151,18 @@ def eval_batches(
     spans = StoredSpans(GRAPH, run.examples, run.batch_size, run.host, run.steps, *sizes)
 
     def finish(step: Step, batch: Batch) -> Batch:
-        real = run.real_rows(GRAPH, step.number)
-        is_real = GRAPH.arange(rows) < real
-        if arrangement.groups[0].has_tokens:
-            is_target = GRAPH.arange(run.seq_len) < (run.size - step.starts)[:, None]
-            is_real = is_real[:, None] & is_target
-            kept = is_target if padding == "repeat" else is_real
-            if run.has_masks:
-                is_real &= batch.pop("weights") > 0
-            batch = {name: tf.where(kept, values, 0) for name, values in batch.items()}
-        elif padding == "zeros":
-            batch = {name: padded(values[:real], rows - real) for name, values in batch.items()}
-        batch["weights"] = tf.cast(is_real, tf.float32)
-        if padding == "none":
-            batch = {name: values[:real] for name, values in batch.items()}
-        return collation.prepare(step, batch)
+        return collation.prepare(step, run.padded(GRAPH, step.number, step.starts, batch, _zeroed))
 
     size = _batch_bytes(arrangement, rows * run.seq_len, run.segments)
     batches = pipeline.batches(spans, spans.count, finish, size)
     return for_this_host(collation.apply(batches), len(run.steps)).prefetch(_PREFETCHED_BATCHES)
+
+
+def _zeroed(batch: Batch, kept: tf.Tensor) -> Batch:
+    if kept.shape.rank == 2:
+        return {name: tf.where(kept, values, 0) for name, values in batch.items()}
+    real = tf.math.count_nonzero(kept)
+    return {name: padded(values[:real], GRAPH.size(kept) - real) for name, values in batch.items()}
 
 
 def _pipeline(

@@ -54,7 +54,7 @@ class NativeReader:
         # The mean size of each shard's records, or 0 to read them with no buffer.
         sizes = np.array([data.record_bytes for data, _ in shards], np.int64)
         is_local = all(map(storage.is_local, files))
-        self._buffered_bytes = int64(sizes * (sizes < _LARGE_RECORD_BYTES) if is_local else sizes)
+        self._buffered_bytes = int64(np.where(is_local & (sizes >= _LARGE_RECORD_BYTES), 0, sizes))
         if any(url.startswith("gs://") for url in files) and _GCS_BLOCK not in os.environ:
             log.warning(
                 "TensorFlow fetches 64 MB from gs:// wherever it seeks, so a shuffled read is "
@@ -74,14 +74,14 @@ class NativeReader:
         @traced
         def pages(*load: Any) -> tf.data.Dataset:
             runs, rest = find(*load)
-            return _beside(self._pages(runs), (runs, rest))
+            return _paired_with(self._pages(runs), (runs, rest))
 
         @traced
         def records(pages: _Fetched, found: tuple[Runs, Any]) -> tf.data.Dataset:
             (shards, starts, stops), rest = found
             files, buffers = tf.gather(self._files, shards), self._buffers(shards, stops - starts)
             offsets = self._offsets(pages, starts)
-            return _beside(_fetch(files, offsets, stops - starts, buffers), rest)
+            return _paired_with(_fetch(files, offsets, stops - starts, buffers), rest)
 
         for stage in (pages, records):
             loads = loads.interleave(stage, _CALLS, num_parallel_calls=_CALLS, deterministic=True)
@@ -115,7 +115,7 @@ class NativeReader:
             # Dataset 0 is always included, since a batch cannot be empty.
             numbers = tf.unique(tf.pad(numbers, [[0, 1]])).y
             found = tf.data.Dataset.from_tensor_slices(numbers).flat_map(mark)
-            return _beside(found.batch(tf.size(numbers, tf.int64) * size), numbers)
+            return _paired_with(found.batch(tf.size(numbers, tf.int64) * size), numbers)
 
         @traced
         def check(found: tuple[tf.Tensor, tf.Tensor], numbers: tf.Tensor) -> tf.Tensor:
@@ -141,7 +141,7 @@ class NativeReader:
             return records.concatenate(_end()).take(stop - start).batch(size).map(checked).unbatch()
 
         pages = runs.batch(_PAGES_AT_ONCE).flat_map(
-            traced(lambda *runs: _beside(self._pages(Runs(*runs)), Runs(*runs)))
+            traced(lambda *runs: _paired_with(self._pages(Runs(*runs)), Runs(*runs)))
         )
         found = pages.map(traced(lambda pages, runs: (runs, self._offsets(pages, runs.start))))
         return found.unbatch().interleave(read_run, cycle_length)
@@ -183,10 +183,10 @@ def _fetch(
     stops, total = tf.cumsum(counts), tf.reduce_sum(counts)
     runs = tf.data.Dataset.from_tensor_slices((files, offsets, stops - counts, stops, buffers))
     records = runs.flat_map(traced(lambda *run: _numbered(*run))).concatenate(_end())
-    return _beside(records.take(total).batch(total), (files, stops))
+    return _paired_with(records.take(total).batch(total), (files, stops))
 
 
-def _beside(one: tf.data.Dataset, values: Any) -> tf.data.Dataset:
+def _paired_with(one: tf.data.Dataset, values: Any) -> tf.data.Dataset:
     return tf.data.Dataset.zip(one, tf.data.Dataset.from_tensors(values))
 
 

@@ -38,7 +38,7 @@ def _parse_sequences(
     """Parses `SequenceExample`s. Each feature list becomes one feature with all steps' values."""
     ragged = {name: _spec(f) for name, f in schema.items() if f._is_listed}
     lengths = {name for name in ragged if schema[name].stored_as == STEP_LENGTHS}
-    for name in (name for name in lengths if name.rpartition("/")[0] not in ragged):
+    if name := next((name for name in lengths if name.rpartition("/")[0] not in ragged), ""):
         raise OptionError(f'"{name}" can be read only together with "{name.rpartition("/")[0]}".')
     wanted = {name: spec for name, spec in ragged.items() if name not in lengths}
     parsed, lists, _ = tf.io.parse_sequence_example(records, specs, wanted, files)

@@ -72,13 +72,13 @@ def read(
         starts, stops = as_ranges(source.row_numbers(share.start, share.stop))
         return _read_ranges(source._stored, starts, stops, *options)
     paths = as_list(source)
-    for path in filter(is_dataset, paths) if split is None else ():
+    if split is None and (datasets := list(filter(is_dataset, paths))):
         if len(paths) > 1:
             raise OptionError(
-                f"{os.fspath(path)} is a dataset, and read takes one at a time. Concatenate the "
-                "results, or merge them with `tfshards reshard`."
+                f"{os.fspath(datasets[0])} is a dataset, and read takes one at a time. "
+                "Concatenate the results, or merge them with `tfshards reshard`."
             )
-        data = Stored(path)
+        data = Stored(datasets[0])
         share = host.share(data.num_records)
         return _read_ranges(data, [share.start], [share.stop], *options)
     skipped = Skipped()

@@ -102,7 +102,9 @@ def _load(shards: list[ArrayShard], rows: int, dtype: str, *, wraps: bool) -> np
     """
     array = np.zeros((rows, *shards[0].field.shape), numpy_dtype(dtype))
     for shard, start in zip(shards, splits_of([each.padded_rows for each in shards]), strict=False):
-        for piece in read_shard(shard) if start < rows else ():
+        if start >= rows:
+            break
+        for piece in read_shard(shard):
             wanted = piece[: rows - start]
             array[start : start + len(wanted)] = converted = wanted.astype(array.dtype, copy=False)
             if dtype == "int32" and not wraps and (changed := wanted[converted != wanted]).size:

@@ -1,7 +1,6 @@
 """Makes passages from text, and checks datasets of passages."""
 
 import collections
-import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -140,9 +139,9 @@ def check_passages(dataset: storage.PathLike) -> str:
 
 
 def passage_fields(name: str, schema: Schema) -> Schema:
-    for feature in itertools.filterfalse(schema.__contains__, FEATURES):
+    if missing := [feature for feature in FEATURES if feature not in schema]:
         raise OptionError(
-            f'{name} holds no passages: it has no "{feature}" (found: {", ".join(schema)}).'
+            f'{name} holds no passages: it has no "{missing[0]}" (found: {", ".join(schema)}).'
         )
     for feature in FEATURES:
         if (

@@ -70,7 +70,7 @@ class MemoryTable:
         )
         is_padding = (keys == 0) & bool(has_padding)
         self._field = rows.field
-        self._values = _variable(rows._replace(pieces=_clearing(rows.pieces, is_padding)))
+        self._values = _variable(rows._replace(pieces=_confirming_padding(rows.pieces, is_padding)))
         self._entities = (
             None if entities is None else _variable(_array_rows(entities.astype(np.int64)))
         )
@@ -241,7 +241,9 @@ def _shard_pieces(shards: list[ArrayShard], is_exact: bool) -> Iterator[np.ndarr
             yield np.zeros((shard.padded_rows - shard.stored_rows, *shard.field.shape), bool)
 
 
-def _clearing(pieces: Iterable[np.ndarray], is_padding: np.ndarray) -> Iterator[np.ndarray]:
+def _confirming_padding(
+    pieces: Iterable[np.ndarray], is_padding: np.ndarray
+) -> Iterator[np.ndarray]:
     """Passes the pieces on, and clears `is_padding` for each row that is not all zeros."""
     start = 0
     for piece in pieces:

@@ -9,7 +9,7 @@ import numpy as np
 from tfshards._base.errors import OptionError
 from tfshards._format.schema import Schema
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline, Step
-from tfshards._numpy.row_examples import Rows, blank
+from tfshards._numpy.row_examples import Rows, padding_row
 from tfshards._numpy.windows import Windows
 from tfshards._order.hashing import collate_seed
 from tfshards._order.host import Host, checked_offset
@@ -180,24 +180,14 @@ class EvaluationSteps(Steps):
         between, sizes = range(steps.start, steps.stop), (run.seq_len, arrangement.unit_bytes[0])
         spans = StoredSpans(NUMPY, run.examples, run.batch_size, run.host, between, *sizes)
         for step in pipeline.steps(spans, steps):
-            yield step._replace(batch=self._padded(step))
+            batch = run.padded(NUMPY, step.number, step.starts, step.batch, self._zeroed)
+            yield step._replace(batch=batch)
 
-    def _padded(self, step: Step) -> Batch:
-        run, batch = self.run, step.batch
-        real = int(run.real_rows(NUMPY, step.number))
-        weights = (np.arange(len(step.starts)) < real).astype(np.float32)
-        if not self.schema:
-            is_target = np.arange(run.seq_len) < (run.size - step.starts)[:, None]
-            weights = weights[:, None] * is_target
-            if not weights.all():
-                kept = is_target if run.padding == "repeat" else weights > 0
-                batch = {name: values * kept for name, values in batch.items()}
-            weights = weights * batch["weights"] if run.has_masks else weights
-        elif run.padding == "zeros":
-            for name, field in self.schema.items():
-                batch[name][real:] = blank(field)
-        rows = real if run.padding == "none" else None
-        return {name: values[:rows] for name, values in (batch | {"weights": weights}).items()}
+    def _zeroed(self, batch: Batch, kept: np.ndarray) -> Batch:
+        if not kept.all():
+            for name, values in batch.items():
+                values[~kept] = padding_row(self.schema[name]) if self.schema else 0
+        return batch
 
 
 def _pipeline(run: reading.Training | reading.Evaluation) -> tuple[Arrangement, Pipeline]:

@@ -49,7 +49,7 @@ class Step(NamedTuple):
     batch: Batch
 
 
-class _Memory:
+class _PoolArrays:
     """The arrays that hold a pool's pieces.
 
     The next span is read while this one's batches are gathered. So a slot that gets a new piece
@@ -82,7 +82,7 @@ class _Memory:
         self._used = used
 
 
-class _Ready(NamedTuple):
+class _LoadedSpan(NamedTuple):
     """A span whose pieces are in memory. `starts` and `rows` are `[steps, rows]`."""
 
     first_step: int
@@ -128,8 +128,9 @@ class Pipeline:
 
     def _load(
         self, spans: Spans, readers: concurrent.futures.Executor, stopped: threading.Event
-    ) -> Iterator[_Ready]:
-        pool, memory = empty_pool(NUMPY), _Memory(self._decoders, 0)
+    ) -> Iterator[_LoadedSpan]:
+        pool, memory = empty_pool(NUMPY), _PoolArrays(self._decoders, 0)
+        load_bytes = _LOAD_BYTES if self._is_local else 0  # Each remote run gets its own thread.
 
         def read(group: int, starts: np.ndarray, rows: np.ndarray, firsts: list[int]) -> None:
             for first, after in itertools.pairwise(firsts):
@@ -142,12 +143,12 @@ class Pipeline:
             span = spans[np.int64(number)]
             pool, missing, slots = refill(NUMPY, pool, span)
             if span.seq_len != memory.seq_len:
-                memory = _Memory(self._decoders, int(span.seq_len))
+                memory = _PoolArrays(self._decoders, int(span.seq_len))
             memory.assign(missing.slots, len(pool.starts))
             loads, used = [], list[Stored]()
             for group, decoder in enumerate(self._decoders):
                 own = self._arrangement.part(NUMPY, missing, group)
-                runs = decoder.group.runs(NUMPY, own, span.seq_len, _LOAD_BYTES * self._is_local)
+                runs = decoder.group.runs(NUMPY, own, span.seq_len, load_bytes)
                 used += [
                     decoder.group.datasets[n] for n in decoder.group.holding(NUMPY, own.starts)
                 ]
@@ -160,9 +161,9 @@ class Pipeline:
                 load.result()
             list(readers.map(Stored.check_unchanged, used))
             places = pool.starts[slots], memory.rows[slots]
-            yield _Ready(int(span.first_step), memory.seq_len, *places, memory.arrays)
+            yield _LoadedSpan(int(span.first_step), memory.seq_len, *places, memory.arrays)
 
-    def _batch(self, ready: _Ready, number: int) -> Batch:
+    def _batch(self, ready: _LoadedSpan, number: int) -> Batch:
         def unpacked(group: int, rows: np.ndarray) -> Batch:
             compact = tuple(array.take(rows, 0) for array in ready.arrays[group])
             return self._decoders[group].unpack(compact, ready.seq_len)

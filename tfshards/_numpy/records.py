@@ -12,7 +12,7 @@ from tfshards._format.index_cache import IndexCache
 from tfshards._plan.groups import Group
 
 
-class Stretch(NamedTuple):
+class RecordRun(NamedTuple):
     """Consecutive records of one shard.
 
     Attributes:
@@ -33,7 +33,7 @@ class Records:
         self._group, self._splits = group, group.splits.tolist()
         self._index = IndexCache(list(group.datasets), hosts)
 
-    def holding(self, low: int, high: int) -> Iterator[Stretch]:
+    def holding(self, low: int, high: int) -> Iterator[RecordRun]:
         """Yields the records that hold the tokens or rows from `low` up to `high`."""
         each, high = self._group.manifest.samples_per_record, min(high, self._group.size)
         while low < high:
@@ -50,5 +50,5 @@ class Records:
             if self._group.has_tokens and (start > ends[0] or entries[-1, index.TOKENS] <= ends[1]):
                 raise DatasetError(f"{data.path} differs from its manifest. Run `tfshards verify`.")
             _, payloads, url = data.between(shard, entries[:, index.OFFSET])
-            yield Stretch(base + start, payloads, entries, url)
+            yield RecordRun(base + start, payloads, entries, url)
             low = stop

@@ -61,7 +61,7 @@ def _batched(column: Column, field: Field) -> np.ndarray:
     return _objects([column.values[start:stop].reshape(field.shape) for start, stop in bounds])
 
 
-def blank(field: Field) -> np.ndarray:
+def padding_row(field: Field) -> np.ndarray:
     """Returns a batch of one padding row, which is zeros, or empty if the field has a free axis."""
     shape = [max(size, 0) for size in field.shape]
     row = np.full(shape, b"" if field.dtype in STRINGS else 0, numpy_dtype(field.dtype))

@@ -12,7 +12,7 @@ from tfshards._format.decode import decode_records
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY, inside
 from tfshards._numpy.pipeline import Batch, Compact
-from tfshards._numpy.records import Records, Stretch
+from tfshards._numpy.records import RecordRun, Records
 from tfshards._plan.groups import Group
 
 
@@ -37,14 +37,14 @@ class Windows:
 
     def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
         stop = int(starts[-1]) + seq_len + self.group.overlap
-        stretches = list(self._records.holding(int(starts[0]), stop))
-        parts = list(itertools.chain.from_iterable(map(self._ids, stretches)))
+        runs = list(self._records.holding(int(starts[0]), stop))
+        parts = list(itertools.chain.from_iterable(map(self._ids, runs)))
         parts.append(bytes((max(stop - self.group.size, 0) + 1) * self.group.id_dtype.itemsize))
-        ids, first = np.frombuffer(b"".join(parts), self.group.id_dtype), stretches[0].start
+        ids, first = np.frombuffer(b"".join(parts), self.group.id_dtype), runs[0].start
         out[0][rows] = _windows(ids, starts - first, seq_len)
         if not self.group.overlap:
             out[0][rows, seq_len] = 0
-        notes = [self._places(stretch, first) for stretch in stretches if self._notes]
+        notes = [self._places(run, first) for run in runs if self._notes]
         for key, bits in zip(self._notes, out[1:], strict=True):
             places = np.concatenate([each[key] for each in notes])
             flags = np.zeros(len(ids), bool) if key == STARTS_KEY else inside(places, len(ids))
@@ -52,30 +52,30 @@ class Windows:
                 flags[places] = True
             bits[rows] = np.packbits(_windows(flags, starts - first, seq_len), axis=1)
 
-    def _ids(self, stretch: Stretch) -> list[Any]:
+    def _ids(self, run: RecordRun) -> list[Any]:
         """Returns buffers that, end to end, are the records' ids."""
-        tokens, size = stretch.entries[:, index.TOKENS].tolist(), self.group.id_dtype.itemsize
+        tokens, size = run.entries[:, index.TOKENS].tolist(), self.group.id_dtype.itemsize
         if self._field.raw_dtype:
             # A record that tfshards wrote ends in its ids, so it needs no parsing. The header
             # before those last bytes confirms that these records are of that kind.
             sizes = [(after - before) * size for before, after in itertools.pairwise(tokens)]
-            pairs = list(zip(stretch.payloads, sizes, strict=True))
+            pairs = list(zip(run.payloads, sizes, strict=True))
             heads = {count: _head(self._key, count) for count in set(sizes)}
             if all(record[-n - len(heads[n]) : -n] == heads[n] for record, n in pairs):
                 return [record[-n:] for record, n in pairs]
-        columns = decode_records(stretch.payloads, {self._key: self._field}, stretch.url)
+        columns = decode_records(run.payloads, {self._key: self._field}, run.url)
         column = flatten(columns[self._key])
         if len(column.values) != tokens[-1] - tokens[0]:
             raise DatasetError(
-                f"{stretch.url} does not hold what its index says. Run `tfshards verify`."
+                f"{run.url} does not hold what its index says. Run `tfshards verify`."
             )
         return [column.values.astype(self.group.id_dtype)]
 
-    def _places(self, stretch: Stretch, first: int) -> dict[str, np.ndarray]:
+    def _places(self, run: RecordRun, first: int) -> dict[str, np.ndarray]:
         """Returns the positions that each note lists, counted from the group's token `first`."""
-        columns = decode_records(stretch.payloads, self._notes, stretch.url)
-        befores = stretch.entries[:, index.TOKENS]
-        splits = befores + (stretch.start - first - befores[0])
+        columns = decode_records(run.payloads, self._notes, run.url)
+        befores = run.entries[:, index.TOKENS]
+        splits = befores + (run.start - first - befores[0])
         return {key: in_stream(flatten(column), splits) for key, column in columns.items()}
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:

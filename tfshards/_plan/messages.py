@@ -23,9 +23,9 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
         sources = (stage.mixture.progress[number].source for number in stage.mixture.leaves)
         joined = [source for source in sources if source.stream not in known]
         for source in joined:
-            log.info(_size(source, stage, lanes))
+            log.info(_size_and_pace(source, stage, lanes))
         if weak := [source for source in joined if mixes_poorly(source, lanes)]:
-            log.warning(_advice(weak[0]))
+            log.warning(_poor_mixing_warning(weak[0]))
     if before.stages and (tokens := _passed_over(after) - _passed_over(before)) > 0:
         log.info(
             f"With the change at step {step:,}, {counted(tokens, 'token')} in partly used windows "
@@ -63,7 +63,7 @@ def _passed_over(timeline: Timeline) -> int:
     return sum(each.passed_over for each in timeline.stages[-1].mixture.progress)
 
 
-def _size(source: Source, stage: Stage, lanes: int) -> str:
+def _size_and_pace(source: Source, stage: Stage, lanes: int) -> str:
     holds = counted(source.stream.size, unit_of(source))
     if unit_of(source) == "token":
         holds += f" in {counted(source.count, 'pack' if source.stream.pack_length else 'window')}"
@@ -84,7 +84,7 @@ def mixes_poorly(source: Source, lanes: int) -> bool:
     return min(blocks.mixed, in_epoch) < _ENOUGH_IN_A_LANE or in_all < _ENOUGH_IN_ALL
 
 
-def _advice(source: Source) -> str:
+def _poor_mixing_warning(source: Source) -> str:
     return (
         f"The coarse shuffle mixes {source.stream.name} poorly at this size: a row of the batch "
         "gets neighbouring examples for many steps. If the data is sorted, begin new runs with "

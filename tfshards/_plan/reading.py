@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from tfshards._base import log
@@ -75,10 +75,10 @@ class Training:
         for each in self.exclusions:
             if each.step < self.steps.stop and each.dataset in paths and len(each.numbers):
                 return f"what the plan excludes from {each.dataset}"
-        return _masked(self.datasets.values())
+        return _non_targets(self.datasets.values())
 
 
-def _masked(used: Iterable[Stored]) -> str | None:
+def _non_targets(used: Iterable[Stored]) -> str | None:
     for data in used:
         if data.manifest.has_mask and data.manifest.totals()["num_targets"] < data.num_tokens:
             return f"the tokens of {data.path} that are no targets"
@@ -241,14 +241,34 @@ class Evaluation:
         """Says what has weight 0 on some host, if anything has."""
         has_padding_rows = self.padding != "none" and self.examples % self.batch_size
         if has_padding_rows or self.size % self.seq_len:
-            return _masked([self.data]) or "the padding of the last batch"
-        return _masked([self.data])
+            return _non_targets([self.data]) or "the padding of the last batch"
+        return _non_targets([self.data])
 
     def real_rows(self, ops: Ops, step: Any) -> Any:
         """Returns how many of this host's rows at a step hold data rather than padding."""
         rows = self.host.rows(self.batch_size)
         left = ops.int64(self.examples - step * self.batch_size - rows.start)
         return ops.minimum(ops.maximum(left, 0), len(rows))
+
+    def padded(
+        self, ops: Ops, step: Any, starts: Any, batch: dict[str, Any], zeroed: Callable[..., Any]
+    ) -> dict[str, Any]:
+        """Pads a batch whose missing rows repeat the last real one, and adds its `weights`.
+
+        `zeroed(batch, kept)` puts zeros for each row or token that is not `kept`.
+        """
+        real = self.real_rows(ops, step)
+        is_real = ops.arange(self.host_rows[-1]) < real
+        if self.data.manifest.kind == "tokens":
+            is_target = ops.arange(self.seq_len) < (self.size - starts)[:, None]
+            is_real = is_real[:, None] & is_target
+            batch = zeroed(batch, is_target if self.padding == "repeat" else is_real)
+        elif self.padding == "zeros":
+            batch = zeroed(batch, is_real)
+        if self.has_masks:
+            is_real = is_real & (batch["weights"] > 0)
+        batch["weights"] = ops.float32(is_real)
+        return {name: v[:real] for name, v in batch.items()} if self.padding == "none" else batch
 
 
 def evaluation(
@@ -287,7 +307,7 @@ def _check_dataset(data: Stored, segments: bool, added: Mapping[str, str]) -> No
     data.check_readable()
     schema = data.manifest.schema
     if data.manifest.kind == "rows":
-        for name in filter(schema.__contains__, added):
+        if name := next((name for name in added if name in schema), None):
             raise OptionError(
                 f'{data.path} has a field "{name}", which {added[name]} would replace. Write it '
                 "under another name."

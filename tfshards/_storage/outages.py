@@ -26,7 +26,7 @@ _LIBRARIES = {
 }
 # The errors of a lost connection. They are listed by name, since most of their libraries are not
 # imported.
-_LOST = {
+_CONNECTION_ERRORS = {
     *("ConnectionError", "TimeoutError", "IncompleteRead", "gaierror"),
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
     *("HTTPClientError", "IncompleteReadError", "ResponseStreamingError"),  # botocore
@@ -63,17 +63,17 @@ def _status(error: BaseException) -> int | None:
     return None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if status := _status(error):
         return status in (408, 429) or (status >= 500 and status != 501)
     names = {kind.__name__ for each in _causes(error) for kind in type(each).__mro__}
-    return bool(names & _LOST) and "SSLCertVerificationError" not in names
+    return bool(names & _CONNECTION_ERRORS) and "SSLCertVerificationError" not in names
 
 
 def is_absence(error: OSError) -> bool:
     """Whether a file is really missing. fsspec reports any failed HTTP request as that."""
-    is_said = isinstance(error, FileNotFoundError | NotADirectoryError)
-    return is_said and _status(error) in (None, 404, 410) and not _may_pass(error)
+    is_reported = isinstance(error, FileNotFoundError | NotADirectoryError)
+    return is_reported and _status(error) in (None, 404, 410) and not _is_transient(error)
 
 
 @contextlib.contextmanager
@@ -85,7 +85,7 @@ def reporting(url: str) -> Iterator[None]:
         is_remote = "://" in url
         if not (isinstance(error, OSError) or (is_remote and _is_of_a_library(error))):
             raise
-        kind = OutageError if is_remote and _may_pass(error) else StorageError
+        kind = OutageError if is_remote and _is_transient(error) else StorageError
         # A traceback would print the cause, whose message may contain the URL's signature.
         cause = error if without_secrets(url) == url else None
         raise kind(f"{url}: {_reason(error, url)}.") from cause

@@ -156,8 +156,8 @@ def infos(urls: Iterable[str]) -> dict[str, dict[str, Any] | None]:
         by_folder.setdefault(parent(url), []).append(url)
     found, single = {}, list[str]()
     for folder, own in by_folder.items():
-        is_worth_it = not is_local(folder) and len(own) > 1
-        if is_worth_it and (listed := listing_if_allowed(folder)) is not None:
+        should_list = not is_local(folder) and len(own) > 1
+        if should_list and (listed := listing_if_allowed(folder)) is not None:
             found.update({url: listed.get(base_name(url)) for url in own})
         else:
             single += own

@@ -18,11 +18,11 @@ _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _EXTRAS |= {"http": "http", "https": "http"}
 _CHAIN = re.compile(r"^\w+::|::\w+://")  # Anywhere else, `::` is part of a name.
 _GCS_EXTENSIONS = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
-_CREDENTIALS_LAST = datetime.timedelta(minutes=10)
+_CREDENTIALS_LIFETIME = datetime.timedelta(minutes=10)
 
 # A forked process must never finalize its parent's clients, whose sockets it shares.
 _clients: dict[int, Any] = {}
-_quick_stores: dict[tuple[int, str], Any] = {}
+_obstore_clients: dict[tuple[int, str], Any] = {}
 
 
 def _after_fork() -> None:
@@ -92,10 +92,10 @@ def read_range(url: str, start: int, stop: int) -> bytes:
     if protocol_of(url) not in ("s3", "s3a") or _CHAIN.search(url) or not _has_obstore:
         return client.cat_file(url, start=start, end=stop)
     bucket, key, version = client.split_path(url)
-    if (place := (id(client), bucket)) not in _quick_stores:
-        _quick_stores[place] = _quick_store(client, bucket)
+    if (place := (id(client), bucket)) not in _obstore_clients:
+        _obstore_clients[place] = _obstore_client(client, bucket)
     # obstore would take a key that begins with `/` for a different key.
-    if (store := _quick_stores[place]) and not version and not key.startswith("/"):
+    if (store := _obstore_clients[place]) and not version and not key.startswith("/"):
         with contextlib.suppress(Exception):
             return bytes(store.get_range(key, start=start, end=stop))
     # After any failure of obstore, s3fs tries too, since it knows more settings and follows a
@@ -103,7 +103,7 @@ def read_range(url: str, start: int, stop: int) -> bytes:
     return client.cat_file(url, start=start, end=stop)
 
 
-def _quick_store(client: Any, bucket: str) -> Any:
+def _obstore_client(client: Any, bucket: str) -> Any:
     """Returns an obstore client set up like an s3fs client, or None if there can be none.
 
     A range request takes obstore a fraction of the time that it takes s3fs.
@@ -118,7 +118,7 @@ def _quick_store(client: Any, bucket: str) -> Any:
 
     def credentials() -> dict[str, Any]:
         found = fsspec.asyn.sync(client.loop, client.s3._get_credentials().get_frozen_credentials)
-        expiry = datetime.datetime.now(datetime.timezone.utc) + _CREDENTIALS_LAST
+        expiry = datetime.datetime.now(datetime.timezone.utc) + _CREDENTIALS_LIFETIME
         keys = {"access_key_id": found.access_key, "secret_access_key": found.secret_key}
         return {**keys, "token": found.token, "expires_at": expiry}
 

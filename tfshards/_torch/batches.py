@@ -173,7 +173,7 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         self._is_alone = is_alone
         # The next step. If workers share the steps, worker `n` reads `_step + n` next.
         self._step = steps.run.steps.start
-        self._takers: torch.Tensor | None = None  # See `_resumes`.
+        self._resumed: torch.Tensor | None = None  # See `_resumes`.
 
     def __getstate__(self) -> dict[str, Any]:
         self._check_world()  # A worker that is spawned does not see the process group.
@@ -199,12 +199,12 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         """Returns whether worker `number` of `count` should go on from the loaded state.
 
         A loaded state applies to the next pass only. Each worker has its own copy of this object,
-        so the workers record in `_takers`, which is shared memory, that they have used the state.
+        so the workers record in `_resumed`, which is shared memory, that they have used the state.
         """
-        takers = self._takers
-        if takers is None or takers[number] or ((takers != 0) & (takers != count)).any():
+        resumed = self._resumed
+        if resumed is None or resumed[number] or ((resumed != 0) & (resumed != count)).any():
             return False
-        takers[number] = count
+        resumed[number] = count
         return True
 
     @property
@@ -243,7 +243,7 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
                 "The state was saved with another collate, under which the workers divided the "
                 "steps in another way. Resume with start_step instead."
             )
-        self._takers = torch.zeros(_MAX_WORKERS, dtype=torch.int32).share_memory_()
+        self._resumed = torch.zeros(_MAX_WORKERS, dtype=torch.int32).share_memory_()
 
     def _converted(self, batch: Batch) -> Any:
         schema = self._steps.schema
