@@ -75,19 +75,86 @@ def test_labelled_folders_in_splits(count, tmp_path):
     assert [count("import_files", tmp_path / "in", split=s) for s in ("train", "val")] == [2, 1]
 
 
+def test_a_class_called_train(count, tmp_path):
+    for name in ("car/1.jpg", "train/2.jpg", "train/3.jpg"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(name)
+    assert [count("import_files", tmp_path / "in", split=s) for s in (None, "train")] == [3, 3]
+
+
+@pytest.fixture
+def taken(tmp_path):
+    """Returns the names of the files that `tokenize` reads. Their lengths tell them apart."""
+    options = word_tokenizer(tmp_path) | {"input_format": "text", "workers": 1, "overwrite": True}
+
+    def run(names, split=None, inputs=("",)):
+        for number, name in enumerate(names.split()):
+            (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "in" / name).write_text("w1" + " w1" * number)
+        paths = [tmp_path / "in" / each for each in inputs]
+        data = tfshards.tokenize(paths, tmp_path / "out", split=split, **options)
+        return {names.split()[len(data.document(n)) - 2] for n in range(data.num_documents)}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("train", "validation", "neither"),
+    [
+        ("pre-training/train.jsonl sft/train.jsonl", "pre-training/val.jsonl", ""),
+        ("training/train.jsonl notes.txt", "training/val.jsonl", ""),
+        ("books/train.txt web/a.txt web/b.txt web/c.txt", "books/val.txt", ""),
+        ("00.jsonl 01.jsonl 02.jsonl", "val.jsonl", "test.jsonl"),
+        ("00.txt 01.txt 02.txt", "val.txt", "test.txt"),
+        ("train/00.jsonl", "val.jsonl", "test.jsonl"),
+        ("train.jsonl", "eval.jsonl", ""),
+        ("train.jsonl", "dev.jsonl", "eval.jsonl"),
+        ("train.csv", "val.csv", "dev.csv sample_submission.csv"),
+        ("myTrainData/a.txt", "myValData/a.txt", "notes.txt"),
+        ("trainset.txt", "devset.txt", "testset.txt"),
+        ("train_large.txt", "valid.txt", ""),
+        ("train.json", "dev.json", "test/a.json a.py b.py c.py"),
+        ("train/a.py", "val/train.py", "test/c.py"),
+        ("train/test_tube/1.txt train/train/2.txt", "val/test_tube/3.txt val/train/4.txt", ""),
+    ],
+)
+def test_which_files_a_split_has(train, validation, neither, taken):
+    names = f"{train} {validation} {neither}"
+    with pytest.raises(tfshards.InputError, match="holds the splits"):
+        taken(names)
+    assert taken(names, "train") == set(train.split())
+    assert taken(names, "validation") == set(validation.split())
+
+
 @pytest.mark.parametrize(
     "names",
     [
-        ["train.py", "model.py", "test/test_model.py", "test/test_train.py", "test/input.txt"],
-        ["a.c", "test/a.txt", "test/b.txt", "test/train.txt"],
-        ["dog.txt", "cat.txt", "train.txt", "test.txt", "tree.txt"],
+        "train.py model.py test/test_model.py test/test_train.py test/input.txt",
+        "a.c docs/training.md dev/notes.txt test/big.txt test/train.csv test/test.csv",
+        "a.js package.json tsconfig.test.json requirements-dev.txt requirements-test.txt",
+        "index.md training.md testing.md",
+        "emma.txt the-great-train-robbery.txt a-test-of-courage.txt",
+        "car/1.npy train/2.npy",
+        "war-and-peace-1-of-3.txt emma.txt",
     ],
 )
-def test_names_that_are_no_splits(names, count, tmp_path):
-    for name in names:
-        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "in" / name).write_text("w1")
-    assert count("tokenize", tmp_path / "in") == len(names)
+def test_names_that_are_no_splits_or_shards(names, taken):
+    assert taken(names) == taken(names, "train") == set(names.split())
+
+
+def test_a_split_of_several_inputs(taken):
+    names, inputs = "web/a.txt val/b.txt test.txt", ["web", "val", "test.txt"]
+    assert taken(names, "train", inputs) == {"web/a.txt"}
+    assert taken(names, "validation", inputs) == {"val/b.txt"}
+    with pytest.raises(tfshards.OptionError, match=r"show test, train, validation\. Name one"):
+        taken(names, "dev", inputs)
+    with pytest.raises(tfshards.OptionError, match="pass --holdout too"):
+        taken(names, "validation", ["web"])
+
+
+def test_a_series_that_counts_from_one(taken):
+    with pytest.raises(tfshards.InputError, match=r"lacks number 2, 3\."):
+        taken("part-1-of-3.jsonl")
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -75,6 +75,7 @@ def find_groups(
     suffixes: tuple[str, ...] = ("",),
     companions: str = "skip",
     split: str | None = splits.ALL,
+    opens_archives: bool = False,
     checks_series: bool = True,
 ) -> list[Group]:
     """Expands each input, in sorted order. No file comes twice.
@@ -88,9 +89,10 @@ def find_groups(
     the other files are plain text.
 
     `split` names the split whose files to take. With None, a folder must not hold several. With
-    `checks_series`, it must not lack a file of a numbered series.
+    `checks_series`, it must not lack a file of a numbered series. With `opens_archives`, an archive
+    that names no split is kept, for the caller to choose among its members.
     """
-    groups, choice = [], splits.Choice(split, skipped)
+    groups, choice = [], splits.Choice(split, skipped, opens_archives=opens_archives)
     for path in as_list(inputs):
         if path == STDIN:
             groups.append(Group(STDIN, [InputFile(STDIN, None)], False))

@@ -122,6 +122,7 @@ _BY_SUFFIX = {each: name for name, known in _FORMATS.items() for each in known.s
 _MAGIC = tuple(magic for known in _FORMATS.values() for magic in known.magic)
 _ZIPPED = {"npz": "npz", "pt": "torch", "pth": "torch"}
 _ZIPPED |= dict.fromkeys(["xlsx", "xlsm", "ods", "docx", "odt", "pptx"], "excel")
+_DATA = re.compile(r"(\.(bin|idx|ds|np[yz]|h5|hdf5?)\b|[-_]of[-_]\d{4})[^/]*$", re.IGNORECASE)
 _ARROW_STREAM = re.compile(rb"\xff{4}...\0\x10\0\0\0\0\0\x0a\0", re.DOTALL)
 _TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]+")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
@@ -129,6 +130,15 @@ _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 def _suffixes(name: str) -> list[str]:
     return ["", "", *storage.base_name(name).lower().split(".")[1:]]
+
+
+def is_data(name: str) -> bool:
+    """Whether a name is that of a file of many records, as opposed to a text or an image.
+
+    >>> is_data("a.jsonl.gz"), is_data("news-00001-of-00100"), is_data("tales-1-of-3.txt")
+    (True, True, False)
+    """
+    return by_name(name).format in (*TABLES, *ARCHIVES, "tfrecord") or bool(_DATA.search(name))
 
 
 def by_name(name: str) -> Kind:

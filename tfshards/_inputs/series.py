@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from tfshards._inputs import kinds
 from tfshards._inputs.skipped import Skipped
 
 _NUMBERED = re.compile(r"(.*[-_./])(\d{1,9})[-_]of[-_](\d{1,9})([^/]*)")
@@ -29,9 +30,10 @@ def note_gaps(names: Sequence[str], skipped: Skipped) -> None:
 def _gaps(names: Sequence[str]) -> Iterator[tuple[int, str]]:
     """Yields, for each series that is not whole, how many files it lacks and a message."""
     series = collections.defaultdict(set)
-    shards = (name for name in names if "of" in name and not _MEDIA.search(name))
+    shards = (name for name in names if "of" in name and kinds.is_data(name))
     for match in filter(None, map(_NUMBERED.fullmatch, shards)):
-        series[match[1], match[3], _VARYING.sub("", match[4])].add(int(match[2]))
+        if not _MEDIA.search(match[4]):
+            series[match[1], match[3], _VARYING.sub("", match[4])].add(int(match[2]))
     # Each append continues a dataset's numbering with a new total, so its shards belong to the same
     # series.
     grown = sorted(key for key in series if key[0].endswith("/rows-") and key[2] == ".tfrecord")
@@ -39,7 +41,8 @@ def _gaps(names: Sequence[str]) -> Iterator[tuple[int, str]]:
         if earlier[0] == later[0]:
             series[later] |= series.pop(earlier)
     for (start, total, ending), numbers in series.items():
-        first = int(int(total) in numbers and 0 not in numbers)  # Some series count from 1.
+        # Programs count from 0, as in `00000-of-00003`, and people from 1, as in `1-of-3`.
+        first = int(0 not in numbers and (int(total) in numbers or len(total) < 4))
         wanted = range(first, first + int(total))
         if count := len(wanted) - sum(number in wanted for number in numbers):
             some = itertools.islice((n for n in wanted if n not in numbers), _SHOWN)
