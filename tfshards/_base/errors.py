@@ -79,7 +79,8 @@ def may_need_tensorflow(feature: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name != "tensorflow":
             raise
-        other = ", or use tfshards.numpy or tfshards.torch" * feature.endswith(("batches", "read"))
+        is_reader = feature.endswith(("batches", "read"))
+        other = ", or use tfshards.numpy or tfshards.torch" if is_reader else ""
         raise MissingExtraError(
             f"{feature} needs TensorFlow, which is not installed. "
             f"Run `pip install tensorflow`{other}."
