@@ -118,7 +118,7 @@ def rows(plan, start, stop):
     return [n for batch in batches for n in batch["n"].tolist()]
 
 
-def test_growth_stays_through_later_stages(tmp_path):
+def test_growth_stays_through_later_stages(tmp_path, messages):
     d, e = append(tmp_path / "d", range(400)), append(tmp_path / "e", range(-300, 0))
     plan = Plan(d, global_batch_size=4, seed=1).change(100, source={d: 1, e: 1})
     plan.save(path := tmp_path / "plan.json")
@@ -127,6 +127,7 @@ def test_growth_stays_through_later_stages(tmp_path):
     assert "Rows not taken in" in str(tfshards.inspect(path))
 
     Plan.load(path).change(10, source=d).save(path)
+    assert any("stays in the later stages, whose batches from step 100" in m for m in messages)
     found = rows(Plan.load(path), 0, 200)
     assert len(set(found)) == len(found)
     counts = collections.Counter((n >= 0) + (n >= 400) for n in found[400:])

@@ -108,7 +108,11 @@ def test_credentials_are_neither_shown_nor_saved(guarded, out, path, monkeypatch
     plan.save(path)
     (plan := plan.skip(3, 1)).save(path)
     report = tfshards.inspect(plan, steps=5)
-    shown = data, data.where("n", 3), plan, plan.examples(0), plan.epochs(5), report, dict(report)
+    shown = data, data.where("n", 3), plan, plan.examples(0), report, dict(report)
+    shown += plan.datasets, list(plan.epochs(5))
+    for source in (data, data.where("n", 3), url, *plan.datasets):
+        assert source in plan.epochs(5)
+    assert plan.exclude(4, plan.datasets[0], [2]) == plan.exclude(4, url, [2])
     assert "SECRET" not in repr(shown) + report._repr_html_() + path.read_text()
 
     with pytest.raises(tfshards.StorageError, match=r"401.*fsspec's configuration"):

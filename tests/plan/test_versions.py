@@ -90,18 +90,57 @@ def test_a_version_or_a_file_pins_a_dataset(out, tmp_path, messages):
     assert unpinned(loaded.change(5, source=out).skip(9, 1)) == [(str(out), 3)]
 
 
-@pytest.mark.parametrize("version", [None, 1])
-def test_a_copy_goes_on_in_the_original_after_that_has_grown(version, out, tmp_path):
-    def built():
-        plan = Plan(tfshards.open(out, version=1), **SIZES)
-        return plan.change(9, source=tfshards.open(copy, version=version))
+def resumed(plan, step):
+    (batch,) = tfshards.numpy.train_batches(plan, start_step=step, stop_step=step + 1)
+    return batch["n"].tolist()
 
+
+@pytest.mark.parametrize("name", ["run2/plan.json", "run1/plan.json"])
+def test_saving_a_plan_anew_does_not_let_it_resume(name, out, tmp_path):
+    (begun := Plan(append(out, range(100)), **SIZES)).save(tmp_path / "run1/plan.json")
+    again = Plan.load(tmp_path / "run1/plan.json")
+    plan = Plan(append(out, range(100, 200)), **SIZES)
+    for each in (plan, plan.change(7, global_batch_size=8)):
+        each.save(tmp_path / name, overwrite=True)
+        with pytest.raises(tfshards.OptionError, match=r"step 7.*when it began.*version=N"):
+            resumed(each, 7)
+    for each in (again, Plan(tfshards.open(out, version=1), **SIZES)):
+        each.save(tmp_path / "run3/plan.json")
+        assert resumed(each, 7) == starts(begun, [7])
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_script_that_saves_its_plan_resumes_on_a_grown_dataset(overwrite, out, tmp_path):
+    def saved(plan):
+        plan.save(tmp_path / "plan.json", overwrite=overwrite)
+        return plan
+
+    append(out, range(100))
+    first = saved(Plan(append(out, range(100, 200)), **SIZES))
+    assert resumed(first, 0) + resumed(first, 7) == starts(first, [0, 7])
+    assert resumed(saved(Plan(out, **SIZES)), 7) == starts(first, [7])
+    assert resumed(saved(Plan(out, **SIZES).skip(7, 1)), 7) == starts(first, [8])
+
+
+def test_a_run_resumes_up_to_the_change_that_takes_in_growth(out, tmp_path):
+    Plan(append(out, range(100)), **SIZES).save(path := tmp_path / "plan.json")
+    plan = Plan.load(path).change(7, source=append(out, range(100, 200)))
+    plan.save(tmp_path / "next.json")
+    for each, step in [(plan, 8), (plan.change(3, source=out), 7)]:
+        with pytest.raises(tfshards.OptionError, match="appended to"):
+            resumed(each, step)
+    assert resumed(plan, 7) + resumed(plan, 8) == starts(plan, [7, 8])
+
+
+def test_a_copy_of_a_dataset_that_has_grown_needs_its_version(out, tmp_path):
     expected = starts(Plan(append(out, range(400)), **SIZES))
     copy = shutil.copytree(out, tmp_path / "copy")
-    assert starts(built()) == expected
     append(out, range(400, 800))
-    if version:
-        append(copy, range(-400, 0))
-    assert starts(built()) == expected
-    (batch,) = tfshards.numpy.train_batches(built(), start_step=59, stop_step=60)
-    assert batch["n"].tolist() == expected[-4:]
+    plan = Plan(tfshards.open(out, version=1), **SIZES)
+    with pytest.raises(tfshards.OptionError, match=r"has grown.*open\('.*copy', version=1\)"):
+        plan.change(9, source=copy)
+    assert max(starts(plan.change(9, source=out))) >= 400
+    append(copy, range(-400, 0))
+    plan = plan.change(9, source=tfshards.open(copy, version=1))
+    assert starts(plan) == expected
+    assert resumed(plan, 59) == expected[-4:]

@@ -93,7 +93,7 @@ def without_copies(
     """Puts a `known` dataset in the place of its copy, so that the plan goes on in it.
 
     `taken` counts the shards that the plan reads of each. The copy may be of any version that has
-    them, so that an append to the original does not change the result.
+    them, but one that the original has outgrown must be named with its version.
     """
     named = {each.data.path for each in mixture}
     if named <= known.keys():
@@ -111,11 +111,16 @@ def without_copies(
             None if data.path in known else originals.get(content_digest(data.manifest, each.stop))
         )
         if original and copies.setdefault(original, data) is data:
+            if each.shards is None and each.stop < len(original.manifest.shards):
+                raise OptionError(
+                    f"{data.path} is a copy of {original.path}, which has grown since. To take in "
+                    "the growth, name the original. To go on without it, name "
+                    f"tfshards.open({data.path!r}, version={data.version})."
+                )
             log.info(
                 f"{data.path} has the content of {original.path}, so the plan goes on in that."
             )
-            has_grown = each.stop < len(original.manifest.shards)
-            each = each._replace(data=original, shards=each.stop if has_grown else each.shards)
+            each = each._replace(data=original)
         result.append(each)
     return result
 

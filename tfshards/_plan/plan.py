@@ -2,11 +2,12 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfshards._base import log
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import splits_of
@@ -28,6 +29,7 @@ from tfshards._order.timeline import (
 from tfshards._plan import datasets, messages, mixing, parts, saved
 from tfshards._plan.datasets import Sources, Weighted
 from tfshards._plan.exclusions import Exclusion, check_total
+from tfshards._plan.resuming import Unpinned
 from tfshards._storage import storage
 
 
@@ -50,20 +52,17 @@ class Example(NamedTuple):
 
 
 class ByDataset(dict[str, Any]):
-    """A dict keyed by dataset path, in which any spelling of a path finds the same entry."""
+    """A dict keyed by paths without their secrets. Any spelling of a path finds the same entry."""
 
     def __missing__(self, dataset: Any) -> Any:
         if isinstance(dataset, Selection):
-            return self[str(Entry(dataset.path, 0, dataset._where))]
+            return self[_key(Entry(dataset.path, 0, dataset._where))]
         if isinstance(dataset, str | os.PathLike):
-            real = storage.real_url(storage.to_url(dataset))
+            real = without_secrets(storage.real_url(storage.to_url(dataset)))
             for path, value in self.items():
-                if storage.real_url(path) in (real, without_secrets(real)):
+                if storage.real_url(path) == real:
                     return value
         raise KeyError(dataset)
-
-    def __repr__(self) -> str:
-        return repr({without_secrets(path): value for path, value in self.items()})
 
     def __contains__(self, dataset: object) -> bool:
         return self.get(dataset) is not None
@@ -100,7 +99,7 @@ class Plan:
     # The key is the path that the timeline uses. A dataset may have grown since it joined.
     _datasets: dict[str, Stored]
     _exclusions: tuple[Exclusion, ...] = ()
-    _from_disk: Mapping[str, Stored] = {}  # See `_unpinned`.
+    _unpinned: tuple[Unpinned, ...] = ()  # Shared with the plans that are made from this one.
 
     def __init__(
         self,
@@ -129,7 +128,7 @@ class Plan:
             _if_given("max_seq_len", max_seq_len, MAX_SEQ_LEN) or length,
         )
         self._timeline, self._datasets = Timeline(settings), {}
-        weights = self._add_datasets(mixture, length)
+        weights = self._add_datasets(mixture, 0, length)
         has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
         datasets.check_token_options(self._first_dataset, has_length)
         if settings.max_seq_len % length:
@@ -168,7 +167,7 @@ class Plan:
         if source is not None:
             mixture = datasets.open_mixture(source, self._datasets)
             weights = changed._add_datasets(
-                mixture, length or self._timeline.stage_at(step).seq_len
+                mixture, step, length or self._timeline.stage_at(step).seq_len
             )
         changed._apply(Change(step, weights, size, length))
         return changed
@@ -205,9 +204,9 @@ class Plan:
     def datasets(self) -> list[str]:
         """The paths of the plan's datasets, in order of first appearance.
 
-        A batch's `source_id` is an index into this list.
+        A batch's `source_id` is an index into this list. A URL's password or token is left out.
         """
-        return [entry.name for entry in parts.entries_of(self._timeline)]
+        return [without_secrets(entry.name) for entry in parts.entries_of(self._timeline)]
 
     def examples(self, step: int) -> list[Example]:
         """Returns what each row of a step's global batch holds, without reading any data.
@@ -245,9 +244,9 @@ class Plan:
         Returns:
             The number of epochs by dataset. Look one up by its path, or by the `Selection`.
         """
-        result = ByDataset.fromkeys(map(str, parts.entries_of(self._timeline)), 0.0)
+        result = ByDataset.fromkeys(map(_key, parts.entries_of(self._timeline)), 0.0)
         for entry, epochs in parts.epochs_before(self._timeline, self._reachable(step)).items():
-            result[str(entry)] += epochs
+            result[_key(entry)] += epochs
         return result
 
     def save(self, path: storage.PathLike, overwrite: bool = False) -> None:
@@ -262,8 +261,10 @@ class Plan:
             overwrite: Replace whatever plan is there.
         """
         content = self._timeline, self._datasets, self._exclusions
-        saved.write(storage.to_url(path), content, overwrite)
-        self._from_disk = {}
+        extends_file = saved.write(url := storage.to_url(path), content, overwrite)
+        for each in self._unpinned:
+            each.is_the_runs_own |= extends_file and url not in each.files
+            each.files.add(url)
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "Plan":
@@ -298,16 +299,9 @@ class Plan:
         )
         return self._timeline.settings, *changes, *digests, *(e.value for e in self._exclusions)
 
-    def _unpinned(self) -> list[Stored]:
-        """Returns the datasets of which the plan took whatever was on disk, as they were then.
-
-        Neither a version nor a saved file fixes their extent, so the code that built this plan
-        builds another once they have grown.
-        """
-        return list(self._from_disk.values())
-
     def _dataset(self, path: storage.PathLike) -> Stored:
-        known = ByDataset({each: self._datasets[each] for each in self.datasets})
+        used = parts.shards_known(self._timeline)
+        known = ByDataset({without_secrets(each): self._datasets[each] for each in used})
         if not isinstance(path, str | os.PathLike) or path not in known:
             listed = ", ".join(known)
             raise OptionError(f"dataset must be one of the plan's ({listed:.500}); got {path!r}.")
@@ -324,13 +318,14 @@ class Plan:
     def _reachable(self, step: int) -> int:
         return check_int("step", step, 0, self._timeline.last_step())
 
-    def _add_datasets(self, mixture: list[Weighted], seq_len: int) -> Weights:
+    def _add_datasets(self, mixture: list[Weighted], step: int, seq_len: int) -> Weights:
         """Adds a mixture's datasets to this plan, and returns the mixture's weights.
 
         This changes the plan in place, so call it only on a plan that no user has yet.
         """
         taken, settings = parts.shards_known(self._timeline), self._timeline.settings
-        entries, wanted, unpinned = dict[Entry, Weighted](), taken.copy(), dict(self._from_disk)
+        entries, wanted = dict[Entry, Weighted](), taken.copy()
+        later = {each.data.path for each in self._unpinned if each.step > step}
         for each in datasets.without_copies(mixture, self._datasets, taken):
             entry = Entry(path := each.data.path, 0, each.where)
             # Only the coarse shuffle, which `train_batches` uses when it is given no plan, takes
@@ -341,11 +336,10 @@ class Plan:
                 entry = entry._replace(copy=entry.copy + 1)
             if path in self._datasets:
                 each = each._replace(data=datasets.as_it_is_now(each.data))
-            if each.shards is None and each.stop > taken.get(path, 0):
-                unpinned[path] = each.data
+            if each.shards is None and (each.stop > taken.get(path, 0) or path in later):
+                self._unpinned += (Unpinned(each.data, step),)
             entries[entry], wanted[path] = each, max(wanted.get(path, 0), each.stop)
         self._datasets = self._datasets | {e.data.path: e.data for e in entries.values()}
-        self._from_disk = unpinned
         if wanted != taken:
             self._check_alike(wanted)
         return parts.weights_of(entries, self._timeline, settings.window(seq_len))
@@ -360,6 +354,16 @@ class Plan:
             later = parts.keeping_growth(before, change.step, change.weights)
         self._timeline = before.changed(change, *later)
         messages.log_change(before, self._timeline, change.step)
+        if later:
+            log.info(
+                f"The growth that step {change.step:,} takes in stays in the later stages, whose "
+                f"batches from step {later[0].step:,} on have it too. To keep it out of a stage, "
+                "repeat that stage's change with tfshards.open(path, version=N)."
+            )
+
+
+def _key(entry: Entry) -> str:
+    return str(entry._replace(name=without_secrets(entry.name)))
 
 
 def _checked_step(step: int) -> int:

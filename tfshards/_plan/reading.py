@@ -17,6 +17,7 @@ from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion
 from tfshards._plan.plan import Plan
+from tfshards._plan.resuming import Unpinned, check_resumable
 from tfshards._storage import storage
 
 ID_FIELDS = ("source_id", "example_start")
@@ -40,7 +41,7 @@ class Training:
         segments: Whether batches get `segment_ids` and `positions`.
         with_ids: Whether batches get `source_id` and `example_start`.
         has_masks: Whether any dataset of the plan has a loss mask, so that batches have `weights`.
-        unpinned: The datasets whose extent neither a version nor a saved plan fixes.
+        unpinned: The datasets whose extent neither a version nor the run's saved plan fixes.
     """
 
     timeline: Timeline
@@ -53,7 +54,7 @@ class Training:
     segments: bool
     with_ids: bool
     has_masks: bool
-    unpinned: list[Stored]
+    unpinned: list[Unpinned]
 
     @property
     def seed(self) -> int:
@@ -103,7 +104,8 @@ def training(
     stop = MAX_STEPS if stop_step is None else check_int("stop_step", stop_step, 0, MAX_STEPS)
     epochs = None if epochs is None else check_int("epochs", epochs, 1)
     plan = _as_plan(source, global_batch_size=global_batch_size, seed=seed, seq_len=seq_len)
-    timeline, unpinned = plan._timeline, plan._unpinned()
+    timeline = plan._timeline
+    unpinned = [each for each in plan._unpinned if not (each.files and each.is_the_runs_own)]
     check_resumable(unpinned, start)
     if segments is None:
         segments = any(data.manifest.is_packed for data in plan._datasets.values())
@@ -129,7 +131,9 @@ def training(
         added = dict.fromkeys(ID_FIELDS if with_ids else (), "with_ids")
         _check_dataset(data, segments, added | ({"weights": "exclude"} if plan._exclusions else {}))
 
-    messages.log_versions(unpinned)
+    messages.log_versions(list(dict.fromkeys(each.data for each in unpinned if not each.files)))
+    for each in unpinned:
+        each.is_the_runs_own |= start <= each.step
     is_endless = epochs is None and stop_step is None
     if not is_endless:
         messages.log_end(timeline, stop)
@@ -137,18 +141,6 @@ def training(
     has_masks = any(data.manifest.has_mask for data in plan._datasets.values())
     flags = bool(segments), bool(with_ids), has_masks, unpinned
     return Training(timeline, used, plan._exclusions, host, steps, is_endless, stages, *flags)
-
-
-def check_resumable(unpinned: list[Stored], step: int) -> None:
-    """Refuses to resume a run that may have begun when one of its datasets was smaller."""
-    if step and (grown := [data for data in unpinned if data.version > 1]):
-        path, version = grown[0].path, grown[0].version
-        raise OptionError(
-            f"{path} has been appended to, so a run that resumes at step {step:,} may get another "
-            "order than it began with. Load the run's saved plan, or name the version that the run "
-            f"took in, which it logged at its start: tfshards.open({path!r}, version=N). The "
-            f"versions go from 1 to {version:,}."
-        )
 
 
 def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:

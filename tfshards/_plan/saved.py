@@ -38,8 +38,9 @@ _MAX_BYTES = 1 << 29
 Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...]]
 
 
-def write(url: str, plan: Saved, overwrite: bool) -> None:
-    folder = storage.parent(url)
+def write(url: str, plan: Saved, overwrite: bool) -> bool:
+    """Writes a plan, and returns whether the file already held it, or one that it extends."""
+    folder, extends_file = storage.parent(url), False
     text = _text(plan, folder).encode()
     if (found := storage.info(url)) and (found["type"] != "file" or found["size"]):
         try:
@@ -47,14 +48,16 @@ def write(url: str, plan: Saved, overwrite: bool) -> None:
         except InputError:
             raise OptionError(f"{url} exists, and is no plan. Choose another name.") from None
         if content == json.loads(text):
-            return
-        if not overwrite and (lost := _what_is_lost(url, plan)):
+            return True
+        if (lost := _what_is_lost(url, plan)) and not overwrite:
             raise OptionError(
                 f"{url} holds {lost}. To go on with that run, use tfshards.Plan.load, and add "
                 "any changes to the result. Otherwise choose another name, or pass overwrite=True."
             )
+        extends_file = not lost
     storage.make_folder(folder)
     storage.write(url, text)
+    return extends_file
 
 
 def _what_is_lost(url: str, plan: Saved) -> str | None:
