@@ -71,7 +71,7 @@ def sizes(monkeypatch):
     """Shrinks blocks and tasks, so that a few kilobytes take the paths of a large input."""
 
     def shrink(block, task):
-        monkeypatch.setattr("tfshards._sources.records.options.BLOCK_SIZE", block)
+        monkeypatch.setattr("tfshards._flow.flow.BLOCK_SIZE", block)
         monkeypatch.setattr("tfshards._sources.records.options.TASK_SIZE", task)
 
     return shrink
@@ -105,12 +105,12 @@ def run(tmp_path):
 @pytest.fixture
 def small_tasks(monkeypatch):
     """The same for rows and token files: many tasks, batches, parts and buckets."""
-    monkeypatch.setattr("tfshards._sources.source.TASK_BYTES", 900)
-    monkeypatch.setattr("tfshards._sources.source.BATCH_BYTES", 200)
+    monkeypatch.setattr("tfshards._flow.flow.TASK_BYTES", 900)
+    monkeypatch.setattr("tfshards._flow.flow.BATCH_BYTES", 200)
     monkeypatch.setattr("tfshards._sources.tokens.files._BATCH_TOKENS", 37)
     monkeypatch.setattr("tfshards._sources.tokens.ids.CHUNK", 32)
     monkeypatch.setattr("tfshards._format.stored._READ_BYTES", 300)
-    monkeypatch.setattr("tfshards._build.shuffle.SORTED_BYTES", 40_000)
+    monkeypatch.setattr("tfshards._build.sorted_parts.SORTED_BYTES", 40_000)
 
 
 @pytest.fixture(scope="module")

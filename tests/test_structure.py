@@ -12,7 +12,10 @@ import pytest
 
 import tfshards
 from tfshards import memory
-from tfshards._build.options import RowKeywords, RowOptions, WriteKeywords, WriteOptions
+from tfshards._build.options import RowOptions, WriteOptions
+from tfshards._commands import keywords
+from tfshards._sources.records.options import RecordOptions
+from tfshards._stages.holdout import SplitOptions
 
 PACKAGE = Path(tfshards.__file__).parent
 # Each may import those before it. The command line also calls the public functions by name.
@@ -26,12 +29,13 @@ LAYERS = [
     "numpy",
     "torch",
     "tokenizers",
-    "sources",
+    "flow",
     "build",
-    "exports",
+    "sources",
+    "stages",
+    "sinks",
     "view",
     "commands",
-    "scripts",
     "data",
     "memory",
     "cli",
@@ -39,14 +43,11 @@ LAYERS = [
 FORBIDDEN = {
     "order": ("tfshards._storage", "tfshards._format", "tfshards._inputs"),  # It does no I/O.
     "view": ("tfshards._sources",),
-    # An export reads a dataset through the source that `reshard` uses, and through no other.
-    "exports": tuple(
-        f"tfshards._sources.{each.name}."
-        for each in pkgutil.iter_modules([str(PACKAGE / "_sources")])
-        if each.name not in ("source", "datasets")
-    ),
+    "sinks": ("tfshards._sources", "tfshards._stages"),
+    "commands": tuple(f"tfshards._build.{each}" for each in ("appending", "job", "dataset_sink")),
     "data": tuple(
-        f"tfshards._{each}" for each in ("sources", "build", "exports", "view", "commands")
+        f"tfshards._{each}"
+        for each in ("flow", "build", "sources", "stages", "sinks", "view", "commands")
     ),
 }
 FROM_THE_TOP = {"tfshards.__version__", "tfshards.inspect"}  # `Dataset._repr_html_` calls the last.
@@ -83,14 +84,20 @@ def test_only_the_listed_names_are_public():
 
 
 @pytest.mark.parametrize(
-    ("kind", "keywords", "function"),
-    [(WriteOptions, WriteKeywords, "tokenize"), (RowOptions, RowKeywords, "write")],
+    ("kind", "typed", "function"),
+    [
+        (WriteOptions, keywords.WriteKeywords, "tokenize"),
+        (RowOptions, keywords.RowKeywords, "import_table"),
+        (RecordOptions, keywords.RecordKeywords, "tokenize_chat"),
+        (SplitOptions, keywords.SplitKeywords, "import_files"),
+    ],
 )
-def test_shared_options_are_visible_and_typed(kind, keywords, function):
-    assert typing.get_type_hints(keywords) == typing.get_type_hints(kind)
+def test_shared_options_are_visible_and_typed(kind, typed, function):
+    fields = [field for field in dataclasses.fields(kind) if field.init]
+    assert typing.get_type_hints(typed) == {field.name: field.type for field in fields}
     function = getattr(tfshards, function)
     shown = pydoc.render_doc(function, renderer=pydoc.plaintext)
-    for field in dataclasses.fields(kind):
+    for field in fields:
         assert inspect.signature(function).parameters[field.name].default == field.default
         assert f"\n        {field.name}: " in shown
     with pytest.raises(TypeError, match=rf"^{function.__name__}\(\) .* Did you mean 'workers'"):

@@ -9,7 +9,8 @@ import pytest
 import tfshards
 from tests.support import jobs
 from tests.support.jobs import WORK, files_of
-from tfshards._build import parts, token_steps
+from tfshards._build import parts
+from tfshards._sinks import token_steps
 
 SMALL = {"shard_tokens": 300, "workers": 1}
 

@@ -92,3 +92,12 @@ def test_holdout_divides_the_rows(files, tmp_path):
     folder = save(tmp_path / "in", files)
     train, held = (rows(holdout=0.4, split=split) for split in ("train", "validation"))
     assert train and held and sorted(train + held) == sorted(rows())
+
+
+def test_a_split_numbers_its_classes_as_the_training_split_does(tmp_path, out):
+    names = ["train/ant", "train/bee", "train/cat", "val/bee", "val/cat", "val/bat"]
+    folder = save(tmp_path / "in", {f"{name}/1.jpg": name for name in names})
+    for split, labels in [("train", ["ant", "bee", "cat"]), ("validation", ["bee", "cat", "bat"])]:
+        data = tfshards.import_files(folder, out, split=split, workers=1, overwrite=True)
+        numbers = {row["label_name"]: row["label"] for row in data}
+        assert numbers == {name: ["ant", "bee", "cat", "bat"].index(name) for name in labels}

@@ -15,7 +15,7 @@ import tfshards
 from tests.support.jobs import files_of
 from tests.support.tables import NESTED, TABLES, as_arrow, as_jsonl, as_parquet, plain_rows, save
 from tests.support.text import one_shot
-from tfshards._sources.tables import cells
+from tfshards._stages.columns import cells
 
 ROWS = [
     {"id": 10**16 + n, "text": f'row "{n}",\r\nà; NA', "zip": f"{n:05}", "score": n / 7}

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tfshards
 from tests.support import chat
 from tests.support.chat import expected, masked, talk
-from tfshards._sources.packing import fitting
+from tfshards._stages.packing import fitting
 
 TALKS = chat.conversations(150)
 

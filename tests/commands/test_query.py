@@ -28,8 +28,8 @@ def plain(value):
 
 @pytest.mark.parametrize("store_as", ["list", "bytes"])
 def test_every_dtype_against_a_scan(store_as, out, small_tasks, monkeypatch):
-    monkeypatch.setattr("tfshards._build.field_index._NOTED_BYTES", 1000)
-    monkeypatch.setattr("tfshards._build.row_writer._COPIED_BYTES", 2000)
+    monkeypatch.setattr("tfshards._sinks.field_index._NOTED_BYTES", 1000)
+    monkeypatch.setattr("tfshards._sinks.row_steps._COPIED_BYTES", 2000)
     indexed = [dtype for dtype in DTYPES if "complex" not in dtype]
     schema = {name: Field(name) for name in indexed} | {"g": Field("int64", (-1, 900))}
     rng = np.random.default_rng(0)

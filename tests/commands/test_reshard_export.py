@@ -7,22 +7,23 @@ import pytest
 
 import tfshards
 from tests.support.chat import byte_tokenizer, write_lines
-from tests.support.datasets import numbered_rows, token_dataset, write_files
+from tests.support.corpus import word_tokenizer
+from tests.support.datasets import OneBatch, numbered_rows, token_dataset, write_files
 from tests.support.rows import DTYPES, as_columns, assert_same_rows, assert_same_value, random_rows
 from tests.support.text import documents_of
-from tfshards._build.job import Job
+from tfshards._build.build import build
 from tfshards._build.options import RowOptions
-from tfshards._build.recipe import make_recipe
-from tfshards._build.row_writer import write_rows
-from tfshards._sources.source import Source, Task
+from tfshards._sinks.row_shards import RowShards
 
 SHAPES = [(), (2, 3), (-1,), (2, -1)]
 
 
 def row_dataset(path, schema, rows, **options):
-    source = Source([Task("rows", None, 1)], lambda *_: iter([as_columns(rows, schema)]), 1)
-    job = Job(str(path), RowOptions(workers=1, **options), make_recipe("test", {}, None))
-    return write_rows(job, source, schema)
+    source, own = (
+        OneBatch(as_columns(rows, schema), len(rows), schema=schema),
+        RowOptions(workers=1, **options),
+    )
+    return build("test", source, [], RowShards(path, own), own)
 
 
 @pytest.fixture
@@ -195,3 +196,13 @@ def test_a_glob_loses_neither_out_dir_nor_a_schema(tmp_path):
         tfshards.reshard(tmp_path / "a/*.tfrecord", tmp_path / "a", overwrite=True)
     for _ in range(2):
         assert len(tfshards.reshard(tmp_path / "*", tmp_path / "c", overwrite=True)) == 2
+
+
+def test_ids_past_the_others_vocabulary_are_not_merged(tmp_path, out):
+    named = tfshards.tokenize(iter(["w1 w2"]), tmp_path / "named", **word_tokenizer(tmp_path))
+    large = token_dataset(tmp_path / "large", [5, 4999])
+    for command, options in [(tfshards.reshard, {}), (tfshards.pack, {"seq_len": 8})]:
+        with pytest.raises(tfshards.DatasetError, match="has ids up to 4,999"):
+            command([named, large], out, workers=1, **options)
+    small = token_dataset(tmp_path / "small", [5, 6])
+    assert tfshards.reshard([named, small], out, workers=1).tokens().tolist() == [3, 4, 0, 5, 6]

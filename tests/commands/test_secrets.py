@@ -171,7 +171,7 @@ def test_what_earlier_releases_stored_is_not_shown_or_copied(cloud, command, tmp
     (tmp_path / "mr_api.py").write_text(PLUGIN)
     with monkeypatch.context() as release:
         release.setattr("tfshards._base.words._TOKEN", re.compile("(?!)()"))
-        release.setattr("tfshards._commands.convert.with_hidden_args", dict)
+        release.setattr("tfshards._sources.user.sources.with_hidden_args", dict)
         tfshards.tokenize(
             f"{web}/in/a.txt", old / "text", tokenizer=f"{web}/in/tokenizer.json", workers=1
         )

@@ -208,8 +208,8 @@ def test_a_bad_row(row, problem, write):
     ],
 )
 def test_a_template_is_kept_in_bounds(template, problem, write, monkeypatch):
-    monkeypatch.setattr("tfshards._sources.chat.costs.MAX_CHARACTERS", 100_000)
-    monkeypatch.setattr("tfshards._sources.chat.sandbox.MAX_STEPS", 5000)
+    monkeypatch.setattr("tfshards._stages.chat.costs.MAX_CHARACTERS", 100_000)
+    monkeypatch.setattr("tfshards._stages.chat.sandbox.MAX_STEPS", 5000)
     with pytest.raises(tfshards.Error, match=problem):
         write({"messages": talk("a", "b")}, template=template, bad_rows="skip")
 

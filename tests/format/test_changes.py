@@ -203,17 +203,14 @@ def test_other_tasks_do_not_replace_a_released_dataset(out):
     def write(first):
         return tfshards.write_tasks(lambda n: [{"n": first + n}], range(2), out, workers=1)
 
-    for first in (0, 0, 5):
-        if out.exists():
-            content = json.loads((out / "manifest.json").read_text())
-            options = content["recipe"]["options"]
-            content["recipe"]["options"] = {
-                k.replace("_hint", "_sha256"): options[k] for k in options
-            }
-            (out / "manifest.json").write_text(json.dumps(content))
-        with pytest.raises(tfshards.DatasetError) if first else contextlib.nullcontext():
-            write(first)
-        assert list(tfshards.open(out)) == [{"n": 0}, {"n": 1}]
+    write(0)
+    content = json.loads((out / "manifest.json").read_text())
+    options = content["recipe"]["options"]
+    content["recipe"]["options"] = {k.replace("_hint", "_sha256"): options[k] for k in options}
+    (out / "manifest.json").write_text(json.dumps(content))
+    with pytest.raises(tfshards.DatasetError, match="--overwrite"):
+        write(5)
+    assert list(tfshards.open(out)) == [{"n": 0}, {"n": 1}]
 
 
 def test_inputs_in_memory_are_not_taken_for_changed(out):

@@ -1,5 +1,7 @@
 """Folders that hold several splits, or lack some shards."""
 
+import zipfile
+
 import h5py
 import numpy as np
 import pytest
@@ -165,3 +167,17 @@ def test_missing_shards(command, count, tmp_path):
         count(command, tmp_path / "in")
     assert count(command, tmp_path / "in/*") == 6
     assert tfshards.open(tmp_path / "out").manifest["noted"]["missing_shards"] == 1
+
+
+def test_an_archive_with_splits(tmp_path, out):
+    with zipfile.ZipFile(path := tmp_path / "wiki.zip", "w") as archive:
+        for number, split in enumerate(["train", "valid", "test"]):
+            archive.writestr(f"wiki.{split}.tokens", f"w{number}")
+    words = word_tokenizer(tmp_path)
+    with pytest.raises(tfshards.InputError, match="--split=train"):
+        tfshards.tokenize(path, out, **words)
+    for split, ids in [("train", [2, 0]), ("validation", [3, 0]), ("all", [2, 0, 3, 0, 4, 0])]:
+        data = tfshards.tokenize(path, out, split=split, overwrite=True, **words)
+        assert data.tokens().tolist() == ids
+    with pytest.raises(tfshards.DatasetError, match="different dataset"):
+        tfshards.tokenize(path, out, split="train", **words)

@@ -158,4 +158,7 @@ def test_links_lead_somewhere(page):
         target = PAGES[page].parent / name if name else PAGES[page]
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
-    assert page in ("README", "CONTRIBUTING") or f"docs/{page}.md" in PAGES["README"].read_text()
+    assert (
+        page in ("README", "CONTRIBUTING", "CHANGELOG")
+        or f"docs/{page}.md" in PAGES["README"].read_text()
+    )

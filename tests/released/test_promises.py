@@ -27,7 +27,6 @@ def datasets(tmp_path_factory):
     return release.Datasets(tmp_path_factory.mktemp("released"))
 
 
-@pytest.mark.slow
 @each_of("orders")
 def test_the_training_order(name, promised, datasets, monkeypatch):
     """Users' checkpoints depend on it. A call that is refused must name a plan that has it."""

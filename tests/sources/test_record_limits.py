@@ -11,11 +11,15 @@ import pytest
 
 import tfshards
 from tests.support import chat
-from tests.support.tables import TABLES, as_arrow, as_jsonl, as_parquet, plain_rows, save
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records import readers
-from tfshards._sources.records.options import Reading, RecordOptions
-from tfshards._sources.records.streams import Stream
+from tests.support.tables import (
+    TABLES,
+    as_arrow,
+    as_jsonl,
+    as_parquet,
+    batches_of,
+    plain_rows,
+    save,
+)
 
 
 @pytest.fixture
@@ -26,11 +30,6 @@ def table(tmp_path, out):
         return tfshards.import_table(path, out, **options)
 
     return table
-
-
-def batches_of(content, format):
-    reading = Reading("a", RecordOptions(), Skipped())
-    return readers.read_stream(Stream(io.BytesIO(content)), format, reading)
 
 
 LONG, COUNT = "word " * 200_000, 400
@@ -58,16 +57,16 @@ def test_parquet_is_read_in_little_memory(kind):
     before, numbers = pa.total_allocated_bytes(), []
     for batch in batches_of(file.getvalue(), "parquet"):
         assert pa.total_allocated_bytes() - before < COUNT * len(LONG) / 2
-        assert batch.column("a.b") == list(batch.numbers)
-        numbers += batch.numbers
+        assert batch.column("a.b") == batch.origins.rows.tolist()
+        numbers += batch.column("a.b")
     assert numbers == list(range(1, COUNT + 1))
 
 
 @pytest.mark.parametrize("kind", ARROW_REPEATS)
 def test_a_batch_of_arrow_is_small_once_it_is_unpacked(kind):
     batches = list(batches_of(as_arrow(pa.table({"x": ARROW_REPEATS[kind]()})), "arrow"))
-    assert sum(map(len, batches)) == COUNT
-    assert all(len(str(batch.records())) < 2 * len(LONG) for batch in batches[:8])
+    assert sum(batch.count for batch in batches) == COUNT
+    assert all(len(str(batch.columns.records())) < 2 * len(LONG) for batch in batches[:8])
 
 
 @pytest.mark.parametrize("kind", [pa.string_view(), pa.dictionary(pa.int32(), pa.string())])
@@ -76,7 +75,7 @@ def test_a_worker_is_sent_only_its_own_rows(kind):
     lists = pa.ListArray.from_arrays(STEPS[:10], pa.StructArray.from_arrays([texts], ["text"]))
     for batch in list(batches_of(as_arrow(pa.table({"x": texts, "y": lists})), "arrow"))[1:]:
         assert len(sent := pickle.dumps(batch)) < 3 * len(LONG)
-        assert pickle.loads(sent).records() == batch.records()
+        assert pickle.loads(sent).columns.records() == batch.columns.records()
 
 
 def test_running_out_of_memory_does_not_blame_the_file(table, monkeypatch):

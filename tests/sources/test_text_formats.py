@@ -15,12 +15,17 @@ import pytest
 from warcio.warcwriter import WARCWriter
 
 import tfshards
-from tests.support.tables import TABLES, as_arrow, as_csv, as_parquet, as_tar, as_zip, save
+from tests.support.tables import (
+    TABLES,
+    as_arrow,
+    as_csv,
+    as_parquet,
+    as_tar,
+    as_zip,
+    batches_of,
+    save,
+)
 from tests.support.text import documents_of, gpt2_documents
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records import readers
-from tfshards._sources.records.options import Reading, RecordOptions
-from tfshards._sources.records.streams import Stream
 
 TEXTS = [f'{n}: a "spring" tide; they say,\r\nin the Café\t{"so " * n}' for n in range(40)]
 ROWS = [{"id": n, "text": text, "label": "x"} for n, text in enumerate(TEXTS)]
@@ -174,14 +179,15 @@ def test_damaged_records_are_read_or_refused(name):
         content[start : start + rng.choice([1, 1, 9, 9999])] = rng.choice(
             [b"", b'"', b"\xff", b"["]
         )
-        reading = Reading(name, RecordOptions(block_size=64), Skipped())
         try:
-            batches = list(readers.read_stream(Stream(io.BytesIO(content)), format, reading))
+            batches = list(batches_of(content, format, 64))
         except tfshards.InputError:
             refused += 1
             continue
         if format == "json":
-            assert [each for batch in batches for each in batch.objects] == json.loads(content)
+            assert [each for batch in batches for each in batch.columns.records()] == json.loads(
+                content
+            )
     assert 30 < refused < 150
 
 
@@ -196,9 +202,9 @@ def test_a_csv_is_divided_as_pythons_csv_does():
         text, at = file.getvalue(), rng.randrange(20, 200)
         text = text[:at] + rng.choice(["", "", "", *atoms]) + text[at:]
         reader, expected, line = csv.reader(io.StringIO(text, ""), strict=True), [], 1
-        options = RecordOptions(block_size=256, bad_rows="skip", delimiter=",", header_line=1)
-        stream = Stream(io.BytesIO(text.encode()))
-        batches = readers.read_stream(stream, "csv", Reading("a", options, Skipped()))
+        batches = batches_of(
+            text.encode(), "csv", 256, bad_rows="skip", delimiter=",", header_line=1
+        )
         try:
             for row in reader:
                 if "".join(row).strip() and row != ["x", "y"] and row[1:] and not any(row[2:]):
@@ -209,8 +215,8 @@ def test_a_csv_is_divided_as_pythons_csv_does():
                 list(batches)
             continue
         batches = list(batches)
-        quick += any(isinstance(batch.cells, bytes) for batch in batches)
-        found = [zip(b.numbers, b.column("x"), b.column("y"), strict=True) for b in batches]
+        quick += any(isinstance(batch.columns.cells, bytes) for batch in batches)
+        found = [zip(b.origins.rows, b.column("x"), b.column("y"), strict=True) for b in batches]
         assert [row for rows in found for row in rows] == expected
     assert quick > 50
 

@@ -4,20 +4,29 @@ import numpy as np
 import tensorflow as tf
 
 import tfshards
-from tfshards._build.job import Job
+from tfshards._build.build import Source, build
 from tfshards._build.options import WriteOptions
-from tfshards._build.recipe import make_recipe
-from tfshards._build.token_writer import TokenSizes, write_tokens
-from tfshards._sources.source import Source, Task, Tokens
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Task
+from tfshards._flow.tokens import Tokens
+from tfshards._format.origins import Origins
+from tfshards._sinks.token_shards import TokenShards, TokenSizes
+
+
+class OneBatch(Source):
+    def __init__(self, columns, count, **content):
+        self.batch, self.content = Batch(columns, Origins.unknown(count)), Content(**content)
+
+    def open(self, job):
+        return Flow([Task("all", None, 1)], lambda *_: iter([self.batch]), 1, content=self.content)
 
 
 def token_dataset(path, ids, starts=(0,), shard_tokens=1000, record_tokens=64, store_as="list"):
     tokens = Tokens(np.asarray(ids), np.asarray(starts))
-    source = Source([Task("ids", None, 1)], lambda *_: iter([tokens]), 1)
+    source = OneBatch(tokens, len(starts), max_id=int(max(ids)))
     options = WriteOptions(store_as=store_as, workers=1)
-    job = Job(str(path), options, make_recipe("test", {}, None))
-    sizes = TokenSizes(shard_tokens, record_tokens)
-    return write_tokens(job, source, sizes, max_id=int(max(ids)), tokenizer=None)
+    sink = TokenShards(path, TokenSizes(shard_tokens, record_tokens), options)
+    return build("test", source, [], sink, options)
 
 
 def example(row):

@@ -10,6 +10,13 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
+from tfshards._flow.needs import Needs
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources import formats
+from tfshards._sources.records.options import RecordOptions
+from tfshards._sources.records.reading import Reading
+from tfshards._sources.records.streams import Stream
+
 
 def as_csv(rows, **dialect):
     writer = csv.DictWriter(text := io.StringIO(), list(rows[0]), **dialect)
@@ -79,3 +86,10 @@ def plain_rows(data):
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
     return [{name: plain(value) for name, value in row.items()} for row in data]
+
+
+def batches_of(content, format, block_size=1 << 19, **given):
+    """Runs one format's parser alone."""
+    object.__setattr__(options := RecordOptions(**given), "block_size", block_size)
+    reading = Reading("a", options, Needs(columns=(lambda _: True,), exact_numbers=True), Skipped())
+    return formats.by_name()[format].read(Stream(io.BytesIO(content)), reading)

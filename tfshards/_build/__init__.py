@@ -1,1 +1,1 @@
-"""The write path: runs a source's tasks, cuts shards and commits the dataset."""
+"""Runs a source, its stages and a sink: locally or on Beam, and so that a rerun resumes."""

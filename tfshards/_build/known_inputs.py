@@ -12,13 +12,13 @@ from tfshards._base.words import counted
 from tfshards._build.recipe import inputs_digest
 from tfshards._build.runner import Runner
 from tfshards._build.survey import run_in_order
+from tfshards._flow.flow import Flow, Task
 from tfshards._format import layout
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._inputs import content, matching
-from tfshards._inputs.content import Content, Scan
+from tfshards._inputs.content import FileIdentity, Scan
 from tfshards._inputs.files import InputFile, as_they_are
 from tfshards._inputs.matching import Known
-from tfshards._sources.source import Source, Task
 from tfshards._storage import storage, stores
 
 _TASK_FILES = 256
@@ -30,17 +30,17 @@ def scanned(
 ) -> dict[InputFile, Scan]:
     """Reads some files for their content, in workers unless there is little to read."""
     sizes = collections.defaultdict(set)
-    for each in filter(None, (each.content for each in known)):
+    for each in filter(None, (each.identity for each in known)):
         sizes[each.start].add(each.size)
     tasks, read = list(_tasks(files)), functools.partial(_scans, dict(sizes))
     found: list[Any] = []
     if len(tasks) == 1 and tasks[0].weight < _TASK_BYTES:
         found += read(files, None)
     elif tasks:
-        source = Source(tasks, read, sum(task.weight for task in tasks), label="checksums")
-        run_in_order(runner, source, list, found.extend)
+        flow = Flow(tasks, read, sum(task.weight for task in tasks), label="checksums")
+        run_in_order(runner, flow, list, found.extend)
     return {
-        file: Scan(Content(*whole), starts, [Content(*each) for each in beginnings])
+        file: Scan(FileIdentity(*whole), starts, [FileIdentity(*each) for each in beginnings])
         for file, (whole, starts, beginnings) in zip(files, found, strict=True)
     }
 
@@ -67,7 +67,7 @@ class KnownInputs:
 
     Attributes:
         listed: All that the dataset lists.
-        contents: The content of each file that was read to be compared.
+        identities: That of each file that was read to be compared.
         learned: What this run has found out about the data that the dataset has: new names or times
             of its files, and the content of those that had none. The append records these, so that
             the next need not read them again.
@@ -76,7 +76,7 @@ class KnownInputs:
     def __init__(self, data: Stored, runner: Runner) -> None:
         self._data, self._runner, self._inputs = data, runner, data.manifest.recipe["inputs"]
         self.listed = list(self._listed())
-        self.contents, self.learned = dict[InputFile, Content](), list[Known]()
+        self.identities, self.learned = dict[InputFile, FileIdentity](), list[Known]()
 
     def _listed(self) -> Iterator[Known]:
         for part in range(len(self._data.manifest.first_shards)):
@@ -118,10 +118,10 @@ class KnownInputs:
         known = self._with_contents() if others else []
         scans = scanned(others, self._runner, known)
         compared = matching.Matching(self._data.path, known, files, has_headers=has_headers)
-        self.contents |= {file: scan.content for file, scan in scans.items()}
-        had = [f for f in scans if compared.has(f, self.contents[f], may_repeat=may_repeat)]
+        self.identities |= {file: scan.identity for file, scan in scans.items()}
+        had = [f for f in scans if compared.has(f, self.identities[f], may_repeat=may_repeat)]
         for file in had:
-            self.learned.append(Known(file, scans.pop(file).content))
+            self.learned.append(Known(file, scans.pop(file).identity))
         for file, scan in scans.items():
             compared.check_new(file, scan, may_repeat=may_repeat)
         if had:
@@ -141,11 +141,11 @@ class KnownInputs:
         urls = sorted(file.url for file in lacking if not stores.is_web(file.url))
         unchanged = [file for file in as_they_are(urls) if file in lacking]
         found = [
-            Known(file, scan.content) for file, scan in scanned(unchanged, self._runner).items()
+            Known(file, scan.identity) for file, scan in scanned(unchanged, self._runner).items()
         ]
         self.learned += found
         gone = [Known(file, None) for file in sorted(lacking.difference(unchanged))]
-        return [*gone, *found, *(each for each in self.listed if each.content)]
+        return [*gone, *found, *(each for each in self.listed if each.identity)]
 
     def _none_or_refused(self, files: Sequence[InputFile]) -> list[InputFile]:
         if inputs_digest(files) == self._inputs.get("sha256"):

@@ -1,20 +1,15 @@
 """The options that every writing command shares."""
 
 import dataclasses
-import difflib
-import functools
-import inspect
 import os
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, TypeVar
+from collections.abc import Sequence
 
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int, import_extra
 from tfshards._format.schema import STORE_AS
 
 MAX_SHARDS = 1_000_000
 _NO = ("0", "f", "false", "n", "no", "none", "null", "off")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,10 +53,6 @@ class WriteOptions:
             import_extra("apache_beam", "beam", "--runner=beam")
         elif self.beam_options:
             raise OptionError("--beam_options has no effect without --runner=beam.")
-
-    def _recipe(self) -> dict[str, object]:
-        """Returns the options that decide the dataset's bytes."""
-        return {"store_as": self.store_as}
 
     @property
     def _processes(self) -> int:
@@ -110,58 +101,3 @@ class RowOptions(WriteOptions):
                 object.__setattr__(self, name, check_int(name, getattr(self, name), low, high))
         if self.index_fields is not None:
             object.__setattr__(self, "index_fields", as_names("index_fields", self.index_fields))
-
-    def _recipe(self) -> dict[str, object]:
-        own = {"num_shards": self.num_shards, "seed": self.seed}
-        return {**super()._recipe(), **own, "index_fields": self.index_fields or None}
-
-
-class WriteKeywords(TypedDict, total=False):
-    """The attributes of `WriteOptions`, as the keywords that editors and type checkers see."""
-
-    store_as: str
-    workers: int | None
-    overwrite: bool
-    append: bool
-    runner: str
-    beam_options: Sequence[str]
-
-
-class RowKeywords(WriteKeywords, total=False):
-    """The attributes of `RowOptions`, as the keywords that editors and type checkers see."""
-
-    num_shards: int | None
-    seed: int | None
-    index_fields: Sequence[str] | None
-
-
-def takes(kind: type[WriteOptions]) -> Callable[[Function], Function]:
-    """Spells out a function's `**options` in its signature and its docstring.
-
-    `help` and the command line then show them like its other arguments.
-    """
-    shared = inspect.signature(kind).parameters
-    docs = (inspect.cleandoc(each.__doc__ or "") for each in reversed(kind.__mro__))
-    entries = "".join(f"\n{part}" for doc in docs if (part := doc.partition("Attributes:\n")[2]))
-
-    def decorate(function: Any) -> Any:
-        signature = inspect.signature(function)
-        own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
-        signature = signature.replace(parameters=[*own, *shared.values()])
-
-        @functools.wraps(function)
-        def checked(*args: Any, **keywords: Any) -> Any:
-            for name in keywords.keys() - signature.parameters.keys():
-                close = difflib.get_close_matches(name, signature.parameters, 1)
-                hint = f" Did you mean {close[0]!r}?" if close else ""
-                raise TypeError(
-                    f"{function.__name__}() got an unexpected keyword argument {name!r}.{hint}"
-                )
-            return function(*args, **keywords)
-
-        arguments, returns, rest = (inspect.getdoc(function) or "").partition("\n\nReturns:")
-        checked.__doc__ = arguments + entries + returns + rest
-        checked.__signature__ = signature  # type: ignore[attr-defined]
-        return checked
-
-    return decorate

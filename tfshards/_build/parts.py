@@ -7,7 +7,7 @@ that is known, and keep the data away from the driver.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 import numpy as np
@@ -16,10 +16,10 @@ from tfshards._base.errors import StorageError
 from tfshards._base.words import without_secrets
 from tfshards._build.receipts import Receipt
 from tfshards._build.workspace import PARTS, Workspace
+from tfshards._flow.flow import Task
 from tfshards._format.shard import SummingFile
 from tfshards._format.verify import checksum_problem
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Task
 from tfshards._storage import storage
 
 
@@ -29,8 +29,9 @@ class Part(NamedTuple):
     Attributes:
         items: The number of its tokens or rows.
         data_bytes: The size of the data, which is where the table starts.
-        largest: The largest of its token ids.
-        next_row: The last nonzero `Tokens.next_row` among the part's batches, or else 0.
+        largest: Its largest token id or, in a sorted part, the size of its longest file name.
+        shift: If its task began inside a file, that file's name and the number of lines before the
+            task. The task could not know that, and counted its origins from its own start.
     """
 
     name: str
@@ -39,7 +40,7 @@ class Part(NamedTuple):
     items: int
     data_bytes: int
     largest: int = 0
-    next_row: int = 0
+    shift: Sequence[Any] = ()
 
     @property
     def task_number(self) -> int:
@@ -62,12 +63,12 @@ class PartWriter(Protocol):
     def is_full(self) -> bool:
         """Whether the next batch should begin another part."""
 
-    def finish(self) -> tuple[int, ...]:
+    def finish(self) -> tuple[Any, ...]:
         """Writes the table, and returns the attributes of the `Part` from `items` on."""
 
 
 class PartContext(NamedTuple):
-    """What all the steps of one stage share. `read` is the source's `read` function."""
+    """What all the steps of one phase share. `read` is the flow's `read` function."""
 
     workspace: Workspace
     read: Callable[[Any, Skipped], Iterator[Any]]
@@ -76,7 +77,7 @@ class PartContext(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class WriteParts:
-    stage: str
+    phase: str
     number: int
     task: Task
     identity: str  # A digest of everything that decides the content of the parts.
@@ -87,7 +88,7 @@ class WriteParts:
 
     @property
     def key(self) -> str:
-        return f"{self.stage}-{self.number}"
+        return f"{self.phase}-{self.number}"
 
     def run(self, context: PartContext) -> Receipt:
         skipped = Skipped()
@@ -121,7 +122,7 @@ class RemoveParts:
 
 
 def parts_of(receipt: Receipt) -> list[Part]:
-    return [Part(*part) for part in receipt.get("parts", ())]
+    return [Part(*part[:-1]) for part in receipt.get("parts", ())]
 
 
 def read_into(file: BinaryIO, url: str, offset: int, out: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tfshards._base.errors import OptionError
 from tfshards._format.recipe import Recipe, RecipeInputs
 from tfshards._format.redaction import with_hidden_args
 from tfshards._inputs.files import InputFile
@@ -45,7 +44,7 @@ def is_repeatable(recipe: Recipe) -> bool:
     return bool(recipe.get("inputs", {}).get("repeatable"))
 
 
-def doubt(*recipes: Recipe) -> str:
+def uncertainty(*recipes: Recipe) -> str:
     """Says why equal recipes might still give other data. The empty string means they cannot."""
     for each in recipes:
         options, inputs = each.get("options", {}), each.get("inputs", {})
@@ -59,14 +58,7 @@ def doubt(*recipes: Recipe) -> str:
 
 
 def is_certain(recipe: Recipe) -> bool:
-    return not doubt(recipe)
-
-
-def check_version(version: object) -> None:
-    if version is not None and type(version) not in (str, int):
-        raise OptionError(
-            f'version must be a string or a number, such as "1"; got {version!r:.80}.'
-        )
+    return not uncertainty(recipe)
 
 
 def _lacks_stamps(inputs: RecipeInputs) -> bool:
@@ -100,7 +92,7 @@ def _option_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[
             if before.get(name) == after.get(name):
                 continue
             if name == "version" and None in (before.get(name), after.get(name)):
-                continue  # `doubt` reports a missing version, which makes the tasks run again.
+                continue  # `uncertainty` reports a missing version, so the tasks run again.
             if name.endswith((HINT, _DIGEST)):
                 yield f"{name.rpartition('_')[0]} changed"
             else:

@@ -1,7 +1,7 @@
 """Decides which steps can run when: tasks first, and each shard once its parts exist."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from tfshards._base.errors import InputError
@@ -11,16 +11,18 @@ from tfshards._build.parts import (
     Part,
     PartContext,
     PartRange,
+    PartWriter,
     RemoveParts,
     WriteParts,
     parts_of,
 )
 from tfshards._build.progress import progress_bar
-from tfshards._build.receipts import Receipt, Receipts
+from tfshards._build.receipts import Receipt
 from tfshards._build.steps import Step
-from tfshards._build.workspace import Workspace, digest, shard_key
+from tfshards._build.workspace import digest, shard_key
+from tfshards._flow.flow import Flow, Task
 from tfshards._format.manifest import Shard
-from tfshards._sources.source import Source
+from tfshards._format.shard import SummingFile
 
 
 class ShardPlan(Protocol):
@@ -46,17 +48,22 @@ class Written(NamedTuple):
 
 def write_parts(
     job: Job,
-    source: Source[Any],
-    context: PartContext,
-    receipts: Receipts,
-    plan: ShardPlan | None,
-    stage: str = "task",
+    flow: Flow,
+    new_writer: Callable[[SummingFile], PartWriter],
+    form: object,
+    plan: ShardPlan | None = None,
+    phase: str = "task",
 ) -> Written:
-    """Runs a source's tasks and, with a `plan`, cuts their parts into shards as they come."""
-    label = source.label or job.recipe["command"]
-    with progress_bar(label, source.total_weight, source.unit) as bar:
-        schedule = _Schedule(job, source, stage, plan, context.workspace, receipts, bar)
-        job.runner.run(schedule.steps(), context, schedule.on_done, isolated=source.runs_user_code)
+    """Runs a flow's tasks and, with a `plan`, cuts their parts into shards as they come.
+
+    `form` describes how the batches are stored, such as their schema. It is part of each task's
+    identity, since correcting one input may change it for all tasks.
+    """
+    context = PartContext(job.workspace, flow.read, new_writer)
+    with progress_bar(flow.label or job.command, flow.total_weight, flow.unit) as bar:
+        schedule = _Schedule(job, phase, plan, bar)
+        steps = schedule.steps(flow.tasks, repr((form, flow.content.origins_root)))
+        job.runner.run(steps, context, schedule.on_done, isolated=flow.runs_user_code)
     done = [receipt for _, receipt in sorted(schedule.shards.items())]
     files = {name: entry for each in done for name, entry in each.get("files", {}).items()}
     return Written(schedule.parts, [Shard(**each["shard"]) for each in done], files)
@@ -70,21 +77,13 @@ class _Schedule:
     parts are gone, it runs their tasks again first.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        source: Source[Any],
-        stage: str,
-        plan: ShardPlan | None,
-        workspace: Workspace,
-        receipts: Receipts,
-        bar: Any,
-    ) -> None:
+    def __init__(self, job: Job, phase: str, plan: ShardPlan | None, bar: Any) -> None:
         self.parts: list[Part] = []
         self.shards: dict[int, Receipt] = {}
-        self._source, self._stage, self._plan = source, stage, plan
-        self._job, self._receipts, self._bar = job, receipts, bar
-        self._earlier = EarlierParts(workspace)
+        self._phase, self._plan = phase, plan
+        self._job, self._receipts, self._bar = job, job.receipts, bar
+        self._earlier = EarlierParts(job.workspace)
+        self._lines: dict[str, int] = {}  # Those before the next task, if it begins inside a file.
         self._early: dict[int, Receipt] = {}  # Tasks that finished before an earlier one.
         self._next_task = self._next_shard = 0
         self._task_count: int | None = None
@@ -101,11 +100,11 @@ class _Schedule:
         # Shards that wait for a task in `_remaking` to write its missing parts again.
         self._parked: dict[int, Step] = {}
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self, tasks: Iterable[Task], form: str) -> Iterator[Step]:
         count = 0
-        for count, task in enumerate(self._source.tasks, 1):
-            identity = digest((self._source.form, task.rows, self._job.state_of(task.reads)))
-            step = WriteParts(self._stage, count - 1, task, identity)
+        for count, task in enumerate(tasks, 1):
+            identity = digest((form, task.rows, self._job.state_of(task.reads)))
+            step = WriteParts(self._phase, count - 1, task, identity)
             receipt = self._receipts.get(step.key, {})
             gone = [part.name for part in parts_of(receipt) if not self._earlier.has(part)]
             if receipt.get("identity") != identity or (gone and self._plan is None):
@@ -130,8 +129,11 @@ class _Schedule:
     def _line_up(self) -> list[Step]:
         while receipt := self._early.pop(self._next_task, None):
             self._next_task += 1
-            self._source.skipped.update(receipt["skipped"])
+            self._job.skipped.update(receipt["skipped"])
+            before, own = self._lines, receipt["skipped"]["lines"]
+            self._lines = {name: before.get(name, 0) + count for name, count in own.items()}
             for part in parts_of(receipt):
+                part = part._replace(shift=next(iter(before.items()), ()))
                 self.parts.append(part)
                 self._waiting.append(PartRange(part, 0, part.items))
                 self._waiting_items += part.items

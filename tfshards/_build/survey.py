@@ -1,4 +1,4 @@
-"""A pass over a source that writes nothing, such as one to find its schema."""
+"""A pass over a flow that writes nothing, such as one to find its schema."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from tfshards._build.progress import progress_bar
 from tfshards._build.runner import Runner
 from tfshards._build.steps import Step
+from tfshards._flow.flow import Flow, Task
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Source, Task
 
 Facts = TypeVar("Facts")
 Result = TypeVar("Result")
@@ -28,9 +28,7 @@ class _Look:
         return merge(read(self.task.work, Skipped()))
 
 
-def surveyed(
-    runner: Runner, source: Source[Facts], merge: Callable[[Iterable[Facts]], Facts]
-) -> Facts:
+def surveyed(runner: Runner, flow: Flow, merge: Callable[[Iterable[Facts]], Facts]) -> Facts:
     """Merges the results of all tasks, in task order. Each must be small and fit for JSON."""
     whole = merge([])
 
@@ -38,13 +36,13 @@ def surveyed(
         nonlocal whole
         whole = merge([whole, found])
 
-    run_in_order(runner, source, merge, take)
+    run_in_order(runner, flow, merge, take)
     return whole
 
 
 def run_in_order(
     runner: Runner,
-    source: Source[Facts],
+    flow: Flow,
     collect: Callable[[Iterable[Facts]], Result],
     take: Callable[[Result], None],
 ) -> None:
@@ -53,7 +51,7 @@ def run_in_order(
     The results are taken in task order.
     """
     early, done = dict[int, Result](), 0
-    with progress_bar(source.label or "schema", source.total_weight, source.unit) as bar:
+    with progress_bar(flow.label or "schema", flow.total_weight, flow.unit) as bar:
 
         def on_done(step: _Look, found: Result) -> list[Step]:
             nonlocal done
@@ -64,5 +62,5 @@ def run_in_order(
                 done += 1
             return []
 
-        steps = (_Look(number, task) for number, task in enumerate(source.tasks))
-        runner.run(steps, (source.read, collect), on_done)
+        steps = (_Look(number, task) for number, task in enumerate(flow.tasks))
+        runner.run(steps, (flow.read, collect), on_done)

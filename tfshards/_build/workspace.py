@@ -15,13 +15,15 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from tfshards._base.errors import DatasetError
 from tfshards._build.receipts import Receipt, Receipts
 from tfshards._format import layout
+from tfshards._format.origins import Origins
+from tfshards._format.origins_file import OriginsWriter
 from tfshards._format.recipe import JobRecipe
-from tfshards._format.shard import ShardWriter
+from tfshards._format.shard import ShardWriter, SummingFile
 from tfshards._storage import storage
 
 RECEIPTS, PARTS, STAGED, BEAM = FOLDERS = ("receipts", "parts", "staged", "beam")
@@ -36,15 +38,17 @@ class OpenShard:
 
     Attributes:
         writer: Takes the records.
-        outputs: Holds open any further outputs, which get their names with the shard.
-        files: The manifest's entries for those further outputs, by name.
+        origins: Takes their origins, if they have any.
         receipt: The step's receipt, which is filled in when the shard is finished.
     """
 
     writer: ShardWriter
-    outputs: contextlib.ExitStack
-    files: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    origins: OriginsWriter | None
     receipt: Receipt = dataclasses.field(default_factory=Receipt)
+
+    def add_origins(self, origins: Origins) -> None:
+        if self.origins:
+            self.origins.write(origins)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,20 +138,27 @@ class Workspace:
 
     @contextlib.contextmanager
     def create_shard(
-        self, number: int, name: str, index_width: int, identity: str
+        self, number: int, name: str, index_width: int, identity: str, root: str | None, page: int
     ) -> Iterator[OpenShard]:
-        """Opens a shard. When the block ends, its index and its receipt are written too."""
-        index_name = layout.shard_index(number)
+        """Opens a shard. When the block ends, its index and its receipt are written too.
+
+        If its records have origins, `root` is their folder, and `page` is how many a page holds.
+        """
+        origins, origins_name = None, layout.origins_of(index_name := layout.shard_index(number))
         self.retire(shard_key(number), identity)
         with contextlib.ExitStack() as stack:
             writer = ShardWriter(stack.enter_context(self.create_output(name)), index_width)
+            if root is not None:
+                file = SummingFile(stack.enter_context(self.create_output(origins_name)))
+                origins = OriginsWriter(file, root, page)
             with storage.reporting(self.output_url(name)):
-                yield (opened := OpenShard(writer, stack))
+                yield (opened := OpenShard(writer, origins))
+                files = {origins_name: origins.finish()} if origins else {}
             shard, index = writer.finish(name, index_name)
             stack.enter_context(self.create_output(index_name)).write(index)
             sizes = {name: shard.size, index_name: len(index)}
-            sizes |= {other: entry["size"] for other, entry in opened.files.items()}
-            opened.receipt = {"identity": identity, "shard": vars(shard), "files": opened.files}
+            sizes |= {other: entry["size"] for other, entry in files.items()}
+            opened.receipt = {"identity": identity, "shard": vars(shard), "files": files}
             self.save_receipt(shard_key(number), opened.receipt, sizes)
 
     def retire(self, key: str, identity: str) -> None:
@@ -180,6 +191,13 @@ class Workspace:
     def remove_folder(self, folder: str) -> None:
         storage.remove_files_in(self.url(folder))
         storage.remove_empty_folder(self.url(folder))
+
+    def discard(self) -> None:
+        """Removes the work folder and the outputs of an unfinished job, and no other files."""
+        self.remove_outputs(
+            name for each in self.all_receipts().values() for name in each["outputs"]
+        )
+        self.remove()
 
     def remove(self) -> None:
         """Removes the work folder. The two files that tell a rerun what to do go last."""

@@ -1,1 +1,1 @@
-"""The functions behind the commands. Each checks its options and joins a source to a writer."""
+"""The public functions. One that writes names its source, its stages and its sink."""

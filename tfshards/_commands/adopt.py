@@ -7,19 +7,16 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from tfshards._base.errors import InputError, OptionError, check_int
-from tfshards._build.adoption import Adoption
-from tfshards._build.adoption_steps import RESHARD
-from tfshards._build.growth import Base
-from tfshards._build.job import Job
-from tfshards._build.options import WriteKeywords, WriteOptions, takes
-from tfshards._build.recipe import make_recipe
+from tfshards._base.errors import OptionError, check_int
+from tfshards._build.build import build
+from tfshards._build.options import WriteOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import WriteKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._format.manifest import find_manifest
 from tfshards._format.schema import Schema, parse_schema
-from tfshards._inputs.files import InputFile, Inputs
-from tfshards._inputs.skipped import Skipped
-from tfshards._inputs.tfrecords import check_finished, declared, find_record_files
+from tfshards._inputs.files import Inputs
+from tfshards._sinks.adoption import Adoption
+from tfshards._sources.datasets.loose import LooseFiles
 from tfshards._storage import storage
 
 
@@ -51,8 +48,10 @@ def adopt(
     Returns:
         The dataset, opened.
     """
-    write, skipped = WriteOptions(**options), Skipped()
-    samples = check_int("samples_per_example", samples_per_example, 1)
+    write, samples = (
+        WriteOptions(**options),
+        check_int("samples_per_example", samples_per_example, 1),
+    )
     if token_key and samples > 1:
         raise OptionError("A token stream has no samples. Drop token_key or samples_per_example.")
     if write.store_as != "list":
@@ -60,34 +59,10 @@ def adopt(
     given = {} if schema is None else _given_schema(schema)
     if given and token_key:
         raise OptionError("A token stream has its own schema. Drop token_key or schema.")
-    found = {each.file: each for each in find_record_files(inputs, skipped, split=split)}
-    files, (known, class_names) = [], declared(list(found.values()))
-    for file, compression, *_ in found.values():
-        if compression:
-            raise InputError(
-                f"{file.url} is {compression}-compressed, so it cannot be sought in. {RESHARD}"
-            )
-        if file.name != file.url:
-            raise InputError(
-                f"{file.name} is a signed link, which a manifest must not hold. "
-                "Use `tfshards reshard`."
-            )
-        files.append(file)
-    out_dir = _out_dir(out_dir, files)
-    if (base := Base.of(out_dir, write, "adopt")) and not (files := base.new_among(files)):
-        return base.as_it_is()
-    # TFDS describes whole records, and a schema that is given wins where it says something else.
-    known = {} if token_key or samples > 1 else known
-    given = known | {n: field for n, field in given.items() if str(field) != str(known.get(n))}
-    settings: dict[str, Any] = {"token_key": token_key, "samples_per_example": samples}
-    settings |= {"split": split} if split else {}
-    settings |= {"schema": {name: vars(field) for name, field in given.items()}} if given else {}
-    recipe = make_recipe("adopt", settings, files)
-    job = Job(out_dir, write, recipe, inputs=files, writes_shards=False, base=base)
-    adoption = Adoption(
-        job, [found[file] for file in files], token_key, samples, given, known, class_names, skipped
+    source = LooseFiles(inputs, split)
+    return build(
+        "adopt", source, [], Adoption(source.folder(out_dir), token_key, samples, given), write
     )
-    return job.run(adoption, recipe["inputs"]["size"])
 
 
 def _given_schema(schema: str | Mapping[str, Any]) -> Schema:
@@ -98,20 +73,3 @@ def _given_schema(schema: str | Mapping[str, Any]) -> Schema:
         return parse_schema(json.loads(schema if is_text else storage.read(storage.to_url(schema))))
     except (json.JSONDecodeError, UnicodeDecodeError, TypeError, RecursionError) as error:
         raise OptionError(f"schema must be a JSON object, or a file of one: {error}.") from None
-
-
-def _out_dir(out_dir: storage.PathLike | None, files: list[InputFile]) -> str:
-    folders = {storage.parent(file.url) for file in files}
-    if out_dir is None and len(folders) > 1:
-        raise OptionError(
-            "The files lie in several folders. Say where the manifest goes, with --out_dir."
-        )
-    folder = storage.to_url(out_dir or min(folders))
-    old, targets = find_manifest(folder), [storage.real_url(file.url) for file in files]
-    check_finished(targets)
-    # Replacing that dataset would remove the very files to adopt.
-    if old and not old.adopted and storage.real_url(folder) in map(storage.parent, targets):
-        raise OptionError(
-            f"{folder} is a dataset already. Use it as it is, or give another out_dir."
-        )
-    return folder

@@ -1,25 +1,17 @@
 """`tfshards convert`: a MindRecord plug-in's rows to a dataset."""
 
-import dataclasses
-import os
 from collections.abc import Sequence
 
 from typing_extensions import Unpack
 
-from tfshards._base.errors import InputError, OptionError
-from tfshards._build import local
-from tfshards._build.growth import Base
-from tfshards._build.job import Job
-from tfshards._build.options import RowKeywords, RowOptions, takes
-from tfshards._build.recipe import check_version, make_recipe
-from tfshards._build.row_writer import write_rows
+from tfshards._build.build import build
+from tfshards._build.options import RowOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import RowKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._format.recipe import Recipe
-from tfshards._format.redaction import with_hidden_args
-from tfshards._sources.user.dicts import RowRules
-from tfshards._sources.user.fingerprint import fingerprint
-from tfshards._sources.user.plugin import Plugin
-from tfshards._sources.user.tasks import task_source
+from tfshards._sinks.row_shards import RowShards
+from tfshards._sources.user.sources import PluginTasks
+from tfshards._stages.shuffle import Shuffle
 from tfshards._storage import storage
 
 
@@ -49,48 +41,5 @@ def convert(
     Returns:
         The dataset, opened.
     """
-    out_dir, write = storage.to_url(out_dir), RowOptions(**options)
-    if isinstance(args, str):
-        raise OptionError("args must be a list of strings; got one string.")
-    check_version(version)
-    name, arguments = os.fspath(plugin), list(map(str, args))
-    facts = local.call_in_worker(Plugin(name, arguments).facts, f"the import of {name}")
-    base = Base.of(out_dir, write, "convert")
-    if write.index_fields is None and not base:
-        write = dataclasses.replace(write, index_fields=facts.index_fields)
-    rules = RowRules(facts.schema, bad_rows, flattens=True)
-    settings = {
-        **with_hidden_args({"args": arguments}),
-        "version": version,
-        "num_tasks": facts.num_tasks,
-        "files_in_args_sha256": fingerprint([each.partition("=")[2] or each for each in arguments]),
-        **{f"{key}_sha256": digest for key, digest in facts.lists.items()},
-    }
-    recipe = make_recipe("convert", {**settings, **rules.recipe(), **write._recipe()}, facts.files)
-    if base and _has_run(base, recipe):
-        return base.as_it_is()
-    source = task_source(Plugin(name, arguments, facts), range(facts.num_tasks), rules)
-    return write_rows(
-        Job(out_dir, write, recipe, base=base, taken=facts.files), source, facts.schema
-    )
-
-
-def _has_run(base: Base, recipe: Recipe) -> bool:
-    """Whether the dataset already has the rows of a run with the same arguments.
-
-    A task's number does not show what the task reads, so an append treats each list of arguments as
-    one input.
-    """
-    new = recipe["options"]
-    for run in [base.manifest.recipe, *base.manifest.appends]:
-        old = with_hidden_args(run["options"])
-        if old.get("args_sha256") == new["args_sha256"]:
-            facts = [name for name in new if name == "num_tasks" or name.endswith("_sha256")]
-            if any(old.get(name) != new[name] for name in facts):
-                raise InputError(
-                    f"The plug-in now has other tasks than when these arguments went into "
-                    f"{base.path}, and nothing shows which are new. Give it arguments that name "
-                    "only the new data, or write the whole dataset again with --overwrite."
-                )
-            return True
-    return False
+    source, rows = PluginTasks(plugin, args, bad_rows, version), RowOptions(**options)
+    return build("convert", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

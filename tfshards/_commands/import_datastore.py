@@ -1,18 +1,17 @@
 """`tfshards import-datastore`: a kNN datastore to a row dataset."""
 
-import re
 from collections.abc import Sequence
 
 from typing_extensions import Unpack
 
-from tfshards._base.errors import as_names, check_choice, check_int
-from tfshards._build.growth import Base
-from tfshards._build.job import Job
-from tfshards._build.options import RowKeywords, RowOptions, takes
-from tfshards._build.recipe import make_recipe
-from tfshards._build.row_writer import write_rows
+from tfshards._build.build import build
+from tfshards._build.options import RowOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import RowKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._sources.arrays import datastore
+from tfshards._sinks.row_shards import RowShards
+from tfshards._sources.arrays.datastore import Datastores, find_stores
+from tfshards._stages.shuffle import Shuffle
 from tfshards._storage import storage
 
 
@@ -41,33 +40,6 @@ def import_datastore(
     Returns:
         The dataset, opened.
     """
-    write = RowOptions(**options)
-    if preset is not None:
-        check_choice("preset", preset, list(datastore.PRESETS))
-    width = None if dimension is None else check_int("dimension", dimension, 1)
-    url = re.sub(r"_(keys|vals)\.npy$", "", storage.to_url(prefix))
-    found = datastore.find_prefixes(url, as_names("langs", langs))
-    stores = [datastore.open_store(each, lang, preset, width) for each, lang in found]
-    return write_stores(stores, out_dir, write, drop_unfilled)
-
-
-def write_stores(
-    stores: Sequence[datastore.Store],
-    out_dir: storage.PathLike,
-    write: RowOptions,
-    drop_unfilled: bool,
-) -> Dataset:
-    if base := Base.of(storage.to_url(out_dir), write, "import-datastore"):
-        new = set(base.new_among([file for store in stores for file in store.files]))
-        if not (stores := [store for store in stores if new.intersection(store.files)]):
-            return base.as_it_is()
-    schema = datastore.checked_schema(stores)
-    settings = {
-        "keys": str(schema["keys"]),
-        "drop_unfilled": bool(drop_unfilled),
-        **write._recipe(),
-    }
-    files = [file for store in stores for file in store.files]
-    recipe = make_recipe("import-datastore", settings, files)
-    job = Job(storage.to_url(out_dir), write, recipe, inputs=files, base=base)
-    return write_rows(job, datastore.store_source(stores, drop_unfilled), schema)
+    stores = find_stores(prefix, langs, preset, dimension)
+    source, rows = Datastores(stores, drop_unfilled), RowOptions(**options)
+    return build("import-datastore", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 
 from typing_extensions import Unpack
 
-from tfshards._base.errors import OptionError, as_names, check_choice, check_int
-from tfshards._build.growth import Base
-from tfshards._build.job import Job
-from tfshards._build.options import RowKeywords, RowOptions, takes
-from tfshards._build.recipe import make_recipe
-from tfshards._build.row_writer import write_rows
+from tfshards._build.build import build
+from tfshards._build.options import RowOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import RowKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._inputs.files import Inputs, find_files
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources.arrays import bert, hdf5
+from tfshards._inputs.files import Inputs
+from tfshards._sinks.row_shards import RowShards
+from tfshards._sources.arrays.hdf5_source import Hdf5Files
+from tfshards._stages.shuffle import Shuffle
 from tfshards._storage import storage
 
 
@@ -46,33 +45,6 @@ def import_hdf5(
     Returns:
         The dataset, opened.
     """
-    out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
-    names = [name.strip("/") for name in as_names("columns", columns)]
     widths = {"max_seq_length": max_seq_length, "max_predictions": max_predictions}
-    widths = {
-        name: check_int(name, width, 1) for name, width in widths.items() if width is not None
-    }
-    files = find_files(inputs, skipped, out_dir=out_dir, suffixes=hdf5.SUFFIXES, split=split)
-    if (base := Base.of(out_dir, write, "import-hdf5")) and not (files := base.new_among(files)):
-        return base.as_it_is()
-    if preset is None:
-        if widths:
-            raise OptionError(f"{' and '.join(widths)} only go with --preset=bert.")
-        tables = [hdf5.open_table(file, names, skipped) for file in files]
-        hdf5.check_alike(tables)
-        schema, source = tables[0].schema, hdf5.table_source(tables, skipped)
-    else:
-        check_choice("preset", preset, ("bert",))
-        if names:
-            raise OptionError("--preset=bert chooses its own columns. Drop --columns.")
-        tables = [bert.open_table(file, skipped) for file in files]
-        schema = bert.checked_schema(
-            tables, widths.get("max_seq_length"), widths.get("max_predictions")
-        )
-        source = bert.bert_source(tables, schema, skipped)
-    settings = {"columns": names, "preset": preset, **widths, **write._recipe()}
-    return write_rows(
-        Job(out_dir, write, make_recipe("import-hdf5", settings, files), inputs=files, base=base),
-        source,
-        schema,
-    )
+    source, rows = Hdf5Files(inputs, columns, preset, split, **widths), RowOptions(**options)
+    return build("import-hdf5", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

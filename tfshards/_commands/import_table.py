@@ -5,27 +5,26 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from tfshards._base import log
-from tfshards._base.errors import OptionError, as_names, by_name
-from tfshards._build.options import RowKeywords, RowOptions, takes
-from tfshards._commands.tables import write_table
+from tfshards._base.errors import as_names, by_name
+from tfshards._build.build import build
+from tfshards._build.options import RowOptions
+from tfshards._build.signatures import among, takes
+from tfshards._commands.keywords import TableKeywords
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources.holdout import Holdout
-from tfshards._sources.records import readers
-from tfshards._sources.records.options import DEFAULT_ENCODING
-from tfshards._sources.tables.formats import find_tables
-from tfshards._sources.tables.options import TableOptions
-from tfshards._sources.tables.reader import TableReader
-from tfshards._sources.text.encoder import FramedEncoder, Joiner, TypedSpecials
+from tfshards._sinks.row_shards import RowShards
+from tfshards._sources.records.options import RecordOptions
+from tfshards._sources.records.source import RecordFiles
+from tfshards._stages.columns.options import TableOptions
+from tfshards._stages.columns.stage import TypedColumns
+from tfshards._stages.holdout import SplitOptions
+from tfshards._stages.shuffle import Shuffle
+from tfshards._stages.text.stage import TokenizeColumns
 from tfshards._storage import storage
 from tfshards._tokenizers import library
-from tfshards._tokenizers.files import TokenizerFile
-from tfshards._tokenizers.frames import frame_of
 
 
-@takes(RowOptions)
+@takes(RecordOptions, SplitOptions, RowOptions)
 def import_table(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -34,16 +33,7 @@ def import_table(
     dtype: Sequence[str] | Mapping[str, Any] = (),
     tokenize: Sequence[str] = (),
     tokenizer: storage.PathLike | None = None,
-    bad_rows: str = "fail",
-    holdout: float | None = None,
-    holdout_key: Sequence[str] = (),
-    split: str | None = None,
-    input_format: str = "auto",
-    text_encoding: str = DEFAULT_ENCODING,
-    delimiter: str | None = None,
-    quoting: str = "double",
-    header_line: int | None = None,
-    **options: Unpack[RowKeywords],
+    **options: Unpack[TableKeywords],
 ) -> Dataset:
     """Imports the rows of CSV, TSV, JSON, JSON Lines, Parquet or Arrow files.
 
@@ -59,52 +49,17 @@ def import_table(
         tokenize: The text columns to turn into token ids, such as `source,target`.
         tokenizer: The tokenizer for the `tokenize` columns: a name on the Hugging Face hub, a
             folder, a `tokenizer.json` or a SentencePiece model.
-        bad_rows: Whether a broken row, a null or an empty cell among numbers should `fail` the
-            run, or be counted and left out (`skip`).
-        holdout: The fraction of the rows that belongs to the validation split.
-        holdout_key: The columns that decide a row's split, such as `customer`, or `all`. By
-            default, the first of `tokenize`.
-        split: With `holdout`, the split to write: `train`, which is the default, or `validation`.
-            Otherwise, the split to take from inputs that are named by split, or `all`.
-        input_format: `csv`, `tsv`, `json`, `jsonl`, `parquet`, `arrow`, or `auto` to go by each
-            file's name and first bytes.
-        text_encoding: The encoding of CSV and JSON files.
-        delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
-            found from the first lines.
-        quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
-        header_line: The number of the CSV line that names the columns, for a file with a title
-            above it. 0 means that there is no header, and the columns are called 1, 2 and so on.
 
     Returns:
         The dataset, opened.
     """
-    out_dir, write, skipped = storage.to_url(out_dir), RowOptions(**options), Skipped()
+    splits, rows = among(options, SplitOptions), among(options, RowOptions)
+    source = RecordFiles(inputs, among(options, RecordOptions), splits.of_files)
+    texts = tuple(as_names("tokenize", tokenize))
     table = TableOptions(
-        columns=tuple(as_names("columns", columns)),
-        dtypes=by_name("dtype", dtype),
-        tokenize=tuple(as_names("tokenize", tokenize)),
-        bad_rows=bad_rows,
-        holdout=Holdout.of(holdout, split, holdout_key),
-        input_format=input_format,
-        text_encoding=text_encoding,
-        delimiter=delimiter,
-        quoting=quoting,
-        header_line=header_line,
+        columns=tuple(as_names("columns", columns)), dtypes=by_name("dtype", dtype), tokenize=texts
     )
-    if table.tokenize and tokenizer is None:
-        raise OptionError("--tokenize needs --tokenizer, such as --tokenizer=gpt2.")
-    known = find_tables(inputs, out_dir, table, skipped, None if table.holdout else split)
-    if tokenizer is None or not table.tokenize:
-        if tokenizer is not None:
-            log.warning("--tokenizer has no effect, since --tokenize names no column.")
-        reader = TableReader(table, readers.read_span)
-        return write_table("import-table", reader, known, out_dir, write, skipped)
-    file = TokenizerFile.find(tokenizer)
+    typed = TypedColumns(table).with_holdout(splits)
     with library.one_thread():
-        engine = file.load()
-        before, after = frame_of(engine)
-        encoder = FramedEncoder(engine, Joiner.find(engine), before, after, TypedSpecials(engine))
-        reader = TableReader(table, readers.read_span, encoder)
-        return write_table(
-            "import-table", reader, known, out_dir, write, skipped, file, engine.software
-        )
+        stages = [*typed, TokenizeColumns(texts, tokenizer), Shuffle(rows.seed)]
+        return build("import-table", source, stages, RowShards(out_dir, rows), rows)

@@ -1,27 +1,16 @@
 """`tfshards import-tokens`: other projects' token files to a token dataset."""
 
-import numpy as np
 from typing_extensions import Unpack
 
-from tfshards._base import log
-from tfshards._base.errors import InputError, OptionError, check_choice, check_int
-from tfshards._build.growth import Base
-from tfshards._build.job import Job
-from tfshards._build.options import WriteKeywords, WriteOptions, takes
-from tfshards._build.recipe import make_recipe
-from tfshards._build.token_writer import RECORD_TOKENS, SHARD_TOKENS, TokenSizes, write_tokens
+from tfshards._build.build import build
+from tfshards._build.options import WriteOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import WriteKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._format.manifest import MAX_TOKEN_ID
-from tfshards._format.schema import dtype_name
 from tfshards._inputs.files import Inputs
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources.tokens import dtypes
-from tfshards._sources.tokens import files as token_files
-from tfshards._sources.tokens.formats import open_token_file
+from tfshards._sinks.token_shards import RECORD_TOKENS, SHARD_TOKENS, TokenShards, TokenSizes
+from tfshards._sources.tokens.source import TokenFiles
 from tfshards._storage import storage
-from tfshards._tokenizers.files import TokenizerFile
-
-_DTYPES = ("uint16", "uint32", "uint8", "int16", "int32", "int64", "uint64")
 
 
 @takes(WriteOptions)
@@ -59,60 +48,6 @@ def import_tokens(
     Returns:
         The dataset, opened.
     """
-    out_dir, write, skipped = storage.to_url(out_dir), WriteOptions(**options), Skipped()
-    sizes = TokenSizes(shard_tokens, record_tokens, drop_remainder)
-    eos_id = None if eos_id is None else check_int("eos_id", eos_id, 0, MAX_TOKEN_ID)
-    if dtype is not None:
-        check_choice("dtype", dtype := dtype_name(dtype), _DTYPES)
-    found = token_files.find_token_files(inputs, out_dir, skipped, split)
-    if base := Base.of(out_dir, write, "import-tokens"):
-        new = set(base.new_among([file for group in found for file in group]))
-        if not (found := [group for group in found if new.intersection(group)]):
-            return base.as_it_is()
-    files = [open_token_file(file, np.dtype(dtype) if dtype else None) for file in found]
-    for file in files:
-        if dtype and file.ids.dtype.name != dtype and len(files) == 1:
-            raise InputError(
-                f"--dtype is {dtype}, but {file.ids} records that it holds {file.ids.dtype}."
-            )
-        token_files.check_index(file, skipped)
-    if length := token_files.pack_length(files):
-        if record_tokens not in (RECORD_TOKENS, length):
-            raise OptionError(f"record_tokens must be {length:,}, the packs' length. Leave it out.")
-        sizes = TokenSizes.of_packs(shard_tokens, length)
-    if eos_id is None and any(file.starts is None for file in files):
-        log.warning(
-            "A file with no index is taken as one document. Pass --eos_id to find the real ones."
-        )
-    widest = max((file.ids.dtype for file in files), key=lambda each: np.iinfo(each).max)
-    max_id, about, kept = np.iinfo(widest).max if widest.itemsize <= 2 else None, None, {}
-    if tokenizer is not None:
-        made_by = TokenizerFile.find(tokenizer)
-        loaded = made_by.load()
-        dtypes.check_vocabulary([file.ids for file in files], loaded)
-        about = made_by.describe() | {"bos_id": None, "eos_id": eos_id}
-        max_id, kept = loaded.max_id, made_by.kept
-    if eos_id is not None and max_id is not None:
-        check_int("eos_id", eos_id, 0, max_id)
-    settings = {
-        "dtype": widest.name,
-        "eos_id": eos_id,
-        "tokenizer_sha256": about and about["sha256"],
-    }
-    all_files = [
-        each for file, opened in zip(found, files, strict=True) for each in (*file, *opened.sides)
-    ]
-    recipe = make_recipe("import-tokens", {**settings, **vars(sizes), **write._recipe()}, all_files)
-    source = token_files.token_source(
-        files, eos_id, MAX_TOKEN_ID if max_id is None else max_id, skipped
-    )
-    data = write_tokens(
-        Job(out_dir, write, recipe, files=dict(kept), inputs=all_files, base=base),
-        source,
-        sizes,
-        max_id=max_id,
-        tokenizer=about,
-    )
-    if eos_id is not None and data.num_documents == 1:
-        log.warning(f"The id {eos_id} divides nothing: there is one document. Check --eos_id.")
-    return data
+    source, write = TokenFiles(inputs, dtype, eos_id, tokenizer, split), WriteOptions(**options)
+    sink = TokenShards(out_dir, TokenSizes(shard_tokens, record_tokens, drop_remainder), write)
+    return build("import-tokens", source, [], sink, write)

@@ -2,19 +2,17 @@
 
 from typing_extensions import Unpack
 
-from tfshards._base.errors import InputError, check_choice, check_int
-from tfshards._build.options import WriteKeywords, WriteOptions, takes
-from tfshards._build.token_writer import SHARD_TOKENS, TokenSizes, write_tokens
-from tfshards._commands.copying import Copying
+from tfshards._build.build import build
+from tfshards._build.options import WriteOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import WriteKeywords
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
-from tfshards._inputs.skipped import Skipped
-from tfshards._sources import datasets
-from tfshards._sources.packing.packs import Packer
-from tfshards._sources.packing.pieces import TOO_LONG
+from tfshards._sinks.token_shards import SHARD_TOKENS, TokenShards, TokenSizes
+from tfshards._sources.datasets.opening import Opened
+from tfshards._sources.datasets.source import Documents
+from tfshards._stages.packing.stage import Pack
 from tfshards._storage import storage
-
-MAX_PACK_LENGTH = 1 << 22
 
 
 @takes(WriteOptions)
@@ -45,41 +43,7 @@ def pack(
     Returns:
         The dataset, opened.
     """
-    out_dir, write, skipped = storage.to_url(out_dir), WriteOptions(**options), Skipped()
-    sizes = TokenSizes.of_packs(shard_tokens, check_int("seq_len", seq_len, 2, MAX_PACK_LENGTH))
-    seq_len, seed = sizes.record_tokens, check_int("seed", seed, 0, 2**63 - 1)
-    check_choice("too_long", too_long, TOO_LONG)
-    copying = Copying.of("pack", inputs, out_dir, write, skipped)
-    if copying.base and not copying.opened:
-        return copying.base.as_it_is()
-    _check_documents(copying)
-    about, kept = copying.tokenizer()
-    settings = {"seq_len": seq_len, "too_long": too_long, "seed": seed}
-    if not (job := copying.job(write, settings | {"shard_tokens": sizes.shard_tokens}, kept)):
-        return Dataset(out_dir)
-    packer = Packer(
-        datasets.token_source(copying.opened, datasets.Ids(), True, skipped),
-        seq_len,
-        too_long,
-        seed,
-    )
-    return write_tokens(
-        job,
-        packer.source,
-        sizes,
-        max_id=copying.max_id,
-        tokenizer=about,
-        packer=packer,
-        noun="pack",
-    )
-
-
-def _check_documents(copying: Copying) -> None:
-    remedy = "pack takes what `tokenize`, `tokenize-chat` or `reshard --token_key` wrote."
-    for each in copying.loose[:1]:
-        raise InputError(f"{each.file.name} is a file, and no dataset. {remedy}")
-    for data in copying.stored:
-        if data.manifest.kind == "rows":
-            raise InputError(f"{data.path} holds rows, and no documents. {remedy}")
-        if data.num_tokens and not data.document_splits[-1]:
-            raise InputError(f"{data.path} records no documents, so it has none to keep whole.")
+    packs, write = Pack(seq_len, too_long, seed), WriteOptions(**options)
+    sizes = TokenSizes(shard_tokens).for_packs(packs.seq_len)
+    sink = TokenShards(out_dir, sizes, write, only_packs=True)
+    return build("pack", Documents(Opened("pack", inputs, out_dir)), [packs], sink, write)

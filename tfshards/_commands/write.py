@@ -1,29 +1,19 @@
 """`tfshards.write` and `tfshards.write_tasks`: any rows that Python can produce."""
 
-import functools
-import itertools
-import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from typing_extensions import Unpack
 
-from tfshards._base import log
-from tfshards._base.errors import DatasetError, OptionError
-from tfshards._base.words import without_secrets
-from tfshards._build import local
-from tfshards._build.growth import Base
-from tfshards._build.job import Job
-from tfshards._build.options import RowKeywords, RowOptions, takes
-from tfshards._build.recipe import HINT, check_version, make_recipe
-from tfshards._build.row_writer import write_rows
+from tfshards._build.build import build
+from tfshards._build.options import RowOptions
+from tfshards._build.signatures import takes
+from tfshards._commands.keywords import RowKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._format.schema import Field, Schema, describe, parse_schema
-from tfshards._inputs.files import InputFile
-from tfshards._sources.user.dicts import RowRules, iterable_source
-from tfshards._sources.user.fingerprint import fingerprint
-from tfshards._sources.user.inference import infer_schema, take_sample
-from tfshards._sources.user.tasks import ReadTask, sampled_schema, task_source
+from tfshards._sinks.row_shards import RowShards
+from tfshards._sources.user.sources import Rows, Tasks
+from tfshards._sources.user.tasks import ReadTask
+from tfshards._stages.shuffle import Shuffle
 from tfshards._storage import storage
 
 
@@ -49,22 +39,8 @@ def write(
     Returns:
         The dataset, opened.
     """
-    out_dir, write_options = storage.to_url(out_dir), RowOptions(**options)
-    _check_iterable("rows", rows, "dicts")
-    count = len(rows) if isinstance(rows, list | tuple) else None
-    base = Base.of(out_dir, write_options, "write")
-    if schema is None and base:
-        fields = _plain(base.manifest.schema)
-    elif schema is None:
-        sample = take_sample(rows := iter(rows))
-        fields, rows = _inferred(infer_schema(sample)), itertools.chain(sample, rows)
-    else:
-        fields = parse_schema(schema)
-    rules = RowRules(fields, bad_rows, is_inferred=schema is None)
-    recipe = make_recipe("write", {**rules.recipe(), **write_options._recipe()}, None)
-    return write_rows(
-        Job(out_dir, write_options, recipe, base=base), iterable_source(rows, rules, count), fields
-    )
+    source, own = Rows(rows, schema, bad_rows), RowOptions(**options)
+    return build("write", source, [Shuffle(own.seed)], RowShards(out_dir, own), own)
 
 
 @takes(RowOptions)
@@ -96,69 +72,5 @@ def write_tasks(
     Returns:
         The dataset, opened.
     """
-    out_dir, write_options = storage.to_url(out_dir), RowOptions(**options)
-    if not callable(read_task):
-        raise OptionError(f"read_task must be a function of one task; got {read_task!r:.80}.")
-    _check_iterable("tasks", tasks, "tasks, such as range(8)")
-    check_version(version)
-    listed, base = list(tasks), Base.of(out_dir, write_options, "write_tasks")
-    taken = list(map(_as_input, listed))
-    if base:
-        if not base.inputs.listed and base.manifest.recipe["options"].get("num_tasks"):
-            raise DatasetError(
-                f"{out_dir} was written by version 0.1.0, which did not record its tasks, so "
-                "nothing shows which are new. Write them to another folder, and mix the two."
-            )
-        new = set(base.inputs.new_by_stamp(taken))
-        listed = [task for task, each in zip(listed, taken, strict=True) if each in new]
-        if not (taken := [each for each in taken if each in new]):
-            return base.as_it_is()
-    if schema is None and base:
-        fields = _plain(base.manifest.schema)
-    elif schema is None:
-        sample = functools.partial(sampled_schema, read_task, listed)
-        fields = _inferred(local.call_in_worker(sample, "the first rows"))
-    else:
-        fields = parse_schema(schema)
-    rules = RowRules(fields, bad_rows, is_inferred=schema is None)
-    settings = {
-        "num_tasks": len(listed),
-        "version": version,
-        f"read_task{HINT}": fingerprint(read_task),
-        f"tasks{HINT}": fingerprint(listed),
-    }
-    recipe = make_recipe(
-        "write_tasks", {**settings, **rules.recipe(), **write_options._recipe()}, []
-    )
-    source = task_source(read_task, listed, rules, len(base.inputs.listed) if base else 0)
-    return write_rows(Job(out_dir, write_options, recipe, base=base, taken=taken), source, fields)
-
-
-def _as_input(task: Any) -> InputFile:
-    """Describes a task as an input file, so that an append can tell whether it is new.
-
-    The URL is a digest of the task's value. The stamp also covers any local files that the task
-    names.
-    """
-    value, state = (fingerprint([task], with_files=each)[:24] for each in (False, True))
-    name = os.fspath(task) if isinstance(task, str | os.PathLike) else ""
-    return InputFile(
-        f"task {value} {storage.base_name(without_secrets(name))[:80]}".rstrip(), 0, state
-    )
-
-
-def _plain(schema: Schema) -> Schema:
-    return {name: Field(field.dtype, field.shape) for name, field in schema.items()}
-
-
-def _check_iterable(name: str, value: Any, holding: str) -> None:
-    can_iterate = isinstance(value, Iterable) or (
-        isinstance(value, Sized) and hasattr(value, "__getitem__")
-    )
-    if isinstance(value, Mapping | str | bytes) or not can_iterate:
-        raise OptionError(f"{name} must be an iterable of {holding}; got a {type(value).__name__}.")
-
-
-def _inferred(schema: Schema) -> Schema:
-    log.info(f"The first rows have {describe(schema):.2000}.")
-    return schema
+    source, rows = Tasks(read_task, tasks, schema, bad_rows, version), RowOptions(**options)
+    return build("write_tasks", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

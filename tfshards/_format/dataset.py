@@ -9,7 +9,7 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError, RangeError
 from tfshards._base.words import counted, without_secrets
-from tfshards._format import documents, origins
+from tfshards._format import documents, origins_file
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.marks import PADDING, TARGET
@@ -129,7 +129,7 @@ class Dataset:
             raise RangeError(f"{self.path} has {total:,} tokens; asked for {start:,} to {stop:,}.")
         if start == stop:
             return np.empty(0, np.int32)
-        return documents.read_stretch(self._stored, start, stop).ids
+        return documents.read_tokens(self._stored, start, stop).ids
 
     def document(self, number: int) -> np.ndarray:
         """Returns the ids of one document, with its BOS and EOS.
@@ -148,7 +148,7 @@ class Dataset:
         number = self._position("document", number, self.num_documents)
         start, stop = documents.starts_of(self._stored, np.array([number, number + 1])).tolist()
         if self._manifest.is_packed:
-            stop -= int((documents.read_stretch(self._stored, start, stop).marks == PADDING).sum())
+            stop -= int((documents.read_tokens(self._stored, start, stop).marks == PADDING).sum())
         return start, stop
 
     def loss_mask(self, number: int) -> np.ndarray:
@@ -162,7 +162,7 @@ class Dataset:
         start, stop = self.document_range(number)
         if start == stop:
             return np.zeros(0, bool)
-        return documents.read_stretch(self._stored, start, stop).marks == TARGET
+        return documents.read_tokens(self._stored, start, stop).marks == TARGET
 
     def document_at(self, token: int) -> int:
         """Returns the number of the document that holds a position of the token stream.
@@ -173,27 +173,28 @@ class Dataset:
             token: The position, from 0. A negative position counts from the end.
         """
         token = self._position("token", token, self.num_tokens)
-        number = documents.read_stretch(self._stored, token, token + 1).first_document
+        number = documents.read_tokens(self._stored, token, token + 1).first_document
         if number < 0:
             raise RangeError(f"{self.path} records no document that holds token {token:,}.")
         return number
 
     def origin(self, number: int) -> dict[str, Any]:
-        """Returns the `file` and `row` that a document came from, and any fields kept with it.
+        """Returns the `file` and `row` that a document or a row came from, and any kept fields.
 
         `row` counts the file's lines or rows from 1. For a document that came from an iterable,
         `file` is None.
 
         Args:
-            number: The document's number, from 0. A negative number counts from the end.
+            number: The document's or the row's number, from 0. A negative one counts from the end.
         """
-        number = self._position("document", number, self.num_documents)
-        found = origins.origin_of(origins.read_sides(self._stored, number, number + 1), 0)
-        if found is None:
-            which = f" for document {number:,}" if origins.roots_of(self._stored) else ""
+        has_rows = self._manifest.kind == "rows"
+        noun, count = ("row", len(self)) if has_rows else ("document", self.num_documents)
+        number = self._position(noun, number, count)
+        if (found := origins_file.read_origins(self._stored, number, number + 1).origin(0)) is None:
+            which = f" for {noun} {number:,}" if origins_file.roots_of(self._stored) else ""
             raise DatasetError(
-                f"{self.path} has no origins{which}. It was imported without them, or written by "
-                "the first release. To record them, tokenize its text again."
+                f"{self.path} has no origins{which}. It was written without them, or by an earlier "
+                "release. To record them, write it again from its files."
             )
         return found
 

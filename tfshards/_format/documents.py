@@ -66,7 +66,7 @@ class TokenRange(NamedTuple):
     marks: np.ndarray
 
 
-def read_stretch(data: Stored, start: int, stop: int) -> TokenRange:
+def read_tokens(data: Stored, start: int, stop: int) -> TokenRange:
     """Reads the tokens from `start` up to `stop`. The range must not be empty."""
     key = str(data.manifest.token_key)
     (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]

@@ -1,108 +1,125 @@
-"""A shard's origins file, which holds the `Sides` of the documents that start in the shard.
+"""Where records came from: the file and the row of each, and any fields that were kept with it."""
 
-It is a series of compressed pages, and then a table of where each page begins. So one document
-costs two small reads, however many there are.
-"""
-
-import itertools
-import os
-import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any
+import json
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import DatasetError
-from tfshards._base.words import without_secrets
-from tfshards._format import layout
-from tfshards._format.manifest import Shard
-from tfshards._format.shard import SummingFile
-from tfshards._format.sides import Sides
-from tfshards._format.stored import REMEDY, Stored
-from tfshards._storage import storage
+from tfshards._format.columns import Ragged, slice_rows, splits_of, take_rows
+from tfshards._storage.storage import Buffer
 
-PAGE_DOCUMENTS = 256
-_PAGES_AT_ONCE = 64
+_HEAD = struct.Struct("<QQ")  # The number of documents, and the size of the names in bytes.
+_ENTRY_BYTES = 16
 
 
-def root_of(names: Iterable[str]) -> str:
-    """Returns the folder that some files share.
+class Origins(NamedTuple):
+    """The origins of some documents or rows, in columns.
 
-    Names are stored relative to it, so that they stay the same wherever the folder lies.
+    Attributes:
+        names: The names of the documents' files. Documents from an iterable have the empty name.
+        files: Each document's index into `names`.
+        rows: Each document's line or row, from 1, or 0 if it has no origin.
+        kept: Each document's kept fields as a JSON object, or no bytes if it has none.
     """
-    shared = os.path.commonprefix(list(names))  # noqa: RUF071  URLs are no paths.
-    return shared[: shared.rfind("/") + 1]
+
+    names: Sequence[str]
+    files: np.ndarray
+    rows: np.ndarray
+    kept: Ragged
+
+    @classmethod
+    def of(cls, name: str, rows: Any, kept: Sequence[bytes] = ()) -> "Origins":
+        """Describes documents of one file."""
+        rows = (
+            np.arange(rows.start, rows.stop) if type(rows) is range else np.asarray(rows, np.int64)
+        )
+        return cls([name], np.zeros(len(rows), np.int32), rows, _joined(kept, len(rows)))
+
+    @classmethod
+    def unknown(cls, count: int) -> "Origins":
+        return cls.of("", np.zeros(count, np.int64))
+
+    @classmethod
+    def listed(cls, names: Sequence[str], rows: Any, kept: Sequence[Buffer]) -> "Origins":
+        """Describes documents of any files, given the name of each document's file."""
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        files = np.fromiter(map(numbers.__getitem__, names), np.int32, len(names))
+        return cls(list(numbers), files, np.asarray(rows, np.int64), _joined(kept, len(names)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Origins"]) -> "Origins":
+        if len(parts) < 2:
+            return parts[0] if parts else cls.unknown(0)
+        names = dict.fromkeys(name for part in parts for name in part.names)
+        numbers = {name: number for number, name in enumerate(names)}
+        files = [np.array([numbers[n] for n in p.names], np.int32)[p.files] for p in parts]
+        sizes = np.concatenate([np.diff(part.kept.splits) for part in parts])
+        kept = Ragged(np.concatenate([part.kept.values for part in parts]), splits_of(sizes))
+        rows = np.concatenate([part.rows for part in parts])
+        return cls(list(names), np.concatenate(files), rows, kept)
+
+    @property
+    def size(self) -> int:
+        return len(self.rows)
+
+    def between(self, start: int, stop: int) -> "Origins":
+        kept: Any = slice_rows(self.kept, start, stop)
+        return Origins(self.names, self.files[start:stop], self.rows[start:stop], kept)
+
+    def only(self, is_taken: Any) -> "Origins":
+        return self if len(taken := np.flatnonzero(is_taken)) == self.size else self.at(taken)
+
+    def at(self, taken: np.ndarray) -> "Origins":
+        kept: Any = take_rows(self.kept, taken)
+        return Origins(self.names, self.files[taken], self.rows[taken], kept)
+
+    def shifted(self, name: str = "", lines: int = 0) -> "Origins":
+        """Adds a number of lines to the rows that came from one file."""
+        if not lines or name not in self.names:
+            return self
+        return self._replace(rows=self.rows + lines * (self.files == self.names.index(name)))
+
+    def with_kept(self, kept: Sequence[Buffer]) -> "Origins":
+        return self._replace(kept=_joined(kept, self.size))
+
+    def origin(self, index: int) -> dict[str, Any] | None:
+        """Returns one origin as users see it, or None if it is not known."""
+        if not (row := int(self.rows[index])):
+            return None
+        return {"file": self.names[self.files[index]] or None, "row": row, **self.fields(index)}
+
+    def fields(self, index: int) -> dict[str, Any]:
+        values, splits = self.kept
+        content = values[splits[index] : splits[index + 1]].tobytes()
+        return json.loads(content) if content else {}
+
+    def to_bytes(self) -> bytes:
+        """Serializes them. The same documents give the same bytes, however they were batched."""
+        used, firsts, files = np.unique(self.files, return_index=True, return_inverse=True)
+        order = np.argsort(firsts)
+        names = json.dumps([self.names[number] for number in used[order].tolist()]).encode()
+        columns = (
+            np.argsort(order)[files].astype("<i4"),
+            np.diff(self.rows, prepend=0).astype("<i8"),  # Differences compress far better.
+            np.diff(self.kept.splits).astype("<u4"),
+            self.kept.values,
+        )
+        return b"".join([_HEAD.pack(self.size, len(names)), names, *(c.tobytes() for c in columns)])
+
+    @classmethod
+    def from_bytes(cls, data: Buffer) -> "Origins":
+        count, size = _HEAD.unpack_from(data)
+        names, start = json.loads(bytes(data[_HEAD.size : _HEAD.size + size])), _HEAD.size + size
+        files, steps, sizes = (
+            np.frombuffer(data, dtype, count, start + count * before)
+            for dtype, before in [("<i4", 0), ("<i8", 4), ("<u4", 12)]
+        )
+        values = np.frombuffer(data, np.uint8)[start + count * _ENTRY_BYTES :]
+        return cls(names, files, np.cumsum(steps), Ragged(values, splits_of(sizes)))
 
 
-class OriginsWriter:
-    def __init__(self, file: SummingFile, root: str) -> None:
-        self._file, self._root = file, root
-        self._held, self._offsets = Sides.unknown(0), [0]
-
-    def write(self, sides: Sides) -> None:
-        names = [name.removeprefix(self._root) for name in sides.names]
-        held = Sides.joined([self._held, sides._replace(names=names)])
-        whole = held.size - held.size % PAGE_DOCUMENTS
-        for start in range(0, whole, PAGE_DOCUMENTS):
-            self._write_page(held.between(start, start + PAGE_DOCUMENTS))
-        self._held = Sides.from_bytes(held.between(whole, held.size).to_bytes())
-
-    def _write_page(self, sides: Sides) -> None:
-        self._file.write(zlib.compress(sides.to_bytes(), 1))
-        self._offsets.append(self._file.size)
-
-    def finish(self) -> dict[str, Any]:
-        """Returns the file's entry in the manifest."""
-        if self._held.size:
-            self._write_page(self._held)
-        self._file.write(np.array(self._offsets, "<i8").tobytes())
-        return {"size": self._file.size, "crc32c": self._file.checksum, "root": self._root}
-
-
-def roots_of(data: Stored) -> list[str]:
-    """Returns the `root_of` the input files, for each shard that has origins."""
-    entries = (data.manifest.files.get(layout.origins_of(s.index)) for s in data.manifest.shards)
-    return [without_secrets(entry.get("root", "")) for entry in entries if entry]
-
-
-def read_sides(data: Stored, start: int, stop: int) -> Sides:
-    """Returns the side data of a range of documents. Those with no origin have the row 0."""
-    parts, splits = list[Sides](), data.document_splits
-    while start < stop:
-        number = int(np.searchsorted(splits, start, "right")) - 1
-        first, shard = start - int(splits[number]), data.manifest.shards[number]
-        count = min(stop - start, shard.documents - first)
-        with data.reading():
-            parts += _read_pages(data, shard, first, first + count)
-        start += count
-    data.check_unchanged()
-    return Sides.joined(parts)
-
-
-def _read_pages(data: Stored, shard: Shard, start: int, stop: int) -> Iterator[Sides]:
-    if not (entry := data.manifest.files.get(name := layout.origins_of(shard.index))):
-        yield Sides.unknown(stop - start)
-        return
-    url, table = data.url(name), entry["size"] - 8 * (-(-shard.documents // PAGE_DOCUMENTS) + 1)
-    low, high, root = start // PAGE_DOCUMENTS, -(-stop // PAGE_DOCUMENTS), entry.get("root", "")
-    for first in range(low, high, _PAGES_AT_ONCE):
-        after = min(first + _PAGES_AT_ONCE, high)
-        try:
-            listed = storage.read(url, table + 8 * first, table + 8 * after + 8)
-            offsets = np.frombuffer(listed, "<i8")
-            if len(offsets) <= after - first or not 0 <= offsets[0] < offsets[-1] <= table:
-                raise ValueError("its table of pages is wrong")
-            content, bounds = storage.read(url, *offsets[[0, -1]].tolist()), offsets - offsets[0]
-            pages = [zlib.decompress(content[a:b]) for a, b in itertools.pairwise(bounds.tolist())]
-        except (ValueError, zlib.error) as error:
-            raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None
-        sides, before = Sides.joined(list(map(Sides.from_bytes, pages))), first * PAGE_DOCUMENTS
-        sides = sides.between(max(start - before, 0), min(stop - before, sides.size))
-        yield sides._replace(names=[name and without_secrets(root + name) for name in sides.names])
-
-
-def origin_of(sides: Sides, index: int) -> dict[str, Any] | None:
-    if not (row := int(sides.rows[index])):
-        return None
-    name = sides.names[sides.files[index]] or None
-    return {"file": name, "row": row, **sides.fields(index)}
+def _joined(kept: Sequence[Buffer], count: int) -> Ragged:
+    splits = splits_of(list(map(len, kept))) if kept else np.zeros(count + 1, np.int64)
+    return Ragged(np.frombuffer(b"".join(kept), np.uint8), splits)

@@ -1,8 +1,8 @@
 """Knowing a file by its content, whatever its name, its time and its compression."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import BinaryIO, NamedTuple
 
 from fastcrc import crc64
 
@@ -18,7 +18,7 @@ _STORE_CHECKSUMS = ("crc32c", "xet_hash", "blob_id", "ETag", "etag")
 _SHORTEST_PART = 64
 
 
-class Content(NamedTuple):
+class FileIdentity(NamedTuple):
     """What identifies a file's bytes, once they are decompressed.
 
     Attributes:
@@ -42,18 +42,18 @@ class Scan(NamedTuple):
     """What reading a file has shown.
 
     Attributes:
-        content: Its content.
-        starts: The `Content.start` that each of its beginnings would have.
-        beginnings: The content of each beginning that has the start and the size of a known file.
+        identity: That of the whole file.
+        starts: The `FileIdentity.start` that each of its beginnings would have.
+        beginnings: The identity of each beginning that has the start and the size of a known file.
     """
 
-    content: Content
+    identity: FileIdentity
     starts: list[str]
-    beginnings: list[Content]
+    beginnings: list[FileIdentity]
 
 
 def scan(file: InputFile, sizes: Mapping[str, Collection[int]], *, in_full: bool = False) -> Scan:
-    """Reads a file. `sizes` has the sizes of the known files, by their `Content.start`."""
+    """Reads a file. `sizes` has the sizes of the known files, by their `FileIdentity.start`."""
     head = storage.read(file.url, 0, START_BYTES)
     if compression.by_magic(head):
         peek = kinds.peek_at(file.url)
@@ -72,22 +72,46 @@ def _scan(
     sizes: Mapping[str, Collection[int]],
     in_full: bool,
 ) -> Scan:
-    starts = [_text(crc64.xz(head[: 1 << n])) for n in range(len(head).bit_length())]
+    starts = [_start(head[: 1 << n]) for n in range(len(head).bit_length()) if sizes or in_full]
     stops = {size: start for start in starts for size in sizes.get(start, ())}
     is_short = len(head) < START_BYTES
     if not (is_short or stops or in_full) and (checksum := _store_checksum(file.url)):
-        return Scan(Content(starts[-1], file.size or 0, f"store:{checksum}"), starts, [])
+        return Scan(FileIdentity(_start(head), file.size or 0, f"store:{checksum}"), starts, [])
     size, crc, beginnings = 0, 0, []
     for chunk in [head] if is_short and not packed else _chunks(file, packed):
         for stop in (stop for stop in stops if size < stop <= size + len(chunk)):
             # A few bytes that end in no line break may begin another file by chance.
             if stop >= _SHORTEST_PART or chunk[stop - size - 1] == ord("\n"):
                 part = _text(crc64.xz(chunk[: stop - size], crc))
-                beginnings.append(Content(stops[stop], stop, part))
+                beginnings.append(FileIdentity(stops[stop], stop, part))
         size, crc = size + len(chunk), crc64.xz(chunk, crc)
-    is_table = kinds.by_name(file.name).format in ("csv", "tsv")
-    is_blank = not head or (is_table and is_short and len(head.strip().splitlines()) < 2)
-    return Scan(Content("" if is_blank else starts[-1], size, _text(crc)), starts, beginnings)
+    return Scan(_identity(file.name, head, size, crc), starts, beginnings)
+
+
+class Summing:
+    """Passes a file's bytes on, and calls `take` with its identity when they end."""
+
+    def __init__(self, file: BinaryIO, name: str, take: Callable[[FileIdentity], None]) -> None:
+        self._file, self._name, self._take = file, name, take
+        self._head, self._size, self._crc = b"", 0, 0
+
+    def read(self, size: int) -> bytes:
+        data = self._file.read(size)
+        self._head += data[: START_BYTES - len(self._head)]
+        self._size, self._crc = self._size + len(data), crc64.xz(data, self._crc)
+        if size and not data:
+            self._take(_identity(self._name, self._head, self._size, self._crc))
+        return data
+
+
+def _identity(name: str, head: bytes, size: int, crc: int) -> FileIdentity:
+    is_table = size < START_BYTES and kinds.by_name(name).format in ("csv", "tsv")
+    is_blank = not head or (is_table and len(head.strip().splitlines()) < 2)
+    return FileIdentity("" if is_blank else _start(head), size, _text(crc))
+
+
+def _start(head: bytes) -> str:
+    return _text(crc64.xz(head[: 1 << len(head).bit_length() - 1]))
 
 
 def _store_checksum(url: str) -> str | None:

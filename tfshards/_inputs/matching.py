@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from tfshards._base.errors import InputError
 from tfshards._inputs import compression
-from tfshards._inputs.content import START_BYTES, Content, Scan
+from tfshards._inputs.content import START_BYTES, FileIdentity, Scan
 from tfshards._inputs.input_file import InputFile
 from tfshards._storage import storage
 
@@ -17,18 +17,20 @@ _REWRITE = "or write the whole dataset again with --overwrite."
 class Known(NamedTuple):
     """An input that a dataset has.
 
-    It has no `content` if it is not a file, or if it went into the dataset before version 0.3.0.
+    It has no `identity` if it is not a file, or if it went into the dataset before version 0.3.0.
     """
 
     file: InputFile
-    content: Content | None
+    identity: FileIdentity | None
 
     def to_json(self) -> list[Any]:
-        return [*self.file.recorded(), *(self.content or ())]
+        return [*self.file.recorded(), *(self.identity or ())]
 
     @classmethod
     def from_json(cls, entry: Sequence[Any]) -> "Known":
-        return cls(InputFile(*entry[:3]).recorded(), Content(*entry[3:]) if entry[3:] else None)
+        return cls(
+            InputFile(*entry[:3]).recorded(), FileIdentity(*entry[3:]) if entry[3:] else None
+        )
 
 
 def refuse_changed(file: InputFile, dataset: str, earlier: InputFile) -> NoReturn:
@@ -56,10 +58,10 @@ class Matching:
         self._has_headers = has_headers
         self._dataset, self._named = dataset, {file.recorded() for file in named}
         self._real_folder = functools.cache(storage.real_url)
-        self._by_content: dict[Content | None, list[InputFile]] = collections.defaultdict(list)
+        self._by_content: dict[FileIdentity | None, list[InputFile]] = collections.defaultdict(list)
         self._by_start: dict[str, list[Known]] = collections.defaultdict(list)
         self._by_place: dict[tuple[str, str], Known] = {}
-        self._present = set[Content | None]()  # The known contents that some named file has.
+        self._present = set[FileIdentity | None]()  # The known contents that some named file has.
         self._moves = collections.Counter[tuple[str, str]]()
         # The inputs of unknown content, by what a move or a compression would leave as it is.
         self._by_looks: dict[tuple[Any, ...], InputFile] = {}
@@ -84,7 +86,7 @@ class Matching:
         with_time = [(file.size, file.stamp), (name, file.stamp)] if file.stamp else []
         return [(name, file.size), *with_time]
 
-    def has(self, file: InputFile, content: Content, *, may_repeat: bool) -> bool:
+    def has(self, file: InputFile, content: FileIdentity, *, may_repeat: bool) -> bool:
         """Whether the dataset has a file's content. Ask this of every file before `check_new`.
 
         With `may_repeat`, equal files are to be expected, as they are among samples. A file then
@@ -111,7 +113,7 @@ class Matching:
                 f"{self._dataset} has. Give only what follows its first {part.size:,} bytes, "
                 f"{_REWRITE}"
             )
-        for earlier, content in self._by_start.get(scan.content.start, ()):
+        for earlier, content in self._by_start.get(scan.identity.start, ()):
             if content and not content.is_read:
                 raise InputError(
                     f"{file.name} begins with the same {START_BYTES:,} bytes as {earlier.name}, "
@@ -135,8 +137,8 @@ class Matching:
         for old in self._old_folders.get(folder, ()):
             if (old, name) in self._by_place:
                 yield self._by_place[old, name]
-        if scan.content.size >= START_BYTES:
-            alike = self._by_start.get(scan.content.start, ())
+        if scan.identity.size >= START_BYTES:
+            alike = self._by_start.get(scan.identity.start, ())
             yield from (each for each in alike if self._place(each.file)[1] == name)
 
     @functools.cached_property

@@ -38,10 +38,10 @@ def _is_same(one: InputFile, other: InputFile) -> bool:
     if one.size is None or other.size is None:
         return False
     first, second = (content.scan(each, {}, in_full=True) for each in (one, other))
-    is_alike = first.content.start in second.starts or second.content.start in first.starts
-    if is_alike and first.content != second.content:
+    is_alike = first.identity.start in second.starts or second.identity.start in first.starts
+    if is_alike and first.identity != second.identity:
         raise InputError(
             f"{one.name} and {other.name} begin alike, and then differ. One may be cut short or "
             "out of date. Remove that one, or name the files to read."
         )
-    return first.content == second.content
+    return first.identity == second.identity

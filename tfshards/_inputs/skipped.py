@@ -25,6 +25,8 @@ class Skipped:
         splits: The number of records that the holdout gave to each split.
         lengths: The number of conversations of each length in tokens. The keys are strings, so that
             they survive JSON.
+        lines: For a file that the next task goes on with, how many of its lines this task has had.
+        identities: The `FileIdentity` of each file that was read from its start to its end, by URL.
     """
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -33,6 +35,8 @@ class Skipped:
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     splits: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     lengths: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    lines: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    identities: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def add(
         self, reason: str, count: int = 1, example: str | None = None, remark: str = ""
@@ -58,6 +62,7 @@ class Skipped:
         self.noted.update(other["noted"])
         self.layouts.update(other.get("layouts"))
         self.splits.update(other["splits"])
+        self.identities |= other["identities"]
         self.lengths.update(other.get("lengths"))
         self.remarks = other["remarks"] | self.remarks
 

@@ -113,8 +113,8 @@ def find_record_files(
     elif problems:
         raise InputError(next(iter(problems.values())))
     if not found and not problems:
-        for file in files[:1]:
-            kinds.require(file.name, file.url, ["tfrecord"])
+        if files:
+            kinds.require(files[0].name, files[0].url, ["tfrecord"])
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
     check_finished([each.file.url for each in found if storage.parent(each.file.url) != out_dir])
     return found

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base.errors import OptionError, check_choice
-from tfshards._sources.values import MisfitError, as_array
+from tfshards._flow.values import MisfitError, as_array
 
 _BASE = 100003
 

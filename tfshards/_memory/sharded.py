@@ -11,13 +11,13 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice, check_int
 from tfshards._build.options import MAX_SHARDS
-from tfshards._build.row_writer import shard_sizes
 from tfshards._format.columns import splits_of
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype
 from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._memory import array_file
 from tfshards._memory.array_file import ArrayShard
+from tfshards._sinks.row_shards import shard_sizes
 from tfshards._storage import storage
 
 _NAME = re.compile(r"(.*)-(\d{5,7})-of-(\d{5,7})(?:\.npy)?")

@@ -168,7 +168,7 @@ def content_digest(manifest: Manifest, shards: int | None = None) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def as_it_is_now(data: Stored) -> Stored:
+def reopened(data: Stored) -> Stored:
     """Opens a dataset again if its manifest has changed. Any change but an append is an error."""
     if data.is_current():
         return data

@@ -30,15 +30,21 @@ def check_alike(datasets: Sequence[Stored]) -> None:
             )
     check_same_tokenizer({each.path: each.manifest.tokenizer for each in datasets})
     common_class_names({each.path: each.manifest.class_names for each in datasets})
+    if first.manifest.kind == "tokens":
+        check_vocabularies(datasets)
+
+
+def check_vocabularies(datasets: Sequence[Stored]) -> None:
+    """Checks the ids of any token datasets that name no tokenizer against those that do."""
     unnamed = [each for each in datasets if not each.manifest.tokenizer]
-    if first.manifest.kind == "rows" or not (others and unnamed):
+    if len(datasets) < 2 or not unnamed:
         return
     if named := [each for each in datasets if each.manifest.tokenizer]:
         _check_vocabulary(unnamed, max(named, key=_vocab_size))
     more = f" So it is with {len(unnamed) - 1:,} more." if len(unnamed) > 1 else ""
     log.warning(
         f"{unnamed[0].path} names no tokenizer, so nothing shows that its ids mean the same as "
-        f"the others in the mixture.{more}"
+        f"the others.{more}"
     )
 
 
@@ -60,7 +66,7 @@ def _check_vocabulary(unnamed: Sequence[Stored], named: Stored) -> None:
             raise DatasetError(
                 f"{data.path} has ids up to {largest:,}, and {named.path} was made with "
                 f"{tokenizer}, whose ids end at {size - 1:,}. Tokenize the text of both with one "
-                "tokenizer, or leave one out of the mixture."
+                "tokenizer, or leave one out."
             )
 
 
@@ -71,7 +77,7 @@ def _largest_id(data: Stored, samples: int) -> int:
 
     def largest(start: int) -> int:
         stop = min(start + _SAMPLE_TOKENS, data.num_tokens)
-        return int(documents.read_stretch(data, start, stop).ids.max())
+        return int(documents.read_tokens(data, start, stop).ids.max())
 
     starts = np.arange(0, data.num_tokens, max(-(-data.num_tokens // samples), _SAMPLE_TOKENS))
     return max(storage.for_each(largest, starts.tolist(), data.path), default=0)

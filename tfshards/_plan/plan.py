@@ -194,7 +194,7 @@ class Plan:
             numbers: The numbers of its documents, or of its rows, as `trace` shows them.
         """
         step, changed = _checked_step(step), copy.copy(self)
-        data = datasets.as_it_is_now(self._dataset(dataset))
+        data = datasets.reopened(self._dataset(dataset))
         changed._datasets = self._datasets | {data.path: data}
         changed._exclusions = (*self._exclusions, Exclusion.of(step, data, numbers))
         check_total(changed._exclusions)
@@ -335,7 +335,7 @@ class Plan:
             while entry in entries:
                 entry = entry._replace(copy=entry.copy + 1)
             if path in self._datasets:
-                each = each._replace(data=datasets.as_it_is_now(each.data))
+                each = each._replace(data=datasets.reopened(each.data))
             if each.shards is None and (each.stop > taken.get(path, 0) or path in later):
                 self._unpinned += (Unpinned(each.data, step),)
             entries[entry], wanted[path] = each, max(wanted.get(path, 0), each.stop)

@@ -126,7 +126,7 @@ def training(
     used = {n: plan._datasets[stream.name].part(stream.shards) for n, stream in streams.items()}
     for data in map(plan._datasets.__getitem__, dict.fromkeys(s.name for s in streams.values())):
         if plan is source:  # The plan may be old, so check that its data has not changed.
-            datasets.as_it_is_now(data)
+            datasets.reopened(data)
         datasets.check_token_options(data, plan._has_tokens, segments)
         added = dict.fromkeys(ID_FIELDS if with_ids else (), "with_ids")
         _check_dataset(data, segments, added | ({"weights": "exclude"} if plan._exclusions else {}))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfshards._base.errors import check_int
 from tfshards._base.words import without_secrets
-from tfshards._format import documents, origins
+from tfshards._format import documents, origins_file
 from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
 from tfshards._format.stored import Stored
@@ -73,27 +73,24 @@ class _Reader:
 
     def __init__(self, data: Stored, decode: Decode, excluded: np.ndarray) -> None:
         self._data, self._decode, self._excluded = data, decode, excluded
-        self._has_origins = bool(origins.roots_of(data))
 
     def row(self, step: int, number: int) -> dict[str, Any]:
-        data, schema, origin = self._data, self._data.manifest.schema, None
+        data, schema = self._data, self._data.manifest.schema
         values = next(rows_of(next(data.rows(number, number + 1, schema)), schema))
         encoded = (data.manifest.tokenizer or {}).get("fields") or ()
-        if self._has_origins:
-            origin = origins.origin_of(origins.read_sides(data, number, number + 1), 0)
         return {
             "excluded": self._are_excluded([number], step)[0],
-            "origin": origin,
+            "origin": origins_file.read_origins(data, number, number + 1).origin(0),
             "values": values,
             "texts": {key: self._decode(values[key]) for key in encoded},
         }
 
     def tokens(self, step: int, start: int, stop: int) -> dict[str, Any]:
-        stretch = documents.read_stretch(self._data, start, stop)
+        stretch = documents.read_tokens(self._data, start, stop)
         # Padding comes last, so dropping it moves no other token.
         ids, first = stretch.ids[stretch.marks != PADDING], max(stretch.first_document, 0)
         starts = stretch.starts[first - stretch.first_document :].tolist()
-        sides = origins.read_sides(self._data, first, first + len(starts))
+        origins = origins_file.read_origins(self._data, first, first + len(starts))
         are_excluded = self._are_excluded(np.add(starts, stretch.start), step)
         found = [
             {
@@ -101,7 +98,7 @@ class _Reader:
                 "start": stretch.start + low,
                 "stop": stretch.start + high,
                 "excluded": are_excluded[index],
-                "origin": origins.origin_of(sides, index),
+                "origin": origins.origin(index),
                 "text": self._decode(ids[low:high]),
             }
             for index, (low, high) in enumerate(itertools.pairwise([*starts, len(ids)]))

@@ -1,1 +1,1 @@
-"""One module per kind of input. Each lists its tasks, and reads one task as numpy batches."""
+"""Sources. Each knows a format, lists its tasks, and reads a task as batches."""

@@ -9,7 +9,7 @@ from tfshards._base.words import counted, without_secrets
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry, Stream
 from tfshards._order.timeline import Stage, trained
-from tfshards._plan.datasets import as_it_is_now, stream_of
+from tfshards._plan.datasets import reopened, stream_of
 from tfshards._plan.messages import unit_of
 from tfshards._plan.parts import epochs_before, parts_of
 from tfshards._plan.plan import Plan
@@ -25,7 +25,7 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
     """Returns a plan's facts. With `steps`, they include each source's use before that step."""
     timeline = plan._timeline
     unit, streams = unit_of(timeline.sources[0]), [each.stream for each in timeline.sources]
-    now = {path: as_it_is_now(data) for path, data in plan._datasets.items()}
+    now = {path: reopened(data) for path, data in plan._datasets.items()}
     sources = {
         entry: _source(now[entry.name], entry, parts) for entry, parts in parts_of(timeline).items()
     }

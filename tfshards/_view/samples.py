@@ -9,7 +9,7 @@ import numpy as np
 from tfshards._base.words import counted
 from tfshards._format.columns import flatten
 from tfshards._format.dataset import Dataset
-from tfshards._format.documents import read_stretch
+from tfshards._format.documents import read_tokens
 from tfshards._format.marks import PADDING, TARGET, marks_of
 from tfshards._format.stored import Stored
 from tfshards._storage import storage
@@ -53,7 +53,7 @@ def excerpt(
         start, stop = data.document_range(number)
         ids, marks, length = np.zeros(0, np.int32), None, stop - start
         if length:
-            _, ids, _, _, marks = read_stretch(data._stored, start, min(stop, start + limit))
+            _, ids, _, _, marks = read_tokens(data._stored, start, min(stop, start + limit))
     else:
         (columns,) = data._stored.rows(number, number + 1, data.schema)
         ids, splits = flatten(columns[str(manifest.token_key)])

@@ -16,7 +16,7 @@ from bench_tokenize import repeated, tokenize
 from measure import Command, compare, report, run, run_part
 
 import tfshards
-from tfshards._build import shuffle
+from tfshards._build import sorted_parts, sorting
 from tfshards._inputs.skipped import Skipped
 
 TASK_BYTES, PARTS_PER_TASK, PART_TOKENS = 1 << 27, 4, 1 << 23
@@ -68,11 +68,14 @@ def shuffling(corpus: Path, out: Path, rounds: int) -> None:
     """Counts the slices that a shuffle reads, with parts of about 100 rows."""
     for count in (1000, 10_000, 100_000):
         np.save(file := out.with_name("n.npy"), np.arange(count))
-        for name, fewest in [("in one pass", 10**9), ("in several", shuffle._FEWEST_SLICES)]:
+        for name, fewest in [("in one pass", 10**9), ("in several", sorting._FEWEST_SLICES)]:
             with (
-                mock.patch.multiple(shuffle, SORTED_BYTES=8000, _FEWEST_SLICES=fewest),
-                mock.patch("tfshards._sources.source.TASK_BYTES", 800),
-                mock.patch.object(shuffle, "_entries", _counted(shuffle._entries, calls := [])),
+                mock.patch.object(sorted_parts, "SORTED_BYTES", 8000),
+                mock.patch.object(sorting, "_FEWEST_SLICES", fewest),
+                mock.patch("tfshards._flow.flow.TASK_BYTES", 800),
+                mock.patch.object(
+                    sorted_parts, "_entries", _counted(sorted_parts._entries, calls := [])
+                ),
             ):
                 tfshards.import_memmap({"n": file}, out, seed=0, workers=1, overwrite=True)
             report(f"{count:,} rows, {name}", len(calls))
@@ -116,7 +119,8 @@ def _pretend_shard(step, context):
 
 def _driver_seconds(count: int, out: Path) -> tuple[float, float]:
     """Tokenizes sparse files on Beam with steps that only pretend, and times all but those."""
-    from tfshards._build import beam, beam_worker, commit, parts, token_steps
+    from tfshards._build import beam, beam_worker, commit, parts
+    from tfshards._sinks import token_steps
 
     (inputs := out.with_name(f"inputs-{count}")).mkdir(exist_ok=True)
     for number in range(count // 10):

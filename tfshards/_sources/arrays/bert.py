@@ -1,19 +1,19 @@
 """The NVIDIA and MLPerf BERT layouts, as the seven features that Google's trainer parses."""
 
-import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format.columns import Column, Columns, Ragged
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Flow
+from tfshards._format.columns import Column, Ragged
 from tfshards._format.schema import Field, Schema
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import hdf5
 from tfshards._sources.arrays.hdf5 import Table
-from tfshards._sources.source import Source
 
 _BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _BY_PREDICTION = ("masked_lm_positions", "masked_lm_ids")
@@ -74,21 +74,18 @@ def checked_schema(tables: Sequence[Table], seq_len: int | None, predictions: in
     return {**schema, "masked_lm_weights": weights, _LABEL: Field("int64", (1,))}
 
 
-def bert_source(tables: Sequence[Table], schema: Schema, skipped: Skipped) -> Source[Columns]:
-    source = hdf5.table_source(tables, skipped)
-    return dataclasses.replace(source, read=functools.partial(_read, schema))
+def flow_of(tables: Sequence[Table], schema: Schema) -> Flow:
+    return hdf5.flow_of(tables).mapped(functools.partial(_features, schema), schema=schema)
 
 
-def _read(schema: Schema, work: tuple[Table, int, int], skipped: Skipped) -> Iterator[Columns]:
-    for columns in hdf5.read_table(work, skipped):
-        if isinstance(ids := columns["input_ids"], Ragged):
-            columns.setdefault("input_mask", Ragged(np.ones(len(ids.values), np.int8), ids.splits))
-        batch = {
-            name: _padded(each, name, schema[name].size, work[0].url)
-            for name, each in columns.items()
-        }
-        # No layout stores the weights. Position 0 is [CLS], which is never predicted.
-        yield {**batch, "masked_lm_weights": (batch["masked_lm_positions"] != 0).astype(np.float32)}
+def _features(schema: Schema, batch: Batch) -> Batch:
+    columns, name_of_file = dict(batch.columns), batch.origins.names[0]
+    if isinstance(ids := columns["input_ids"], Ragged):
+        columns.setdefault("input_mask", Ragged(np.ones(len(ids.values), np.int8), ids.splits))
+    padded = {n: _padded(each, n, schema[n].size, name_of_file) for n, each in columns.items()}
+    # No layout stores the weights. Position 0 is [CLS], which is never predicted.
+    weights = (padded["masked_lm_positions"] != 0).astype(np.float32)
+    return batch.with_columns({**padded, "masked_lm_weights": weights})
 
 
 def _padded(column: Column, name: str, width: int, url: str) -> np.ndarray:

@@ -1,5 +1,6 @@
 """kNN-LM and kNN-MT datastores: pairs of key and value files, which have no headers."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,8 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import InputError, OptionError
-from tfshards._format.columns import Columns
+from tfshards._base.errors import InputError, OptionError, as_names, check_choice, check_int
+from tfshards._build.build import Source
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.manifest import MAX_TOKEN_ID
 from tfshards._format.schema import Field, Schema
 from tfshards._inputs.files import InputFile, find_files
@@ -16,12 +21,12 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays import memmap
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._sources.source import Source, Task
 from tfshards._storage import storage
 
 PRESETS = {"fp32": ("<f4", "<i8"), "fp16": ("<f2", "<i2"), "knn-transformers": ("<f2", "<i4")}
 _SIZED_NAME = re.compile(r"dstore_.+_(\d+)_(\d+)")
 _CHECKED_ROWS = 4096
+_UNFILLED = "Their keys are all zero. --drop_unfilled leaves them out."
 _WRAPPED = "Ids from 32,768 had wrapped in int16, and are now uint16. Any over 65,535 are lost."
 
 
@@ -145,39 +150,47 @@ def checked_schema(stores: Sequence[Store]) -> Schema:
     return schema if stores[0].lang is None else {**schema, "lang": Field("string")}
 
 
-def store_source(stores: Sequence[Store], drop_unfilled: bool) -> Source[Columns]:
-    def tasks() -> Iterator[Task]:
-        first = 0
-        for keys, vals, lang, _ in stores:
-            for task in memmap.column_tasks({"keys": [keys], "vals": [vals]}, first):
-                yield task._replace(work=(task.work, lang, drop_unfilled))
-            first += keys.rows
+class Datastores(Source):
+    """Some stores, end to end. With `drop_unfilled`, rows whose key is all zeros are left out."""
 
-    rows = sum(store.keys.rows for store in stores)
-    return Source(tasks(), _read, rows, "row", num_rows=None if drop_unfilled else rows)
+    def __init__(self, stores: Sequence[Store], drop_unfilled: bool) -> None:
+        self._stores, self._drop_unfilled = stores, bool(drop_unfilled)
+
+    def open(self, job: Job) -> Flow:
+        new = set(job.new_among([file for store in self._stores for file in store.files]))
+        stores = [store for store in self._stores if new.intersection(store.files)]
+        job.reads([file for store in stores for file in store.files])
+        schema, drops = checked_schema(stores), self._drop_unfilled
+        job.declare(Settings(options={"keys": str(schema["keys"]), "drop_unfilled": drops}))
+        content = Content(schema, origins_root=memmap.origins_root([s.keys for s in stores]))
+        rows, read = sum(store.keys.rows for store in stores), functools.partial(_read, drops)
+        return Flow(_tasks(stores), read, rows, "row", content, num_rows=None if drops else rows)
 
 
-def _read(work: tuple[memmap.Work, str | None, bool], skipped: Skipped) -> Iterator[Columns]:
-    pieces, lang, drop_unfilled = work
-    for columns in memmap.read_columns(pieces, skipped):
-        keys, vals = np.asarray(columns["keys"]), np.asarray(columns["vals"])
-        unfilled = unfilled_rows(keys)
-        if drop_unfilled and len(unfilled):
+def _tasks(stores: Sequence[Store]) -> Iterator[Task]:
+    first = 0
+    for keys, vals, lang, _ in stores:
+        for task in memmap.column_tasks({"keys": [keys], "vals": [vals]}, first):
+            yield task._replace(work=(task.work, lang))
+        first += keys.rows
+
+
+def _read(drops: bool, work: tuple[memmap.Work, str | None], skipped: Skipped) -> Iterator[Batch]:
+    pieces, lang = work
+    for batch in memmap.read_columns(pieces, skipped):
+        unfilled = unfilled_rows(batch.columns["keys"])
+        if drops and len(unfilled):
             skipped.add("unfilled_rows", len(unfilled))
-            keys, vals = np.delete(keys, unfilled, 0), np.delete(vals, unfilled, 0)
-        elif len(unfilled):
-            skipped.note(
-                "unfilled_rows",
-                len(unfilled),
-                "Their keys are all zero. --drop_unfilled leaves them out.",
-            )
-        if vals.dtype == np.int16:
+            batch = batch.only(np.isin(np.arange(batch.count), unfilled, invert=True))
+        else:
+            skipped.note("unfilled_rows", len(unfilled), _UNFILLED)
+        columns = dict(batch.columns)
+        if (vals := columns["vals"]).dtype == np.int16:
             skipped.note("recovered_values", int((vals < 0).sum()), _WRAPPED)
-            vals = vals.view(np.uint16)
-        batch: Columns = {"keys": keys, "vals": vals}
-        yield (
-            batch if lang is None else {**batch, "lang": np.full(len(keys), lang.encode(), object)}
-        )
+            columns["vals"] = vals.view(np.uint16)
+        if lang is not None:
+            columns["lang"] = np.full(batch.count, lang.encode(), object)
+        yield batch.with_columns(columns)
 
 
 def unfilled_rows(keys: np.ndarray) -> np.ndarray:
@@ -187,3 +200,15 @@ def unfilled_rows(keys: np.ndarray) -> np.ndarray:
     """
     suspects = np.flatnonzero(keys[:, 0] == 0)
     return suspects[~keys[suspects].any(axis=1)]
+
+
+def find_stores(
+    prefix: storage.PathLike, langs: Sequence[str], preset: str | None, dimension: int | None
+) -> list[Store]:
+    """Opens the one store, or each subset. `tfshards.import_datastore` describes the arguments."""
+    if preset is not None:
+        check_choice("preset", preset, list(PRESETS))
+    width = None if dimension is None else check_int("dimension", dimension, 1)
+    url = re.sub(r"_(keys|vals)\.npy$", "", storage.to_url(prefix))
+    found = find_prefixes(url, as_names("langs", langs))
+    return [open_store(each, lang, preset, width) for each, lang in found]

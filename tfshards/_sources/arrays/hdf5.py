@@ -10,13 +10,17 @@ import h5py
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._format.columns import Column, Columns, Cursor, Ragged, splits_of
+from tfshards._base.words import without_secrets
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Reads, Task, batch_rows, task_rows
+from tfshards._format.columns import Column, Cursor, Ragged, splits_of
 from tfshards._format.interchange import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
+from tfshards._format.origins import Origins
+from tfshards._format.origins_file import root_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
 from tfshards._storage import storage
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -158,7 +162,7 @@ def check_alike(tables: Sequence[Table]) -> None:
                 )
 
 
-def table_source(tables: Sequence[Table], skipped: Skipped) -> Source[Columns]:
+def flow_of(tables: Sequence[Table]) -> Flow:
     total = sum(table.rows for table in tables)
 
     def tasks() -> Iterator[Task]:
@@ -172,7 +176,10 @@ def table_source(tables: Sequence[Table], skipped: Skipped) -> Source[Columns]:
                 yield Task(name, (table, start, stop), len(rows), rows, Reads([table.url], name))
             first += table.rows
 
-    return Source(tasks(), read_table, total, "row", skipped, num_rows=total)
+    content = Content(
+        tables[0].schema, origins_root=root_of(without_secrets(t.url) for t in tables)
+    )
+    return Flow(tasks(), _read, total, "row", content, num_rows=total)
 
 
 def _aligned(rows: int, chunk_rows: list[int]) -> int:
@@ -190,7 +197,7 @@ def _aligned(rows: int, chunk_rows: list[int]) -> int:
     return -(-rows // unit) * unit
 
 
-def read_table(work: tuple[Table, int, int], _: Skipped) -> Iterator[Columns]:
+def _read(work: tuple[Table, int, int], _: Skipped) -> Iterator[Batch]:
     table, start, stop = work
     step = batch_rows(table.row_bytes)
     with _opened(table.url) as file:
@@ -199,7 +206,9 @@ def read_table(work: tuple[Table, int, int], _: Skipped) -> Iterator[Columns]:
             for name, field in table.schema.items()
         }
         for first in range(start, stop, step):
-            yield {name: cursor.take(min(step, stop - first)) for name, cursor in cursors.items()}
+            rows = range(first + 1, min(first + step, stop) + 1)
+            columns = {name: cursor.take(len(rows)) for name, cursor in cursors.items()}
+            yield Batch(columns, Origins.of(without_secrets(table.url), rows))
 
 
 def _blocks(

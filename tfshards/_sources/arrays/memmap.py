@@ -7,11 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format.columns import Columns, Cursor, splits_of
+from tfshards._base.words import without_secrets
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Reads, Task, batch_rows, task_rows
+from tfshards._format.columns import Cursor, splits_of
+from tfshards._format.origins import Origins
+from tfshards._format.origins_file import root_of
 from tfshards._format.schema import Schema
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile, read_rows
-from tfshards._sources.source import Reads, Source, Task, batch_rows, task_rows
 
 ArrayColumns = Mapping[str, Sequence[ArrayFile]]
 # For each column, rows `start` up to `stop` of each array that a task touches.
@@ -73,18 +77,27 @@ def _row_bytes(columns: ArrayColumns) -> int:
     return sum(arrays[0].row_bytes for arrays in columns.values())
 
 
-def read_columns(work: Work, _: Skipped) -> Iterator[Columns]:
+def read_columns(work: Work, _: Skipped) -> Iterator[Batch]:
     step = batch_rows(sum(pieces[0][0].row_bytes for pieces in work.values()))
     read = functools.partial(read_rows, step=step)
     cursors = {
         name: Cursor(itertools.chain.from_iterable(itertools.starmap(read, pieces)))
         for name, pieces in work.items()
     }
-    count = sum(stop - start for _, start, stop in next(iter(work.values())))
-    for first in range(0, count, step):
-        yield {name: cursor.take(min(step, count - first)) for name, cursor in cursors.items()}
+    # A row's origin is its place in the first column's files.
+    for array, start, stop in next(iter(work.values())):
+        for first in range(start, stop, step):
+            rows = range(first + 1, min(first + step, stop) + 1)
+            columns = {name: cursor.take(len(rows)) for name, cursor in cursors.items()}
+            yield Batch(columns, Origins.of(without_secrets(array.url), rows))
 
 
-def column_source(columns: ArrayColumns, skipped: Skipped) -> Source[Columns]:
-    rows = sum(array.rows for array in next(iter(columns.values())))
-    return Source(column_tasks(columns), read_columns, rows, "row", skipped, num_rows=rows)
+def origins_root(arrays: Sequence[ArrayFile]) -> str:
+    return root_of(without_secrets(array.url) for array in arrays)
+
+
+def flow_of(columns: ArrayColumns, schema: Schema) -> Flow:
+    first = next(iter(columns.values()))
+    rows = sum(array.rows for array in first)
+    content = Content(schema, origins_root=origins_root(first))
+    return Flow(column_tasks(columns), read_columns, rows, "row", content, num_rows=rows)

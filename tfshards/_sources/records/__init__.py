@@ -1,1 +1,1 @@
-"""One reader for each format of records, for every command that takes records."""
+"""Files of records: the source that reads them, and what their formats share."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._base.errors import InputError
-from tfshards._sources.records.options import Reading
+from tfshards._sources.records.reading import Reading
 from tfshards._sources.records.streams import Stream
 
 _ERRORS = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tfshards._base.errors import InputError
-from tfshards._sources.records.options import DEFAULT_ENCODING, Reading
+from tfshards._sources.records.options import DEFAULT_ENCODING
+from tfshards._sources.records.reading import Reading
 
 ENCODING_REMEDY = "Pass its encoding, such as --text_encoding=utf-16 or --text_encoding=latin-1."
 _WIDE_MARKS = {"utf-32": (b"\xff\xfe\0\0", b"\0\0\xfe\xff"), "utf-16": (b"\xff\xfe", b"\xfe\xff")}

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tfshards._sources.records import options
-from tfshards._sources.records.options import Reading
+from tfshards._sources.records.reading import Reading
 
 SAMPLE_BYTES = 1 << 16
 _SAMPLE_ROWS = 50

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records import options
-from tfshards._sources.records.options import BadRowError, Reading
+from tfshards._sources.records.reading import Reading
 
 # Python's `json`, `pickle` and `repr` take up to two of its 1,000 frames for each level.
 MAX_DEPTH = 256
@@ -27,7 +28,7 @@ _EXACT, _ROUNDING = json.JSONDecoder(parse_int=_integer), json.JSONDecoder(parse
 
 
 def decoder(reading: Reading) -> json.JSONDecoder:
-    return _EXACT if reading.options.needs_numbers else _ROUNDING
+    return _EXACT if reading.needs.exact_numbers else _ROUNDING
 
 
 def is_too_deep(values: list[Any]) -> bool:

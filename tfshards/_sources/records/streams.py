@@ -1,6 +1,7 @@
 """An input's bytes: whole, in spans, or from a stream that cannot go back."""
 
 import contextlib
+import functools
 import io
 import sys
 from collections.abc import Iterator
@@ -8,8 +9,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._base.errors import InputError
 from tfshards._inputs import compression
+from tfshards._inputs.content import Summing
 from tfshards._inputs.files import STDIN, InputFile
 from tfshards._inputs.kinds import Kind
+from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
 MAX_HELD_BYTES = 1 << 30
@@ -24,6 +27,10 @@ class KnownFile(NamedTuple):
     @property
     def format(self) -> str:
         return self.kind.format if self.kind else "auto"
+
+    @property
+    def compression(self) -> str | None:
+        return self.kind and self.kind.compression
 
 
 class Span(NamedTuple):
@@ -106,11 +113,15 @@ class Stream(io.RawIOBase):
         return held
 
 
-def content_of(raw: Any, name: str, kind: Kind) -> Stream:
-    stream = Stream(raw)
+def content_of(raw: Any, name: str, kind: Kind, skipped: Skipped | None = None) -> Stream:
+    """Returns a file's decompressed bytes. If they are read to their end, `skipped` learns so."""
+    stream: Any = Stream(raw)
     if kind.compression and not stream.start(1):
         raise compression.damaged(name, kind.compression, "it is empty")
-    return Stream(compression.decompressed(stream, name, kind.compression))  # type: ignore[arg-type]
+    file = compression.decompressed(stream, name, kind.compression)
+    if skipped is None:
+        return Stream(file)
+    return Stream(Summing(file, name, functools.partial(skipped.identities.__setitem__, name)))
 
 
 def byte_range(

@@ -3,54 +3,66 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple
 
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Reads, Task, Transform
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records.options import RecordOptions
-from tfshards._sources.records.readers import has_spans
 from tfshards._sources.records.streams import KnownFile, Span, open_raw
-from tfshards._sources.source import Reads, Task
-
-Item = TypeVar("Item")
 
 _TARGET_TASKS = 4096
 _MAX_GROWTH = 32  # A very large job's tasks are at most this many times the usual size.
 _FILES_PER_TASK = 256
 # A stream is a file that cannot be read from the middle, such as a compressed one. With fewer large
 # streams than this, one task for each would leave cores idle. The driver then reads them itself,
-# and hands their items to the workers.
+# and hands their batches to the workers.
 _FEW_FILES = 16
 
 
 class _Prepared(NamedTuple):
-    """The work of a task whose items the driver has already read, as from a pipe."""
+    """The work of a task whose batches the driver has already read, as from a pipe."""
 
-    items: list[Any]
+    batches: list[Batch]
     skipped: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class Splitter(Generic[Item]):
-    """Splits files into tasks, and reads the items of a task in a worker.
+class Splitter:
+    """Splits files into tasks, and reads the batches of a task in a worker.
 
     Attributes:
-        read: Yields the items in a span of an open file.
-        size_of: Returns the approximate size of an item in bytes.
+        task_size: The usual bytes of input in a task.
+        has_spans: Whether a file can be read from the middle.
+        read: Yields the batches in a span of an open file.
+        transforms: What is done to each file's batches as they are read.
     """
 
-    options: RecordOptions
-    read: Callable[[BinaryIO, Span, Skipped], Iterator[Item]]
-    size_of: Callable[[Item], int]
+    task_size: int
+    has_spans: Callable[[KnownFile], bool] = bool
+    read: Callable[[BinaryIO, Span, Skipped], Iterator[Batch]] | None = None
+    transforms: tuple[Transform, ...] = ()
 
-    def items(self, work: list[Span] | _Prepared, skipped: Skipped) -> Iterator[Item]:
-        """Yields a task's items, in a worker."""
+    def transformed(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
+        for transform in self.transforms:
+            batches = transform(batches, skipped)
+        return batches
+
+    def _read(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[Batch]:
+        assert self.read is not None
+        return self.transformed(self.read(raw, span, skipped), skipped)
+
+    def batches(self, work: list[Span] | _Prepared, skipped: Skipped) -> Iterator[Batch]:
+        """Yields a task's batches, in a worker."""
         if isinstance(work, _Prepared):
             skipped.update(work.skipped)
-            yield from work.items
+            yield from work.batches
             return
         for span in work:
-            with open_raw(span.known.file) as raw:
-                yield from self.read(raw, span, skipped)
+            with open_raw(file := span.known.file) as raw:
+                yield from self._read(raw, span, skipped)
+            lines = skipped.lines.pop(file.name, 0)
+            if span.stop < span.size:
+                skipped.lines[file.name] = lines
 
     def tasks(self, files: Sequence[KnownFile], *, driver_reads: bool) -> Iterator[Task]:
         task_size = self._task_size(files)
@@ -71,11 +83,11 @@ class Splitter(Generic[Item]):
         """
         least = self._task_size(files) // 4
         large = (known for known in files if (known.file.size or 0) > least)
-        streams = {known for known in large if not has_spans(known, self.options)}
+        streams = {known for known in large if not self.has_spans(known)}
         return streams if len(streams) < _FEW_FILES else set()
 
     def _task_size(self, files: Sequence[KnownFile]) -> int:
-        total, smallest = sum(known.file.size or 0 for known in files), self.options.task_size
+        total, smallest = sum(known.file.size or 0 for known in files), self.task_size
         # The size grows in whole multiples, so that mending one line rarely moves the boundaries of
         # the other tasks, whose finished work would be lost.
         return smallest * min(max(total // _TARGET_TASKS // smallest, 1), _MAX_GROWTH)
@@ -86,7 +98,7 @@ class Splitter(Generic[Item]):
         weight = 0
         for known in files:
             size = known.file.size or 0
-            step = task_size if has_spans(known, self.options) else max(size, 1)
+            step = task_size if self.has_spans(known) else max(size, 1)
             for start in range(0, max(size, 1), step):
                 spans.append(Span(known, start, min(start + step, size)))
                 weight += spans[-1].stop - start
@@ -99,25 +111,25 @@ class Splitter(Generic[Item]):
     def _stream_tasks(self, known: KnownFile) -> Iterator[Task]:
         file, skipped = known.file, Skipped()
         with open_raw(file) as raw:
-            items = self.read(raw, Span(known, 0, file.size or 0), skipped)
-            tasks = self.prepared(file.name, items, skipped, raw.tell if file.size else None)
+            batches = self._read(raw, Span(known, 0, file.size or 0), skipped)
+            tasks = self.prepared(file.name, batches, skipped, raw.tell if file.size else None)
             for number, task in enumerate(tasks):
                 yield task._replace(reads=Reads([file.url], f"{known.kind} stretch {number}"))
 
     def prepared(
-        self, name: str, items: Iterator[Item], skipped: Skipped, tell: Callable[[], int] | None
+        self, name: str, batches: Iterator[Batch], skipped: Skipped, tell: Callable[[], int] | None
     ) -> Iterator[Task]:
-        """Groups items that the driver reads into tasks.
+        """Groups batches that the driver reads into tasks.
 
-        A task's weight is how far `tell` has advanced, or without `tell` the size of its items.
+        A task's weight is how far `tell` has advanced, or without `tell` the size of its batches.
         """
-        group: list[Item] = []
+        group: list[Batch] = []
         size = position = 0
-        for item in itertools.chain(items, [None]):
-            if item is not None:
-                group.append(item)
-                size += self.size_of(item)
-            if item is None or size >= self.options.task_size:
+        for batch in itertools.chain(batches, [None]):
+            if batch is not None:
+                group.append(batch)
+                size += batch.size
+            if batch is None or size >= self.task_size:
                 weight = max(tell() - position, 0) if tell else size
                 yield Task(name, _Prepared(group, skipped.take()), weight)
                 group, size, position = [], 0, position + weight

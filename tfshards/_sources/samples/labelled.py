@@ -1,6 +1,6 @@
 """Folders that have a subfolder for each label, as rows of whole files."""
 
-import dataclasses
+import functools
 import glob
 import re
 from collections.abc import Iterator, Sequence
@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import InputError, OptionError, check_choice
-from tfshards._format.columns import Columns
-from tfshards._format.schema import Field, Schema
+from tfshards._base.errors import InputError, OptionError
+from tfshards._build.build import Source
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow import flow as flows
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Reads, Task
+from tfshards._format.origins import Origins
+from tfshards._format.origins_file import root_of
+from tfshards._format.schema import Field
 from tfshards._inputs import kinds
 from tfshards._inputs.companions import may_be_companion
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.splits import is_split
-from tfshards._sources import source
-from tfshards._sources.holdout import Holdout, key_of
-from tfshards._sources.source import Reads, Source, Task
 from tfshards._storage import storage
 
 _IMAGE = re.compile(r".*\.(avif|bmp|gif|heic|jfif|jpe?g|p[gp]m|png|tiff?|webp)", re.I | re.S)
@@ -89,58 +93,63 @@ def numbered_labels(samples: Sequence[Sample], given: Sequence[str]) -> dict[str
     return {name: number for number, name in enumerate(given or found)}
 
 
-@dataclasses.dataclass(frozen=True)
-class LabelledFiles:
-    field: str
-    labels: dict[str, int]
-    holdout: Holdout
+class LabelledFiles(Source):
+    """Samples as rows. `labels` has the classes in order, and `skipped` what finding them left out.
 
-    def __post_init__(self) -> None:
-        for name in self.holdout.fields:
-            check_choice("holdout_key", name, [*self.schema, "all"])
+    Attributes:
+        field: The name of the field that holds a file's content.
+    """
 
-    @property
-    def schema(self) -> Schema:
+    def __init__(self, samples: list[Sample], labels: Sequence[str], skipped: Skipped) -> None:
+        self._samples, self.field = without_strays(samples, skipped)
+        self._labels, self._skipped = numbered_labels(self._samples, labels), skipped
+
+    def open(self, job: Job) -> Flow:
+        job.skipped.update(self._skipped.to_json())
+        job.reads(files := job.new_among([each.file for each in self._samples], may_repeat=True))
+        new = set(files)
+        samples = [each for each in self._samples if each.file in new]
+        if large := next((file for file in files if (file.size or 0) > _MAX_FILE), None):
+            raise InputError(f"{large.name} is too large, since a row must stay under 2 GiB.")
+        earlier = job.earlier.class_names.get("label", []) if job.earlier else []
+        labels = numbered_labels(samples, list(dict.fromkeys([*earlier, *self._labels])))
+        job.declare(Settings(options={"labels": list(labels)}))
         dtypes = {self.field: "bytes", "label": "int32", "label_name": "string", "file": "string"}
-        return {name: Field(dtype) for name, dtype in dtypes.items()}
-
-    def source(self, samples: Sequence[Sample], skipped: Skipped) -> Source[Columns]:
-        for file in (each.file for each in samples if (each.file.size or 0) > _MAX_FILE):
-            raise InputError(f"{file.name} is too large, since a row must stay under 2 GiB.")
-        tasks = (
-            Task(some[0].file.name, some, _size(some), reads=self._reads(some))
-            for some in _groups(samples, source.TASK_BYTES)
+        content = Content(
+            {name: Field(dtype) for name, dtype in dtypes.items()},
+            {"label": list(labels)},
+            index_fields=["label", "label_name"],
+            origins_root=root_of(file.name for file in files),
+            noun="row",
         )
-        return Source(tasks, self._read, _size(samples), skipped=skipped)
+        tasks = (_task(some, labels) for some in _groups(samples, flows.TASK_BYTES))
+        return Flow(
+            tasks, functools.partial(_read, self.field, labels), _size(samples), "B", content
+        )
 
-    def _reads(self, samples: Sequence[Sample]) -> Reads:
-        labels = [self.labels[each.label] for each in samples]
-        return Reads([each.file.url for each in samples], str(labels))
 
-    def _read(self, samples: Sequence[Sample], skipped: Skipped) -> Iterator[Columns]:
-        for some in _groups(samples, 8 * source.BATCH_BYTES):
-            contents = storage.for_each(_content, some, some[0].file.url)
-            rows = [
-                (content, self.labels[each.label], _text(each.label), _text(each.path))
-                for each, content in zip(some, contents, strict=True)
-                if self._is_wanted(each, content, skipped)
-            ]
-            if rows:
-                data, labels, names, paths = np.array(rows, object).T
-                yield dict(
-                    zip(self.schema, (data, labels.astype(np.int32), names, paths), strict=True)
-                )
+def _task(samples: Sequence[Sample], labels: dict[str, int]) -> Task:
+    numbers = [labels[each.label] for each in samples]
+    reads = Reads([each.file.url for each in samples], str(numbers))
+    return Task(samples[0].file.name, samples, _size(samples), reads=reads)
 
-    def _is_wanted(self, sample: Sample, content: bytes, skipped: Skipped) -> bool:
-        if not content and self.field == "image":
-            skipped.add("empty_files", example=sample.file.name)
-            return False
-        if not self.holdout:
-            return True
-        row = {self.field: content, "label_name": sample.label, "file": sample.path}
-        row["label"] = sample.label
-        key = b"\0".join(key_of(row[name]) for name in self.holdout.fields or [self.field])
-        return self.holdout.wanted([key], skipped, "row")[0]
+
+def _read(
+    field: str, labels: dict[str, int], samples: Sequence[Sample], skipped: Skipped
+) -> Iterator[Batch]:
+    for some in _groups(samples, 8 * flows.BATCH_BYTES):
+        contents = storage.for_each(_content, some, some[0].file.url)
+        columns = {
+            field: np.array(contents, object),
+            "label": np.array([labels[each.label] for each in some], np.int32),
+            "label_name": np.array([_text(each.label) for each in some], object),
+            "file": np.array([_text(each.path) for each in some], object),
+        }
+        is_kept = [bool(content) or field != "image" for content in contents]
+        names = [each.file.name for each in some]
+        if not all(is_kept):
+            skipped.add("empty_files", is_kept.count(False), names[is_kept.index(False)])
+        yield Batch(columns, Origins.listed(names, [1] * len(some), ())).only(is_kept)
 
 
 def _content(sample: Sample) -> bytes:

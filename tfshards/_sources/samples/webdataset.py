@@ -3,16 +3,25 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from tfshards._format.schema import Schema
+from tfshards._base.errors import InputError
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow.bad_rows import BadRowError
+from tfshards._flow.batch import Batch
+from tfshards._inputs import kinds
 from tfshards._inputs.companions import may_be_companion
+from tfshards._inputs.input_file import InputFile
+from tfshards._inputs.kinds import Kind
+from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records import archives
-from tfshards._sources.records.batches import Objects
-from tfshards._sources.records.options import BadRowError, Reading
-from tfshards._sources.records.streams import Span, content_of
-from tfshards._sources.tables.options import TableOptions
+from tfshards._sources.records.options import RecordOptions
+from tfshards._sources.records.reading import Reading
+from tfshards._sources.records.source import Reader, RecordFiles, identified
+from tfshards._sources.records.streams import KnownFile, content_of
+from tfshards._sources.records.tables import Objects
 
 KEY = "__key__"
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)", re.DOTALL)
@@ -22,58 +31,58 @@ _INTEGER = re.compile(rb"\s*(0|-?[1-9][0-9]{0,17})\s*")
 _MAX_MEMBER = 2**31 - 2**10
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SampleOptions(TableOptions):
-    """The options for WebDataset. An `optional` member becomes a list of one value or none."""
+class Tars(RecordFiles):
+    """Tar files as records. An `optional` member becomes a list of one value or none."""
 
-    optional: tuple[str, ...] = ()
+    def __init__(
+        self, files: Sequence[InputFile], optional: Sequence[str], bad_rows: str, skipped: Skipped
+    ) -> None:
+        super().__init__((), RecordOptions(bad_rows=bad_rows), None)
+        self._files, self._optional, self._skipped = files, tuple(optional), skipped
+        self.settings = Settings(options={"optional": optional or None, "bad_rows": bad_rows})
 
-    def recipe(self) -> dict[str, object]:
-        own = {"columns": self.columns or None, "optional": self.optional or None}
-        return own | {"bad_rows": self.bad_rows} | self.holdout.recipe()
+    def find(self, job: Job) -> list[KnownFile]:
+        job.skipped.update(self._skipped.to_json())
+        for file, kind in (found := identified(self._files, self._options)):
+            if kind and kind.format != "tar":
+                raise InputError(kinds.describe(file.name, kind))
+        return found
 
-    def remedy(self, name: str) -> str:
-        return (
-            f"Pass --optional={name}, or leave it out with --columns. A sample's members must lie "
-            "next to each other, as `tar --sort=name` puts them."
+    def reader(self, job: Job) -> Reader:
+        return _SampleReader(self._options, job.needs, self._optional)
+
+
+@dataclasses.dataclass(frozen=True)
+class _SampleReader(Reader):
+    optional: tuple[str, ...]
+
+    def read_whole(
+        self, raw: Any, kind: Kind, reading: Reading, file: InputFile | None
+    ) -> Iterator[Batch]:
+        members = archives.tar_members(
+            content_of(raw, reading.name, kind, reading.skipped), reading
         )
-
-    def misfit_remedy(self, name: str) -> str:
-        return "Leave it out with --columns."
-
-    def default_key(self, schema: Schema) -> str | None:
-        """Returns the first member that stays bytes, such as the image."""
-        return next((name for name, field in schema.items() if field.dtype == "bytes"), None)
-
-    def whole_row(self, schema: Schema) -> Schema:
-        return {name: field for name, field in schema.items() if name != KEY} or schema
-
-
-def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Objects]:
-    assert span.known.kind is not None and isinstance(reading.options, SampleOptions)
-    members = archives.tar_members(content_of(raw, reading.name, span.known.kind), reading)
-    samples, size = list[dict[str, Any]](), 0
-    for key, group in itertools.groupby(_contents(members, reading), lambda each: each[0]):
-        sample: dict[str, Any] = {}
-        for _, ending, content in group:
-            if ending in sample:
-                reading.reject(BadRowError(f'it has two members "{ending}"'), f"sample {key}")
-                break
-            sample[ending], size = _decoded(ending, content), size + len(content) + 64
-        else:
-            lists = {
-                name: [sample[name]] if name in sample else [] for name in reading.options.optional
-            }
-            samples.append({KEY: key} | sample | lists)
-        if size >= reading.options.block_size:
-            yield _batch(samples, size)
-            samples, size = [], 0
-    yield _batch(samples, size)
+        samples, size = dict[int, dict[str, Any]](), 0
+        groups = itertools.groupby(_contents(members, reading), lambda each: each[0])
+        for number, (key, group) in enumerate(groups, 1):
+            sample: dict[str, Any] = {}
+            for _, ending, content in group:
+                if ending in sample:
+                    reading.reject(BadRowError(f'it has two members "{ending}"'), f"sample {key}")
+                    break
+                sample[ending], size = _decoded(ending, content), size + len(content) + 64
+            else:
+                lists = {name: [sample[name]] if name in sample else [] for name in self.optional}
+                samples[number] = {KEY: key} | sample | lists
+            if size >= reading.options.block_size:
+                yield _batch(samples, size, reading)
+                samples, size = {}, 0
+        yield _batch(samples, size, reading)
 
 
-def _batch(samples: list[dict[str, Any]], size: int) -> Objects:
-    names = [f"sample {sample[KEY]}" for sample in samples]
-    return Objects(range(len(samples)), names.__getitem__, size, samples)
+def _batch(samples: dict[int, dict[str, Any]], size: int, reading: Reading) -> Batch:
+    names = {number: f"sample {sample[KEY]}" for number, sample in samples.items()}
+    return reading.batch(Objects(list(samples.values())), list(samples), size, names.__getitem__)
 
 
 def _contents(
@@ -85,7 +94,7 @@ def _contents(
         elif size > _MAX_MEMBER:
             reading.refuse("it is too large, since a row must stay under 2 GiB.", f"member {name}")
         else:
-            is_wanted = reading.options.wants(ending := match[2].lower())
+            is_wanted = reading.needs.reads(ending := match[2].lower())
             yield match[1], ending, stream.read(size) if is_wanted else b""
 
 

@@ -1,1 +1,1 @@
-"""Text as a source of tokens: files, documents, safe cuts and tokenizer engines."""
+"""Plain text, archives and Python strings, beside files of records."""

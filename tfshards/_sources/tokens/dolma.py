@@ -12,7 +12,7 @@ import numpy as np
 
 from tfshards._base.errors import InputError
 from tfshards._base.words import without_secrets
-from tfshards._format.sides import Sides
+from tfshards._format.origins import Origins
 from tfshards._sources.tokens import ids
 from tfshards._storage import storage
 
@@ -24,7 +24,7 @@ def starts(url: str) -> Iterator[np.ndarray]:
     yield from (ends for ends, _ in _chunks(url))
 
 
-def origins(url: str) -> Iterator[Sides]:
+def origins(url: str) -> Iterator[Origins]:
     """Yields the documents' origins. Where the index gives none, its own line is the origin."""
     done = 0
     for _, rows in _chunks(url):
@@ -36,7 +36,7 @@ def origins(url: str) -> Iterator[Sides]:
             lines.append(int(line) if is_placed else number)
             kept.append(json.dumps({"id": key}).encode())
         done += len(rows)
-        yield Sides.listed(names, lines, kept)
+        yield Origins.listed(names, lines, kept)
 
 
 def _chunks(url: str) -> Iterator[tuple[np.ndarray, list[list[str]]]]:

@@ -81,8 +81,10 @@ def open_export(file: InputFile, dtype: np.dtype | None) -> TokenFile | None:
         yield from arrays.read_rows(starts, 0, starts.rows, ids.CHUNK)
         yield np.array([text.rows])
 
-    sides = tuple(filter(None, [listing, *reversed(found.values())]))  # The index comes last.
-    return TokenFile(text, sides, bounds if starts.rows else None, marks=marks, pack_length=length)
+    sidecars = tuple(filter(None, [listing, *reversed(found.values())]))  # The index comes last.
+    return TokenFile(
+        text, sidecars, bounds if starts.rows else None, marks=marks, pack_length=length
+    )
 
 
 def _listed(listing: InputFile | None) -> dict[str, dict[str, Any]]:

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Reads, Task, task_rows
+from tfshards._flow.tokens import Tokens
 from tfshards._format import layout
-from tfshards._format.marks import MARK_OF_KEY
-from tfshards._format.sides import Sides
+from tfshards._format.origins import Origins
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files, find_groups
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._sources.datasets import with_marks
-from tfshards._sources.source import Reads, Source, Task, Tokens, task_rows
 from tfshards._sources.tokens import exports
-from tfshards._sources.tokens.formats import PIECE, SIDE_SUFFIXES, SUFFIXES
+from tfshards._sources.tokens.formats import PIECE, SIDECAR_SUFFIXES, SUFFIXES
 from tfshards._sources.tokens.ids import Ids, TokenFile, read_ids, urls_of
 from tfshards._storage import storage
 
@@ -31,7 +31,7 @@ class _Work(NamedTuple):
     starts: np.ndarray
     eos_id: int | None  # The id that divides documents, or None if it is not used for that.
     eos_leads: bool
-    sides: Sides | None  # The side data of each document in `starts`.
+    origins: Origins | None  # The origins of each document in `starts`.
     marks: tuple[tuple[int, ArrayFile], ...]
 
 
@@ -44,10 +44,10 @@ def find_token_files(
     even if a shell's wildcard names both it and its index.
     """
     files: list[tuple[InputFile, ...]] = []
-    urls, suffixes = list(map(_with_ending, as_list(inputs))), (*SUFFIXES, *SIDE_SUFFIXES)
+    urls, suffixes = list(map(_with_ending, as_list(inputs))), (*SUFFIXES, *SIDECAR_SUFFIXES)
     for _, found, _ in find_groups(urls, skipped, out_dir=out_dir, suffixes=suffixes, split=split):
         arrays = (exports.ids_of(file) for file in found if not _is_list_of_export(file))
-        files += _with_their_sides_left_out({file.url: file for file in arrays}, skipped)
+        files += _with_their_sidecars_left_out({file.url: file for file in arrays}, skipped)
     if not (files := list({group[0].url: group for group in files}.values())):
         raise InputError(f"{layout.EXPORT} holds no ids. Name the folder that it lies in.")
     exports.check_no_rows([group[0] for group in files])
@@ -64,14 +64,14 @@ def _is_list_of_export(file: InputFile) -> bool:
     return storage.base_name(file.name) == layout.EXPORT
 
 
-def _with_their_sides_left_out(
+def _with_their_sidecars_left_out(
     listed: dict[str, InputFile], skipped: Skipped
 ) -> Iterable[tuple[InputFile, ...]]:
     wanted: dict[str, tuple[InputFile, ...]] = {}
     pieces_of = functools.cache(_pieces_of)
     for url in listed:
-        side = next((each for each in SIDE_SUFFIXES if url.endswith(each)), None)
-        main = url.removesuffix(side) + SIDE_SUFFIXES[side] if side else url
+        side = next((each for each in SIDECAR_SUFFIXES if url.endswith(each)), None)
+        main = url.removesuffix(side) + SIDECAR_SUFFIXES[side] if side else url
         if side is None and (match := PIECE.fullmatch(url)) and (own := pieces_of(match[1])):
             # The index describes all the pieces together. If only some are named, they are read as
             # ids with no index.
@@ -128,7 +128,7 @@ def check_index(file: TokenFile, skipped: Skipped) -> None:
     """Goes through an index before anything is written, and counts its empty documents."""
     if file.starts is None:
         return
-    last, index = None, file.sides[-1].url
+    last, index = None, file.sidecars[-1].url
     for chunk in filter(len, file.starts()):
         lengths = np.diff(chunk) if last is None else np.diff(chunk, prepend=last)
         if (last is None and chunk[0]) or (lengths < 0).any():
@@ -142,19 +142,7 @@ def check_index(file: TokenFile, skipped: Skipped) -> None:
         )
 
 
-def token_source(
-    files: Sequence[TokenFile], eos_id: int | None, max_id: int, skipped: Skipped
-) -> Source[Tokens]:
-    total = sum(file.ids.rows for file in files)
-    tasks, read = _tasks(files, eos_id, total), functools.partial(_read, max_id)
-    root = "" if any(file.origins for file in files) else None
-    marks = {mark for file in files for mark, _ in file.marks}
-    span_keys = tuple(key for key, mark in MARK_OF_KEY.items() if mark in marks)
-    source = Source(tasks, read, total, "token", skipped, origins_root=root, span_keys=span_keys)
-    return source.mapped(with_marks, None) if span_keys else source
-
-
-def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
+def tasks_of(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterator[Task]:
     is_open = False  # Whether the previous file's last document continues into this file.
     for file in filter(lambda file: file.ids.rows, files):
         ids, by_eos = file.ids, file.starts is None and eos_id is not None
@@ -164,7 +152,7 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
             else iter([np.zeros(int(not (by_eos and is_open)), np.int64)])
         )
         pending, step = np.zeros(0, np.int64), task_rows(ids.dtype.itemsize, total)
-        origins, known = file.origins() if file.origins else None, Sides.unknown(0)
+        listed, known = file.origins() if file.origins else None, Origins.unknown(0)
         for start in range(0, ids.rows, step):
             stop = min(start + step, ids.rows)
             while not len(pending) or pending[-1] < stop:
@@ -172,22 +160,22 @@ def _tasks(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iterat
                     break
                 pending = np.append(pending, chunk)
             mine, pending = np.split(pending, [np.searchsorted(pending, stop)])
-            sides = None
-            if origins:
+            origins = None
+            if listed:
                 while known.size < len(mine):
-                    known = Sides.joined([known, next(origins)])
-                sides, known = known.between(0, len(mine)), known.between(len(mine), known.size)
+                    known = Origins.joined([known, next(listed)])
+                origins, known = known.between(0, len(mine)), known.between(len(mine), known.size)
             divider = eos_id if by_eos else None
-            work = _Work(ids, start, stop, mine, divider, file.eos_leads, sides, file.marks)
+            work = _Work(ids, start, stop, mine, divider, file.eos_leads, origins, file.marks)
             reads = Reads(
-                [*urls_of(ids), *(side.url for side in file.sides)], str((start, stop, is_open))
+                [*urls_of(ids), *(side.url for side in file.sidecars)], str((start, stop, is_open))
             )
             yield Task(f"{ids}, from token {start:,}", work, stop - start, reads=reads)
         last = next(read_ids(ids, ids.rows - 1, ids.rows, 1))[0]
         is_open = by_eos and (file.eos_leads or last != eos_id)
 
 
-def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
+def read_task(max_id: int, work: _Work, _: Skipped) -> Iterator[Batch[Tokens]]:
     position, follows_eos = work.start, False
     if work.start and work.eos_id is not None:
         follows_eos = next(read_ids(work.ids, work.start - 1, work.start, 1))[0] == work.eos_id
@@ -209,11 +197,11 @@ def _read(max_id: int, work: _Work, _: Skipped) -> Iterator[Tokens]:
             starts, follows_eos = np.append(starts, np.flatnonzero(begins)), is_eos[-1]
         # Of the documents that start at one place, all but the last are empty.
         is_last = np.diff(starts, append=-1) != 0
-        sides = work.sides and work.sides.between(first, after).only(is_last)
+        origins = work.origins and work.origins.between(first, after).only(is_last)
         marks = np.zeros(len(ids), np.uint8)
         for (mark, _array), flags in zip(work.marks, all_flags, strict=True):
             marks[flags != 0] = mark
         starts = np.unique(starts)
-        sides = sides or Sides.unknown(len(starts))
-        yield Tokens(ids, starts, sides, marks=marks if work.marks else None)
+        origins = origins or Origins.unknown(len(starts))
+        yield Batch(Tokens(ids, starts, marks if work.marks else None), origins)
         position += len(ids)

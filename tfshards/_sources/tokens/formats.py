@@ -19,7 +19,7 @@ from tfshards._storage import storage
 
 SUFFIXES = (".bin", ".ds", ".npy")
 # Maps the ending of each kind of index or metadata file to the ending of its token file.
-SIDE_SUFFIXES = {".idx": ".bin", ".ds.index": ".ds", ".ds.metadata": ".ds", ".csv.gz": ".npy"}
+SIDECAR_SUFFIXES = {".idx": ".bin", ".ds.index": ".ds", ".ds.metadata": ".ds", ".csv.gz": ".npy"}
 
 _LLMC_DTYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
 _LLMC_EVALUATION = 20240522
@@ -33,7 +33,9 @@ def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> Tok
     file = files[0]
     if exported := exports.open_export(file, dtype):
         return exported
-    if index := _side(InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file, ".idx"):
+    if index := _sidecar(
+        InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file, ".idx"
+    ):
         return megatron.open_indexed(files, index)
     if arrays.has_header(file):
         return _with_dolma_index(file, _flat_npy(file))
@@ -42,8 +44,8 @@ def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> Tok
     return _llmc(file) or _lit_gpt(file) or _with_dolma_index(file, _headerless(file, dtype))
 
 
-def _side(file: InputFile, suffix: str) -> InputFile | None:
-    name, ending = storage.base_name(file.name), SIDE_SUFFIXES[suffix]
+def _sidecar(file: InputFile, suffix: str) -> InputFile | None:
+    name, ending = storage.base_name(file.name), SIDECAR_SUFFIXES[suffix]
     if not name.lower().endswith(ending):
         return None
     stem = name[: -len(ending)]
@@ -106,18 +108,18 @@ def _after_header(file: InputFile, dtype: np.dtype, count: int, size: int) -> Ar
 
 
 def _datatrove(file: InputFile, dtype: np.dtype | None) -> TokenFile:
-    metadata, index = _side(file, ".ds.metadata"), _side(file, ".ds.index")
+    metadata, index = _sidecar(file, ".ds.metadata"), _sidecar(file, ".ds.index")
     if metadata:
         line = storage.read(metadata.url, 0, 1 << 16).partition(b"\n")[0]
         recorded = {b"2": "<u2", b"4": "<u4"}.get(line.rpartition(b"|")[2].strip())
         dtype = np.dtype(recorded) if recorded and b"|" in line else dtype
-    array, sides = _headerless(file, dtype), tuple(filter(None, (metadata, index)))
+    array, sidecars = _headerless(file, dtype), tuple(filter(None, (metadata, index)))
     if index is None:
-        return TokenFile(array, sides)
+        return TokenFile(array, sidecars)
     ends = arrays.raw_array(index, np.dtype("<i8"), (), "the index")
     return TokenFile(
         array,
-        sides,
+        sidecars,
         lambda: itertools.chain(
             [np.zeros(1, np.int64)], arrays.read_rows(ends, 0, ends.rows, ids.CHUNK)
         ),
@@ -125,7 +127,7 @@ def _datatrove(file: InputFile, dtype: np.dtype | None) -> TokenFile:
 
 
 def _with_dolma_index(file: InputFile, array: ArrayFile) -> TokenFile:
-    if not (index := _side(file, ".csv.gz")):
+    if not (index := _sidecar(file, ".csv.gz")):
         return TokenFile(array)
     origins = functools.partial(dolma.origins, index.url)
     return TokenFile(array, (index,), functools.partial(dolma.starts, index.url), origins=origins)

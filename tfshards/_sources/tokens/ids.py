@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfshards._base.errors import InputError, StorageError
-from tfshards._format.sides import Sides
+from tfshards._format.origins import Origins
 from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import files as arrays
@@ -47,20 +47,20 @@ class TokenFile(NamedTuple):
 
     Attributes:
         ids: The file, or the pieces, that hold the ids.
-        sides: The index and metadata files that describe the ids.
+        sidecars: The index and metadata files that describe the ids.
         starts: If there is an index, a function that yields the documents' starts in chunks, and
             lastly the end of the last document.
         eos_leads: Whether the end-of-text token comes before each document rather than after.
-        origins: If the index has them, yields the side data of its documents, in the same chunks.
+        origins: If the index has them, yields the origins of its documents, in the same chunks.
         marks: If there is a loss mask, each mark with the array that says which ids have it.
         pack_length: If the ids are packs, the length of each.
     """
 
     ids: Ids
-    sides: tuple[InputFile, ...] = ()
+    sidecars: tuple[InputFile, ...] = ()
     starts: Callable[[], Iterator[np.ndarray]] | None = None
     eos_leads: bool = False
-    origins: Callable[[], Iterator[Sides]] | None = None
+    origins: Callable[[], Iterator[Origins]] | None = None
     marks: tuple[tuple[int, ArrayFile], ...] = ()
     pack_length: int | None = None
 

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError, check_choice
-from tfshards._format.columns import Column, Columns, Ragged, count_rows, splits_of
+from tfshards._build.settings import Settings
+from tfshards._flow import flow as flows
+from tfshards._flow.batch import Batch
+from tfshards._flow.values import Leniency, MisfitError, converter
+from tfshards._format.columns import Column, Ragged, splits_of
+from tfshards._format.origins import Origins
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources import source
-from tfshards._sources.source import Source, Task
-from tfshards._sources.values import Leniency, MisfitError, converter
 
 _ROW_OVERHEAD = 256  # Bounds the rows of a batch, however small they are.
 
@@ -38,20 +40,19 @@ class RowRules:
     def __post_init__(self) -> None:
         check_choice("bad_rows", self.bad_rows, ("fail", "skip"))
 
-    def recipe(self) -> dict[str, Any]:
+    @property
+    def settings(self) -> Settings:
         schema = {name: str(field) for name, field in self.schema.items()}
-        return {"schema": schema, "bad_rows": self.bad_rows}
+        return Settings(options={"schema": schema, "bad_rows": self.bad_rows})
 
-    def batches(
-        self, rows: Iterable[Any], place: str, skipped: Skipped
-    ) -> Iterator[tuple[Columns, int]]:
-        """Yields batches of columns, with their rough sizes in bytes. `place` begins each error."""
+    def batches(self, rows: Iterable[Any], place: str, skipped: Skipped) -> Iterator[Batch]:
+        """Yields the rows in batches, which have no origins. `place` begins each error."""
         leniency = Leniency(not self.is_inferred, self.flattens)
         converters = [(name, converter(field, leniency)) for name, field in self.schema.items()]
         lists = [n for n, f in enumerate(self.schema.values()) if f.dtype in STRINGS and f.shape]
         batch: list[list[Any]] = []
         # Each field of a batch has a fixed cost, so a batch of very many fields is larger.
-        size, limit = 0, source.BATCH_BYTES * min(1 + len(self.schema) // 256, 16)
+        size, limit = 0, flows.BATCH_BYTES * min(1 + len(self.schema) // 256, 16)
         for number, row in enumerate(rows):
             try:
                 values = self._convert(row, converters, skipped)
@@ -63,10 +64,10 @@ class RowRules:
             for each in lists:
                 size += sum(map(len, values[each]))
             if size >= limit:
-                yield self._columns(batch), size
+                yield self._batch(batch, size)
                 batch, size = [], 0
         if batch:
-            yield self._columns(batch), size
+            yield self._batch(batch, size)
 
     def _convert(self, row: Any, converters: list[tuple[str, Any]], skipped: Skipped) -> list[Any]:
         if type(row) is not dict and not isinstance(row, Mapping):
@@ -96,9 +97,10 @@ class RowRules:
             "or pass --bad_rows=skip."
         )
 
-    def _columns(self, batch: list[list[Any]]) -> Columns:
-        fields = zip(self.schema.items(), zip(*batch, strict=True), strict=True)
-        return {name: _column(values, field) for (name, field), values in fields}
+    def _batch(self, rows: list[list[Any]], size: int) -> Batch:
+        fields = zip(self.schema.items(), zip(*rows, strict=True), strict=True)
+        columns = {name: _column(values, field) for (name, field), values in fields}
+        return Batch(columns, Origins.unknown(len(rows)), size)
 
 
 def _column(rows: Sequence[Any], field: Field) -> Column:
@@ -111,26 +113,3 @@ def _column(rows: Sequence[Any], field: Field) -> Column:
     if field.is_ragged:
         return Ragged(values, splits_of(list(map(len, rows))) // width)
     return values.reshape(len(rows), *field.shape)
-
-
-def iterable_source(rows: Iterable[Any], rules: RowRules, count: int | None) -> Source[Columns]:
-    """Returns a source whose rows are read in the caller's process and encoded by workers."""
-    skipped = Skipped()
-
-    def tasks() -> Iterator[Task]:
-        batches, first = rules.batches(rows, "", skipped), 0
-        while True:
-            work, size = [], 0
-            while size < source.TASK_BYTES and (batch := next(batches, None)):
-                work.append(batch[0])
-                size += batch[1]
-            if not work:
-                return
-            numbers = range(first, first := first + sum(map(count_rows, work)))
-            yield Task(f"the rows from {numbers.start:,}", work, len(numbers), numbers)
-
-    return Source(tasks(), _read_given, count, unit="row", skipped=skipped)
-
-
-def _read_given(work: list[Columns], _: Skipped) -> Iterator[Columns]:
-    return iter(work)

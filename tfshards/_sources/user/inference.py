@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
+from tfshards._flow.values import MisfitError, as_array
 from tfshards._format.schema import MAX_RANK, NUMBERS, Field, Schema, parse_schema
-from tfshards._sources.values import MisfitError, as_array
 
 SAMPLE_ROWS = 1000
 _SAMPLE_BYTES = 1 << 26

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError, UserCodeError
-from tfshards._format.columns import Columns
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.schema import Schema
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.source import Source, Task
 from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.inference import SAMPLE_ROWS, infer_schema, take_sample
 
@@ -79,14 +79,13 @@ class _Reader:
     read_task: ReadTask
     rules: RowRules
 
-    def __call__(self, work: tuple[int, Any], skipped: Skipped) -> Iterator[Columns]:
+    def __call__(self, work: tuple[int, Any], skipped: Skipped) -> Iterator[Batch]:
         rows, place = _rows(self.read_task, *work), f"{task_name(*work)}, "
-        return (columns for columns, _ in self.rules.batches(rows, place, skipped))
+        return self.rules.batches(rows, place, skipped)
 
 
-def task_source(
-    read_task: ReadTask, tasks: Sequence[Any], rules: RowRules, first: int = 0
-) -> Source[Columns]:
-    """Returns a source of the user's tasks, numbered from `first`. Each is seeded by its number."""
+def flow_of(read_task: ReadTask, tasks: Sequence[Any], rules: RowRules, first: int = 0) -> Flow:
+    """Returns a flow of the user's tasks, numbered from `first`. Each is seeded by its number."""
     planned = (Task(task_name(*work), work, 1) for work in enumerate(tasks, first))
-    return Source(planned, _Reader(read_task, rules), len(tasks), "task", runs_user_code=True)
+    read, content = _Reader(read_task, rules), Content(rules.schema)
+    return Flow(planned, read, len(tasks), "task", content, runs_user_code=True)

@@ -1,0 +1,142 @@
+"""Parts whose records are sorted by a 64-bit key, so that a range of keys is a slice of the file.
+
+The records are followed by a table, with each one's key, its end and its origin.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from tfshards._build.parts import Part, read_into
+from tfshards._format.columns import splits_of
+from tfshards._format.framing import Records
+from tfshards._format.origins import Origins
+from tfshards._format.shard import SummingFile
+from tfshards._storage import storage
+
+SORTED_BYTES = 1 << 26  # The size of a part or a bucket. The order does not depend on it.
+RECORD_OVERHEAD = 48  # The bytes of memory that sorting takes for each record, besides its origin.
+_BATCH_BYTES = 1 << 22
+
+
+class Keyed(NamedTuple):
+    """Records, each with a uint64 key. The keys must be spread about evenly.
+
+    Of `origins`, only the files and the rows go through a sort.
+    """
+
+    records: Records
+    keys: np.ndarray
+    origins: Origins
+
+
+def _entry(name_bytes: int) -> np.dtype:
+    return np.dtype([("key", "<u8"), ("end", "<i8"), ("row", "<i8"), ("file", f"S{name_bytes}")])
+
+
+class SortedPartWriter:
+    """Holds a part's records in memory, and writes them in the order of their keys.
+
+    The files' names are stored without `root`, the folder that they share.
+    """
+
+    def __init__(self, root: str, file: SummingFile) -> None:
+        self._root, self._file, self._data = root, file, bytearray()
+        self._sizes, self._keys = list[np.ndarray](), list[np.ndarray]()
+        self._rows, self._files = list[np.ndarray](), list[np.ndarray]()
+        self._count, self._name_bytes = 0, 1
+
+    def add(self, batch: Keyed) -> None:
+        names = (name.removeprefix(self._root) for name in batch.origins.names)
+        files = np.array([name.encode(errors="surrogatepass") for name in names], "S")
+        self._data += batch.records.data
+        self._sizes.append(batch.records.sizes)
+        self._keys.append(batch.keys)
+        self._rows.append(batch.origins.rows)
+        self._files.append(files[batch.origins.files])
+        self._count += len(batch.keys)
+        self._name_bytes = max(self._name_bytes, files.itemsize)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._data) + self._count * (RECORD_OVERHEAD + self._name_bytes) >= SORTED_BYTES
+
+    def finish(self) -> tuple[int, ...]:
+        keys, sizes = np.concatenate(self._keys), np.concatenate(self._sizes)
+        order = np.argsort(keys, kind="stable")
+        for records, _ in _reordered(Records(self._data, sizes), order):
+            self._file.write(records.data)
+        table = np.empty(self._count, _entry(self._name_bytes))
+        table["key"], table["end"] = keys[order], np.cumsum(sizes[order])
+        table["row"] = np.concatenate(self._rows)[order]
+        table["file"] = np.concatenate(self._files)[order]
+        self._file.write(table.view(np.uint8).data)
+        return self._count, len(self._data), self._name_bytes
+
+
+def _reordered(records: Records, order: np.ndarray) -> Iterator[tuple[Records, np.ndarray]]:
+    """Yields the records in batches, each with its part of `order`."""
+    view, splits = memoryview(records.data), splits_of(records.sizes)
+    step = min(max(len(order) * _BATCH_BYTES // max(len(view), 1), 1), 1 << 14)
+    for first in range(0, len(order), step):
+        rows = order[first : first + step]
+        bounds = zip(splits[rows].tolist(), splits[rows + 1].tolist(), strict=True)
+        data = b"".join([view[start:stop] for start, stop in bounds])
+        yield Records(data, records.sizes[rows]), rows
+
+
+def read_slices(
+    parts: Sequence[tuple[Part, str]], held: tuple[int, int], wanted: tuple[int, int], root: str
+) -> Iterator[Keyed]:
+    """Yields, in order, the records whose keys lie in the range `wanted`.
+
+    Each part comes with its URL, and holds keys in the range `held`. A range includes both ends.
+    """
+    data, sizes, keys, origins = bytearray(), [], [], []
+    for part, url in parts:
+        with storage.reporting(url), storage.open_file(url, buffered=False) as file:
+            entries, start = _entries(file, url, part, held, wanted)
+            if len(entries):
+                size = entries["end"][-1] - start
+                data += read_into(file, url, start, np.empty(size, np.uint8)).data
+                sizes.append(np.diff(entries["end"], prepend=start))
+                keys.append(entries["key"].copy())
+                origins.append(_origins(entries, root).shifted(*part.shift))
+    if keys:
+        all_keys, all_origins = np.concatenate(keys), Origins.joined(origins)
+        order = np.argsort(all_keys, kind="stable")
+        for records, rows in _reordered(Records(data, np.concatenate(sizes)), order):
+            yield Keyed(records, all_keys[rows], all_origins.at(rows))
+
+
+def _origins(entries: np.ndarray, root: str) -> Origins:
+    files, found = entries["file"], Origins.of("", entries["row"].copy())
+    names, numbers = files[:1], found.files
+    if (files != files[0]).any():  # Sorting names is slow, and most parts have only one.
+        names, numbers = np.unique(files, return_inverse=True)
+    texts = [name.decode(errors="surrogatepass") for name in names.tolist()]
+    return found._replace(names=[text and root + text for text in texts], files=numbers)
+
+
+def _entries(
+    file: BinaryIO, url: str, part: Part, held: tuple[int, int], wanted: tuple[int, int]
+) -> tuple[np.ndarray, int]:
+    """Returns the table's entries for the wanted keys, and where their data starts.
+
+    The keys are spread evenly, so a key's position in a table of n entries can be predicted to
+    within about sqrt(n). Only that window is read, and it is widened if it misses.
+    """
+    (low, high), entry = wanted, _entry(part.largest)
+    margin, width = 2 * math.isqrt(part.items) + 1, held[1] + 1 - held[0]
+    while True:
+        first = max(part.items * (low - held[0]) // width - margin, 0)
+        after = min(part.items * (high - held[0]) // width + margin, part.items)
+        window = np.empty(after - first, entry)
+        read_into(file, url, part.data_bytes + first * entry.itemsize, window)
+        start = int(np.searchsorted(window["key"], np.uint64(low), "left"))
+        stop = int(np.searchsorted(window["key"], np.uint64(high), "right"))
+        if (start > 0 or first == 0) and (stop < len(window) or after == part.items):
+            return window[start:stop], int(window["end"][start - 1]) if start else 0
+        margin *= 4

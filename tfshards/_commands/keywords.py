@@ -1,0 +1,43 @@
+"""The attributes of the classes of options, as the keywords that editors and type checkers see."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+
+class WriteKeywords(TypedDict, total=False):
+    store_as: str
+    workers: int | None
+    overwrite: bool
+    append: bool
+    runner: str
+    beam_options: Sequence[str]
+
+
+class RowKeywords(WriteKeywords, total=False):
+    num_shards: int | None
+    seed: int | None
+    index_fields: Sequence[str] | None
+
+
+class SplitKeywords(TypedDict, total=False):
+    holdout: float | None
+    holdout_key: Sequence[str]
+    split: str | None
+
+
+class RecordKeywords(TypedDict, total=False):
+    input_format: str
+    text_encoding: str
+    bad_rows: str
+    delimiter: str | None
+    quoting: str
+    header_line: int | None
+
+
+class DocumentKeywords(RecordKeywords, SplitKeywords, WriteKeywords): ...
+
+
+class TableKeywords(RecordKeywords, SplitKeywords, RowKeywords): ...
+
+
+class SampleKeywords(SplitKeywords, RowKeywords): ...

@@ -1,1 +1,0 @@
-"""Writing a dataset back out, as arrays in other formats."""

@@ -1,0 +1,1 @@
+"""Sinks. Each writes batches as a dataset, or as an export."""

@@ -1,0 +1,1 @@
+"""A dataset in another format, or the metadata that another reader needs."""

@@ -1,0 +1,177 @@
+"""A dataset as Parquet files: a row for each of its rows, or for each of its documents."""
+
+import dataclasses
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfshards._base.errors import DatasetError, import_extra
+from tfshards._build.job import Job
+from tfshards._build.survey import run_in_order
+from tfshards._flow.batch import Batch
+from tfshards._flow.encoded import columns_of
+from tfshards._flow.flow import Flow
+from tfshards._flow.needs import Needs
+from tfshards._flow.tokens import Tokens
+from tfshards._format import layout, origins_file
+from tfshards._format.columns import Column, flatten, splits_of
+from tfshards._format.interchange import ARROW_DTYPE_KEY, class_metadata
+from tfshards._format.marks import PADDING, TARGET
+from tfshards._format.origins import Origins
+from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.stored import Stored
+from tfshards._format.token_columns import MASK_COLUMN
+from tfshards._inputs.skipped import Skipped
+from tfshards._sinks.exports.export import Export, claimed
+from tfshards._storage import storage
+
+_ROW_GROUP_BYTES = 1 << 25
+_KEPT_AT_ONCE = 1 << 16
+_KEPT_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
+
+
+class Parquet(Export):
+    """Each task of the dataset becomes one file, which a worker writes."""
+
+    needs = Needs(whole_documents=True)
+
+    def write(self, flow: Flow, job: Job) -> list[str]:
+        import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
+        data, none = self.data, np.zeros(0, np.int64)
+        empty: Any = Tokens(none, none, none if flow.content.span_keys else None)
+        if data.manifest.kind == "rows":
+            convert = functools.partial(_row_batch, data)
+            empty = {n: np.zeros(0, numpy_dtype(f.dtype)) for n, f in data.manifest.schema.items()}
+        else:
+            convert = functools.partial(_document_batch, _kept_types(data))
+        schema, tasks = convert(Batch(empty, Origins.unknown(0))).schema, list(flow.tasks)
+        count = max(len(tasks), 1)
+        names = [f"part-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
+        urls = [storage.join(self.out_dir, name) for name in names]
+        tasks = [
+            task._replace(work=(task.work, url)) for task, url in zip(tasks, urls, strict=False)
+        ]
+        write = functools.partial(_write_task, flow.mapped(convert).read, schema)
+        writing = dataclasses.replace(flow, tasks=tasks, read=write, label="export")
+        described: dict[str, Any] = {name: {} for name in names}
+        with claimed(self.out_dir, described, job.options.overwrite, listing=layout.HIDDEN_EXPORT):
+            if not tasks:
+                _write_file(urls[0], schema, [])
+            run_in_order(job.runner, writing, list, lambda _: None)
+        return names
+
+
+def _write_task(
+    read: Callable[..., Iterator[Any]], schema: Any, work: Any, skipped: Skipped
+) -> Iterator[None]:
+    yield _write_file(work[1], schema, read(work[0], skipped))  # type: ignore[func-returns-value]
+
+
+def _write_file(url: str, schema: Any, batches: Iterable[Any]) -> None:
+    import pyarrow.parquet
+
+    with storage.create(url) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        group, size = [], 0
+        for batch in itertools.chain(batches, [None]):
+            if batch is not None:
+                group.append(batch)
+                size += batch.nbytes
+            if size and (batch is None or size >= _ROW_GROUP_BYTES):
+                writer.write_table(pyarrow.Table.from_batches(group, schema))
+                group, size = [], 0
+
+
+def _row_batch(data: Stored, batch: Batch) -> Any:
+    import pyarrow
+
+    arrays, fields, columns = [], [], columns_of(batch, data.manifest.schema)
+    for name, field in data.manifest.schema.items():
+        if 0 in field.shape:
+            raise DatasetError(f'{data.path}: "{name}" is {field}, which Parquet cannot hold.')
+        try:
+            arrays.append(_array(columns[name], field))
+        except pyarrow.ArrowInvalid:
+            raise DatasetError(f'{data.path}: "{name}" holds text that is not UTF-8.') from None
+        is_lacking = field.dtype == "bfloat16" or "complex" in field.dtype
+        about = {ARROW_DTYPE_KEY: field.dtype} if is_lacking else None
+        fields.append(pyarrow.field(name, arrays[-1].type, metadata=about))
+    about = class_metadata(data.manifest.class_names, data.manifest.schema)
+    return pyarrow.RecordBatch.from_arrays(arrays, schema=pyarrow.schema(fields, about))
+
+
+def _array(column: Column, field: Field) -> Any:
+    """Each axis becomes a list. A bfloat16 becomes a float32, and a complex number a pair."""
+    import pyarrow
+
+    (values, splits), shape = flatten(column), field.shape
+    if field.dtype in STRINGS:
+        array = pyarrow.array(values, pyarrow.binary())
+        array = array.cast(pyarrow.string()) if field.dtype == "string" else array
+    elif "complex" in field.dtype:
+        parts = np.ascontiguousarray(values).view(values.real.dtype)
+        array = pyarrow.FixedSizeListArray.from_arrays(pyarrow.array(parts), 2)
+    else:
+        array = pyarrow.array(values.astype(np.float32) if field.dtype == "bfloat16" else values)
+    for axis in reversed(range(len(shape))):
+        if shape[axis] >= 0:
+            array = pyarrow.FixedSizeListArray.from_arrays(array, shape[axis])
+            continue
+        lengths = np.repeat(np.diff(splits) // field.size, int(np.prod(shape[:axis])))
+        array = pyarrow.ListArray.from_arrays(splits_of(lengths).astype(np.int32), array)
+    return array
+
+
+def _kept_types(data: Stored) -> dict[str, str]:
+    """Returns the type of each field that was kept with the documents' origins.
+
+    A field whose values are not all of one plain type gets `json`, and is written as JSON text.
+    """
+    found, count = dict[str, set[str]](), int(data.document_splits[-1])
+    options = [data.manifest.recipe, *data.manifest.appends]
+    is_tokenized = data.manifest.recipe.get("command", "").startswith("tokenize")
+    if is_tokenized and not any(each["options"].get("keep") for each in options):
+        return {}
+    for start in range(0, count if origins_file.roots_of(data) else 0, _KEPT_AT_ONCE):
+        origins = origins_file.read_origins(data, start, min(start + _KEPT_AT_ONCE, count))
+        for number in np.flatnonzero(np.diff(origins.kept.splits)).tolist():
+            for name, value in origins.fields(number).items():
+                types = found.setdefault(name, set())
+                if value is not None:
+                    types.add(_type_of(value))
+    return {name: types.pop() if len(types) == 1 else "json" for name, types in found.items()}
+
+
+def _type_of(value: Any) -> str:
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        return "json"
+    is_broken = type(value) is str and value != value.encode(errors="replace").decode()
+    return "json" if is_broken else _KEPT_TYPES.get(type(value), "json")
+
+
+def _document_batch(kept: dict[str, str], batch: Batch[Tokens]) -> Any:
+    import pyarrow
+
+    tokens, origins, bounds = batch.columns, batch.origins, batch.columns.bounds
+    flat: dict[str, Any] = {"input_ids": tokens.ids.astype(np.int32)}
+    if tokens.marks is not None:
+        is_real = tokens.marks != PADDING
+        flat = {
+            "input_ids": flat["input_ids"][is_real],
+            MASK_COLUMN: tokens.marks[is_real] == TARGET,
+        }
+        bounds = splits_of(is_real)[bounds]
+    offsets = bounds.astype(np.int32)
+    arrays = {n: pyarrow.ListArray.from_arrays(offsets, pyarrow.array(v)) for n, v in flat.items()}
+    names = [name.encode(errors="backslashreplace").decode() for name in origins.names]
+    arrays["file"] = pyarrow.array(names, pyarrow.string()).take(origins.files)
+    arrays["row"] = pyarrow.array(origins.rows, pyarrow.int64())
+    fields = list(map(origins.fields, range(origins.size))) if kept else []
+    for name, kind in kept.items():
+        values = [json.dumps(f.get(name)) if kind == "json" else f.get(name) for f in fields]
+        column = f"kept/{name}" if name in arrays else name
+        arrays[column] = pyarrow.array(values, "string" if kind == "json" else kind)
+    return pyarrow.RecordBatch.from_pydict(arrays)

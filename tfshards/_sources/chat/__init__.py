@@ -1,1 +1,0 @@
-"""Conversations as a source of tokens with a loss mask."""

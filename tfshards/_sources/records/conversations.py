@@ -1,0 +1,214 @@
+"""Reads each common layout of conversations, such as ShareGPT or Alpaca, as a list of messages."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from tfshards._flow.bad_rows import BadRowError
+from tfshards._sources.records import json_values
+
+Message = dict[str, Any]
+Record = dict[str, Any]
+
+_LISTS = ("messages", "conversations", "conversation")
+_OUTPUTS, _INPUTS = ("output", "response"), ("input", "context")
+_COMPLETIONS, _SYSTEMS = ("completion", "response"), ("system", "system_prompt")
+KEYS = frozenset(
+    [
+        *(*_LISTS, *_OUTPUTS, *_INPUTS, *_COMPLETIONS, "instruction", "prompt"),
+        *(*_SYSTEMS, "history", "tools", "functions", "documents", "chat_template_kwargs"),
+    ]
+)
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function", "ipython")
+_SHAREGPT_ROLES = {
+    **{role: role for role in _ROLES},
+    **dict.fromkeys(["gpt", "chatgpt", "bing", "bard", "model", "function_call"], "assistant"),
+    **dict.fromkeys(["observation", "function_response"], "tool"),
+    "human": "user",
+}
+_REASONING = ("reasoning_content", "thinking", "reasoning")
+# The prompt of Stanford's Alpaca, which models that were tuned on this layout expect.
+_ALPACA = (
+    "Below is an instruction that describes a task{}. Write a response that appropriately "
+    "completes the request.\n\n### Instruction:\n{}\n\n{}### Response:\n"
+)
+_ALPACA_INPUT = ", paired with an input that provides further context"
+
+
+class Conversation(NamedTuple):
+    """The conversation in one record.
+
+    Attributes:
+        layout: The name of its layout.
+        messages: The messages, in the form that a chat template takes.
+        variables: The other variables for the template, such as `tools`.
+        first_answer: The index of the first message that may be trained on.
+        plain: If the layout suits a model with no template, the prompt and the completion.
+    """
+
+    layout: str
+    messages: list[Message]
+    variables: dict[str, Any]
+    first_answer: int = 0
+    plain: tuple[str, str] | None = None
+
+
+def has_layout(keys: Collection[str]) -> bool:
+    """Whether a record with these keys is likely to be a conversation."""
+    return _reader_of({key.lower() for key in keys}) is not None
+
+
+def _reader_of(keys: Collection[str]) -> Callable[[Record], Conversation] | None:
+    if any(key in keys for key in _LISTS):
+        return _listed
+    if "instruction" in keys and any(key in keys for key in _OUTPUTS):
+        return _alpaca
+    return _completion if "prompt" in keys and any(key in keys for key in _COMPLETIONS) else None
+
+
+def conversation_of(given: Record) -> Conversation:
+    record = {key.lower(): value for key, value in given.items() if value is not None}
+    if "" in map(record.get, _LISTS):  # An empty cell.
+        record = {key: value for key, value in record.items() if value or key not in _LISTS}
+    if not (read := _reader_of(record)):
+        found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(record)[:12]) or "none"
+        hint = " For plain text, use `tfshards tokenize`." if "text" in record else ""
+        raise BadRowError(
+            f"no conversation (keys with a value: {found})",
+            "A row needs messages, conversations, instruction with output, or prompt with "
+            f"completion.{hint}",
+        )
+    conversation = read(record)
+    own = _parsed(record.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict)
+    if functions := _parsed(record.get("functions") or [], "functions", list):  # OpenAI's old form.
+        record.setdefault("tools", [{"type": "function", "function": each} for each in functions])
+    for key in ("tools", "documents"):
+        listed = _parsed(record.get(key) or own.get(key) or [], key, list)
+        own = {name: value for name, value in own.items() if name != key}
+        own |= {key: [_parsed(each, key, dict) for each in listed]} if listed else {}
+    messages = conversation.messages
+    if (system := _all_of(record, _SYSTEMS)) and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": system}, *messages]
+        conversation = Conversation(
+            conversation.layout, messages, {}, conversation.first_answer + 1
+        )
+    return conversation._replace(variables=own)
+
+
+def _first(record: Record, keys: tuple[str, ...]) -> tuple[Any, str]:
+    return next(((record[key], key) for key in keys if key in record), ("", keys[0]))
+
+
+def _all_of(record: Record, keys: tuple[str, ...]) -> str:
+    texts = (_text(record[key], key) for key in keys if key in record)
+    return "\n\n".join(dict.fromkeys(filter(None, texts)))
+
+
+def _text(value: Any, key: str) -> str:
+    if not isinstance(value, str):
+        raise BadRowError(f'"{key}" is {value!r:.60}, not text')
+    return value
+
+
+def _parsed(value: Any, key: str, kind: type) -> Any:
+    """Returns a list or dict, and parses it first if the table stored it as JSON text."""
+    try:
+        found = json_values.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        found = None
+    if not isinstance(found, kind):
+        raise BadRowError(
+            f'"{key}" is {value!r:.60}, not a JSON {"list" if kind is list else "object"}'
+        )
+    return found
+
+
+def _listed(record: Record) -> Conversation:
+    value, key = _first(record, _LISTS)
+    if not (items := _parsed(value, key, list)):
+        raise BadRowError(f'"{key}" is empty')
+    if isinstance(items[0], dict) and items[0].get("from") is not None:
+        return Conversation("ShareGPT", list(map(_sharegpt_message, items)), {})
+    return Conversation("messages", list(map(_message, items)), {})
+
+
+def _role(item: Any, key: str, known: Collection[str]) -> str:
+    if not isinstance(item, dict) or not isinstance(role := item.get(key), str):
+        raise BadRowError(f'a message has no "{key}": {item!r:.60}')
+    if role.lower() not in known:
+        raise BadRowError(f"the unknown role {role!r:.40}", f"The roles are {', '.join(known)}.")
+    return role.lower()
+
+
+def _message(item: Any) -> Message:
+    role = _role(item, "role", _ROLES).replace("function", "tool")
+    if len(item) == 2 and type(item.get("content")) is str:
+        return {"role": role, "content": item["content"]}
+    message = {key: value for key, value in item.items() if value is not None} | {"role": role}
+    if reasoning := [message[key] for key in _REASONING if key in message]:
+        message = {"thinking": reasoning[0], **message, "reasoning_content": reasoning[0]}
+    if function := message.pop("function_call", None):
+        function = _parsed(function, "function_call", dict)
+        message["tool_calls"] = [{"type": "function", "function": function}]
+    if calls := message.get("tool_calls"):
+        listed = _parsed(calls, "tool_calls", list)
+        message["tool_calls"] = [_parsed(call, "tool_calls", dict) for call in listed]
+    elif "content" not in message and not reasoning:
+        raise BadRowError(f'a message has no "content": {item!r:.60}')
+    content = message.get("content", "")
+    if role not in ("tool", "ipython") and not isinstance(content, list):
+        _text(content, "content")
+    for part in content if isinstance(content, list) else ():
+        if isinstance(part, dict) and str(part.get("type")).startswith(("image", "audio", "video")):
+            raise BadRowError(f"a message holds {part['type']!r:.40}, and only text can be kept")
+    if message.get("weight", 1) not in (0, 1):
+        raise BadRowError(f"a message has the weight {message['weight']!r:.40}, not 0 or 1")
+    return message
+
+
+def _sharegpt_message(item: Any) -> Message:
+    speaker = _role(item, "from", _SHAREGPT_ROLES)
+    message = {key: value for key, value in item.items() if key not in ("from", "value")}
+    message |= {"role": _SHAREGPT_ROLES[speaker], "content": _text(item.get("value"), "value")}
+    if speaker == "function_call":
+        is_several = item["value"].lstrip().startswith("[")
+        calls = _parsed(item["value"] if is_several else [item["value"]], "value", list)
+        functions = (_parsed(call, "value", dict) for call in calls)
+        calls = [{"type": "function", "function": each} for each in functions]
+        message |= {"content": "", "tool_calls": calls}
+    return _message(message)
+
+
+def _exchange(prompt: str, answer: str) -> list[Message]:
+    return [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
+
+
+def _history(record: Record) -> list[Message]:
+    messages = list[Message]()
+    for pair in _parsed(record.get("history") or [], "history", list):
+        if not isinstance(pair, list) or len(pair) != 2:
+            raise BadRowError(f'"history" holds {pair!r:.60}, not a question and its answer')
+        messages += _exchange(*(_text(each, "history") for each in pair))
+    return messages
+
+
+def _alpaca(record: Record) -> Conversation:
+    task, given = _text(record["instruction"], "instruction"), _all_of(record, _INPUTS)
+    answer, earlier = _text(*_first(record, _OUTPUTS)), _history(record)
+    prompt = _ALPACA.format(given and _ALPACA_INPUT, task, given and f"### Input:\n{given}\n\n")
+    messages = earlier + _exchange(f"{task}\n\n{given}" if given else task, answer)
+    return Conversation("Alpaca", messages, {}, plain=None if earlier else (prompt, answer))
+
+
+def _completion(record: Record) -> Conversation:
+    prompt, (answer, key) = record["prompt"], _first(record, _COMPLETIONS)
+    if not isinstance(prompt, list) and not isinstance(answer, list):
+        texts = _all_of(record, ("prompt", *_INPUTS)), _text(answer, key)
+        earlier = _history(record)
+        messages, plain = earlier + _exchange(*texts), None if earlier else texts
+        return Conversation("prompt and completion", messages, {}, len(earlier), plain)
+    asked = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
+    answered = answer if isinstance(answer, list) else [{"role": "assistant", "content": answer}]
+    before, after = list(map(_message, asked)), list(map(_message, answered))
+    if not before + after:
+        raise BadRowError('"prompt" is empty')
+    return Conversation("prompt and completion", before + after, {}, len(before))

@@ -1,0 +1,196 @@
+"""The source that reads files of records, in any of the formats."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+from tfshards._base import log
+from tfshards._base.errors import InputError, check_choice
+from tfshards._build.build import Source
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Content, Flow, Transform
+from tfshards._flow.needs import Needs
+from tfshards._format.origins_file import root_of
+from tfshards._inputs import compression, kinds
+from tfshards._inputs.compression import Peek
+from tfshards._inputs.files import InputFile, Inputs, find_groups
+from tfshards._inputs.kinds import Kind
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources import formats
+from tfshards._sources.records.options import DEFAULT_ENCODING, RecordOptions
+from tfshards._sources.records.reading import Reading
+from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
+from tfshards._sources.records.tasks import Splitter, total_size
+from tfshards._storage import storage
+
+
+def identify(name: str, peek: Peek, options: RecordOptions) -> Kind:
+    """Tells the format of a file, a pipe or an archive's member."""
+    kind = kinds.identify(name, peek, options.text_encoding, given=options.input_format)
+    if kind.format != "unknown":
+        return kind
+    ending = compression.without_ending(name).rpartition(".")[2].lower()
+    named = (each.name for each in formats.by_name().values() if ending in each.suffixes)
+    return kind._replace(format=next(named, "unknown"))
+
+
+def identified(files: Sequence[InputFile], options: RecordOptions) -> list[KnownFile]:
+    """Looks at the start of each file."""
+
+    def known(file: InputFile) -> KnownFile:
+        is_pipe = file.size is None
+        return KnownFile(
+            file, None if is_pipe else identify(file.name, kinds.peek_at(file.url), options)
+        )
+
+    near = next((file.url for file in files if not storage.is_local(file.url)), "")
+    return storage.for_each(known, files, near)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """Reads a span of a file of records. It is sent to the workers."""
+
+    options: RecordOptions
+    needs: Needs
+
+    def has_spans(self, known: KnownFile) -> bool:
+        """Whether a file can be read from the middle."""
+        if not (format := formats.by_name().get(known.format)) or known.compression:
+            return False
+        return bool(format.read_span) and (self.options.is_utf8 or not format.is_text)
+
+    def read(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[Batch]:
+        """Reads a span of an open file. One that cannot be read from the middle is read whole."""
+        (file, kind), reading = span.known, self.reading(span.known.file.name, skipped)
+        if kind is None:
+            pipe = Stream(raw)
+            kind = self.kind_of_pipe(identify(file.name, pipe.start, self.options), pipe, reading)
+            return self.read_whole(pipe, kind, reading, None)
+        if self.has_spans(span.known):
+            return self.read_span(raw, span, reading)
+        return self.read_whole(raw, kind, reading, file)
+
+    def reading(self, name: str, skipped: Skipped) -> Reading:
+        return Reading(name, self.options, self.needs, skipped)
+
+    def kind_of_pipe(self, kind: Kind, pipe: Stream, reading: Reading) -> Kind:
+        if kind.format not in formats.by_name():
+            raise InputError(f"{reading.name} holds no records. Pass --input_format=jsonl.")
+        return kind
+
+    def read_span(self, raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Batch]:
+        read = formats.by_name()[span.known.format].read_span
+        assert read is not None
+        return read(raw, span, reading)
+
+    def read_whole(
+        self, raw: Any, kind: Kind, reading: Reading, file: InputFile | None
+    ) -> Iterator[Batch]:
+        """Reads all of an input. `file` is None for a pipe, and for a member of an archive."""
+        format = formats.by_name()[kind.format]
+        if format.read_file and file and not kind.compression:
+            return format.read_file(raw, reading)
+        return format.read(content_of(raw, reading.name, kind, file and reading.skipped), reading)
+
+
+class RecordFiles(Source):
+    """Files of records. `split` is the one to take from inputs that are named by split."""
+
+    other_formats: tuple[str, ...] = ()  # What else `--input_format` may name.
+
+    def __init__(self, inputs: Inputs, options: RecordOptions, split: str | None) -> None:
+        choices = ("auto", *self.other_formats, *formats.by_name())
+        check_choice("input_format", options.input_format, choices)
+        self._inputs, self._options, self._split = inputs, options, split
+        self.settings = Settings(options=options.recipe())
+
+    def open(self, job: Job) -> Flow:
+        found = self.find(job)
+        new = set(files := job.new_among([known.file for known in found]))
+        job.reads(files)
+        return self.flow_of([known for known in found if known.file in new], job)
+
+    def find(self, job: Job) -> list[KnownFile]:
+        """Returns the inputs. Scripts, notes and images that lie beside them are counted."""
+        # A table's types would be lost on the way through a TFRecord's features.
+        taken = (
+            formats.by_name().keys() - {"tfrecord"}
+            if job.needs.reads_twice
+            else {"auto", *formats.by_name()}
+        )
+        tables = []
+        for group in find_groups(self._inputs, job.skipped, out_dir=job.out_dir, split=self._split):
+            found = identified(group.files, self._options)
+            own = [known for known in found if known.format in taken]
+            for known in (known for known in found if known.format not in taken):
+                is_named_as_table = kinds.by_name(known.file.name).format in kinds.TABLES
+                if not own or is_named_as_table or known.format not in _BESIDE_TABLES:
+                    raise _no_table(known)
+                job.skipped.add("other_files", example=known.file.name)
+            tables += own
+        check_formats({known.format for known in tables}, self._options)
+        return tables
+
+    def reader(self, job: Job) -> Reader:
+        return Reader(self._options, job.needs)
+
+    def flow_of(self, files: Sequence[KnownFile], job: Job) -> Flow:
+        reader, is_local = self.reader(job), job.options.runner == "local"
+        splitter = Splitter(self._options.task_size, reader.has_spans, reader.read)
+        if splitter.few_large_streams(files):
+            job.declare(Settings(division={"runner": job.options.runner}))
+        content = Content(origins_root=root_of(known.file.name for known in files))
+
+        def flow(driver_reads: bool, transforms: Sequence[Transform]) -> Flow:
+            own = dataclasses.replace(splitter, transforms=tuple(transforms))
+            tasks = own.tasks(files, driver_reads=driver_reads)
+            return Flow(tasks, own.batches, total_size(files), content=content)
+
+        return dataclasses.replace(
+            flow(is_local and not job.needs.fixed_tasks, ()),
+            bad_rows=self._options.bad_rows,
+            per_file=functools.partial(flow, is_local),
+        )
+
+
+_BESIDE_TABLES = ("text", "unknown", "image", "pdf")
+
+
+def check_formats(
+    found: set[str], options: RecordOptions, unused: Mapping[str, object] | None = None
+) -> None:
+    """Names a missing extra, and warns of each flag that has no effect on the formats found.
+
+    `unused` maps the caller's own flags to the reason why each has no effect, or to a false value.
+    """
+    known = [each for each in formats.by_name().values() if each.name in found]
+    for each in known:
+        each.require()
+    if found & {"auto", *kinds.ARCHIVES}:  # The formats inside a pipe or an archive are not known.
+        return
+    reasons = dict(unused or {})
+    has_text = "text" in found or any(each.is_text for each in known)
+    if options.text_encoding != DEFAULT_ENCODING and not has_text:
+        reasons["text_encoding"] = "no input is a text file"
+    if not found & {"csv", "tsv"}:
+        reasons |= dict.fromkeys(options.table_flags(), "no input is a CSV or TSV file")
+    for flag, reason in reasons.items():
+        if reason:
+            log.warning(f"--{flag} has no effect, since {reason}.")
+
+
+def _no_table(known: KnownFile) -> InputError:
+    file, kind = known
+    if kind is None:
+        return InputError(f"A table is read twice, and {file.name} cannot be. Save it to a file.")
+    may_be_text = kind.compression or kinds.is_text(storage.read(file.url, 0, kinds.START_BYTES))
+    if kind.format == "text" or (kind.format == "unknown" and may_be_text):
+        return InputError(
+            f"{file.name} is not named as a table. If it is one, pass --input_format=csv, tsv or "
+            "jsonl. If it is plain text, `tfshards tokenize` takes it."
+        )
+    return InputError(kinds.describe(file.name, kind))

@@ -1,0 +1,150 @@
+"""The forms in which files give their records."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tfshards._flow.batch import Absent, Table
+
+
+@dataclasses.dataclass
+class Texts(Table):
+    """Records that have only a text, which is the column `name`."""
+
+    name: str
+    values: list[Any]
+    may_hold_halves: bool = False
+
+    def column(self, name: str) -> Sequence[Any]:
+        return self.values if name == self.name else [Absent] * len(self.values)
+
+    def take(self, indexes: list[int]) -> "Texts":
+        return dataclasses.replace(self, values=[self.values[index] for index in indexes])
+
+
+@dataclasses.dataclass
+class Objects(Table):
+    """Records that each have their own keys, as in JSON."""
+
+    objects: list[dict[str, Any]]
+    may_hold_halves: bool = True
+
+    def column(self, name: str) -> Sequence[Any]:
+        return [each.get(name, Absent) for each in self.objects]
+
+    def records(self) -> list[dict[str, Any]]:
+        """Returns each record as JSON would have it."""
+        has_bytes = self.objects and bytes in map(type, self.objects[0].values())
+        return _as_json(self.objects) if has_bytes else self.objects
+
+    def take(self, indexes: list[int]) -> "Objects":
+        return dataclasses.replace(self, objects=[self.objects[index] for index in indexes])
+
+
+@dataclasses.dataclass
+class Cells(Table):
+    """The rows of a CSV or TSV file. Every cell is text, since such a file has no types.
+
+    Attributes:
+        cells: All the cells, row after row. They may be one `bytes` object, which is quicker to
+            send to a worker: each cell in UTF-8, followed by a NUL.
+    """
+
+    names: list[str]
+    cells: list[str] | bytes
+    delimiter: str
+
+    def _split(self) -> list[str]:
+        if isinstance(self.cells, bytes):
+            self.cells = self.cells.decode().split("\0")[:-1]
+        return self.cells
+
+    def column(self, name: str) -> Sequence[Any]:
+        if name not in self.names:
+            return [Absent] * (len(self._split()) // len(self.names))
+        return self._split()[self.names.index(name) :: len(self.names)]
+
+    def records(self) -> list[dict[str, Any]]:
+        rows = zip(*map(self.column, self.names), strict=True)
+        return [dict(zip(self.names, row, strict=True)) for row in rows]
+
+    def take(self, indexes: list[int]) -> "Cells":
+        cells, width = self._split(), len(self.names)
+        taken = [cell for n in indexes for cell in cells[n * width : (n + 1) * width]]
+        return Cells(self.names, taken, self.delimiter)
+
+
+@dataclasses.dataclass
+class Arrow(Table):
+    """A `pyarrow.RecordBatch`."""
+
+    table: Any
+
+    def column(self, name: str) -> Sequence[Any]:
+        if name not in self.table.schema.names:
+            return [Absent] * len(self.table)
+        return self.table.column(name).to_pylist()
+
+    def records(self) -> list[dict[str, Any]]:
+        return _as_json(self.table.to_pylist())
+
+    def take(self, indexes: list[int]) -> "Arrow":
+        import pyarrow
+
+        # `take` does not know every type.
+        groups = itertools.groupby(enumerate(indexes), lambda each: each[1] - each[0])
+        runs = [list(run) for _, run in groups]
+        parts = [self.table.slice(run[0][1], len(run)) for run in runs] or [self.table.slice(0, 0)]
+        arrays = map(pyarrow.concat_arrays, zip(*(part.columns for part in parts), strict=True))
+        return Arrow(pyarrow.RecordBatch.from_arrays(list(arrays), schema=self.table.schema))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pyarrow
+
+        # Pickling a slice would copy the whole batch that it was cut from. A stream leaves out the
+        # other rows, but not their part of a dictionary or of the buffers behind views.
+        table = self.table
+        fields = [_unshared(field, pyarrow) for field in table.schema]
+        if (schema := pyarrow.schema(fields, table.schema.metadata)) != table.schema:
+            with contextlib.suppress(pyarrow.ArrowNotImplementedError):
+                arrays = [table[n].cast(field.type) for n, field in enumerate(fields)]
+                table = pyarrow.RecordBatch.from_arrays(arrays, schema=schema)
+        with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), table.schema) as out:
+            out.write_batch(table)
+        return _unpickled, (sink.getvalue(),)
+
+
+def _unshared(field: Any, pyarrow: Any) -> Any:
+    """Returns an Arrow field with plain values in place of its dictionaries and views."""
+    kind, types = field.type, pyarrow.types
+    if types.is_dictionary(kind):
+        return _unshared(field.with_type(kind.value_type), pyarrow)
+    if str(kind) in ("string_view", "binary_view"):
+        kind = pyarrow.type_for_alias(f"large_{str(kind).removesuffix('_view')}")
+    elif types.is_struct(kind):
+        kind = pyarrow.struct([_unshared(member, pyarrow) for member in kind])
+    elif types.is_list(kind) or types.is_large_list(kind):
+        list_of = pyarrow.list_ if types.is_list(kind) else pyarrow.large_list
+        kind = list_of(_unshared(kind.value_field, pyarrow))
+    return field.with_type(kind)
+
+
+def _as_json(value: Any) -> Any:
+    """Converts a value to what JSON would give: maps become dicts, and bytes become text.
+
+    Null members are left out, since Arrow gives every struct the keys of all the others.
+    """
+    if isinstance(value, dict):
+        return {key: _as_json(each) for key, each in value.items() if each is not None}
+    if isinstance(value, list):
+        is_map = value and isinstance(value[0], tuple)
+        return _as_json(dict(value)) if is_map else list(map(_as_json, value))
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
+
+
+def _unpickled(data: Any) -> Arrow:
+    import pyarrow
+
+    return Arrow(pyarrow.ipc.open_stream(data).read_next_batch())

@@ -1,1 +1,0 @@
-"""Records as typed rows, for `import-table`."""

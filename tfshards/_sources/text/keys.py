@@ -1,0 +1,47 @@
+"""Saying what to do about a record that lacks the key of its text."""
+
+import shlex
+from typing import Any
+
+from tfshards._flow.bad_rows import BadRowError
+from tfshards._sources.records.conversations import has_layout
+
+_USUAL_KEYS = ("text", "content", "body", "document", "raw_content", "code")
+
+
+class ChatRowError(BadRowError):
+    """A row is a conversation. Skipping it is not advised, since the others will be too."""
+
+    advises_skipping = False
+
+
+def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError:
+    """Returns the error for a record or table that lacks the text key, with a likely remedy.
+
+    `holds_text` maps each name that was found to whether its value is text.
+    """
+    found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(holds_text)[:12]) or "none"
+    if has_layout(holds_text) and key.lower() not in map(str.lower, holds_text):
+        return ChatRowError(
+            f'no "{key}" {kind} (found: {found})',
+            "This looks like a conversation, which `tfshards tokenize-chat` takes.",
+        )
+    likely = sorted(
+        filter(holds_text.get, holds_text),
+        key=lambda name: (name.lower() != key.lower(), name.lower() not in _USUAL_KEYS),
+    )
+    is_sure = len(likely) == 1 or (likely and likely[0].lower() in (key.lower(), *_USUAL_KEYS))
+    remedy = "Name the one that holds the text with --text_key." if likely else ""
+    if is_sure:
+        remedy = f"Pass --text_key={shlex.quote(ascii(likely[0][:40])[1:-1])}."
+    return BadRowError(f'no "{key}" {kind} (found: {found})', remedy)
+
+
+def missing_from(record: dict[str, Any], key: str) -> BadRowError:
+    error = missing_key(key, "key", {k: isinstance(v, str | bytes) for k, v in record.items()})
+    lists = {name: value[0] for name, value in record.items() if isinstance(value, list) and value}
+    holders = [name for name, item in lists.items() if isinstance(item, dict) and key in item]
+    if not (holders and error.advises_skipping):
+        return error
+    problem = f'no "{key}" key, but the items under "{holders[0][:40]}" have one'
+    return BadRowError(problem, "Make them the records, as with `jq -c '.KEY[]'`.")

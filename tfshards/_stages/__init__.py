@@ -1,0 +1,1 @@
+"""Stages. Each turns batches into batches."""

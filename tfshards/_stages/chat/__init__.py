@@ -1,0 +1,1 @@
+"""Conversations as tokens with a loss mask."""

@@ -1,0 +1,165 @@
+"""Renders a conversation as text, and finds the spans of the text that are training targets."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tfshards._flow.bad_rows import BadRowError
+from tfshards._sources.records.conversations import Conversation, Message
+from tfshards._stages.chat.messages import Fitting, check_kept, name_of
+from tfshards._stages.chat.templates import Renderer, Template
+from tfshards._stages.chat.turns import Habits, Span, Turns, tagged
+
+_SLOT = re.compile(r"Zq7xSlot(\d+)x")
+_MAX_SHAPES = 4096
+
+
+class Rendered(NamedTuple):
+    """A conversation's text, and the spans of characters that are targets.
+
+    `oddities` are the reasons, such as "dropped_messages", under which the job counts and reports
+    it.
+    """
+
+    text: str
+    spans: list[Span]
+    oddities: tuple[str, ...] = ()
+
+
+class _Outline(NamedTuple):
+    """A template's output for one sequence of roles, with slots for the messages' contents.
+
+    Conversations with the same roles reuse it to find their spans without further renderings.
+
+    Attributes:
+        parts: The template's own text before, between and after the contents.
+        slots: For each part but the last, the index of the message whose content follows it.
+        edges: The start and the stop of each span, as a part's number and a place in that part.
+    """
+
+    parts: list[str]
+    slots: list[int]
+    edges: list[tuple[int, int]]
+    oddities: tuple[str, ...]
+
+    @classmethod
+    def of(cls, rendered: Rendered) -> "_Outline":
+        pieces, edges = _SLOT.split(rendered.text), []
+        for edge in (edge for span in rendered.spans for edge in span):
+            before = _SLOT.split(rendered.text[:edge])
+            edges.append((len(before) // 2, len(before[-1])))
+        return cls(pieces[::2], list(map(int, pieces[1::2])), edges, rendered.oddities)
+
+    def fitted(self, text: str, messages: Sequence[Message]) -> Rendered | None:
+        """Returns the text with its spans, or None if it does not match the outline.
+
+        It matches if it is the outline with each slot filled by its content, trimmed or not.
+        """
+        starts = [0]
+        for part, slot, following in zip(self.parts, self.slots, self.parts[1:], strict=False):
+            place, content = starts[-1] + len(part), messages[slot]["content"]
+            # If both the trimmed and the untrimmed content fit, the boundary is ambiguous.
+            found = [c for c in {content, content.strip()} if text.startswith(c + following, place)]
+            if len(found) != 1 or not found[0]:
+                return None
+            starts.append(place + len(found[0]))
+        if not text.startswith(self.parts[0]) or starts[-1] + len(self.parts[-1]) != len(text):
+            return None
+        edges = [starts[part] + place for part, place in self.edges]
+        return Rendered(text, list(zip(edges[::2], edges[1::2], strict=True)), self.oddities)
+
+
+class Rendering:
+    """Renders conversations with a template. `train_on` is `assistant`, `last` or `all`."""
+
+    def __init__(self, template: Template, train_on: str) -> None:
+        self._template, self._train_on = template, train_on
+        self._fitting = Fitting(template)
+        self._habits: dict[str, Habits] = {}
+        self._outlines: dict[Any, _Outline | None] = {}
+
+    def __call__(self, conversation: Conversation) -> Rendered:
+        render, messages = self._template.given(conversation.variables), conversation.messages
+        answers = self._answers(conversation)
+        if conversation.variables or not all(map(_is_plain, messages)):
+            return self._with_extras(render, conversation, answers)
+        if render.sandbox.has_tag:
+            return self._rendered(render, messages, answers)
+        # Finding the spans takes two more renderings for each answer, and an outline takes none.
+        text, outline = render(messages), self._outline(render, messages, answers)
+        fitted = outline and outline.fitted(text, messages)
+        return fitted or self._rendered(render, messages, answers, "", text)
+
+    def _answers(self, conversation: Conversation) -> tuple[int, ...]:
+        """Returns the numbers of the assistant's messages that are trained on."""
+        numbered = list(enumerate(conversation.messages))[conversation.first_answer :]
+        answers = [
+            n for n, each in numbered if each["role"] == "assistant" and each.get("weight", 1)
+        ]
+        if not answers and self._train_on != "all":
+            raise BadRowError("no target, since no message of the assistant is to be trained on")
+        return tuple(answers[-1:] if self._train_on == "last" else answers)
+
+    def _outline(
+        self, render: Renderer, messages: Sequence[Message], answers: tuple[int, ...]
+    ) -> _Outline | None:
+        roles = tuple(each["role"] for each in messages)
+        if (roles, answers) not in self._outlines and len(self._outlines) < _MAX_SHAPES:
+            blank = [{"role": role, "content": f"Zq7xSlot{n}x"} for n, role in enumerate(roles)]
+            self._outlines[roles, answers] = None
+            with contextlib.suppress(BadRowError):
+                self._outlines[roles, answers] = _Outline.of(self._rendered(render, blank, answers))
+        return self._outlines.get((roles, answers))
+
+    def _with_extras(
+        self, render: Renderer, conversation: Conversation, answers: tuple[int, ...]
+    ) -> Rendered:
+        variables = conversation.variables
+        messages = [self._fitting.fitted(each) for each in conversation.messages]
+        # The tools do not change how a template ends its turns, unless they choose the template.
+        setting = json.dumps(variables | {"tools": bool(variables.get("tools")), "documents": None})
+        try:
+            rendered = self._rendered(render, messages, answers, setting)
+        except BadRowError:
+            if all("content" in each for each in messages):
+                raise
+            # OpenAI's format gives a tool call no content, and many templates need one.
+            filled = [{"content": ""} | each for each in messages]
+            rendered = self._rendered(render, filled, answers, setting)
+        if all(name_of(tool) in rendered.text for tool in variables.get("tools", ())):
+            return rendered
+        return rendered._replace(oddities=(*rendered.oddities, "conversations_with_dropped_tools"))
+
+    def _rendered(
+        self,
+        render: Renderer,
+        messages: Sequence[Message],
+        answers: tuple[int, ...],
+        setting: str = "",
+        text: str | None = None,
+    ) -> Rendered:
+        if setting not in self._habits:
+            self._habits = {} if len(self._habits) > _MAX_SHAPES else self._habits
+            self._habits[setting] = Habits.of(render)
+        habits, is_everything = self._habits[setting], self._train_on == "all"
+        if render.sandbox.has_tag and not is_everything:
+            text, spans = tagged(render, messages)
+            if len(answers) < sum(each["role"] == "assistant" for each in messages):
+                own = list(map(Turns(render, habits, messages, text).span, answers))
+                spans = [(a, b) for a, b in spans if any(a < d and c < b for c, d in own)]
+        else:
+            text = render(messages) if text is None else text
+            turns = Turns(render, habits, messages, text)
+            spans = [(0, len(text))] if is_everything else list(map(turns.span, answers))
+        oddities = check_kept(
+            render, messages, answers, text, "\n".join(text[a:b] for a, b in spans)
+        )
+        if not habits.ends_turns and answers[-1:] == (len(messages) - 1,):
+            oddities.append("answers_with_no_end_token")
+        return Rendered(text, spans, tuple(oddities))
+
+
+def _is_plain(message: Message) -> bool:
+    return len(message) == 2 and type(message.get("content")) is str

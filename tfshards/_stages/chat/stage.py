@@ -1,0 +1,187 @@
+"""The stage that turns conversations into documents with a loss mask."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfshards._base import log
+from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._build.build import Stage
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow.bad_rows import BadRowError, reject
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Flow
+from tfshards._flow.needs import Needs
+from tfshards._flow.tokens import Tokens
+from tfshards._format.columns import splits_of
+from tfshards._format.marks import TARGETS_KEY
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records import conversations
+from tfshards._sources.records.conversations import Conversation, conversation_of
+from tfshards._stages.chat import templates
+from tfshards._stages.chat.rendering import Rendered, Rendering
+from tfshards._stages.text.documents import checked_text
+from tfshards._stages.text.encoder import TypedSpecials
+from tfshards._storage import storage
+from tfshards._tokenizers.files import TokenizerFile
+from tfshards._tokenizers.frames import choose_bos, choose_eos
+from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
+from tfshards._tokenizers.overlap import Overlap
+
+_ADVICE = {
+    "conversations_with_dropped_tools": "The chat template does not write the list of tools.",
+    "dropped_messages": "The chat template leaves out their text.",
+    "answers_with_dropped_reasoning": "Many templates keep only that of the last answer.",
+    "answers_with_no_end_token": "The chat template ends the last answer with no token to stop at.",
+    "empty_answers": "Only their end tokens are targets.",
+}
+
+
+class _Frame(NamedTuple):
+    """For a model with no chat template: the ids around a prompt and its completion."""
+
+    bos: int | None
+    eos: int | None
+    is_everything: bool  # Whether the prompt is trained on too.
+
+
+class Chat(Stage):
+    """Makes a document of each conversation. `tfshards.tokenize_chat` describes the arguments."""
+
+    def __init__(
+        self,
+        tokenizer: storage.PathLike,
+        *,
+        chat_template: storage.PathLike | None,
+        train_on: str,
+        template_vars: str | Mapping[str, Any] | None,
+        date: str,
+        bos: str | None,
+        eos: str | None,
+    ) -> None:
+        check_choice("train_on", train_on, ("assistant", "last", "all"))
+        variables, day = templates.parsed_variables(template_vars), templates.parsed_date(date)
+        engine = (file := TokenizerFile.find(tokenizer)).as_transformers_runs_it().load()
+        if not isinstance(engine, LibraryTokenizer):
+            raise OptionError(
+                f"{file.name} is a SentencePiece model, which cannot read a chat template's "
+                "special tokens. Give the model's tokenizer.json."
+            )
+        lasting: dict[str, Any] = {"tokenizer_sha256": file.sha256, "train_on": train_on}
+        ends: dict[str, Any] = {"bos_id": None, "eos_id": None}
+        self._form: Rendering | _Frame
+        if sources := templates.find_sources(chat_template, file):
+            if (bos, eos) != ("auto", "auto"):
+                raise OptionError(
+                    "A chat template writes its own BOS and EOS. Drop --bos and --eos."
+                )
+            name = os.fspath(chat_template or f"The chat template of {file.name}")
+            variables = templates.special_tokens(file, engine, sources) | variables
+            self._form = Rendering(
+                template := templates.Template(sources, name, day, variables), train_on
+            )
+            lasting |= {"chat_template_sha256": template.sha256, "date": day.isoformat()}
+            lasting |= {"template_vars": variables or None}
+        else:
+            if chat_template is None:
+                log.info(f"{file.name} has no chat template, so prompts are taken as plain text.")
+            ends = {
+                "bos_id": choose_bos(bos, file, engine),
+                "eos_id": choose_eos(eos, file, engine),
+            }
+            self._form = _Frame(ends["bos_id"], ends["eos_id"], train_on == "all")
+            lasting |= {"chat_template_sha256": None}
+        self._tokenizer, self._about, self._bad_rows = engine, file.describe() | ends, "fail"
+        self._overlap, self._typed = Overlap(engine), TypedSpecials(engine)
+        # `transformers` would escape these inside a message, so its ids would differ from ours.
+        self._refused = (
+            engine.special_tokens() if file.settings.get("sanitize_control_tokens") else []
+        )
+        self.settings = Settings(lasting=lasting | ends, software=engine.software, files=file.kept)
+        self.needs = Needs((_is_read,), (_check_columns,), exact_numbers=True)
+
+    def apply(self, flow: Flow, job: Job) -> Flow:
+        self._bad_rows, max_id = flow.bad_rows, self._tokenizer.max_id
+        content = {"tokenizer": self._about, "max_id": max_id, "span_keys": (TARGETS_KEY,)}
+        return flow.then(self._tokens, noun="conversation", **content)
+
+    def _tokens(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch[Tokens]]:
+        for batch in batches:
+            ids, masks, is_good = [np.zeros(0, np.uint32)], [np.zeros(0, bool)], []
+            for index, record in enumerate(batch.columns.records()):
+                try:
+                    own, mask = self._encoded(conversation_of(record), skipped)
+                except BadRowError as error:
+                    reject(error, batch.place(index), self._bad_rows, skipped)
+                    is_good.append(False)
+                    continue
+                ids.append(own)
+                masks.append(mask)
+                is_good.append(True)
+            starts, marks = splits_of(list(map(len, ids)))[1:-1], np.concatenate(masks).view("u1")
+            yield Batch(Tokens(np.concatenate(ids), starts, marks), batch.origins.only(is_good))
+
+    def _encoded(
+        self, conversation: Conversation, skipped: Skipped
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the ids and the mask."""
+        messages, form = conversation.messages, self._form
+        said = str(messages)
+        if token := next(filter(said.__contains__, self._refused), None):
+            raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
+        rendered = _plain(conversation, form) if isinstance(form, _Frame) else form(conversation)
+        try:
+            ids = self._tokenizer.encode(checked_text(rendered.text, "it"))
+        except UnencodableError as error:
+            raise BadRowError(str(error).rstrip(".")) from None
+        mask = np.zeros(len(ids), bool)
+        for targets in self._overlap.tokens(rendered.text, ids, rendered.spans):
+            mask[targets] = True
+        if isinstance(form, _Frame):
+            ids, mask = _framed(ids, mask, form)
+        if not mask[1:].any():  # Nothing predicts a document's first token.
+            raise BadRowError("no target, since nothing that the assistant says has a token")
+        answers = (each for each in messages if each["role"] == "assistant")
+        empty = sum(not (each.get("content") or each.get("tool_calls")) for each in answers)
+        skipped.note("empty_answers", empty, _ADVICE["empty_answers"])
+        for reason in rendered.oddities:
+            skipped.note(reason, 1, _ADVICE[reason])
+        self._typed.note_text(said, skipped)
+        skipped.layouts[conversation.layout] += 1
+        skipped.lengths[str(len(ids))] += 1
+        return ids, mask
+
+
+def _is_read(column: str) -> bool:
+    return column.lower() in conversations.KEYS
+
+
+def _check_columns(name: str, types: dict[str, str]) -> None:
+    if not conversations.has_layout(types):
+        try:
+            conversation_of(types)
+        except BadRowError as error:
+            raise InputError(f"{name}: {error}") from None
+
+
+def _plain(conversation: Conversation, frame: _Frame) -> Rendered:
+    if conversation.plain is None:
+        raise InputError(
+            "A conversation with roles needs a chat template, and there is none. Choose a "
+            "tokenizer that has one, or pass --chat_template=FILE."
+        )
+    prompt, completion = conversation.plain
+    text = prompt + completion
+    return Rendered(text, [(0 if frame.is_everything else len(prompt), len(text))])
+
+
+def _framed(ids: np.ndarray, mask: np.ndarray, frame: _Frame) -> tuple[np.ndarray, np.ndarray]:
+    """Adds BOS and EOS to the ids and the mask, unless the text has its own."""
+    if frame.bos is not None and ids[:1].tolist() != [frame.bos]:
+        ids, mask = np.insert(ids, 0, frame.bos), np.insert(mask, 0, frame.is_everything)
+    if frame.eos is not None and not (mask[-1:].any() and ids[-1] == frame.eos):
+        ids, mask = np.insert(ids, len(ids), frame.eos), np.append(mask, True)
+    return ids, mask

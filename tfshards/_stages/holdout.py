@@ -1,0 +1,131 @@
+"""The stage that divides records between a training and a validation split, by their keys."""
+
+import dataclasses
+import hashlib
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+
+from tfshards._base.errors import InputError, OptionError, as_names, check_choice
+from tfshards._build.appending import Appending
+from tfshards._build.build import Stage
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Flow
+from tfshards._flow.needs import Needs
+from tfshards._format.manifest import Manifest
+from tfshards._inputs.skipped import Skipped
+from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields
+
+# A split is refused if it has under half of its share or over twice as much, unless distinct keys
+# could well have done that by chance.
+_FAR, _DEVIATIONS = 2, 6
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SplitOptions:
+    """Which split a run writes.
+
+    Attributes:
+        holdout: The fraction of the records that belongs to the validation split.
+        holdout_key: The fields that decide a record's split, such as `url`, or `all`. By default, a
+            document's text, a conversation's first question, a table's first tokenized column or a
+            file's content.
+        split: With `holdout`, the split to write: `train`, which is the default, or `validation`.
+            Otherwise, the split to take from inputs that are named by split, or `all`.
+    """
+
+    holdout: float | None = None
+    holdout_key: Sequence[str] = ()
+    split: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "holdout_key", as_names("holdout_key", self.holdout_key))
+        if self.holdout is None:
+            if self.holdout_key:
+                raise OptionError("holdout_key needs --holdout, such as --holdout=0.01.")
+            return
+        if not isinstance(self.holdout, numbers.Real) or not 0 <= float(self.holdout) < 1:
+            raise OptionError(f"holdout must be a fraction in [0, 1); got {self.holdout!r}.")
+        check_choice("split", self.split or "train", ("train", "validation"))
+
+    @property
+    def of_files(self) -> str | None:
+        """The split to take from inputs that are named by split."""
+        return self.split if self.holdout is None else None
+
+    @property
+    def is_by_all(self) -> bool:
+        return self.holdout_key == ["all"]
+
+
+class Holdout(Stage):
+    """Keeps the records of one split. With no fraction, it keeps all.
+
+    Args:
+        options: The user's choices.
+        noun: What to call a record.
+        default: The keys to use if the user names none. With None, the user must.
+        whole: The keys for `all`.
+    """
+
+    def __init__(self, options: SplitOptions, noun: str, default: Keys | None, whole: Keys) -> None:
+        self.settings = Settings(lasting={"holdout": None})
+        self._fraction = None if options.holdout is None else float(options.holdout)
+        if self._fraction is None:
+            return
+        fields = () if options.is_by_all else tuple(options.holdout_key)
+        if (
+            keys := whole if options.is_by_all else by_fields(fields) if fields else default
+        ) is None:
+            raise OptionError(NEEDS_KEY)
+        self._keys, self._noun, self._split = keys, noun, options.split or "train"
+        rule = {"holdout": self._fraction, "split": self._split, "holdout_key": keys.name}
+        self.settings = Settings(lasting=rule)
+        columns = {part for name in keys.fields for part in (name, name.partition("/")[0])}
+        self.needs = Needs(
+            (columns.__contains__,), exact_numbers=bool(fields), whole_documents=True
+        )
+
+    def check_append(self, appending: Appending) -> None:
+        earlier = appending.manifest.recipe["options"]
+        if earlier.get("holdout") is not None and "holdout_key" not in earlier:
+            reason = "its holdout follows the rule of an earlier release, and would mix the splits"
+            appending.refuse(reason, "Write both splits again.")
+
+    def apply(self, flow: Flow, job: Job) -> Flow:
+        if self._fraction is None:
+            return flow
+        job.checks.append(self._check_shares)
+        return flow.then(self._of_split)
+
+    def _of_split(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
+        for batch in batches:
+            splits = list(map(self._split_of, self._keys.of(batch)))
+            skipped.splits.update(filter(None, splits))
+            is_kept = [split in (None, self._split) for split in splits]
+            skipped.add(f"{self._noun}s_of_the_other_split", is_kept.count(False))
+            yield batch.only(is_kept)
+
+    def _split_of(self, key: bytes | memoryview | None) -> str | None:
+        if key is None:
+            return None
+        place = int.from_bytes(hashlib.sha256(key).digest()[:8], "big")
+        return "validation" if place < (self._fraction or 0) * 2**64 else "train"
+
+    def _check_shares(self, manifest: Manifest) -> None:
+        """Refuses splits whose sizes show that some keys are very common."""
+        total, fraction = sum(manifest.splits.values()), self._fraction or 0
+        for split, share in [("validation", fraction), ("train", 1 - fraction)]:
+            count, expected = manifest.splits.get(split, 0), share * total
+            by_chance = _DEVIATIONS * math.sqrt(expected * (1 - share)) + 3
+            if (
+                not expected / _FAR <= count <= expected * _FAR
+                and abs(count - expected) > by_chance
+            ):
+                raise InputError(
+                    f"The {split} split would get {count:,} of {total:,} records, and its share is "
+                    f"{expected:,.0f}. Records with equal keys stay together, and too many have "
+                    f"the same {self._keys.name}. Name other fields with --holdout_key, or `all`."
+                )

@@ -1,0 +1,1 @@
+"""Text as token ids: documents, safe cuts and encoding."""

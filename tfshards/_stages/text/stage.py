@@ -1,0 +1,143 @@
+"""The stages that turn text into ids: as a stream of documents, or as columns of rows."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from tfshards._base import log
+from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._build.build import Stage
+from tfshards._build.job import Job
+from tfshards._build.settings import Settings
+from tfshards._flow import flow as flows
+from tfshards._flow.batch import Batch
+from tfshards._flow.flow import Flow
+from tfshards._flow.needs import Needs
+from tfshards._format.columns import flatten
+from tfshards._format.schema import Field
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.text.keys import missing_key
+from tfshards._sources.text.plain import LongText
+from tfshards._stages.keys import Keys, key_of
+from tfshards._stages.text.cuts import Cut, Cutter, Engine
+from tfshards._stages.text.documents import Documents, gathered
+from tfshards._stages.text.encoder import Encoder, FramedEncoder, Joiner, TypedSpecials
+from tfshards._storage import storage
+from tfshards._tokenizers import fast, library
+from tfshards._tokenizers.files import Tokenizer, TokenizerFile
+from tfshards._tokenizers.frames import choose_bos, choose_eos, frame_of
+
+_LARGE_JOB_BYTES = 20_000_000
+
+
+class Tokenize(Stage):
+    """Makes a document of each record's text. `tfshards.tokenize` describes the arguments."""
+
+    def __init__(
+        self,
+        tokenizer: storage.PathLike,
+        *,
+        text_key: str = "text",
+        bos: str | None,
+        eos: str | None,
+        special_tokens: str = "match",
+        engine: str = "tokenizers",
+        whole_documents: bool = False,
+    ) -> None:
+        check_choice("special_tokens", special_tokens, ("match", "text"))
+        check_choice("engine", engine, ("tokenizers", "gigatoken"))
+        file = TokenizerFile.find(tokenizer)
+        reference = file.load(match_special=special_tokens == "match")
+        bos_id, eos_id = choose_bos(bos, file, reference), choose_eos(eos, file, reference)
+        chosen, software = _engine(engine, reference)
+        joiner, ends = Joiner.find(reference), {"bos_id": bos_id, "eos_id": eos_id}
+        self._encoder = Encoder(chosen, joiner, bos_id, eos_id, TypedSpecials(reference))
+        self._cutter = Cutter.of(reference, chosen, whole_documents=whole_documents)
+        self._text_key, self._block_size = text_key, flows.BLOCK_SIZE
+        self._about, self._max_id = file.describe() | ends, reference.max_id
+        self._is_slow = isinstance(chosen, library.LibraryTokenizer) and not library.IS_V1
+        self.settings = Settings(
+            lasting={"tokenizer_sha256": file.sha256, **ends, "special_tokens": special_tokens},
+            division={"whole_documents": whole_documents},
+            software=software,
+            files=file.kept,
+        )
+        self.needs = Needs((text_key.__eq__,), (self._check_columns,), find_cut=self._find_cut)
+
+    @property
+    def keys(self) -> Keys:
+        """The default keys for a holdout, which are the texts."""
+        return Keys(self._text_key, self._keys)
+
+    def _keys(self, batch: Batch) -> list[bytes | None]:
+        texts = batch.column(self._text_key)
+        return [key_of(t) if t and isinstance(t, str | bytes | LongText) else None for t in texts]
+
+    def _check_columns(self, name: str, types: dict[str, str]) -> None:
+        if (key := self._text_key) not in types:
+            holds_text = {column: kind == "text" for column, kind in types.items()}
+            raise InputError(f"{name}: {missing_key(key, 'column', holds_text)}")
+        if types[key] != "text":
+            raise InputError(
+                f'{name}: the column "{key}" holds {types[key]}, not text. '
+                "Name another with --text_key."
+            )
+
+    def _find_cut(self, text: str, start: int) -> tuple[int, Cut] | None:
+        return self._cutter.find(text, start + self._cutter.window)
+
+    def apply(self, flow: Flow, job: Job) -> Flow:
+        if self._is_slow and (flow.total_weight or 0) >= _LARGE_JOB_BYTES:
+            log.info(
+                f"tokenizers {library.VERSION} is installed, and 1.x is many times quicker. "
+                'Upgrade it, or install the "fast" extra and pass --engine=gigatoken.'
+            )
+        cut = flow.then(Documents(self._text_key, self._cutter, self._block_size, flow.bad_rows))
+        # No long text is left, so the encoding can be shared among the workers.
+        return dataclasses.replace(cut, early=None).then(
+            self._encoded, tokenizer=self._about, max_id=self._max_id, noun="document"
+        )
+
+    def _encoded(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
+        for batch in gathered(batches, self._block_size):
+            yield self._encoder.encode(batch, skipped)
+
+
+def _engine(name: str, reference: Tokenizer) -> tuple[Engine, dict[str, str]]:
+    """Returns the engine that encodes, and the versions of the packages behind it."""
+    if name == "tokenizers":
+        return reference, reference.software
+    if not isinstance(reference, library.LibraryTokenizer):
+        raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
+    return fast.FastTokenizer(reference), reference.software | {"gigatoken": fast.version()}
+
+
+class TokenizeColumns(Stage):
+    """Replaces the text of some columns with the ids that a model's own code would give it."""
+
+    def __init__(self, names: Sequence[str], tokenizer: storage.PathLike | None) -> None:
+        self._names = list(names)
+        if names and tokenizer is None:
+            raise OptionError("--tokenize needs --tokenizer, such as --tokenizer=gpt2.")
+        if tokenizer is None:
+            return
+        if not names:
+            log.warning("--tokenizer has no effect, since --tokenize names no column.")
+            return
+        engine = (file := TokenizerFile.find(tokenizer)).load()
+        joiner, typed = Joiner.find(engine), TypedSpecials(engine)
+        self._encoder = FramedEncoder(engine, joiner, *frame_of(engine), typed)
+        self._about = file.describe() | {"fields": self._names}
+        lasting = {"tokenizer_sha256": file.sha256}
+        self.settings = Settings(lasting=lasting, software=engine.software, files=file.kept)
+
+    def apply(self, flow: Flow, job: Job) -> Flow:
+        if not self._names:
+            return flow
+        schema = (flow.content.schema or {}) | dict.fromkeys(self._names, Field("int32", (-1,)))
+        return flow.then(self._encoded, schema=schema, tokenizer=self._about)
+
+    def _encoded(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
+        for batch in (batch for batch in batches if batch.count):
+            texts = {n: [t.decode() for t in flatten(batch.columns[n]).values] for n in self._names}
+            ids = {name: self._encoder.encode(each, skipped) for name, each in texts.items()}
+            yield batch.with_columns(batch.columns | ids)
