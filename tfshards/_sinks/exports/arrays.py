@@ -82,9 +82,8 @@ def _row_arrays(data: Stored, flow: Flow, runner: Runner) -> Arrays:
             columns[name].has_nul |= has_nul
 
     if variable:
-        run_in_order(
-            runner, flow.mapped(functools.partial(columns_of, schema=variable)), _measures, take
-        )
+        measured = flow.mapped(functools.partial(columns_of, schema=variable))
+        run_in_order(runner, measured, _measures, take)
     return Arrays(columns, flow.mapped(functools.partial(columns_of, schema=schema)), runner)
 
 
@@ -103,9 +102,8 @@ def _token_arrays(data: Stored, flow: Flow, runner: Runner) -> Arrays:
     manifest = data.manifest
     # Imported tokens keep the dtype of their original files, unless an append brought larger ids.
     choices = manifest.recipe.get("options", {}).get("dtype", "uint16"), "uint16", "uint32"
-    dtype = next(
-        each for each in choices if np.iinfo(each).max >= (manifest.vocab_size or 2**31) - 1
-    )
+    largest = (manifest.vocab_size or 2**31) - 1
+    dtype = next(each for each in choices if np.iinfo(each).max >= largest)
     marked = {MASK_COLUMN: TARGET} if manifest.has_mask else {}
     marked |= {PADDING_COLUMN: PADDING} if manifest.is_packed else {}
     columns = {

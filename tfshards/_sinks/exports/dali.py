@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Callable
 
 from tfshards._base.words import without_secrets
 from tfshards._build.job import Job
@@ -15,7 +16,6 @@ from tfshards._storage import storage
 
 
 def _index_names(data: Stored) -> dict[str, Shard]:
-    """Names each shard's index, in the shards' order."""
     shards = data.manifest.shards
     # Users' globs, such as `*.tfrecord*`, must not find an index.
     stems = [re.sub(r"(?i)\.tfrecords?", "", storage.base_name(each.name)) for each in shards]
@@ -32,7 +32,7 @@ def _index_text(data: Stored, shard: Shard) -> bytes:
 
 
 class Dali(Export):
-    def write(self, flow: Flow, job: Job) -> list[str]:
+    def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
         data, out_dir = self.data, self.out_dir
         shards = _index_names(data)
         described = {

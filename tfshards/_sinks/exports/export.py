@@ -6,8 +6,6 @@ from typing import Any
 
 from tfshards._base.errors import DatasetError
 from tfshards._build.build import Sink
-from tfshards._build.job import Job
-from tfshards._flow.flow import Flow
 from tfshards._format import layout
 from tfshards._format.stored import Stored
 from tfshards._inputs import exported
@@ -19,12 +17,6 @@ class Export(Sink[list[str]]):
 
     def __init__(self, data: Stored, out_dir: str) -> None:
         self.data, self.out_dir = data, out_dir
-
-    def write(self, flow: Flow, job: Job) -> list[str]:
-        raise NotImplementedError
-
-    def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
-        return self.write(flow(), job)
 
 
 @contextlib.contextmanager

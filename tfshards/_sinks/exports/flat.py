@@ -28,8 +28,8 @@ class Flat(Export):
         super().__init__(data, out_dir)
         self._with_header = with_header
 
-    def write(self, flow: Flow, job: Job) -> list[str]:
-        arrays, with_header = arrays_of(self.data, flow, job.runner), self._with_header
+    def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
+        arrays, with_header = arrays_of(self.data, flow(), job.runner), self._with_header
         # kNN-LM opens a datastore as headerless files called PREFIX_keys.npy and PREFIX_vals.npy.
         is_store = {"keys", "vals"} <= set(arrays.columns) <= {"keys", "vals", "lang"}
         pattern = "{}.npy" if with_header else "dstore_{}.npy" if is_store else "{}.bin"
@@ -68,11 +68,8 @@ class FlatFile(NamedTuple):
 
     def begin(self, file: BinaryIO, with_header: bool) -> None:
         if with_header:
-            header = {
-                "descr": np.lib.format.dtype_to_descr(self.dtype),
-                "fortran_order": False,
-                "shape": self.shape,
-            }
+            descr = np.lib.format.dtype_to_descr(self.dtype)
+            header = {"descr": descr, "fortran_order": False, "shape": self.shape}
             np.lib.format.write_array_header_1_0(file, header)
         if self.starts_with_zero:
             file.write(bytes(self.dtype.itemsize))
@@ -90,49 +87,31 @@ def _flat_files(
     name: str, facts: ColumnFacts, pattern: str, with_header: bool
 ) -> Iterator[FlatFile]:
     """Yields a column's values, and its offsets if its rows or strings differ in length."""
-    field = facts.field
+    field, is_text = facts.field, facts.field.dtype in STRINGS
     # A field's name is the user's text: it must not lead out of the folder, or clash with offsets.
     stem = urllib.parse.quote(name, safe=" ").replace(".", "%2E")
     main, shape = pattern.format(stem), (facts.rows, *field.shape)
-    if field.dtype not in STRINGS and not field.is_ragged:
+    if not is_text and not field.is_ragged:
         yield FlatFile(main, name, numpy_dtype(field.dtype), shape, np.asarray)
-    elif (
-        field.dtype in STRINGS
-        and with_header
-        and not facts.has_nul
-        and facts.widest <= _MAX_FIXED_WIDTH
-    ):
+    elif is_text and with_header and not facts.has_nul and facts.widest <= _MAX_FIXED_WIDTH:
         kind, convert = ("U", _decoded) if field.dtype == "string" else ("S", np.asarray)
         yield FlatFile(main, name, np.dtype(f"{kind}{max(facts.widest, 1)}"), shape, convert)
     else:
-        is_text = field.dtype in STRINGS
         dtype = np.dtype(np.uint8) if is_text else numpy_dtype(field.dtype)
-        yield FlatFile(
-            main,
-            name,
-            dtype,
-            (facts.values,),
-            _joined if is_text else lambda each: flatten(each).values,
-        )
+        yield FlatFile(main, name, dtype, (facts.values,), _end_to_end)
+        offsets = pattern.format(f"{stem}.offsets")
         count = math.prod(shape) if is_text else facts.rows
-        yield FlatFile(
-            pattern.format(f"{stem}.offsets"),
-            name,
-            np.dtype(np.int64),
-            (count + 1,),
-            _Ends(is_text),
-            True,
-        )
+        yield FlatFile(offsets, name, np.dtype(np.int64), (count + 1,), _Ends(is_text), True)
 
 
 def _decoded(column: Column) -> np.ndarray:
-    return np.array(
-        [text.decode("utf-8", "surrogateescape") for text in flatten(column).values], object
-    )
+    texts = flatten(column).values
+    return np.array([text.decode("utf-8", "surrogateescape") for text in texts], object)
 
 
-def _joined(column: Column) -> np.ndarray:
-    return np.frombuffer(b"".join(flatten(column).values), np.uint8)
+def _end_to_end(column: Column) -> np.ndarray:
+    values = flatten(column).values
+    return np.frombuffer(b"".join(values), np.uint8) if values.dtype == object else values
 
 
 class _Ends:

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import tempfile
+from collections.abc import Callable
 from typing import BinaryIO
 
 import h5py
@@ -22,8 +23,8 @@ _FILE = "data.hdf5"
 
 
 class Hdf5(Export):
-    def write(self, flow: Flow, job: Job) -> list[str]:
-        arrays, url = arrays_of(self.data, flow, job.runner), storage.join(self.out_dir, _FILE)
+    def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
+        arrays, url = arrays_of(self.data, flow(), job.runner), storage.join(self.out_dir, _FILE)
         with claimed(self.out_dir, {_FILE: {}}, job.options.overwrite), storage.create(url) as raw:
             _write(raw, arrays)
         return [_FILE]
@@ -46,18 +47,15 @@ def _write(raw: BinaryIO, table: Arrays) -> None:
                 values = _values(column, datasets[name].dtype)
                 if values.size:
                     # Plain assignment would take rows of equal length for one more axis.
-                    datasets[name].write_direct(
-                        values, dest_sel=np.s_[written[name] : written[name] + len(values)]
-                    )
+                    place = np.s_[written[name] : written[name] + len(values)]
+                    datasets[name].write_direct(values, dest_sel=place)
                 written[name] += len(values)
 
         table.for_each_batch(write)
 
 
 def _create(file: h5py.File, name: str, facts: ColumnFacts) -> h5py.Dataset:
-    field, marks = facts.field, {}
-    if field.dtype == "bfloat16" or facts.has_nul:
-        marks[DTYPE_ATTRIBUTE] = field.dtype
+    field = facts.field
     if field.dtype in STRINGS:
         text = h5py.string_dtype("utf-8" if field.dtype == "string" else "ascii")
         dtype = h5py.vlen_dtype(np.uint8) if facts.has_nul else text
@@ -73,7 +71,8 @@ def _create(file: h5py.File, name: str, facts: ColumnFacts) -> h5py.Dataset:
         raise DatasetError(
             f'HDF5 cannot have a dataset called "{name}" here: {error}. Use --to=npy.'
         ) from None
-    dataset.attrs.update(marks)
+    if field.dtype == "bfloat16" or facts.has_nul:
+        dataset.attrs[DTYPE_ATTRIBUTE] = field.dtype
     return dataset
 
 

@@ -39,24 +39,24 @@ class Parquet(Export):
 
     needs = Needs(whole_documents=True)
 
-    def write(self, flow: Flow, job: Job) -> list[str]:
+    def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
         import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
-        data, none = self.data, np.zeros(0, np.int64)
-        empty: Any = Tokens(none, none, none if flow.content.span_keys else None)
+        data, source, none = self.data, flow(), np.zeros(0, np.int64)
+        empty: Any = Tokens(none, none, none if source.content.span_keys else None)
         if data.manifest.kind == "rows":
             convert = functools.partial(_row_batch, data)
             empty = {n: np.zeros(0, numpy_dtype(f.dtype)) for n, f in data.manifest.schema.items()}
         else:
             convert = functools.partial(_document_batch, _kept_types(data))
-        schema, tasks = convert(Batch(empty, Origins.unknown(0))).schema, list(flow.tasks)
+        schema, tasks = convert(Batch(empty, Origins.unknown(0))).schema, list(source.tasks)
         count = max(len(tasks), 1)
         names = [f"part-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
         urls = [storage.join(self.out_dir, name) for name in names]
         tasks = [
             task._replace(work=(task.work, url)) for task, url in zip(tasks, urls, strict=False)
         ]
-        write = functools.partial(_write_task, flow.mapped(convert).read, schema)
-        writing = dataclasses.replace(flow, tasks=tasks, read=write, label="export")
+        write = functools.partial(_write_task, source.mapped(convert).read, schema)
+        writing = dataclasses.replace(source, tasks=tasks, read=write, label="export")
         described: dict[str, Any] = {name: {} for name in names}
         with claimed(self.out_dir, described, job.options.overwrite, listing=layout.HIDDEN_EXPORT):
             if not tasks:
@@ -159,10 +159,8 @@ def _document_batch(kept: dict[str, str], batch: Batch[Tokens]) -> Any:
     flat: dict[str, Any] = {"input_ids": tokens.ids.astype(np.int32)}
     if tokens.marks is not None:
         is_real = tokens.marks != PADDING
-        flat = {
-            "input_ids": flat["input_ids"][is_real],
-            MASK_COLUMN: tokens.marks[is_real] == TARGET,
-        }
+        flat["input_ids"] = flat["input_ids"][is_real]
+        flat[MASK_COLUMN] = tokens.marks[is_real] == TARGET
         bounds = splits_of(is_real)[bounds]
     offsets = bounds.astype(np.int32)
     arrays = {n: pyarrow.ListArray.from_arrays(offsets, pyarrow.array(v)) for n, v in flat.items()}

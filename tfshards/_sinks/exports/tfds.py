@@ -4,7 +4,7 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from tfshards._base import log
@@ -25,15 +25,16 @@ _CLASSES = "tensorflow_datasets.core.features"
 _LINKS = "-{SHARD_INDEX}.link"  # Users' globs for TFRecord files must not find these.
 
 
-class _Metadata:
+class Tfds(Export):
     """`files` has the content of each file to write, and `links` the target of each link."""
 
     def __init__(self, data: Stored, out_dir: str, split: str) -> None:
+        super().__init__(data, out_dir)
         if not isinstance(split, str) or not re.fullmatch(r"(?a)\w+", split) or split == "all":
             raise OptionError(f"split must be one word, such as train; got {split!r}.")
         if not data.num_records:
             raise DatasetError(f"{data.path} is empty, and TFDS reads no empty split.")
-        self._data, self.files, self.links = data, dict[str, bytes](), dict[str, str]()
+        self.files, self.links = dict[str, bytes](), dict[str, str]()
         schema = data.manifest.record_schema(data.manifest.schema)
         # A field such as `a/b` is nested under `a`, unless some field's name is a prefix of
         # another's.
@@ -52,7 +53,21 @@ class _Metadata:
         for file, content in [(tfds.FEATURES, features), (tfds.INFO, info)]:
             self.files[file] = json.dumps(content, indent=1).encode()
 
-    def join(self, out_dir: str, earlier: Collection[str]) -> bool:
+    def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
+        out_dir, overwrite = self.out_dir, job.options.overwrite
+        earlier = {} if overwrite else exported.unchanged_files(out_dir) or {}
+        kept = earlier if self._join(out_dir, earlier) else {}
+        names = [*self.links, *self.files]
+        with claimed(out_dir, {name: {} for name in (*kept, *names)}, overwrite or bool(kept)):
+            for name, target in self.links.items():
+                storage.remove(url := storage.join(out_dir, name))
+                with storage.reporting(url):
+                    os.symlink(target, url)
+            for name, content in self.files.items():
+                storage.write(storage.join(out_dir, name), content)
+        return names
+
+    def _join(self, out_dir: str, earlier: Collection[str]) -> bool:
         """Adds the splits of the export in `out_dir`, whose files are named in `earlier`.
 
         Returns False, and adds nothing, if there is no such export or it already has this split.
@@ -66,7 +81,7 @@ class _Metadata:
         for name in self.files.keys() - {tfds.INFO}:
             if storage.read_if_present(storage.join(out_dir, name)) != self.files[name]:
                 raise DatasetError(
-                    f"{self._data.path} has other fields or classes than the splits in {out_dir}. "
+                    f"{self.data.path} has other fields or classes than the splits in {out_dir}. "
                     "Choose another out_dir, or pass --overwrite to replace them."
                 )
         info["splits"].append(own)
@@ -79,7 +94,7 @@ class _Metadata:
         TFDS needs a split's files to be numbered in one series. Shards with other names are reached
         through symbolic links, which are named by the template `links`.
         """
-        urls = [self._data.url(shard.name) for shard in self._data.manifest.shards]
+        urls = [self.data.url(shard.name) for shard in self.data.manifest.shards]
         names = [_relative(url, out_dir) for url in urls]
         first = names[0].replace("{", "{{").replace("}", "}}")
         for template in (re.sub(r"(.*)0{5,}(?!\d)", r"\1{SHARD_INDEX}", first, count=1), links):
@@ -88,7 +103,7 @@ class _Metadata:
                 return template
         if not all(map(storage.is_local, [out_dir, *urls])):
             raise DatasetError(
-                f"The shards of {self._data.path} are not numbered as one series, as TFDS needs. "
+                f"The shards of {self.data.path} are not numbered as one series, as TFDS needs. "
                 "Run `tfshards reshard` on it first."
             )
         self.links = dict(zip(numbered, names, strict=True))
@@ -99,31 +114,22 @@ class _Metadata:
         for key in dict.fromkeys(keys[depth] for keys in names):
             own = {keys: name for keys, name in names.items() if keys[depth] == key}
             (keys, name), *_ = own.items()
-            is_leaf = len(keys) == depth + 1
-            features[key] = (
-                self._leaf(keys, name, schema[name])
-                if is_leaf
-                else self._dict(own, schema, depth + 1)
-            )
+            if len(keys) == depth + 1:
+                features[key] = self._leaf(keys, name, schema[name])
+            else:
+                features[key] = self._dict(own, schema, depth + 1)
         return _feature("features_dict.FeaturesDict", "featuresDict", {"features": features})
 
     def _leaf(self, keys: tuple[str, ...], name: str, field: Field) -> Any:
-        if (
-            field._is_listed
-            or field.stored_as.startswith("chunks:")
-            or (field.stored_as.startswith("zlib:") and field.is_ragged)
-        ):
+        is_ragged_zlib = field.stored_as.startswith("zlib:") and field.is_ragged
+        if field._is_listed or field.stored_as.startswith("chunks:") or is_ragged_zlib:
             raise DatasetError(
-                f'{self._data.path}: "{name}" is stored as {field.stored_as}, which cannot be '
+                f'{self.data.path}: "{name}" is stored as {field.stored_as}, which cannot be '
                 "described to TFDS. Run `tfshards reshard` on it first."
             )
-        names = self._data.manifest.class_names.get(name)
-        if (
-            names
-            and field.stored_as == "int64_list"
-            and field.dtype == "int64"
-            and len(field.shape) < 2
-        ):
+        names = self.data.manifest.class_names.get(name)
+        is_int64 = field.stored_as == "int64_list" and field.dtype == "int64"
+        if names and is_int64 and len(field.shape) < 2:
             self.files[labels_file(keys)] = "".join(f"{each}\n" for each in names).encode()
             content: dict[str, Any] = {"numClasses": str(len(names))}
             label = _feature("class_label_feature.ClassLabel", "classLabel", content)
@@ -138,11 +144,8 @@ class _Metadata:
         if field.raw_dtype == "uint32":
             dtype = self._as_signed(name, field)
         shape = {"dimensions": list(map(str, field.shape))}
-        return _feature(
-            "tensor_feature.Tensor",
-            "tensor",
-            {"shape": shape, "dtype": dtype, "encoding": encoding},
-        )
+        content = {"shape": shape, "dtype": dtype, "encoding": encoding}
+        return _feature("tensor_feature.Tensor", "tensor", content)
 
     def _as_signed(self, name: str, field: Field) -> str:
         """Returns "int32", after checking that it can hold the field's values.
@@ -150,11 +153,11 @@ class _Metadata:
         TensorFlow cannot decode raw bytes as uint32, and int32 gives the same values below 2**31.
         """
         if field.dtype == "uint32":
-            schema = {name: self._data.manifest.schema[name]}
-            for batch in self._data.rows(0, self._data.num_rows, schema):
+            schema = {name: self.data.manifest.schema[name]}
+            for batch in self.data.rows(0, self.data.num_rows, schema):
                 if flatten(batch[name]).values.max(initial=0) >= 2**31:
                     raise DatasetError(
-                        f'{self._data.path}: TFDS cannot read raw uint32 values, as "{name}" has. '
+                        f'{self.data.path}: TFDS cannot read raw uint32 values, as "{name}" has. '
                         "Run `tfshards reshard` on it with --store_as=list first."
                     )
             log.warning(
@@ -176,25 +179,3 @@ def _relative(url: str, folder: str) -> str:
             f"out_dir must be a folder that holds the shards, such as {posixpath.dirname(url)}."
         )
     return url.removeprefix(f"{folder}/")
-
-
-class Tfds(Export):
-    def __init__(self, data: Stored, out_dir: str, split: str) -> None:
-        super().__init__(data, out_dir)
-        self._metadata = _Metadata(data, out_dir, split)
-
-    def write(self, flow: Flow, job: Job) -> list[str]:
-        metadata, out_dir = self._metadata, self.out_dir
-        earlier = {} if job.options.overwrite else exported.unchanged_files(out_dir) or {}
-        kept = earlier if metadata.join(out_dir, earlier) else {}
-        names = [*metadata.links, *metadata.files]
-        with claimed(
-            out_dir, {name: {} for name in (*kept, *names)}, job.options.overwrite or bool(kept)
-        ):
-            for name, target in metadata.links.items():
-                storage.remove(url := storage.join(out_dir, name))
-                with storage.reporting(url):
-                    os.symlink(target, url)
-            for name, content in metadata.files.items():
-                storage.write(storage.join(out_dir, name), content)
-        return names

@@ -19,7 +19,6 @@ _BY_TOKEN = ("input_ids", "input_mask", "segment_ids")
 _BY_PREDICTION = ("masked_lm_positions", "masked_lm_ids")
 _LABEL = "next_sentence_labels"
 _PACKED = ("packed_input_len", "packed_masked_lm_len")
-_MLPERF_WIDTHS = 512, 76
 
 
 def open_table(file: InputFile, skipped: Skipped) -> Table:
@@ -27,14 +26,11 @@ def open_table(file: InputFile, skipped: Skipped) -> Table:
     if packed := [name for name in _PACKED if name in names]:
         raise InputError(
             f"{file.url} has the packed MLPerf layout ({', '.join(packed)}): each row holds "
-            "several "
-            "examples, which BERT's trainer cannot parse. Use the unpacked files, or drop --preset."
+            "several examples, which BERT's trainer cannot parse. Use the unpacked files, or drop "
+            "--preset."
         )
-    wanted = [
-        name
-        for name in (*_BY_TOKEN, *_BY_PREDICTION, _LABEL)
-        if name in names or name != "input_mask"
-    ]
+    every = (*_BY_TOKEN, *_BY_PREDICTION, _LABEL)
+    wanted = [name for name in every if name in names or name != "input_mask"]
     table = hdf5.open_table(file, wanted, skipped)
     skipped.add("other_columns", len(names) - len(wanted))
     if "input_mask" not in wanted and not table.schema["input_ids"].is_ragged:
@@ -54,10 +50,10 @@ def checked_schema(tables: Sequence[Table], seq_len: int | None, predictions: in
     """
     schema: Schema = {}
     groups = [
-        (_BY_TOKEN, seq_len, "--max_seq_length"),
-        (_BY_PREDICTION, predictions, "--max_predictions"),
+        (_BY_TOKEN, seq_len, "--max_seq_length", 512),
+        (_BY_PREDICTION, predictions, "--max_predictions", 76),
     ]
-    for (names, given, flag), default in zip(groups, _MLPERF_WIDTHS, strict=True):
+    for names, given, flag, mlperf in groups:
         width, origin = given, f"by {flag}"
         for table in tables:
             for name in names:
@@ -69,7 +65,7 @@ def checked_schema(tables: Sequence[Table], seq_len: int | None, predictions: in
                             f'Column "{name}" is {field.size} wide in {table.url}, but the width '
                             f"is {width} {origin}."
                         )
-        schema |= {name: Field("int64", (default if width is None else width,)) for name in names}
+        schema |= {name: Field("int64", (mlperf if width is None else width,)) for name in names}
     weights = Field("float32", schema["masked_lm_ids"].shape)
     return {**schema, "masked_lm_weights": weights, _LABEL: Field("int64", (1,))}
 

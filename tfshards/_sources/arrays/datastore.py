@@ -72,16 +72,13 @@ def open_store(prefix: str, lang: str | None, preset: str | None, dimension: int
     if headers[0] != headers[1]:
         raise InputError(
             f"{files[headers.index(True)].url} has an npy header, but "
-            f"{files[headers.index(False)].url} "
-            "has none. Use import-memmap, which takes each column by itself."
+            f"{files[headers.index(False)].url} has none. Use import-memmap, which takes each "
+            "column by itself."
         )
     if headers[0]:
         keys, vals = arrays.npy_array(keys_file), arrays.npy_array(vals_file)
-        if (
-            len(keys.shape) != 2
-            or vals.shape[1:] not in ((), (1,))
-            or dimension not in (None, keys.shape[1])
-        ):
+        keys_fit = len(keys.shape) == 2 and dimension in (None, keys.shape[1])
+        if not keys_fit or vals.shape[1:] not in ((), (1,)):
             raise InputError(
                 f"{keys} is {keys.shape} and {vals} is {vals.shape}, not (rows, "
                 f"{dimension or 'dimension'}) and (rows, 1)."
@@ -134,17 +131,15 @@ def _dimension(file: InputFile, dtype: np.dtype, vals: ArrayFile) -> int:
     if rest or not width:
         raise InputError(
             f'Column "keys" has {file.size:,} bytes in {file.url}, which is no whole number of '
-            f"{dtype} "
-            f'for each of the {vals.rows:,} rows of "vals" in {vals}. A file is cut short, or '
-            "--preset is wrong."
+            f'{dtype} for each of the {vals.rows:,} rows of "vals" in {vals}. A file is cut short, '
+            "or --preset is wrong."
         )
     return width
 
 
 def checked_schema(stores: Sequence[Store]) -> Schema:
-    schema = memmap.checked_schema(
-        {"keys": [s.keys for s in stores], "vals": [s.vals for s in stores]}
-    )
+    columns = {"keys": [s.keys for s in stores], "vals": [s.vals for s in stores]}
+    schema = memmap.checked_schema(columns)
     if schema["vals"].dtype == "int16":
         schema["vals"] = Field("uint16", (1,))
     return schema if stores[0].lang is None else {**schema, "lang": Field("string")}
@@ -162,7 +157,7 @@ class Datastores(Source):
         job.reads([file for store in stores for file in store.files])
         schema, drops = checked_schema(stores), self._drop_unfilled
         job.declare(Settings(options={"keys": str(schema["keys"]), "drop_unfilled": drops}))
-        content = Content(schema, origins_root=memmap.origins_root([s.keys for s in stores]))
+        content = Content(schema, origins_root=memmap.origins_root(s.keys.url for s in stores))
         rows, read = sum(store.keys.rows for store in stores), functools.partial(_read, drops)
         return Flow(_tasks(stores), read, rows, "row", content, num_rows=None if drops else rows)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.lib.format import read_array_header_1_0, read_array_header_2_0, read_magic
 
 from tfshards._base.errors import InputError, OptionError
 from tfshards._format.schema import Field, numpy_dtype
@@ -80,9 +81,8 @@ def raw_array(file: InputFile, dtype: np.dtype, row_shape: tuple[int, ...], what
     if rest:
         raise InputError(
             f"{file.url}: {what} has {file.size:,} bytes, which rows of "
-            f"{Field(dtype.name, row_shape)} "
-            f"({row_bytes:,} bytes) do not divide. The file is cut short, or its dtype or shape "
-            "is another."
+            f"{Field(dtype.name, row_shape)} ({row_bytes:,} bytes) do not divide. The file is cut "
+            "short, or its dtype or shape is another."
         )
     return ArrayFile(file.url, dtype, (rows, *row_shape))
 
@@ -135,13 +135,8 @@ def _parse_header(
         with warnings.catch_warnings():
             # numpy warns of old headers, and of odd escapes in damaged ones.
             warnings.simplefilter("ignore")
-            version = np.lib.format.read_magic(file)
             # Version 3 differs from 2 only in the encoding of field names, which are refused.
-            read = (
-                np.lib.format.read_array_header_1_0
-                if version == (1, 0)
-                else np.lib.format.read_array_header_2_0
-            )
+            read = read_array_header_1_0 if read_magic(file) == (1, 0) else read_array_header_2_0
             shape, fortran, dtype = read(file)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError, RecursionError) as error:
         raise InputError(f"{name} has a damaged .npy header: {error}") from None
@@ -189,10 +184,8 @@ def _read(file: BinaryIO, array: ArrayFile, first: int, count: int) -> np.ndarra
     if array.fortran:
         columns = np.empty((math.prod(shape[1:]), count), array.dtype)
         places = ((n * array.rows + first) * size for n in range(len(columns)))
-        whole = all(
-            storage.read_into(file, array.offset + at, out)
-            for at, out in zip(places, columns, strict=True)
-        )
+        reads = zip(places, columns, strict=True)
+        whole = all(storage.read_into(file, array.offset + at, out) for at, out in reads)
         rows = columns.reshape(shape[::-1]).T
     else:
         rows = np.empty(shape, array.dtype)

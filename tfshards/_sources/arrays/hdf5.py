@@ -10,17 +10,15 @@ import h5py
 import numpy as np
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._base.words import without_secrets
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Reads, Task, batch_rows, task_rows
 from tfshards._format.columns import Column, Cursor, Ragged, splits_of
 from tfshards._format.interchange import DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE
-from tfshards._format.origins import Origins
-from tfshards._format.origins_file import root_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
+from tfshards._sources.arrays.memmap import batches_of, origins_root
 from tfshards._storage import storage
 
 SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5")
@@ -82,9 +80,8 @@ def column_names(url: str) -> list[str]:
 def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Table:
     """Describes the datasets called `columns`, or all that have rows."""
     with _opened(file.url) as opened:
-        found = {
-            each.name[1:]: each for each in _datasets(opened, Skipped() if columns else skipped)
-        }
+        datasets = _datasets(opened, Skipped() if columns else skipped)
+        found = {each.name[1:]: each for each in datasets}
         for name in columns:
             if name not in found or not found[name].shape:
                 raise InputError(
@@ -95,14 +92,13 @@ def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Tab
         if not chosen:
             raise InputError(f"{file.url} has no dataset with rows.")
         first, *others = chosen
+        rows = len(chosen[first])
         for name in others:
-            if len(chosen[name]) != len(chosen[first]):
+            if len(chosen[name]) != rows:
                 raise InputError(
-                    f'{file.url}: column "{first}" has {len(chosen[first]):,} rows, but "{name}" '
-                    "has "
+                    f'{file.url}: column "{first}" has {rows:,} rows, but "{name}" has '
                     f"{len(chosen[name]):,}. Choose columns of one length with --columns."
                 )
-        rows = len(chosen[first])
         schema = {name: _field(each, file.url) for name, each in chosen.items()}
         by_width = sorted(chosen.values(), key=_row_bytes, reverse=True)
         chunk_rows = [each.chunks[0] for each in by_width if _is_filtered(each)]
@@ -176,9 +172,7 @@ def flow_of(tables: Sequence[Table]) -> Flow:
                 yield Task(name, (table, start, stop), len(rows), rows, Reads([table.url], name))
             first += table.rows
 
-    content = Content(
-        tables[0].schema, origins_root=root_of(without_secrets(t.url) for t in tables)
-    )
+    content = Content(tables[0].schema, origins_root=origins_root(each.url for each in tables))
     return Flow(tasks(), _read, total, "row", content, num_rows=total)
 
 
@@ -205,10 +199,7 @@ def _read(work: tuple[Table, int, int], _: Skipped) -> Iterator[Batch]:
             name: Cursor(_blocks(file[name], field, start, stop, step))
             for name, field in table.schema.items()
         }
-        for first in range(start, stop, step):
-            rows = range(first + 1, min(first + step, stop) + 1)
-            columns = {name: cursor.take(len(rows)) for name, cursor in cursors.items()}
-            yield Batch(columns, Origins.of(without_secrets(table.url), rows))
+        yield from batches_of(cursors, table.url, start, stop, step)
 
 
 def _blocks(
@@ -216,10 +207,8 @@ def _blocks(
 ) -> Iterator[Column]:
     """Yields a dataset's rows in blocks of whole chunks, so that none is decompressed twice."""
     if _is_filtered(dataset):
-        chunk = dataset.chunks[0]
-        step = min(
-            -(-step // chunk) * chunk, max(_MAX_BLOCK_BYTES // max(_row_bytes(dataset), 1), 1)
-        )
+        chunk, most = dataset.chunks[0], max(_MAX_BLOCK_BYTES // max(_row_bytes(dataset), 1), 1)
+        step = min(-(-step // chunk) * chunk, most)
     while start < stop:
         after = min(start - start % step + step, stop)
         yield _column(dataset[start:after], dataset, field)

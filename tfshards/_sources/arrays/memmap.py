@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -43,7 +43,8 @@ def checked_schema(columns: ArrayColumns) -> Schema:
 def column_tasks(columns: ArrayColumns, first_row: int = 0) -> Iterator[Task]:
     splits = {name: splits_of([array.rows for array in arrays]) for name, arrays in columns.items()}
     total = int(next(iter(splits.values()))[-1])
-    cuts = np.arange(0, total, task_rows(_row_bytes(columns), total))
+    row_bytes = sum(arrays[0].row_bytes for arrays in columns.values())
+    cuts = np.arange(0, total, task_rows(row_bytes, total))
     # A compressed array can be read only from its start, so no task begins inside one.
     packed = [
         (splits[name][n], splits[name][n + 1])
@@ -73,10 +74,6 @@ def _pieces(
     ]
 
 
-def _row_bytes(columns: ArrayColumns) -> int:
-    return sum(arrays[0].row_bytes for arrays in columns.values())
-
-
 def read_columns(work: Work, _: Skipped) -> Iterator[Batch]:
     step = batch_rows(sum(pieces[0][0].row_bytes for pieces in work.values()))
     read = functools.partial(read_rows, step=step)
@@ -86,18 +83,25 @@ def read_columns(work: Work, _: Skipped) -> Iterator[Batch]:
     }
     # A row's origin is its place in the first column's files.
     for array, start, stop in next(iter(work.values())):
-        for first in range(start, stop, step):
-            rows = range(first + 1, min(first + step, stop) + 1)
-            columns = {name: cursor.take(len(rows)) for name, cursor in cursors.items()}
-            yield Batch(columns, Origins.of(without_secrets(array.url), rows))
+        yield from batches_of(cursors, array.url, start, stop, step)
 
 
-def origins_root(arrays: Sequence[ArrayFile]) -> str:
-    return root_of(without_secrets(array.url) for array in arrays)
+def batches_of(
+    cursors: Mapping[str, Cursor], url: str, start: int, stop: int, step: int
+) -> Iterator[Batch]:
+    """Takes rows `start` up to `stop` of the file `url` from each column, `step` at a time."""
+    for first in range(start, stop, step):
+        rows = range(first + 1, min(first + step, stop) + 1)
+        columns = {name: cursor.take(len(rows)) for name, cursor in cursors.items()}
+        yield Batch(columns, Origins.of(without_secrets(url), rows))
+
+
+def origins_root(urls: Iterable[str]) -> str:
+    return root_of(map(without_secrets, urls))
 
 
 def flow_of(columns: ArrayColumns, schema: Schema) -> Flow:
     first = next(iter(columns.values()))
     rows = sum(array.rows for array in first)
-    content = Content(schema, origins_root=origins_root(first))
+    content = Content(schema, origins_root=origins_root(array.url for array in first))
     return Flow(column_tasks(columns), read_columns, rows, "row", content, num_rows=rows)

@@ -44,15 +44,15 @@ class NamedArrays(Source):
         self._shapes = {name: _shape(name, each) for name, each in by_name("shape", shape).items()}
 
     def open(self, job: Job) -> Flow:
-        named, dtypes, shapes = self._find(job), self._dtypes, self._shapes
+        named = self._find(job)
         new, columns = _new_files(job, named), dict[str, list[ArrayFile]]()
         job.reads([file for _, _, found in named for file in found if file in new])
         for name, member, found in named:
             for file in filter(new.__contains__, found):
-                for column, array in _arrays(name, file, member, dtypes, shapes).items():
-                    _check_declared(column, array, dtypes, shapes)
+                for column, array in self._arrays(name, file, member).items():
+                    self._check_declared(column, array)
                     columns.setdefault(column, []).append(array)
-        for name in (*dtypes, *shapes):
+        for name in (*self._dtypes, *self._shapes):
             check_choice("The column of a --dtype or --shape", name, list(columns))
         schema = parse_schema(memmap.checked_schema(columns))
         described = {
@@ -75,6 +75,41 @@ class NamedArrays(Source):
             job.skipped.add("repeated_files", len(seen[name, member].intersection(found)))
             seen[name, member].update(found)
         return named
+
+    def _arrays(self, name: str | None, file: InputFile, key: str | None) -> dict[str, ArrayFile]:
+        if arrays.is_npz(file):
+            members = arrays.npz_names(file)
+            if name is None and key is None:
+                return {each: arrays.npz_array(file, each) for each in members}
+            chosen = key or (next(iter(members)) if len(members) == 1 else str(name))
+            if chosen not in members:
+                raise InputError(
+                    f'{file.url} has no array "{chosen}" (found: {", ".join(members)}). Write '
+                    f"NAME={file.url}:ARRAY."
+                )
+            return {name or chosen: arrays.npz_array(file, chosen)}
+        if name not in self._dtypes:
+            kinds.require(file.name, file.url, ["npy"])
+        if name is None:
+            raise OptionError(f"Name the column that {file.url} holds, as in NAME={file.url}.")
+        if arrays.has_header(file):
+            return {name: arrays.npy_array(file, self._dtypes.get(name))}
+        if name not in self._dtypes:
+            raise OptionError(
+                f'{file.url} has no header, so the dtype of column "{name}" cannot be known. '
+                f"Pass it, as in --dtype={name}:float32, and a row's shape, as in "
+                f"--shape={name}:1024."
+            )
+        dtype, shape = self._dtypes[name], self._shapes.get(name, ())
+        return {name: arrays.raw_array(file, dtype, shape, f'column "{name}"')}
+
+    def _check_declared(self, name: str, array: ArrayFile) -> None:
+        found = array.field
+        dtype = self._dtypes[name].name if name in self._dtypes else found.dtype
+        if (declared := Field(dtype, self._shapes.get(name, found.shape))) != found:
+            raise InputError(
+                f'Column "{name}" was declared {declared}, but the header of {array} says {found}.'
+            )
 
 
 def _new_files(job: Job, named: list[_Named]) -> set[InputFile]:
@@ -109,74 +144,24 @@ def _named_paths(
         return
     for each in as_list(inputs):
         name, equals, path = os.fspath(each).partition("=")
-        yield (
-            (name, path) if equals and isinstance(each, str) and "://" not in name else (None, each)
-        )
+        is_named = equals and isinstance(each, str) and "://" not in name
+        yield (name, path) if is_named else (None, each)
 
 
 def _dtype(value: Any) -> np.dtype:
     """Parses a dtype. It is little-endian, unless it is written like `>f4`."""
     name = Field(value).dtype
     check_choice("dtype", name, NUMBERS)
-    return (
-        numpy_dtype(name)
-        if name == "bfloat16"
-        else np.dtype(getattr(value, "as_numpy_dtype", value))
-    )
+    if name == "bfloat16":
+        return numpy_dtype(name)
+    return np.dtype(getattr(value, "as_numpy_dtype", value))
 
 
 def _shape(name: str, value: Any) -> tuple[int, ...]:
     text = str(value) if not isinstance(value, list | tuple) else ",".join(map(str, value))
     sizes = [size for size in re.split(r"[,x ]+", text.strip("[]()")) if size]
-    if not all(
-        size.isascii() and size.isdigit() and len(size) < 12 and int(size) for size in sizes
-    ):
+    if not all(re.fullmatch("[0-9]{1,11}", size) and int(size) for size in sizes):
         raise OptionError(
             f'The shape of "{name}" must be sizes such as 1024 or 3,32,32; got {value!r}.'
         )
     return tuple(map(int, sizes))
-
-
-def _arrays(
-    name: str | None,
-    file: InputFile,
-    member: str | None,
-    dtypes: dict[str, np.dtype],
-    shapes: dict[str, Any],
-) -> dict[str, ArrayFile]:
-    if arrays.is_npz(file):
-        members = arrays.npz_names(file)
-        if name is None and member is None:
-            return {each: arrays.npz_array(file, each) for each in members}
-        chosen = member or (next(iter(members)) if len(members) == 1 else str(name))
-        if chosen not in members:
-            raise InputError(
-                f'{file.url} has no array "{chosen}" (found: {", ".join(members)}). Write '
-                f"NAME={file.url}:ARRAY."
-            )
-        return {name or chosen: arrays.npz_array(file, chosen)}
-    if name not in dtypes:
-        kinds.require(file.name, file.url, ["npy"])
-    if name is None:
-        raise OptionError(f"Name the column that {file.url} holds, as in NAME={file.url}.")
-    if arrays.has_header(file):
-        return {name: arrays.npy_array(file, dtypes.get(name))}
-    if name not in dtypes:
-        raise OptionError(
-            f'{file.url} has no header, so the dtype of column "{name}" cannot be known. '
-            f"Pass it, as in --dtype={name}:float32, and a row's shape, as in --shape={name}:1024."
-        )
-    return {name: arrays.raw_array(file, dtypes[name], shapes.get(name, ()), f'column "{name}"')}
-
-
-def _check_declared(
-    name: str, array: ArrayFile, dtypes: dict[str, np.dtype], shapes: dict[str, Any]
-) -> None:
-    found = array.field
-    declared = Field(
-        dtypes[name].name if name in dtypes else found.dtype, shapes.get(name, found.shape)
-    )
-    if declared != found:
-        raise InputError(
-            f'Column "{name}" was declared {declared}, but the header of {array} says {found}.'
-        )

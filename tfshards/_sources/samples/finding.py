@@ -39,9 +39,8 @@ def find_samples(inputs: Inputs, out_dir: str, split: str | None) -> Found:
 def _found(inputs: Inputs, out_dir: str, split: str | None) -> Found:
     skipped = Skipped()
     tars, samples = list[InputFile](), list[Sample]()
-    for url, files, _ in find_groups(
-        inputs, skipped, out_dir=out_dir, companions="keep", split=split
-    ):
+    groups = find_groups(inputs, skipped, out_dir=out_dir, companions="keep", split=split)
+    for url, files, _ in groups:
         if own := _tars_among(files):
             tars += own
             skipped.add("other_files", len(files) - len(own))

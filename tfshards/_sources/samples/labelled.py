@@ -123,9 +123,8 @@ class LabelledFiles(Source):
             noun="row",
         )
         tasks = (_task(some, labels) for some in _groups(samples, flows.TASK_BYTES))
-        return Flow(
-            tasks, functools.partial(_read, self.field, labels), _size(samples), "B", content
-        )
+        read = functools.partial(_read, self.field, labels)
+        return Flow(tasks, read, _size(samples), "B", content)
 
 
 def _task(samples: Sequence[Sample], labels: dict[str, int]) -> Task:

@@ -20,7 +20,7 @@ from tfshards._sources.records import archives
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.reading import Reading
 from tfshards._sources.records.source import Reader, RecordFiles, identified
-from tfshards._sources.records.streams import KnownFile, content_of
+from tfshards._sources.records.streams import KnownFile, Stream, content_of
 from tfshards._sources.records.tables import Objects
 
 KEY = "__key__"
@@ -59,11 +59,9 @@ class _SampleReader(Reader):
     def read_whole(
         self, raw: Any, kind: Kind, reading: Reading, file: InputFile | None
     ) -> Iterator[Batch]:
-        members = archives.tar_members(
-            content_of(raw, reading.name, kind, reading.skipped), reading
-        )
+        stream = content_of(raw, reading.name, kind, reading.skipped)
         samples, size = dict[int, dict[str, Any]](), 0
-        groups = itertools.groupby(_contents(members, reading), lambda each: each[0])
+        groups = itertools.groupby(_contents(stream, reading), lambda each: each[0])
         for number, (key, group) in enumerate(groups, 1):
             sample: dict[str, Any] = {}
             for _, ending, content in group:
@@ -85,10 +83,8 @@ def _batch(samples: dict[int, dict[str, Any]], size: int, reading: Reading) -> B
     return reading.batch(Objects(list(samples.values())), list(samples), size, names.__getitem__)
 
 
-def _contents(
-    members: Iterator[archives.Member], reading: Reading
-) -> Iterator[tuple[str, str, bytes]]:
-    for name, size, stream in members:
+def _contents(tar: Stream, reading: Reading) -> Iterator[tuple[str, str, bytes]]:
+    for name, size, stream in archives.tar_members(tar, reading):
         if not (match := _NAME.fullmatch(name)) or ("/" not in name and may_be_companion(name)):
             reading.skipped.add("other_files", example=f"{reading.name}:{name}")
         elif size > _MAX_MEMBER:

@@ -21,11 +21,10 @@ def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError
     `holds_text` maps each name that was found to whether its value is text.
     """
     found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(holds_text)[:12]) or "none"
+    problem = f'no "{key}" {kind} (found: {found})'
     if has_layout(holds_text) and key.lower() not in map(str.lower, holds_text):
-        return ChatRowError(
-            f'no "{key}" {kind} (found: {found})',
-            "This looks like a conversation, which `tfshards tokenize-chat` takes.",
-        )
+        remedy = "This looks like a conversation, which `tfshards tokenize-chat` takes."
+        return ChatRowError(problem, remedy)
     likely = sorted(
         filter(holds_text.get, holds_text),
         key=lambda name: (name.lower() != key.lower(), name.lower() not in _USUAL_KEYS),
@@ -34,7 +33,7 @@ def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError
     remedy = "Name the one that holds the text with --text_key." if likely else ""
     if is_sure:
         remedy = f"Pass --text_key={shlex.quote(ascii(likely[0][:40])[1:-1])}."
-    return BadRowError(f'no "{key}" {kind} (found: {found})', remedy)
+    return BadRowError(problem, remedy)
 
 
 def missing_from(record: dict[str, Any], key: str) -> BadRowError:

@@ -142,23 +142,19 @@ class TextFiles(RecordFiles):
             if kind is not None:
                 peek = kinds.peek_at(file.url) if kind.format not in ("text", "unknown") else bytes
                 reading = reader.reading(file.name, job.skipped)
-                found[number] = KnownFile(
-                    file, settle(kind, peek, reading, self._layout, among_text)
-                )
+                settled = settle(kind, peek, reading, self._layout, among_text)
+                found[number] = KnownFile(file, settled)
         counts = collections.Counter(known.format for known in found if known.kind)
         if len(counts) > 1 or any(known.kind and known.kind.is_guess for known in found):
             listed = ", ".join(f"{counted(n, 'file')} as {name}" for name, n in counts.items())
             log.info(f"Reading {listed}. --input_format can say otherwise.")
-        formats, (text_key, separator) = (
-            {known.format for known in found},
-            vars(self._layout).values(),
-        )
+        formats, layout = {known.format for known in found}, self._layout
         no_keys = formats <= {"text"} and "no input has keys or columns"
         unused = {
-            "text_key": text_key != "text" and no_keys,
+            "text_key": layout.text_key != "text" and no_keys,
             "keep": job.settings.options.get("keep") and no_keys,
             "bad_rows": self._options.bad_rows != "fail" and no_keys,
-            "separator": separator and "text" not in formats and "no input is plain text",
+            "separator": layout.separator and "text" not in formats and "no input is plain text",
         }
         check_formats(formats, self._options, unused)
         return found

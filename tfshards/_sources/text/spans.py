@@ -71,9 +71,8 @@ def _boundary_in(text: str, needs: Needs, separator: str | None) -> tuple[int, A
         # there, a search finds the same separators as one from the start of the file.
         overlap = len(separator) - 1
         places = range(overlap, min(len(text) - overlap, _MAX_OVERLAPS))
-        start = next(
-            (at for at in places if separator not in text[at - overlap : at + overlap]), -1
-        )
+        uncrossed = (at for at in places if separator not in text[at - overlap : at + overlap])
+        start = next(uncrossed, -1)
         if start < 0:
             return None
         if (position := text.find(separator, start)) >= 0:

@@ -82,9 +82,8 @@ def open_export(file: InputFile, dtype: np.dtype | None) -> TokenFile | None:
         yield np.array([text.rows])
 
     sidecars = tuple(filter(None, [listing, *reversed(found.values())]))  # The index comes last.
-    return TokenFile(
-        text, sidecars, bounds if starts.rows else None, marks=marks, pack_length=length
-    )
+    documents = bounds if starts.rows else None
+    return TokenFile(text, sidecars, documents, marks=marks, pack_length=length)
 
 
 def _listed(listing: InputFile | None) -> dict[str, dict[str, Any]]:

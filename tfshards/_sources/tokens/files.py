@@ -17,7 +17,7 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.tokens import exports
 from tfshards._sources.tokens.formats import PIECE, SIDECAR_SUFFIXES, SUFFIXES
-from tfshards._sources.tokens.ids import Ids, TokenFile, read_ids, urls_of
+from tfshards._sources.tokens.ids import Ids, Pieces, TokenFile, read_ids
 from tfshards._storage import storage
 
 _BATCH_TOKENS = 1 << 20
@@ -46,7 +46,7 @@ def find_token_files(
     files: list[tuple[InputFile, ...]] = []
     urls, suffixes = list(map(_with_ending, as_list(inputs))), (*SUFFIXES, *SIDECAR_SUFFIXES)
     for _, found, _ in find_groups(urls, skipped, out_dir=out_dir, suffixes=suffixes, split=split):
-        arrays = (exports.ids_of(file) for file in found if not _is_list_of_export(file))
+        arrays = (exports.ids_of(f) for f in found if storage.base_name(f.name) != layout.EXPORT)
         files += _with_their_sidecars_left_out({file.url: file for file in arrays}, skipped)
     if not (files := list({group[0].url: group for group in files}.values())):
         raise InputError(f"{layout.EXPORT} holds no ids. Name the folder that it lies in.")
@@ -58,10 +58,6 @@ def _with_ending(path: storage.PathLike) -> str:
     """Completes a Megatron prefix."""
     url = storage.to_url(path)
     return next((url + end for end in ("", ".idx", ".bin") if storage.info(url + end)), url)
-
-
-def _is_list_of_export(file: InputFile) -> bool:
-    return storage.base_name(file.name) == layout.EXPORT
 
 
 def _with_their_sidecars_left_out(
@@ -146,11 +142,10 @@ def tasks_of(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iter
     is_open = False  # Whether the previous file's last document continues into this file.
     for file in filter(lambda file: file.ids.rows, files):
         ids, by_eos = file.ids, file.starts is None and eos_id is not None
-        chunks = (
-            file.starts()
-            if file.starts
-            else iter([np.zeros(int(not (by_eos and is_open)), np.int64)])
-        )
+        own_start = np.zeros(0 if by_eos and is_open else 1, np.int64)
+        chunks = file.starts() if file.starts else iter([own_start])
+        urls = [each.url for each in ids.files] if isinstance(ids, Pieces) else [ids.url]
+        urls += [side.url for side in file.sidecars]
         pending, step = np.zeros(0, np.int64), task_rows(ids.dtype.itemsize, total)
         listed, known = file.origins() if file.origins else None, Origins.unknown(0)
         for start in range(0, ids.rows, step):
@@ -167,9 +162,7 @@ def tasks_of(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iter
                 origins, known = known.between(0, len(mine)), known.between(len(mine), known.size)
             divider = eos_id if by_eos else None
             work = _Work(ids, start, stop, mine, divider, file.eos_leads, origins, file.marks)
-            reads = Reads(
-                [*urls_of(ids), *(side.url for side in file.sidecars)], str((start, stop, is_open))
-            )
+            reads = Reads(urls, str((start, stop, is_open)))
             yield Task(f"{ids}, from token {start:,}", work, stop - start, reads=reads)
         last = next(read_ids(ids, ids.rows - 1, ids.rows, 1))[0]
         is_open = by_eos and (file.eos_leads or last != eos_id)
@@ -186,8 +179,7 @@ def read_task(max_id: int, work: _Work, _: Skipped) -> Iterator[Batch[Tokens]]:
             place = int(((ids < 0) | (ids.astype(np.float64) > max_id)).argmax())
             raise InputError(
                 f"{work.ids}: token {position + place:,} is {ids[place]}, and ids run from 0 to "
-                f"{max_id:,}. "
-                "Check --dtype and --tokenizer."
+                f"{max_id:,}. Check --dtype and --tokenizer."
             )
         first, after = np.searchsorted(work.starts, [position, position + len(ids)])
         starts = work.starts[first:after] - position

@@ -1,10 +1,10 @@
 """Other projects' token files: where the ids lie, and where their indexes say documents start."""
 
 import functools
-import itertools
 import math
 import re
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,9 +33,8 @@ def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> Tok
     file = files[0]
     if exported := exports.open_export(file, dtype):
         return exported
-    if index := _sidecar(
-        InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file, ".idx"
-    ):
+    joined = InputFile(PIECE.sub(r"\1.bin", file.url), 0) if files[1:] else file
+    if index := _sidecar(joined, ".idx"):
         return megatron.open_indexed(files, index)
     if arrays.has_header(file):
         return _with_dolma_index(file, _flat_npy(file))
@@ -57,8 +56,7 @@ def _headerless(file: InputFile, dtype: np.dtype | None) -> ArrayFile:
         kinds.require(file.name, file.url, ())
         raise OptionError(
             f"{file.url} does not record its dtype. Pass --dtype=uint16 (nanoGPT, and most "
-            "vocabularies "
-            "of up to 65,536 tokens) or --dtype=uint32."
+            "vocabularies of up to 65,536 tokens) or --dtype=uint32."
         )
     array = arrays.raw_array(file, dtype, (), "the token stream")
     dtypes.check_width(array)
@@ -117,13 +115,12 @@ def _datatrove(file: InputFile, dtype: np.dtype | None) -> TokenFile:
     if index is None:
         return TokenFile(array, sidecars)
     ends = arrays.raw_array(index, np.dtype("<i8"), (), "the index")
-    return TokenFile(
-        array,
-        sidecars,
-        lambda: itertools.chain(
-            [np.zeros(1, np.int64)], arrays.read_rows(ends, 0, ends.rows, ids.CHUNK)
-        ),
-    )
+    return TokenFile(array, sidecars, functools.partial(_starts, ends))
+
+
+def _starts(ends: ArrayFile) -> Iterator[np.ndarray]:
+    yield np.zeros(1, np.int64)
+    yield from arrays.read_rows(ends, 0, ends.rows, ids.CHUNK)
 
 
 def _with_dolma_index(file: InputFile, array: ArrayFile) -> TokenFile:

@@ -82,10 +82,6 @@ def name_of(files: tuple[InputFile, ...]) -> str:
     return files[0].name + (f" with its {len(files) - 1:,} other pieces" if files[1:] else "")
 
 
-def urls_of(ids: Ids) -> list[str]:
-    return [file.url for file in ids.files] if isinstance(ids, Pieces) else [ids.url]
-
-
 def read_ids(ids: Ids, start: int, stop: int, step: int) -> Iterator[np.ndarray]:
     if isinstance(ids, Pieces):
         return (ids.read(first, min(first + step, stop)) for first in range(start, stop, step))

@@ -33,9 +33,8 @@ def _numbers(url: str, dtype: str, offset: int, start: int, stop: int) -> Iterat
 def open_indexed(files: tuple[InputFile, ...], index: InputFile) -> TokenFile:
     """Checks a Megatron index against its `.bin` file or that file's pieces, and opens them."""
     size = _HEADER.size
-    magic, version, code, sequences, bounds = _HEADER.unpack(
-        storage.read(index.url, 0, size).ljust(size, b"\0")
-    )
+    header = storage.read(index.url, 0, size).ljust(size, b"\0")
+    magic, version, code, sequences, bounds = _HEADER.unpack(header)
     if magic.startswith(b"TNTIDX"):
         raise InputError(f"{index.url} has Megatron's older TNTIDX layout. Only MMIDIDX is read.")
     if (magic, version) != (b"MMIDIDX\0\0", 1):

@@ -21,7 +21,7 @@ _NUMPY = frozenset([np.ndarray, *(np.dtype(code).type for code in "?bBhHiIlLefd"
 _REMEDY = 'Give a schema, such as {"label": "int32", "ids": ("int32", [-1])}.'
 
 
-def take_sample(rows: Iterator[Any], count: int = SAMPLE_ROWS) -> list[Any]:
+def take_sample(rows: Iterator[Any]) -> list[Any]:
     """Returns copies of the first rows, since a generator may reuse its dict or its arrays."""
     sample, size = [], 0
     for row in rows:
@@ -29,7 +29,7 @@ def take_sample(rows: Iterator[Any], count: int = SAMPLE_ROWS) -> list[Any]:
             row = {k: v if type(v) in _FIXED else _copied(v) for k, v in row.items()}
             size += sum([8 if type(v) in _NUMBERS else _size(v) for v in row.values()])
         sample.append(row)
-        if len(sample) == count or size > _SAMPLE_BYTES:
+        if len(sample) == SAMPLE_ROWS or size > _SAMPLE_BYTES:
             break
     return sample
 
@@ -100,11 +100,8 @@ def _unlike(values: list[Any]) -> list[Any]:
     kinds = set(map(type, values))
     if len(kinds) == 1 and kinds <= _FIXED:
         return [values[0], min(values), max(values)] if int in kinds else values[:1]
-    if (
-        kinds <= _NUMPY
-        and len({value.dtype for value in values}) == 1
-        and values[0].dtype != object
-    ):
+    is_one_dtype = kinds <= _NUMPY and len({value.dtype for value in values}) == 1
+    if is_one_dtype and values[0].dtype != object:
         return list({value.shape: value for value in values}.values())
     if kinds == {list} and set(map(type, itertools.chain(*values))) == {int}:
         numbers = list(itertools.chain(*values))

@@ -108,15 +108,11 @@ def _arguments_file(arguments: list[str]) -> Iterator[None]:
     def fake_stat(path: Any, **options: Any) -> Any:
         return real_stat(__file__ if is_it(path) else path, **options)
 
-    def install(opener: Any, stat: Any) -> None:
-        builtins.open = io.open = opener
-        os.stat = stat
-
-    install(fake_open, fake_stat)
+    builtins.open, io.open, os.stat = fake_open, fake_open, fake_stat
     try:
         yield
     finally:
-        install(real_open, real_stat)
+        builtins.open, io.open, os.stat = real_open, real_open, real_stat
 
 
 def _import(name: str) -> types.ModuleType:
@@ -190,9 +186,8 @@ def _source_files(main: str, before: set[str]) -> list[InputFile]:
     loaded = {getattr(each, "__dict__", {}).get("__file__") for each in modules}
     installed = (f"{os.path.dirname(main)}/",) if _is_library(main) else ()
     own = {f for f in loaded if f and (f.startswith(installed) or not _is_library(f))} - {main}
-    contents = {
-        file: Path(file).read_bytes() for file in [main, *sorted(filter(os.path.isfile, own))]
-    }
+    files = [main, *sorted(filter(os.path.isfile, own))]
+    contents = {file: Path(file).read_bytes() for file in files}
     return [
         InputFile(file, len(content), hashlib.sha256(content).hexdigest())
         for file, content in contents.items()

@@ -159,17 +159,14 @@ class PluginTasks(Source):
         values = [each.partition("=")[2] or each for each in arguments]
         tasks = {"num_tasks": facts.num_tasks, "files_in_args_sha256": fingerprint(values)}
         tasks |= {f"{key}_sha256": digest for key, digest in facts.lists.items()}
-        hidden, rules = (
-            with_hidden_args({"args": arguments}),
-            RowRules(facts.schema, self.bad_rows, flattens=True),
-        )
+        hidden = with_hidden_args({"args": arguments})
+        rules = RowRules(facts.schema, self.bad_rows, flattens=True)
         _end_if_appended(job, hidden, tasks)
         job.declare(Settings(options={**hidden, "version": self.version, **tasks}) | rules.settings)
         job.inputs = job.taken = facts.files
         flow = user_tasks.flow_of(Plugin(name, arguments, facts), range(facts.num_tasks), rules)
-        return dataclasses.replace(
-            flow, content=Content(facts.schema, index_fields=facts.index_fields)
-        )
+        content = Content(facts.schema, index_fields=facts.index_fields)
+        return dataclasses.replace(flow, content=content)
 
 
 def _end_if_appended(job: Job, arguments: Mapping[str, Any], tasks: Mapping[str, Any]) -> None:

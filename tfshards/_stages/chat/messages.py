@@ -11,7 +11,7 @@ from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records import json_values
 from tfshards._sources.records.conversations import Message
 from tfshards._stages.chat.templates import Renderer, Template
-from tfshards._stages.chat.turns import ANCHOR
+from tfshards._stages.chat.turns import ANCHOR, with_function
 
 _ARGUMENTS = '{"probe": "value"}'
 # A run of characters that neither trimming nor quoting changes.
@@ -41,12 +41,12 @@ class Fitting:
         arguments = function.get("arguments")
         if isinstance(arguments, str) and str not in self._argument_types:
             try:
-                function = {**function, "arguments": json_values.loads(arguments or "{}")}
+                return with_function(call, arguments=json_values.loads(arguments or "{}"))
             except (ValueError, RecursionError):
                 raise BadRowError(f"a tool's arguments are no JSON: {arguments!r:.60}") from None
-        elif isinstance(arguments, dict) and self._argument_types == {str}:
-            function = {**function, "arguments": json.dumps(arguments, ensure_ascii=False)}
-        return _with_function(call, function)
+        if isinstance(arguments, dict) and self._argument_types == {str}:
+            return with_function(call, arguments=json.dumps(arguments, ensure_ascii=False))
+        return call
 
     @functools.cached_property
     def _argument_types(self) -> set[type]:
@@ -71,11 +71,9 @@ class Fitting:
 
         A template that cannot would drop the list, or write its Python `repr`.
         """
-        parts = [{"type": "text", "text": ANCHOR}]
+        parts, render = [{"type": "text", "text": ANCHOR}], self._template.given({})
         try:
-            text = self._template.given({})(
-                [{"role": r, "content": parts} for r in ("user", "assistant")]
-            )
+            text = render([{"role": role, "content": parts} for role in ("user", "assistant")])
         except BadRowError:
             return False
         return text.count(ANCHOR) == 2 and repr(ANCHOR) not in text
@@ -84,10 +82,6 @@ class Fitting:
 def name_of(tool: dict[str, Any]) -> str:
     function = tool.get("function", tool)
     return str(function.get("name") or "") if isinstance(function, dict) else ""
-
-
-def _with_function(call: dict[str, Any], function: dict[str, Any]) -> dict[str, Any]:
-    return {**call, "function": function} if "function" in call else function
 
 
 def _ends_in(content: Any, text: str) -> bool:
@@ -127,7 +121,7 @@ def _check_calls(render: Renderer, messages: Sequence[Message]) -> None:
         calls = []
         for call in message.get("tool_calls") or ():
             names[name := f"{ANCHOR}{len(names)}x"] = number
-            calls.append(_with_function(call, {**call.get("function", call), "name": name}))
+            calls.append(with_function(call, name=name))
         marked[number] = {**message, "tool_calls": calls} if calls else message
     text = render(marked) if names else ""
     if dropped := [number for name, number in names.items() if name not in text]:

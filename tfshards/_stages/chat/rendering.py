@@ -153,9 +153,8 @@ class Rendering:
             text = render(messages) if text is None else text
             turns = Turns(render, habits, messages, text)
             spans = [(0, len(text))] if is_everything else list(map(turns.span, answers))
-        oddities = check_kept(
-            render, messages, answers, text, "\n".join(text[a:b] for a, b in spans)
-        )
+        targets = "\n".join(text[a:b] for a, b in spans)
+        oddities = check_kept(render, messages, answers, text, targets)
         if not habits.ends_turns and answers[-1:] == (len(messages) - 1,):
             oddities.append("answers_with_no_end_token")
         return Rendered(text, spans, tuple(oddities))

@@ -71,9 +71,7 @@ class _Metering(NodeTransformer):
                 node.body.insert(0, nodes.ExprStmt(_through("_step", nodes.Const(steps))))
             case nodes.Output():
                 node.nodes = [_through("_written", each) for each in node.nodes]
-            case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=other)]) if _is_literal(
-                other
-            ):
+            case nodes.Compare(ops=[nodes.Operand(op="eq" | "ne", expr=to)]) if _is_literal(to):
                 pass
             case nodes.Compare():
                 # A comparison ends with its shorter side, so only a search needs both measured.
@@ -336,6 +334,5 @@ class Sandbox:
         except jinja2.exceptions.SecurityError as error:
             raise InputError(f"{self.name} does what no template may do: {error}") from None
         except Exception as error:  # A template can raise whatever Python's operators do.
-            raise BadRowError(
-                f"the chat template refuses it: {str(error).rstrip('.'):.500}"
-            ) from None
+            problem = str(error).rstrip(".")
+            raise BadRowError(f"the chat template refuses it: {problem:.500}") from None

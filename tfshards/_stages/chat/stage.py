@@ -80,26 +80,22 @@ class Chat(Stage):
                 )
             name = os.fspath(chat_template or f"The chat template of {file.name}")
             variables = templates.special_tokens(file, engine, sources) | variables
-            self._form = Rendering(
-                template := templates.Template(sources, name, day, variables), train_on
-            )
+            template = templates.Template(sources, name, day, variables)
+            self._form = Rendering(template, train_on)
             lasting |= {"chat_template_sha256": template.sha256, "date": day.isoformat()}
             lasting |= {"template_vars": variables or None}
         else:
             if chat_template is None:
                 log.info(f"{file.name} has no chat template, so prompts are taken as plain text.")
-            ends = {
-                "bos_id": choose_bos(bos, file, engine),
-                "eos_id": choose_eos(eos, file, engine),
-            }
+            ends["bos_id"] = choose_bos(bos, file, engine)
+            ends["eos_id"] = choose_eos(eos, file, engine)
             self._form = _Frame(ends["bos_id"], ends["eos_id"], train_on == "all")
             lasting |= {"chat_template_sha256": None}
         self._tokenizer, self._about, self._bad_rows = engine, file.describe() | ends, "fail"
         self._overlap, self._typed = Overlap(engine), TypedSpecials(engine)
         # `transformers` would escape these inside a message, so its ids would differ from ours.
-        self._refused = (
-            engine.special_tokens() if file.settings.get("sanitize_control_tokens") else []
-        )
+        sanitizes = file.settings.get("sanitize_control_tokens")
+        self._refused = engine.special_tokens() if sanitizes else []
         self.settings = Settings(lasting=lasting | ends, software=engine.software, files=file.kept)
         self.needs = Needs((_is_read,), (_check_columns,), exact_numbers=True)
 

@@ -163,6 +163,12 @@ def _shared_length(one: str, other: str) -> int:
     return sum(map(len, units))
 
 
+def with_function(call: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    """Changes keys of a tool call's function, which lies under `function` or is the call itself."""
+    function = {**call.get("function", call), **changes}
+    return {**call, "function": function} if "function" in call else function
+
+
 def _with_anchor(message: Message) -> Message:
     """Returns the message with the anchor at its end.
 
@@ -170,9 +176,8 @@ def _with_anchor(message: Message) -> Message:
     the message's text.
     """
     if calls := message.get("tool_calls"):
-        function = calls[-1].get("function", calls[-1])
-        named = {**function, "name": f"{function.get('name')}{ANCHOR}"}
-        last = {**calls[-1], "function": named} if "function" in calls[-1] else named
+        name = calls[-1].get("function", calls[-1]).get("name")
+        last = with_function(calls[-1], name=f"{name}{ANCHOR}")
         return {**message, "tool_calls": [*calls[:-1], last]}
     return {**message, "content": _ending_in_anchor(message.get("content", ""))}
 

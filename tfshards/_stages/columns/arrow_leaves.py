@@ -45,11 +45,8 @@ def _as_exported(leaf: Leaf, dtype: str) -> Leaf:
     if _PARTS.get(dtype) == leaf.declared and leaf.place.axes and leaf.place.axes[-1].fixed == 2:
         *axes, pairs = leaf.place.axes
         place = leaf.place._replace(rows=pairs.rows, axes=tuple(axes))
-        return (
-            Leaf(place, leaf.values.view(dtype), dtype)
-            if len(leaf.values) == 2 * len(pairs.rows)
-            else leaf
-        )
+        if len(leaf.values) == 2 * len(pairs.rows):
+            return Leaf(place, leaf.values.view(dtype), dtype)
     return leaf
 
 

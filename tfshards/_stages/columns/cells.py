@@ -92,10 +92,8 @@ def _is_kept(text: str) -> bool:
         return True
     exact = decimal.Decimal(text)
     digits = len(exact.as_tuple().digits)
-    return math.isfinite(number) and exact in (
-        decimal.Decimal(repr(number)),
-        decimal.Decimal(f"{number:.{digits - 1}e}"),
-    )
+    printed = repr(number), f"{number:.{digits - 1}e}"
+    return math.isfinite(number) and exact in map(decimal.Decimal, printed)
 
 
 def number_of(cell: str, delimiter: str, dtype: str) -> int | float | None:

@@ -9,10 +9,10 @@ import numpy as np
 
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.values import MisfitError, as_bytes, as_numbers
-from tfshards._format.columns import Column, Columns, Ragged, splits_of
+from tfshards._format.columns import Columns, Ragged, splits_of
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._stages.columns import cells
-from tfshards._stages.columns.leaves import Leaf, Leaves, Place
+from tfshards._stages.columns.leaves import Leaf, Leaves
 
 
 def columns_of(leaves: Leaves, schema: Schema, count: int) -> Columns:
@@ -20,7 +20,7 @@ def columns_of(leaves: Leaves, schema: Schema, count: int) -> Columns:
 
     The columns are valid only if there are no bad rows.
     """
-    columns = {}
+    columns: Columns = {}
     for name, field in schema.items():
         leaf = leaves.found.get(name) or _empty_lists(name, leaves)
         if leaf is None:
@@ -28,8 +28,12 @@ def columns_of(leaves: Leaves, schema: Schema, count: int) -> Columns:
             continue
         _check_shape(leaf, name, field, leaves)
         values = _Converter(name, field.dtype, leaf, leaves).values()
-        if not leaves.bad_rows:
-            columns[name] = _shaped(values, leaf.place, field, count)
+        if leaves.bad_rows:
+            continue
+        if field.is_ragged:
+            columns[name] = Ragged(values, splits_of(np.bincount(leaf.place.rows, minlength=count)))
+        else:
+            columns[name] = values.reshape(count, *field.shape)
     return columns
 
 
@@ -50,19 +54,11 @@ def _check_shape(leaf: Leaf, name: str, field: Field, leaves: Leaves) -> None:
     for axis, size in zip(axes, field.shape, strict=False):
         if size < 0:
             is_uneven = (np.diff(axis.lengths) != 0) & (np.diff(axis.rows) == 0)
-            if is_uneven.any():
-                leaves.add_bad_rows(
-                    axis.rows[1:][is_uneven], name, "has lists of different lengths"
-                )
+            if len(rows := axis.rows[1:][is_uneven]):
+                leaves.add_bad_rows(rows, name, "has lists of different lengths")
         elif len(rows := axis.rows[axis.lengths != size]):
             what = f"has a list that is not {size:,} long, and only one axis may vary"
             leaves.add_bad_rows(rows, name, what)
-
-
-def _shaped(values: np.ndarray, place: Place, field: Field, count: int) -> Column:
-    if field.is_ragged:
-        return Ragged(values, splits_of(np.bincount(place.rows, minlength=count)))
-    return values.reshape(count, *field.shape)
 
 
 class _Converter:

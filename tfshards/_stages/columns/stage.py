@@ -61,9 +61,8 @@ class TypedColumns(Stage):
     def apply(self, flow: Flow, job: Job) -> Flow:
         assert flow.per_file is not None
         # The survey sees the rows of both splits, so that they get one schema.
-        found = surveyed(
-            job.runner, flow.per_file([self._telling]).mapped(self._tags), survey.merged
-        )
+        tags = flow.per_file([self._telling]).mapped(self._tags)
+        found = surveyed(job.runner, tags, survey.merged)
         earlier = job.earlier.schema if job.earlier else {}
         self._schema = schema = survey.schema_of(found, self._options, job.skipped, earlier)
         self._bad_rows = flow.bad_rows

@@ -172,9 +172,8 @@ def _dtype(name: str, tags: Tags, skipped: Skipped) -> str:
         dtypes = ["int64"] if is_signed else [d for d in dtypes if d != "int64"] + ["uint64"]
     dtype = np.result_type(*map(numpy_dtype, dtypes)).name
     if tags["cell"] and (reason := _why_text(tags, dtype)):
-        finder = (
-            f"{dtype_flag(name, dtype)} finds them. " if tags["missing"] or tags["word"] else ""
-        )
+        has_words = tags["missing"] or tags["word"]
+        finder = f"{dtype_flag(name, dtype)} finds them. " if has_words else ""
         silencer = f"{dtype_flag(name, 'string')} silences this."
         advice = f'"{name}" stays text, since {reason}. {finder}{silencer}'
         skipped.note("columns_kept_as_text", 1, advice)
