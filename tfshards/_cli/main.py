@@ -68,9 +68,8 @@ def _run(command: Command, arguments: list[str]) -> None:
             running.show(help_of(command))
             return
         positional, given = flags.parse(known, arguments)
-        call = functools.partial(
-            function, _first_argument(command, positional), **given, **passed_on
-        )
+        first = _first_argument(command, positional)
+        call = functools.partial(function, first, **given, **passed_on)
         with flags.flag_names_in_errors(known):
             if function.__annotations__["return"] is tfshards.Dataset:
                 running.write_and_summarize(call)

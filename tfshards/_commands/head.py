@@ -9,7 +9,7 @@ from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
-from tfshards._view.display import Listing, row_text
+from tfshards._view.display import Listing, field_texts, row_text
 from tfshards._view.samples import decoder, excerpt
 
 
@@ -46,15 +46,14 @@ def head(
     if start >= max(total, 1):
         raise RangeError(f"{data.path} has {counted(total, noun)}; --start is {start:,}.")
     numbers = range(start, min(start + count, total))
-    token_key, blocks = data.manifest.get("token_key"), []
-    samples: list[Any] = []
+    token_key, samples, blocks = data.manifest.get("token_key"), list[Any](), []
     encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
     decode = decoder(data._stored) if token_key or encoded else str
     for number in numbers:
         if token_key is None:
-            samples.append(data[number])
-            texts = {name: _decoded(samples[-1][name], max_length, decode) for name in encoded}
-            blocks.append(row_text(number, samples[-1], max_length, texts, data.class_names))
+            samples.append(row := data[number])
+            texts = {name: _decoded(row[name], max_length, decode) for name in encoded}
+            blocks.append(row_text(number, field_texts(row, max_length, data.class_names) | texts))
             continue
         label, text, runs = excerpt(data, number, documents, max_length, decode)
         samples.append(text)
@@ -69,7 +68,7 @@ def _head_of_files(found: list[RecordFile], start: int, count: int, max_length: 
     rows, names = list(files.first_rows(found, start, count)), declared(found)[1]
     if start and count and not rows:
         raise RangeError(f"The files have no record {start:,}. Lower --start.")
-    blocks = (row_text(n, row, max_length, None, names) for n, row in enumerate(rows, start))
+    blocks = (row_text(n, field_texts(row, max_length, names)) for n, row in enumerate(rows, start))
     return Listing(rows, blocks)
 
 

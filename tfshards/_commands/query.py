@@ -10,7 +10,7 @@ from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.stored import Stored
 from tfshards._storage import storage
-from tfshards._view.display import Listing, row_text
+from tfshards._view.display import Listing, field_texts, row_text
 
 _SHOWN_LENGTH = 200
 _MAX_PAGE = 2**31
@@ -57,10 +57,8 @@ def query(
         value = _parse_bytes(value) if is_bytes else _parse_number(value, field)
     found = data.where(field, value)
     rows, numbers = found[start : start + size], found.row_numbers(start, start + size)
-    lines = [
-        row_text(n, row, _SHOWN_LENGTH, None, data.class_names)
-        for n, row in zip(numbers, rows, strict=True)
-    ]
+    texts = (field_texts(row, _SHOWN_LENGTH, data.class_names) for row in rows)
+    lines = list(map(row_text, numbers, texts))
     last = max(len(found) - 1, 0) // size
     summary = f"{counted(len(found), 'row')} with {field} = {value!r}."
     return Listing(rows, [*lines, f"{summary} This is page {page:,} of pages 0 to {last:,}."])

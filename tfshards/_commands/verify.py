@@ -3,7 +3,7 @@
 import concurrent.futures
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from tfshards._base.errors import DatasetError, InputError
 from tfshards._base.words import counted, without_secrets
@@ -75,9 +75,8 @@ def _verify_files(source: Inputs, quick: bool) -> str:
         return None
 
     found = files.found(source, None, problems)
-    problems |= _problems(
-        {f.file.url: (f.file.size or 0, functools.partial(check, f)) for f in found}
-    )
+    checks = {f.file.url: (f.file.size or 0, functools.partial(check, f)) for f in found}
+    problems |= _problems(checks)
     if problems:
         first = f"{counted(len(problems), 'file')} of these must be copied or written again."
         raise DatasetError("\n  ".join([first, *(problems[url] for url in sorted(problems))]))
@@ -89,7 +88,7 @@ def _verify_files(source: Inputs, quick: bool) -> str:
     return f"{line}. With no manifest, a file that was cut between two records looks whole."
 
 
-def _problems(checks: dict[str, tuple[int, Callable[[], str | None]]]) -> dict[str, str]:
+def _problems(checks: Mapping[str, tuple[int, Callable[[], str | None]]]) -> dict[str, str]:
     """Runs the checks, and returns the problems by URL. Each check comes with its size in bytes."""
     urls, problems = list(checks), {}
     with (

@@ -107,13 +107,13 @@ class Dataset:
     @property
     def num_tokens(self) -> int:
         """The number of tokens in a token dataset, including the padding of any packs."""
-        self._token_key()
+        self._check_has_tokens()
         return self._stored.num_tokens
 
     @property
     def num_documents(self) -> int:
         """The number of documents in a token dataset."""
-        self._token_key()
+        self._check_has_tokens()
         return int(self._stored.document_splits[-1])
 
     def tokens(self, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -202,10 +202,9 @@ class Dataset:
         for columns in self._stored.rows(start, stop, self.schema):
             yield from rows_of(columns, self.schema)
 
-    def _token_key(self) -> str:
+    def _check_has_tokens(self) -> None:
         if self._manifest.token_key is None:
             raise OptionError(f"{self.path} holds rows, so it has no tokens or documents.")
-        return self._manifest.token_key
 
     def _position(self, what: str, number: int, count: int) -> int:
         number = operator.index(number)

@@ -92,7 +92,7 @@ def _record_at(data: Stored, token: int) -> tuple[int, int, int]:
     """Returns how many records, tokens and document starts precede a token's record."""
     shard = int(np.searchsorted(data.token_splits, token, "right")) - 1
     entries, inside = data.whole_index(shard), token - data.token_splits[shard]
-    record = index.record_at(inside, lambda _: entries)
+    record = int(np.searchsorted(entries[:, index.TOKENS], inside, "right")) - 1
     return (
         int(data.record_splits[shard] + record),
         int(data.token_splits[shard] + entries[record, index.TOKENS]),

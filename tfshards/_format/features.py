@@ -16,7 +16,6 @@ class Survey:
     """A summary of the features in some records. It is small, and can be stored as JSON.
 
     Attributes:
-        records: The number of records that were seen.
         features: For each name, `[kind, records, fewest, most, url]`: its kind, the number of
             records that have it, the fewest and the most values in one record, and a file that has
             it.

@@ -5,9 +5,6 @@ starts before it. Entries are stored in TFRecord-framed pages of one size, so th
 checksummed, is found by arithmetic, and can be read by TensorFlow inside a graph.
 """
 
-import bisect
-from collections.abc import Callable
-
 import numpy as np
 
 from tfshards._base.errors import DatasetError
@@ -51,16 +48,3 @@ def read(url: str, width: int, start: int, stop: int) -> np.ndarray:
     if len(data) < wanted:
         raise DatasetError(f"{url}: the index ends before record {stop:,}.")
     return np.frombuffer(data, "<i8").reshape(-1, width)
-
-
-def record_at(token: int, part: Callable[[int], np.ndarray], parts: int = 1, size: int = 0) -> int:
-    """Returns the record of a shard that holds a token.
-
-    Args:
-        token: Its position in the shard.
-        part: Returns the entries in one part of the shard's index, given the part's number.
-        parts: The number of parts.
-        size: The number of entries in each part but the last.
-    """
-    number = bisect.bisect_right(range(1, parts), token, key=lambda n: part(n)[0, TOKENS])
-    return number * size + int(np.searchsorted(part(number)[:, TOKENS], token, "right")) - 1

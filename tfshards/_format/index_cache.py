@@ -1,5 +1,6 @@
 """Index entries that a reader keeps, so that most runs of records cost it one read and not two."""
 
+import bisect
 import functools
 import threading
 
@@ -53,5 +54,7 @@ class IndexCache:
         data, about = self.shards[shard]
         if size := data.manifest.record_tokens:
             return token // size
-        parts = about.records // self._entries + 1
-        return index.record_at(token, functools.partial(self._part, shard), parts, self._entries)
+        later = range(1, about.records // self._entries + 1)
+        part = bisect.bisect(later, token, key=lambda n: self._part(shard, n)[0, index.TOKENS])
+        starts = self._part(shard, part)[:, index.TOKENS]
+        return part * self._entries + int(np.searchsorted(starts, token, "right")) - 1

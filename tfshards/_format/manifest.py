@@ -205,15 +205,15 @@ class Manifest:
         return schema | packed
 
     @property
-    def _unused_counts(self) -> list[str]:
+    def _counts(self) -> list[str]:
+        """The counts of a `Shard` that apply to this dataset."""
         has_tokens = self.kind == "tokens"
-        is_used = {"tokens": has_tokens, "documents": has_tokens}
-        is_used |= {"targets": self.has_mask, "padding": self.is_packed}
-        return [name for name in is_used if not is_used[name]]
+        applies = {"records": True, "tokens": has_tokens, "documents": has_tokens}
+        applies |= {"targets": self.has_mask, "padding": self.is_packed}
+        return [name for name in applies if applies[name]]
 
     def totals(self) -> dict[str, int]:
-        names = [name for name in _COUNTS if name not in self._unused_counts]
-        return {f"num_{name}": sum(getattr(shard, name) for shard in self.shards) for name in names}
+        return {f"num_{name}": sum(getattr(s, name) for s in self.shards) for name in self._counts}
 
     def sealed(self) -> "Manifest":
         """Returns a copy whose checksum matches its content."""
@@ -245,9 +245,7 @@ class Manifest:
         return 2 if self.has_mask or is_foreign or (self.appends and self.index_fields) else 1
 
     def to_json(self) -> dict[str, Any]:
-        shard_keys = [
-            f.name for f in dataclasses.fields(Shard) if f.name not in self._unused_counts
-        ]
+        shard_keys = ["name", "size", "crc32c", "index", *self._counts]
         left_out = ["checksum", "original", "head", "first_checksum", "kind", "schema", "shards"]
         left_out += [name for name in _OPTIONAL if not getattr(self, name)]
         if not self.adopted:

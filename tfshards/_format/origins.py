@@ -30,12 +30,12 @@ class Origins(NamedTuple):
     kept: Ragged
 
     @classmethod
-    def of(cls, name: str, rows: Any, kept: Sequence[bytes] = ()) -> "Origins":
+    def of(cls, name: str, rows: Any) -> "Origins":
         """Describes documents of one file."""
-        rows = (
-            np.arange(rows.start, rows.stop) if type(rows) is range else np.asarray(rows, np.int64)
-        )
-        return cls([name], np.zeros(len(rows), np.int32), rows, _joined(kept, len(rows)))
+        if type(rows) is range:
+            rows = np.arange(rows.start, rows.stop)
+        rows = np.asarray(rows, np.int64)
+        return cls([name], np.zeros(len(rows), np.int32), rows, _joined((), len(rows)))
 
     @classmethod
     def unknown(cls, count: int) -> "Origins":

@@ -28,10 +28,7 @@ class RecipeInputs(TypedDict, total=False):
 class Recipe(TypedDict, total=False):
     """What decides a dataset's bytes. It is empty in a manifest that another program wrote.
 
-    Attributes:
-        command: The name of the command that wrote the dataset.
-        options: Those of the command's options that decide the bytes.
-        inputs: What the command read.
+    `options` has only those of the command's options that decide the bytes.
     """
 
     command: str

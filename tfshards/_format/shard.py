@@ -48,7 +48,6 @@ class ShardWriter:
         """Returns the shard's manifest entry and the content of its index."""
         counts = np.concatenate(self._counts)
         size, *totals = counts.sum(axis=0).tolist()
-        shard = Shard(
-            name, size, self._file.checksum, index_name, len(counts), *totals, **self.marked
-        )
+        checksum = self._file.checksum
+        shard = Shard(name, size, checksum, index_name, len(counts), *totals, **self.marked)
         return shard, index.encode(counts)

@@ -29,14 +29,8 @@ REPLACED = "was replaced or removed while it was being read. Open it again, or p
 class Stored:
     """A dataset's manifest, and its records by number. It holds no open file.
 
-    Args:
-        source: A path, or a `Dataset`.
-        version: The version to open. By default it is the one that `source` was opened with, or
-            else the latest.
-
-    Attributes:
-        version: The version that was opened.
-        is_pinned: Whether that version was asked for by its number.
+    `source` is a path or a `Dataset`. By default, `version` is the one that `source` was opened
+    with, or else the latest. `is_pinned` says whether the version was asked for by its number.
     """
 
     def __init__(self, source: storage.PathLike, version: int | None = None) -> None:
@@ -57,7 +51,7 @@ class Stored:
         try:
             self._set_manifest(self.manifest.at(version))
         except ValueError as error:
-            url = storage.join(self.path, layout.MANIFEST)
+            url = self.url(layout.MANIFEST)
             raise DatasetError(f"{url} is damaged: {str(error).rstrip('.')}. {REMEDY}") from None
 
     def _set_manifest(self, manifest: Manifest) -> None:
@@ -96,7 +90,7 @@ class Stored:
 
     def _head(self, start: int, stop: int) -> bytes | None:
         try:
-            return storage.read(storage.join(self.path, layout.MANIFEST), start, stop)
+            return storage.read(self.url(layout.MANIFEST), start, stop)
         except GaveUpError:
             raise
         except StorageError:
@@ -109,7 +103,7 @@ class Stored:
         manifest before it replaces any file, and writes the new one last. An append replaces no
         file, and keeps the manifest's bytes at `MARK`.
         """
-        url = storage.join(self.path, layout.MANIFEST)
+        url = self.url(layout.MANIFEST)
         is_same = self._head(MARK.start, MARK.stop) in self.manifest.marks
         # A store that keeps the file compressed cannot send a range of it, so try the whole file.
         if not is_same and (storage.read_if_present(url) or b"")[MARK] not in self.manifest.marks:

@@ -105,12 +105,9 @@ def find_groups(
             extras = find_companions(sizes, read_start) | caches([url for url, _ in sizes])
             skipped.add("other_files", len(extras))
             found = [file for file in found if file.url not in extras]
-        found = choice.among(found, url if search.is_folder else None)
-        if (
-            checks_series
-            and search.is_folder
-            and (gap := series.first_gap([f.name for f in found]))
-        ):
+        folder = url if search.is_folder else None
+        found = choice.among(found, folder)
+        if checks_series and folder and (gap := series.first_gap([f.name for f in found])):
             raise InputError(gap)
         groups.append(Group(url, found, search.is_folder))
     choice.check([file for group in groups for file in group.files])
@@ -213,11 +210,8 @@ class _Search:
     def _entries(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for details in storage.listing(folder).values():
             url = _with_protocol(details["name"].rstrip("/"), self._url)
-            if (
-                url != folder
-                and storage.base_name(url) not in (layout.WORK, layout.HIDDEN_EXPORT)
-                and not self._is_written(url)
-            ):
+            is_own = storage.base_name(url) in (layout.WORK, layout.HIDDEN_EXPORT)
+            if url != folder and not is_own and not self._is_written(url):
                 yield url, details
 
     def _walk(self, folder: str, ancestors: tuple[str, ...]) -> Iterator[InputFile]:
@@ -311,9 +305,5 @@ def _with_protocol(name: str, like: str) -> str:
     """
     if storage.is_local(like) or "://" in name:
         return name
-    whole = storage.filesystem(like).unstrip_protocol(name)
-    return (
-        whole
-        if "::" in stores.protocol_of(like)
-        else re.sub(r"^\w+", stores.protocol_of(like), whole)
-    )
+    whole, protocol = storage.filesystem(like).unstrip_protocol(name), stores.protocol_of(like)
+    return whole if "::" in protocol else re.sub(r"^\w+", protocol, whole)

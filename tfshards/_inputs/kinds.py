@@ -64,7 +64,7 @@ _FORMATS = {
         "tfrecord tfrecords",
     ),
     "warc": _Format(
-        "a WARC file", "`tfshards tokenize` takes those of text, called WET.", "", (b"WARC/1.",)
+        "a WARC file", "`tfshards tokenize` takes those of text, called WET.", magic=(b"WARC/1.",)
     ),
     "tar": _Format(
         "a tar archive",
@@ -79,43 +79,39 @@ _FORMATS = {
         (b"PK\x03\x04", b"PK\x05\x06"),
     ),
     "hdf5": _Format(
-        "an HDF5 file", "`tfshards import-hdf5` takes it.", "", (b"\x89HDF\r\n\x1a\n",)
+        "an HDF5 file", "`tfshards import-hdf5` takes it.", magic=(b"\x89HDF\r\n\x1a\n",)
     ),
     "npy": _Format(
         "a numpy array",
         "`tfshards import-memmap` imports its rows, and `tfshards import-tokens` its token ids.",
-        "",
-        (b"\x93NUMPY",),
+        magic=(b"\x93NUMPY",),
     ),
     "npz": _Format("an .npz file", "`tfshards import-memmap` takes it."),
     "lfs": _Format(
         "a Git LFS pointer, and not the data that it stands for",
         "Fetch the data with `git lfs pull`.",
-        "",
-        (LFS_MAGIC,),
+        magic=(LFS_MAGIC,),
     ),
     "arrayrecord": _Format(
-        "an ArrayRecord file", _OWN_READER, "", (b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
+        "an ArrayRecord file", _OWN_READER, magic=(b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
     ),
     "excel": _Format(
         "a spreadsheet or an office document",
         "Save it as CSV or as text, in UTF-8.",
-        "",
-        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",),
+        magic=(b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",),
     ),
     "7z": _Format("a 7z or RAR archive", _UNPACK, "7z", (b"7z\xbc\xaf\x27\x1c", b"Rar!\x1a\x07")),
     "lz4": _Format(
         "compressed with LZ4 or Snappy",
         "Decompress it.",
-        "",
-        (b"\x04\x22\x4d\x18", b"\xff\x06\0\0sNaPpY"),
+        magic=(b"\x04\x22\x4d\x18", b"\xff\x06\0\0sNaPpY"),
     ),
-    "avro": _Format("an Avro file", _OWN_READER, "", (b"Obj\x01\x02", b"Obj\x01\x04")),
-    "sqlite": _Format("an SQLite database", _OWN_READER, "", (b"SQLite format 3\0",)),
+    "avro": _Format("an Avro file", _OWN_READER, magic=(b"Obj\x01\x02", b"Obj\x01\x04")),
+    "sqlite": _Format("an SQLite database", _OWN_READER, magic=(b"SQLite format 3\0",)),
     "torch": _Format("a file of PyTorch's", _OWN_READER),
-    "pdf": _Format("a PDF file", "Extract its text first.", "", (b"%PDF-1.", b"%PDF-2.")),
+    "pdf": _Format("a PDF file", "Extract its text first.", magic=(b"%PDF-1.", b"%PDF-2.")),
     "image": _Format(
-        "an image", _FILES, "", (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1")
+        "an image", _FILES, magic=(b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1")
     ),
 }
 _BY_SUFFIX = {each: name for name, known in _FORMATS.items() for each in known.suffixes.split()}

@@ -28,9 +28,8 @@ class Known(NamedTuple):
 
     @classmethod
     def from_json(cls, entry: Sequence[Any]) -> "Known":
-        return cls(
-            InputFile(*entry[:3]).recorded(), FileIdentity(*entry[3:]) if entry[3:] else None
-        )
+        identity = FileIdentity(*entry[3:]) if entry[3:] else None
+        return cls(InputFile(*entry[:3]).recorded(), identity)
 
 
 def refuse_changed(file: InputFile, dataset: str, earlier: InputFile) -> NoReturn:

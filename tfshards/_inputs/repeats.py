@@ -19,9 +19,8 @@ class Seen:
 
     def is_new(self, file: InputFile) -> bool:
         """Whether a file is not one that was met before, nor a compressed copy of one."""
-        place = storage.join(
-            self._real_folder(storage.parent(file.url)), storage.base_name(file.url)
-        )
+        folder = self._real_folder(storage.parent(file.url))
+        place = storage.join(folder, storage.base_name(file.url))
         if file.size is not None and os.path.islink(place):
             place = storage.real_url(place)
         namesakes = self._by_place.setdefault(compression.without_ending(place), [])

@@ -97,9 +97,7 @@ def _tensor(
     if lengths and -1 in shape:
         # Each encoded element is one string of any length, and decoding would lose their
         # boundaries, so they stay bytes.
-        yield Leaf(
-            name, Field("bytes", lengths) if encoding != "none" else Field(dtype, (-1,), stored_as)
-        )
+        field = Field("bytes", lengths) if encoding != "none" else Field(dtype, (-1,), stored_as)
     else:
-        yield Leaf(name, Field(dtype, (*lengths, *shape), stored_as))
-    yield from others
+        field = Field(dtype, (*lengths, *shape), stored_as)
+    yield from (Leaf(name, field), *others)

@@ -126,9 +126,8 @@ def _may_be_of_tfds(file: InputFile) -> bool:
     For a remote file that costs a request, so it is done only if the name looks like a TFDS
     shard's.
     """
-    return storage.is_local(file.url) or (
-        bool(_TFDS_NAME.search(file.url)) and file.url == file.name
-    )
+    is_named_so = bool(_TFDS_NAME.search(file.url)) and file.url == file.name
+    return storage.is_local(file.url) or is_named_so
 
 
 def _in_tfds(
@@ -171,11 +170,8 @@ def _tfds_problems(
     """Checks that each split has all its shards, and no others."""
     problems = {}
     for each in files:
-        if (
-            not each.folder
-            and (folder := folders.get(storage.parent(each.file.url)))
-            and not _is_own(each)
-        ):
+        folder = folders.get(storage.parent(each.file.url))
+        if folder and not each.folder and not _is_own_shard(each.file.url):
             problems[each.file.url] = (
                 f"{each.file.name} is no shard that {tfds.INFO} lists. Move it away, or pass "
                 f"--split with one of {', '.join(folder.splits)}."
@@ -186,8 +182,8 @@ def _tfds_problems(
     return problems
 
 
-def _is_own(each: RecordFile) -> bool:
-    return bool(layout.SHARD.fullmatch(storage.base_name(each.file.url)))
+def _is_own_shard(url: str) -> bool:
+    return bool(layout.SHARD.fullmatch(storage.base_name(url)))
 
 
 def _split_problems(folder: tfds.Folder, name: str) -> Iterator[tuple[str, str]]:
@@ -217,20 +213,15 @@ def tfds_splits(files: Sequence[RecordFile]) -> list[str]:
 def declared(files: Sequence[RecordFile]) -> tuple[Schema, dict[str, list[str]]]:
     """Returns the fields and the class names that TFDS gives, if it gives any for all the files."""
     first, *others = dict.fromkeys(each.folder for each in files) or [None]
-    for other in others:
-        if (
-            first
-            and other
-            and (first.schema, first.class_names) != (other.schema, other.class_names)
-        ):
+    for other in filter(None, others):
+        if first and (first.schema, first.class_names) != (other.schema, other.class_names):
             raise InputError(f"{first.url} and {other.url} have different features. Take one.")
     return (first.schema, first.class_names) if first and all(others) else ({}, {})
 
 
 def check_finished(urls: list[str]) -> None:
     """Refuses the shards of an unfinished dataset, which would pass for the whole."""
-    shards = (url for url in urls if layout.SHARD.fullmatch(storage.base_name(url)))
-    for folder in sorted(set(map(storage.parent, shards))):
+    for folder in sorted({storage.parent(url) for url in urls if _is_own_shard(url)}):
         job = storage.read_if_present(storage.join(folder, layout.WORK, layout.JOB))
         if job and not job.startswith(b'{"command": "adopt"'):
             # This raises the error for an unfinished dataset, unless the old manifest is still
@@ -257,9 +248,8 @@ def checked_schema(files: list[RecordFile], schema: Schema) -> Schema:
             schema = Survey().see(records, url).as_stored(schema)
             found = {name for record in records for name in record}
             for name in (n for n in schema if n not in found and not schema[n]._is_listed):
-                absent = (
-                    f'{url} begins with no feature "{name}" (found: {", ".join(sorted(found))}).'
-                )
+                listed = ", ".join(sorted(found))
+                absent = f'{url} begins with no feature "{name}" (found: {listed}).'
                 if not schema[name].is_ragged:
                     raise OptionError(f"{absent} Check the schema.")
                 log.warning(f"{absent} It is empty wherever it is absent.")

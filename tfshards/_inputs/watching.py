@@ -48,11 +48,8 @@ def _check(files: Sequence[InputFile], inodes: Sequence[tuple[int, int] | None])
         # and ctime too. Both must differ: a new hard link changes the ctime alone, and some mounts
         # change inode numbers.
         is_replaced = before and after and before[0] != after[0] and before[1] != after[1]
-        if (
-            not now
-            or is_replaced
-            or (now["size"], stamp_of(file.url, now)) != (file.size, file.stamp)
-        ):
+        is_same = now and (now["size"], stamp_of(file.url, now)) == (file.size, file.stamp)
+        if is_replaced or not is_same:
             changed.append(file)
     if changed:
         what = "changed" if found[changed[0].url] else "was removed"

@@ -116,9 +116,8 @@ def open_shard(file: InputFile) -> ArrayShard:
         return ArrayShard(file.url, npy.field, npy.rows, npy=npy)
     shard = _parse_header(start, file.url)
     full, rest = divmod(shard.stored_rows, shard.record_rows)
-    expected = (
-        shard.start + full * _record_size(shard, shard.record_rows) + _record_size(shard, rest)
-    )
+    expected = shard.start + full * _record_size(shard, shard.record_rows)
+    expected += _record_size(shard, rest)
     if file.size != expected:
         raise DatasetError(
             f"{file.url} has {file.size:,} bytes instead of {expected:,}. Save or copy it again."
@@ -166,11 +165,8 @@ def read_shard(shard: ArrayShard, out: np.ndarray | None = None) -> Iterator[np.
         position = shard.start
         for first in range(0, total, shard.record_rows):
             count = min(shard.record_rows, total - first)
-            piece = (
-                np.empty((count, *shard.field.shape), dtype)
-                if out is None
-                else out[first : first + count]
-            )
+            shape = (count, *shard.field.shape)
+            piece = np.empty(shape, dtype) if out is None else out[first : first + count]
             prefix = raw_record_prefix(_VALUES_KEY, piece.nbytes)
             file.seek(position)
             before = file.read(framing.HEADER_BYTES + len(prefix))

@@ -67,13 +67,11 @@ def mention_collater(
     masking = Masking(
         max_mlm_targets, mask_rate, mention_mask_rate, mask_token_id, vocab_size, never_mask
     )
-    new_length, batch_size = (
-        None if value is None else check_int(name, value, 1)
-        for name, value in [
-            ("max_length_with_entity_tokens", max_length_with_entity_tokens),
-            ("per_device_batch_size", per_device_batch_size),
-        ]
-    )
+    new_length, batch_size = max_length_with_entity_tokens, per_device_batch_size
+    if new_length is not None:
+        new_length = check_int("max_length_with_entity_tokens", new_length, 1)
+    if batch_size is not None:
+        batch_size = check_int("per_device_batch_size", batch_size, 1)
 
     @traced
     def collate(batch: Batch, seed: Any = None) -> Batch:
@@ -168,22 +166,15 @@ def retrieval_collater(
         scores, picks = passages.best((2 * int32(weights) + allowed) * DRAWS + draws, count)
         picks *= int32(scores >= 0)
         indices = tf.gather(batch["mention_target_indices"], picks)
-        added = {
-            f"retrieval_{name}": tf.gather(batch[name], indices)
-            for name in (
-                "mention_batch_positions",
-                "mention_start_positions",
-                "mention_end_positions",
-            )
-        }
+        positions = ("mention_batch_positions", "mention_start_positions", "mention_end_positions")
+        added = {f"retrieval_{name}": tf.gather(batch[name], indices) for name in positions}
         identifiers = tf.gather(batch["text_identifiers"], indices)
         starts = batch.get("mention_memory_positions", batch["mention_start_positions"])
         hashes = mention_hash(tf.gather(starts, indices), identifiers, bits=64)
         hashes = tf.cast(hashes, table.hash_dtype)
         values, found = table.lookup(hashes)
-        mask = tf.gather(weights, picks) * tf.cast(
-            tf.gather(allowed, picks) * int32(found & (scores >= 0)), weights.dtype
-        )
+        is_retrieved = tf.gather(allowed, picks) * int32(found & (scores >= 0))
+        mask = tf.gather(weights, picks) * tf.cast(is_retrieved, weights.dtype)
         if table.has_entity_ids:
             entities = tf.cast(tf.gather(batch["mention_target_ids"], picks), tf.int64)
             differs = table.lookup_entity_ids(hashes)[0] != entities
@@ -239,9 +230,8 @@ def make_collater_fn(config: Any) -> Collater:
             offset=0,
             on_collision=config.get("on_collision", "miss"),
         )
-        stages.append(
-            retrieval_collater(table, max_retrieval_indices=count, retrieve_masked=masked)
-        )
+        retrieve = retrieval_collater(table, max_retrieval_indices=count, retrieve_masked=masked)
+        stages.append(retrieve)
 
     @traced
     def collate(batch: Batch, seed: Any = None) -> Batch:

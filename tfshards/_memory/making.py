@@ -25,6 +25,7 @@ FEATURES = (
     "dense_mention_mask",
     "dense_mention_ids",
 )
+Ids = list[int]
 Mention = tuple[int, int, int | None]  # Where it starts and stops, and its entity if it is linked.
 
 
@@ -45,18 +46,14 @@ def make_passages(
     if not isinstance(engine := TokenizerFile.find(tokenizer).load(), LibraryTokenizer):
         raise OptionError(f"tokenizer must be a tokenizer.json, and {tokenizer} is none.")
     before, after = frame_of(engine)
-    room = check_int("length", length, len(before + after) + 1) - len(before + after)
-    return _passages(documents, engine, room, before, after)
+    length = check_int("length", length, len(before + after) + 1)
+    return _passages(documents, engine, length, before, after)
 
 
 def _passages(
-    documents: Iterable[tuple[str, Iterable[Mention]]],
-    tokenizer: LibraryTokenizer,
-    room: int,
-    before: list[int],
-    after: list[int],
+    documents: Iterable[Any], tokenizer: LibraryTokenizer, length: int, before: Ids, after: Ids
 ) -> Iterator[dict[str, np.ndarray]]:
-    overlap, length = Overlap(tokenizer), len(before) + room + len(after)
+    overlap, room = Overlap(tokenizer), length - len(before + after)
     padding = tokenizer.token_to_id("[PAD]") or tokenizer.token_to_id("<pad>") or 0
     for number, document in enumerate(documents):
         try:
@@ -105,12 +102,11 @@ def _dense(
     dense, end = np.zeros((len(FEATURES), len(ids)), np.int64), 0
     dense[0], dense[1] = ids, 1
     for (start, stop, entity), tokens in zip(mentions, places, strict=True):
-        if not 0 < (size := tokens.stop - tokens.start) <= room or tokens.start < end:
-            problem = "shares a token with the one before"
-            problem = (
-                problem if 0 < size <= room else f"has {size:,} tokens, and {room:,} would fit"
-            )
-            raise InputError(f"the mention {text[start:stop]!r:.80} at {start:,} {problem}.")
+        mention = f"the mention {text[start:stop]!r:.80} at {start:,}"
+        if not 0 < (size := tokens.stop - tokens.start) <= room:
+            raise InputError(f"{mention} has {size:,} tokens, and {room:,} would fit.")
+        if tokens.start < end:
+            raise InputError(f"{mention} shares a token with the one before.")
         dense[2, tokens.start] = dense[3, tokens.stop - 1] = 1
         dense[4, tokens], dense[5, tokens], end = entity is not None, entity or 0, tokens.stop
     return dense
@@ -129,13 +125,24 @@ def check_passages(dataset: storage.PathLike) -> str:
         InputError: If any passage has a fault. The message names each kind of fault, how many
             passages have it, and the first such passage.
     """
-    data, checker = Stored(dataset), Checker()
+    data, counts, firsts = Stored(dataset), collections.Counter[str](), dict[str, int]()
+    passages = mentions = linked = 0
     for batch in data.rows(0, data.num_rows, passage_fields(data.path, data.manifest.schema)):
-        checker.see(batch)
-    if problems := checker.problems():
+        for fault, places in _faults(batch).items():
+            if len(rows := np.flatnonzero(places.any(1))):
+                counts[fault] += len(rows)
+                firsts.setdefault(fault, passages + int(rows[0]))
+        starts = np.not_equal(batch["dense_span_starts"], 0)
+        passages += len(starts)
+        mentions += int(starts.sum())
+        linked += int((starts & (batch["dense_mention_mask"] != 0)).sum())
+    if counts:
+        problems = " ".join(
+            f"In {counted(count, 'passage')}, {fault}; the first is number {firsts[fault]:,}."
+            for fault, count in counts.items()
+        )
         raise InputError(f"{data.path}: {problems} Mend those passages, or leave them out.")
-    mentions = counted(checker.mentions, "mention")
-    return f"{counted(checker.passages, 'passage')} with {mentions}, {checker.linked:,} linked."
+    return f"{counted(passages, 'passage')} with {counted(mentions, 'mention')}, {linked:,} linked."
 
 
 def passage_fields(name: str, schema: Schema) -> Schema:
@@ -144,11 +151,8 @@ def passage_fields(name: str, schema: Schema) -> Schema:
             f'{name} holds no passages: it has no "{missing[0]}" (found: {", ".join(schema)}).'
         )
     for feature in FEATURES:
-        if (
-            len(shape := schema[feature].shape) != 1
-            or shape != schema[FEATURES[0]].shape
-            or -1 in shape
-        ):
+        shape = schema[feature].shape
+        if len(shape) != 1 or shape != schema[FEATURES[0]].shape or -1 in shape:
             raise OptionError(
                 f'{name}: "{feature}" is {schema[feature]}, and all the features of a passage need '
                 "one fixed length."
@@ -156,45 +160,25 @@ def passage_fields(name: str, schema: Schema) -> Schema:
     return {feature: schema[feature] for feature in FEATURES}
 
 
-class Checker:
-    """Counts the mentions and the faults in batches of passages."""
-
-    def __init__(self) -> None:
-        self.passages = self.mentions = self.linked = 0
-        self._faults, self._firsts = collections.Counter[str](), dict[str, int]()
-
-    def see(self, batch: Mapping[str, Any]) -> None:
-        is_real, starts, ends, is_linked = (batch[name] != 0 for name in FEATURES[1:5])
-        entities = batch["dense_mention_ids"]
-        still_open = np.cumsum(starts.astype(int) - ends, 1)
-        inside = still_open + ends > 0
-        # The collaters look only at a mention's first token, so its other tokens may have 0.
-        firsts = np.maximum.accumulate(starts * np.arange(starts.shape[1]), 1)
-        own_link, own_entity = (np.take_along_axis(a, firsts, 1) for a in (is_linked, entities))
-        is_unpaired = (still_open < 0) | (still_open[:, -1:] != 0)
-        is_linked_late = is_linked & inside & ~own_link
-        has_other_entity = (entities != 0) & inside & (entities != own_entity)
-        lacks_link = starts & (entities > 0) & ~is_linked
-        faults = {
-            "dense_span_starts and dense_span_ends do not pair up": is_unpaired,
-            "mentions overlap": still_open + ends > 1,
-            "a mention lies in the padding": inside & ~is_real,
-            "dense_mention_mask is set outside every mention": is_linked & ~inside,
-            "dense_mention_mask is set in a mention but not on its first token": is_linked_late,
-            "dense_mention_ids is set outside every mention": (entities > 0) & ~inside,
-            "dense_mention_ids differs from that of the mention's first token": has_other_entity,
-            "a mention has an entity but no dense_mention_mask": lacks_link,
-        }
-        for fault, places in faults.items():
-            if len(rows := np.flatnonzero(places.any(1))):
-                self._faults[fault] += len(rows)
-                self._firsts.setdefault(fault, self.passages + int(rows[0]))
-        self.passages += len(starts)
-        self.mentions += int(starts.sum())
-        self.linked += int((starts & is_linked).sum())
-
-    def problems(self) -> str:
-        return " ".join(
-            f"In {counted(count, 'passage')}, {fault}; the first is number {self._firsts[fault]:,}."
-            for fault, count in self._faults.items()
-        )
+def _faults(batch: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Returns which tokens of a batch of passages have each kind of fault."""
+    is_real, starts, ends, is_linked = (batch[name] != 0 for name in FEATURES[1:5])
+    entities = batch["dense_mention_ids"]
+    still_open = np.cumsum(starts.astype(int) - ends, 1)
+    inside = still_open + ends > 0
+    # The collaters look only at a mention's first token, so its other tokens may have 0.
+    firsts = np.maximum.accumulate(starts * np.arange(starts.shape[1]), 1)
+    own_link, own_entity = (np.take_along_axis(a, firsts, 1) for a in (is_linked, entities))
+    is_unpaired = (still_open < 0) | (still_open[:, -1:] != 0)
+    is_linked_late = is_linked & inside & ~own_link
+    has_other_entity = (entities != 0) & inside & (entities != own_entity)
+    return {
+        "dense_span_starts and dense_span_ends do not pair up": is_unpaired,
+        "mentions overlap": still_open + ends > 1,
+        "a mention lies in the padding": inside & ~is_real,
+        "dense_mention_mask is set outside every mention": is_linked & ~inside,
+        "dense_mention_mask is set in a mention but not on its first token": is_linked_late,
+        "dense_mention_ids is set outside every mention": (entities > 0) & ~inside,
+        "dense_mention_ids differs from that of the mention's first token": has_other_entity,
+        "a mention has an entity but no dense_mention_mask": starts & (entities > 0) & ~is_linked,
+    }

@@ -24,9 +24,8 @@ class Masking:
     never_mask: Collection[int] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "max_mlm_targets", check_int("max_mlm_targets", self.max_mlm_targets, 0)
-        )
+        targets = check_int("max_mlm_targets", self.max_mlm_targets, 0)
+        object.__setattr__(self, "max_mlm_targets", targets)
         check_fraction("mask_rate", self.mask_rate)
         check_fraction("mention_mask_rate", self.mention_mask_rate)
         check_int("mask_token_id", self.mask_token_id, 0)
@@ -51,9 +50,8 @@ class Masking:
             may_mask = tf.reduce_all(ids[..., None] != tf.constant(self.never_mask, ids.dtype), -1)
             is_other, in_chosen = is_other & may_mask, in_chosen & may_mask
         other_scores = tf.where(is_other, draws(seed, _TOKENS, shape), -1)
-        scores, positions = best(
-            tf.where(in_chosen, DRAWS + ranks, other_scores), self.max_mlm_targets
-        )
+        priorities = tf.where(in_chosen, DRAWS + ranks, other_scores)
+        scores, positions = best(priorities, self.max_mlm_targets)
         wanted = _count(in_chosen) + _share(_count(is_other), self.mask_rate)
         is_target = tf.range(self.max_mlm_targets) < wanted
         weights, positions = tf.cast(is_target, ids.dtype), tf.where(is_target, positions, 0)

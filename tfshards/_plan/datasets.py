@@ -106,10 +106,9 @@ def without_copies(
     }
     result, copies = [], dict[Stored, Stored]()
     for each in mixture:
-        data = each.data
-        original = (
-            None if data.path in known else originals.get(content_digest(data.manifest, each.stop))
-        )
+        data, original = each.data, None
+        if data.path not in known:
+            original = originals.get(content_digest(data.manifest, each.stop))
         if original and copies.setdefault(original, data) is data:
             if each.shards is None and each.stop < len(original.manifest.shards):
                 raise OptionError(

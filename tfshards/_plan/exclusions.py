@@ -21,13 +21,9 @@ MAX_EXCLUDED = 10_000_000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Exclusion:
-    """Some documents or rows of one dataset that have weight 0 from a step on.
+    """Some documents or rows of the dataset at the path `dataset`, with weight 0 from `step` on.
 
-    Attributes:
-        step: The first step at which they have weight 0.
-        dataset: The dataset's path.
-        numbers: Their numbers, ascending.
-        bounds: `[numbers, 2]`: the token or row at which each starts and stops.
+    The `numbers` ascend. `bounds` has the token or row at which each starts and stops.
     """
 
     step: int

@@ -25,7 +25,11 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
         for source in joined:
             log.info(_size_and_pace(source, stage, lanes))
         if weak := [source for source in joined if mixes_poorly(source, lanes)]:
-            log.warning(_poor_mixing_warning(weak[0]))
+            log.warning(
+                f"The coarse shuffle mixes {weak[0].stream.name} poorly at this size: a row of the "
+                "batch gets neighbouring examples for many steps. If the data is sorted, begin new "
+                'runs with tfshards.Plan(..., shuffle="fine").'
+            )
     if before.stages and (tokens := _passed_over(after) - _passed_over(before)) > 0:
         log.info(
             f"With the change at step {step:,}, {counted(tokens, 'token')} in partly used windows "
@@ -82,11 +86,3 @@ def mixes_poorly(source: Source, lanes: int) -> bool:
     in_epoch = steps // blocks.size
     in_all = lanes * blocks.mixed if blocks.mixed < in_epoch else _ENOUGH_IN_ALL
     return min(blocks.mixed, in_epoch) < _ENOUGH_IN_A_LANE or in_all < _ENOUGH_IN_ALL
-
-
-def _poor_mixing_warning(source: Source) -> str:
-    return (
-        f"The coarse shuffle mixes {source.stream.name} poorly at this size: a row of the batch "
-        "gets neighbouring examples for many steps. If the data is sorted, begin new runs with "
-        'tfshards.Plan(..., shuffle="fine").'
-    )

@@ -166,9 +166,8 @@ class Plan:
         weights = None
         if source is not None:
             mixture = datasets.open_mixture(source, self._datasets)
-            weights = changed._add_datasets(
-                mixture, step, length or self._timeline.stage_at(step).seq_len
-            )
+            length_at_step = length or self._timeline.stage_at(step).seq_len
+            weights = changed._add_datasets(mixture, step, length_at_step)
         changed._apply(Change(step, weights, size, length))
         return changed
 

@@ -31,10 +31,7 @@ class Training:
     """One host's part in some steps of a plan.
 
     Attributes:
-        timeline: The plan's order.
         datasets: The data of each source that these steps draw from, by the source's number.
-        exclusions: The plan's exclusions.
-        host: The host whose rows are read.
         steps: The steps to read. There may be none.
         is_endless: Whether the user set no end, so that the steps run to `Timeline.last_step`.
         stages: The stages that the steps lie in. With no steps, it is the stage of `steps.start`.

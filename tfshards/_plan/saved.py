@@ -112,9 +112,8 @@ def _text(plan: Saved, folder: str) -> str:
     if exclusions:  # Each gets one line. With `indent`, every number would get its own.
         names = {stream.name: label for stream, label in reversed(labels.items())}
         lines = (_exclusion(each, names[each.dataset], opened[each.dataset]) for each in exclusions)
-        text = (
-            text.removesuffix("\n}") + ',\n "exclusions": [\n  ' + ",\n  ".join(lines) + "\n ]\n}"
-        )
+        listed = ",\n  ".join(lines)
+        text = text.removesuffix("\n}") + f',\n "exclusions": [\n  {listed}\n ]\n}}'
     return text + "\n"
 
 
@@ -260,10 +259,8 @@ def _datasets(
         entry, shards = Entry(data.path, part.copy, where), range(part.first_shard, part.stop)
         if shards.start != ends.get(entry, 0) or shards.stop > len(data.manifest.shards):
             raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
-        ends[entry], streams[label] = (
-            shards.stop,
-            datasets.stream_of(data, part.copy, shards, where),
-        )
+        ends[entry] = shards.stop
+        streams[label] = datasets.stream_of(data, part.copy, shards, where)
     return {data.path: data for data in found.values()}, streams
 
 

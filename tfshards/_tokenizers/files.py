@@ -47,8 +47,7 @@ def load(content: bytes, name: str, *, match_special: bool = True) -> Tokenizer:
 class TokenizerFile:
     """A `tokenizer.json` or a SentencePiece model, with access to the files beside it.
 
-    Attributes:
-        settings: The parsed `tokenizer_config.json` beside it, or an empty dict.
+    `settings` is the parsed `tokenizer_config.json` beside it, or an empty dict.
     """
 
     name: str

@@ -23,11 +23,8 @@ class UnencodableError(InputError):
 class LibraryTokenizer:
     """Encodes text with nothing added, padded or cut off.
 
-    Attributes:
-        description: The parsed `tokenizer.json`.
-        added_tokens: The description's added tokens, which are matched in the text before anything
-            else.
-        max_id: The largest id.
+    `description` is the parsed `tokenizer.json`. Its `added_tokens` are matched in the text before
+    anything else.
     """
 
     def __init__(self, content: bytes, name: str, *, match_special: bool = True) -> None:

@@ -50,17 +50,12 @@ def fact_table(rows: dict[str, str]) -> str:
     return printable("\n".join(lines))
 
 
-def row_text(
-    number: int,
-    row: dict[str, Any],
-    limit: int,
-    texts: dict[str, str] | None = None,
-    class_names: Mapping[str, list[str]] | None = None,
-) -> str:
-    """Formats a row for a terminal. A field in `texts` shows that text instead of its value."""
-    names = class_names or {}
-    shown = {name: short(value, limit, names.get(name, ())) for name, value in row.items()}
-    lines = [f"{name}: {text}" for name, text in (shown | (texts or {})).items()]
+def field_texts(row: Mapping[str, Any], limit: int, classes: Mapping[str, Any]) -> dict[str, str]:
+    return {name: short(value, limit, classes.get(name, ())) for name, value in row.items()}
+
+
+def row_text(number: int, texts: Mapping[str, str]) -> str:
+    lines = (f"{name}: {text}" for name, text in texts.items())
     return "\n".join([f"--- record {number} ---", *lines])
 
 

@@ -33,9 +33,8 @@ def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
         count, length = manifest["num_records"], manifest["record_tokens"]
         found["Packs"] = f"{count:,} of {length:,} tokens, {1 - padding / count / length:.2%} full"
     if "num_targets" in manifest and (real := manifest["num_tokens"] - padding):
-        found["Targets"] = (
-            f"{manifest['num_targets']:,}, {manifest['num_targets'] / real:.1%} of the tokens"
-        )
+        targets = manifest["num_targets"]
+        found["Targets"] = f"{targets:,}, {targets / real:.1%} of the tokens"
     if lengths := manifest.get("lengths"):
         names = {"0": "shortest", "50": "median", "100": "longest"}
         listed = (f"{names.get(p, f'{p}th percentile')} {count:,}" for p, count in lengths.items())
@@ -56,12 +55,8 @@ def classes(report: dict[str, Any]) -> str:
 def facts(report: dict[str, Any]) -> dict[str, str]:
     """Returns the main facts of a report in words, by label."""
     recipe = report["recipe"]
-    options = recipe.get("options", {})
-    shown = {
-        k: v
-        for k, v in options.items()
-        if v is not None and not k.endswith(("sha256", "_hint", "schema"))
-    }
+    options, hidden = recipe.get("options", {}), ("sha256", "_hint", "schema")
+    shown = {k: v for k, v in options.items() if v is not None and not k.endswith(hidden)}
     history = {
         "Made by": recipe.get("command", ""),
         "Options": ", ".join(f"{key}={value!r}" for key, value in shown.items()),

@@ -48,12 +48,8 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
         "stages": list(_stages(timeline.stages, unit)),
         "sources": list(sources.values()),
         "exclusions": [
-            {
-                "step": each.step,
-                "dataset": without_secrets(each.dataset),
-                "count": len(each.numbers),
-            }
-            for each in plan._exclusions
+            {"step": e.step, "dataset": without_secrets(e.dataset), "count": len(e.numbers)}
+            for e in plan._exclusions
         ],
     }
 

@@ -34,10 +34,7 @@ def decoder(data: Stored) -> Callable[[np.ndarray], str]:
 class Excerpt(NamedTuple):
     """The first tokens of a document or a record.
 
-    Attributes:
-        label: The number and the length of the document or record, in words.
-        text: The tokens' text.
-        runs: That text in pieces, each with whether a loss mask makes it a target.
+    `runs` has their `text` in pieces, each with whether a loss mask makes it a target.
     """
 
     label: str
@@ -96,6 +93,5 @@ def token_counts(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _limit_reads(data: Dataset, reads: int) -> int:
-    size = sum(shard["size"] for shard in data.manifest["shards"])
     reads = reads if storage.is_local(data.path) else reads // _REMOTE_DIVISOR
-    return max(min(reads, _READ_BYTES * len(data) // max(size, 1)), 1)
+    return max(min(reads, _READ_BYTES * len(data) // max(data._stored.size, 1)), 1)
