@@ -186,3 +186,15 @@ def test_a_released_dataset_has_none_and_damage_is_named(words, tmp_path, out):
             data.origin(3)
     with pytest.raises(tfshards.DatasetError, match=r"origins-00000\.bin is damaged"):
         tfshards.verify(data)
+
+
+def test_a_large_file_after_an_archive(tmp_path, out, words):
+    with tarfile.open(tmp_path / "0.tar", "w") as archive:
+        write_lines(tmp_path / "member.jsonl", 3)
+        archive.add(tmp_path / "member.jsonl", "member.jsonl")
+        (tmp_path / "member.txt").write_text("w1\nw2")
+        archive.add(tmp_path / "member.txt", "member.txt")
+    (tmp_path / "0.tgz").write_bytes(gzip.compress((tmp_path / "0.tar").read_bytes()))
+    write_lines(tmp_path / "a.jsonl", 200)
+    data = tfshards.tokenize([tmp_path / "0.tgz", tmp_path / "a.jsonl"], out, **words)
+    assert [each["row"] for each in origins_of(data)[4:]] == list(range(1, 201))

@@ -109,6 +109,8 @@ def expected_mentions(raw, mentions, before, options, new_length):
     placed = {key: (*key, mentions[key][0]) for key in keys}
     if new_length:
         placed = add_markers(out, placed, new_length)
+        in_memory = [s + 2 * sum(r == row and t < s for r, t in mentions) for row, s in keys]
+        out["mention_memory_positions"] = in_memory + [0] * (slots - count)
     spots = [placed.get(key) for key in keys] + [None] * (slots - count)
     weights = [
         int(n < count and bool(spots[n]) and mentions[keys[n]][1] > 0) for n in range(targets)

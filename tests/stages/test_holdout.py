@@ -139,3 +139,35 @@ def test_the_order_of_a_keys_names_does_not_count(tmp_path):
         for split, key in [("train", "id,text"), ("validation", "text,id")]
     )
     assert sorted(row["id"] for row in [*train, *held]) == [row["id"] for row in ROWS]
+
+
+@pytest.mark.parametrize("bad", [{"text": None}, {"other": 1}])
+def test_bad_rows_are_in_no_split(bad, tmp_path, out):
+    good = [{"text": f"w{n % 200} w{n // 200}"} for n in range(600)]
+    file = write(tmp_path / "a.jsonl", [row for each in good for row in (each, bad, bad)])
+    words, options = word_tokenizer(tmp_path), {"holdout": 0.3, "bad_rows": "skip"}
+    table = {"tokenize": "text", "columns": "text", "tokenizer": words["tokenizer"], "workers": 1}
+    for data in (
+        tfshards.import_table(file, out, **table, **options),
+        tfshards.tokenize(file, tmp_path / "text", holdout_key="text", **words, **options),
+    ):
+        assert sum(data.manifest["splits"].values()) == len(good)
+
+
+def test_a_row_with_no_key_is_a_bad_row(tmp_path, out):
+    file = write(tmp_path / "a.jsonl", [*ROWS, {"text": "w1"}])
+    options = word_tokenizer(tmp_path) | {"holdout": 0.3, "holdout_key": "id"}
+    with pytest.raises(tfshards.InputError, match='line 601: no "id"'):
+        tfshards.tokenize(file, out, **options)
+    data = tfshards.tokenize(file, out, bad_rows="skip", **options)
+    assert sum(data.manifest["splits"].values()) == len(ROWS)
+
+
+def test_a_class_keeps_its_split_however_it_is_numbered(tmp_path):
+    folder = save(tmp_path / "in", {f"{name}/1.jpg": name for name in "abcdefgh"})
+    options = {"holdout": 0.5, "holdout_key": "label", "workers": 1}
+    train, held = (
+        tfshards.import_files(folder, tmp_path / split, split=split, labels=[*labels], **options)
+        for split, labels in [("train", "abcdefgh"), ("validation", "hgfedcba")]
+    )
+    assert sorted(row["label_name"] for row in [*train, *held]) == [*"abcdefgh"]

@@ -89,7 +89,8 @@ def _option_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[
     for group in ("options", "software", "division"):
         before, after = with_hidden_args(old.get(group, {})), new.get(group, {})
         for name in {**before, **after}:
-            if before.get(name) == after.get(name):
+            # Datasets of 0.2.0 record `formats`, which follow from their inputs.
+            if before.get(name) == after.get(name) or name == "formats":
                 continue
             if name == "version" and None in (before.get(name), after.get(name)):
                 continue  # `uncertainty` reports a missing version, so the tasks run again.

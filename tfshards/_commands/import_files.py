@@ -1,5 +1,6 @@
 """`tfshards import-files`: labelled folders and WebDataset tars to a row dataset."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from typing_extensions import Unpack
@@ -68,6 +69,9 @@ def import_files(
         source = LabelledFiles(
             found.samples, as_names("labels", labels) or found.labels, found.skipped
         )
+        # A label's number depends on the other labels, so its name is the key.
+        names = ["label_name" if name == "label" else name for name in splits.holdout_key]
+        splits = dataclasses.replace(splits, holdout_key=names)
         stages = [Holdout(splits, "row", content := by_fields([source.field]), content)]
     sink = RowShards(out_dir, rows)
     return build("import-files", source, [*stages, Shuffle(rows.seed)], sink, rows)

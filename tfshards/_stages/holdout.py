@@ -11,12 +11,13 @@ from tfshards._build.appending import Appending
 from tfshards._build.build import Stage
 from tfshards._build.job import Job
 from tfshards._build.settings import Settings
-from tfshards._flow.batch import Batch
+from tfshards._flow.bad_rows import BadRowError, reject
+from tfshards._flow.batch import Absent, Batch
 from tfshards._flow.flow import Flow
 from tfshards._flow.needs import Needs
 from tfshards._format.manifest import Manifest
 from tfshards._inputs.skipped import Skipped
-from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields
+from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields, values_at
 
 # A split is refused if it has under half of its share or over twice as much, unless distinct keys
 # could well have done that by chance.
@@ -75,7 +76,8 @@ class Holdout(Stage):
         self._fraction = None if options.holdout is None else float(options.holdout)
         if self._fraction is None:
             return
-        fields = () if options.is_by_all else tuple(options.holdout_key)
+        is_usual = default is not None and options.holdout_key == [default.name]
+        fields = () if options.is_by_all or is_usual else tuple(options.holdout_key)
         if (
             keys := whole if options.is_by_all else by_fields(fields) if fields else default
         ) is None:
@@ -98,10 +100,18 @@ class Holdout(Stage):
         if self._fraction is None:
             return flow
         job.checks.append(self._check_shares)
+        self._bad_rows = flow.bad_rows
         return flow.then(self._of_split)
 
     def _of_split(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
+            for name in self._keys.fields:
+                has = [value is not Absent for value in values_at(batch, name)]
+                if lacking := has.count(False):
+                    remedy = "Check --holdout_key, or mend the row."
+                    error = BadRowError(f'no "{name}" to decide its split', remedy)
+                    reject(error, batch.place(has.index(False)), self._bad_rows, skipped, lacking)
+                    batch = batch.only(has)
             splits = list(map(self._split_of, self._keys.of(batch)))
             skipped.splits.update(filter(None, splits))
             is_kept = [split in (None, self._split) for split in splits]

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import InputError
 from tfshards._flow.batch import Absent, Batch
 from tfshards._format.columns import Column, Columns, Ragged, splits_of
 from tfshards._format.encode import encode_records
@@ -61,13 +60,7 @@ def key_of(value: Any) -> bytes:
 
 def _field_keys(names: Sequence[str], batch: Batch) -> list[bytes]:
     """Returns the key of each record, from the named fields."""
-    columns = [_values_at(batch, name) for name in names]
-    for name, values in zip(names, columns, strict=True):
-        if (index := next((n for n, v in enumerate(values) if v is Absent), None)) is not None:
-            raise InputError(
-                f'{batch.place(index)}: no "{name}" to decide its split. Check --holdout_key, or '
-                "mend the row."
-            )
+    columns = [values_at(batch, name) for name in names]
     return [b"\0".join(map(key_of, values)) for values in zip(*columns, strict=True)]
 
 
@@ -77,7 +70,7 @@ def by_fields(names: Sequence[str]) -> Keys:
     return Keys(",".join(fields), functools.partial(_field_keys, fields), fields)
 
 
-def _values_at(batch: Batch, name: str) -> Sequence[Any]:
+def values_at(batch: Batch, name: str) -> Sequence[Any]:
     """Returns a column, or with a name such as `meta/url` a member of one."""
     values, (top, *members) = batch.column(name), name.split("/")
     if members and all(value is Absent for value in values):

@@ -78,11 +78,7 @@ def flow_of(inputs: Sequence[Input], ids: Ids, *, whole_documents: bool, **conte
     masked = [each.manifest.schema for each in stored if each.manifest.has_mask]
     span_keys = tuple(key for key in MARK_OF_KEY if any(key in schema for schema in masked))
     roots = [root for each in stored for root in _roots(each, ids)]
-    roots += [
-        name_of(each)
-        for each in inputs
-        if _has_record_documents(each, ids) and not _roots(each, ids)
-    ]
+    roots += [name_of(each) for each in inputs if _has_record_documents(each, ids)]
     root = origins_file.root_of(roots) if roots else None
     flow = Flow(
         (task._replace(rows=None) for task in tasks_of(inputs)),
@@ -150,7 +146,11 @@ def _as_documents(
             skipped.note("documents_with_no_EOS", count, _UNENDED)
         origins = Origins.of(name_of(each), kept + first + 1)
         if isinstance(each, Stored) and _roots(each, ids):
-            origins = origins_file.read_origins(each, first, first + len(lengths)).at(kept)
+            own = origins_file.read_origins(each, first, first + len(lengths)).at(kept)
+            places = np.arange(own.size)
+            origins = Origins.joined([own, origins]).at(
+                np.where(own.rows, places, places + own.size)
+            )
         yield Batch(Tokens(part.ids, splits_of(lengths)[kept]), origins)
         first += len(lengths)
 

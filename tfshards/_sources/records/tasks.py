@@ -61,6 +61,7 @@ class Splitter:
             with open_raw(file := span.known.file) as raw:
                 yield from self._read(raw, span, skipped)
             lines = skipped.lines.pop(file.name, 0)
+            skipped.lines.clear()  # An archive leaves those of its members.
             if span.stop < span.size:
                 skipped.lines[file.name] = lines
 

@@ -88,7 +88,7 @@ class TextFiles(RecordFiles):
     ) -> None:
         super().__init__(inputs, options, split)
         self._layout = layout
-        self.settings |= Settings(lasting=vars(layout), options={"split_of_files": split})
+        self.settings |= Settings(lasting=vars(layout))
 
     def open(self, job: Job) -> Flow:
         files, strings = self._resolved(job)
@@ -144,6 +144,8 @@ class TextFiles(RecordFiles):
                 reading = reader.reading(file.name, job.skipped)
                 settled = settle(kind, peek, reading, self._layout, among_text)
                 found[number] = KnownFile(file, settled)
+        if any(known.format in kinds.ARCHIVES for known in found):
+            job.declare(Settings(options={"split_of_files": self._split}))
         counts = collections.Counter(known.format for known in found if known.kind)
         if len(counts) > 1 or any(known.kind and known.kind.is_guess for known in found):
             listed = ", ".join(f"{counted(n, 'file')} as {name}" for name, n in counts.items())

@@ -18,7 +18,7 @@ from tfshards._sources.records.tables import Arrow
 from tfshards._stages.columns import arrow_leaves, survey
 from tfshards._stages.columns.converting import columns_of
 from tfshards._stages.columns.leaves import Leaves
-from tfshards._stages.columns.options import SampleOptions, TableOptions
+from tfshards._stages.columns.options import JSON, SampleOptions, TableOptions
 from tfshards._stages.holdout import Holdout, SplitOptions
 from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields, key_of, row_keys
 
@@ -37,8 +37,8 @@ class TypedColumns(Stage):
     def with_holdout(self, options: SplitOptions) -> list[Stage]:
         """Returns this stage and a holdout, in the order that the holdout's key needs.
 
-        A named key need not be among the columns. The key `all`, and that of a sample, are made of
-        the typed ones.
+        A named key need not be among the columns. The key `all` and the default keys are made of
+        the typed ones, so that bad rows do not count towards a split.
         """
         texts, default = self._options.tokenize, None
         if is_sample := isinstance(self._options, SampleOptions):
@@ -46,7 +46,9 @@ class TypedColumns(Stage):
         elif texts:
             default = by_fields(texts[:1])
         holdout = Holdout(options, "row", default, Keys("all", self._row_keys))
-        is_typed = options.is_by_all or (is_sample and not options.holdout_key)
+        is_text = bool(texts) and self._options.dtypes.get(texts[0]) != JSON
+        is_default = options.holdout_key in ([], list(texts[:1]))
+        is_typed = options.is_by_all or (is_default and (is_sample or is_text))
         return [self, holdout] if is_typed else [holdout, self]
 
     def _binary_keys(self, batch: Batch) -> list[bytes]:
