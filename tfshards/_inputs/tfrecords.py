@@ -108,6 +108,7 @@ def find_record_files(
     if all(each.folder for each in found):
         del passed_over.counts["other_files"]
     skipped.update(passed_over.to_json())
+    check_finished([each.file.url for each in found if storage.parent(each.file.url) != out_dir])
     if damaged is not None:
         damaged |= problems
     elif problems:
@@ -116,7 +117,6 @@ def find_record_files(
         if files:
             kinds.require(files[0].name, files[0].url, ["tfrecord"])
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")
-    check_finished([each.file.url for each in found if storage.parent(each.file.url) != out_dir])
     return found
 
 
