@@ -76,11 +76,14 @@ class Holdout(Stage):
         self._fraction = None if options.holdout is None else float(options.holdout)
         if self._fraction is None:
             return
-        is_usual = default is not None and options.holdout_key == [default.name]
-        fields = () if options.is_by_all or is_usual else tuple(options.holdout_key)
-        if (
-            keys := whole if options.is_by_all else by_fields(fields) if fields else default
-        ) is None:
+        fields = options.holdout_key
+        if options.is_by_all:
+            keys, fields = whole, ()
+        elif default and fields in ([], [default.name]):
+            keys, fields = default, ()
+        elif fields:
+            keys = by_fields(fields)
+        else:
             raise OptionError(NEEDS_KEY)
         self._keys, self._noun, self._split = keys, noun, options.split or "train"
         rule = {"holdout": self._fraction, "split": self._split, "holdout_key": keys.name}

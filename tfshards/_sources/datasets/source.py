@@ -193,7 +193,8 @@ def _new_parts(job: Job, opened: list[Input]) -> list[tuple[Input, InputFile]]:
     """Returns the parts of the inputs: all, or those that an append lacks."""
     if not job.appending:
         return [part for each in opened for part in _parts(each)]
-    if any(is_in(_fingerprint(each).url, job.out_dir) for each in opened):
+    whole = list(map(_fingerprint, opened))
+    if any(is_in(file.url, job.out_dir) for file in whole):
         raise OptionError(
             f"{job.out_dir} cannot be appended to itself. Leave it out of the inputs."
         )
@@ -201,7 +202,9 @@ def _new_parts(job: Job, opened: list[Input]) -> list[tuple[Input, InputFile]]:
     known = job.appending.inputs
     stamps = {each.file.stamp for each in known.listed}
     unknown = (
-        e for e in opened if isinstance(e, RecordFile) or _fingerprint(e).stamp not in stamps
+        each
+        for each, file in zip(opened, whole, strict=True)
+        if isinstance(each, RecordFile) or file.stamp not in stamps
     )
     parts = [part for each in unknown for part in _parts(each)]
     new = {
