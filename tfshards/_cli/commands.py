@@ -13,7 +13,8 @@ class Command:
 
     Attributes:
         name: The command's name. With `-` replaced by `_`, it names a function in `tfshards`.
-        arguments: Its positional arguments, as the help shows them. `...` means one or more.
+        arguments: Its positional arguments, as the help shows them. `...` means one or more, and
+            brackets mean that there may be none.
         summary: One line for the list of commands. It is kept here so that the list can be shown
             without importing any command.
         example: Its arguments in a typical call.
@@ -52,7 +53,7 @@ COMMANDS = {
         ),
         Command(
             "import-table",
-            "INPUT...",
+            "[INPUT...]",
             "CSV, JSON, Parquet or Arrow tables to row shards",
             "reviews.csv --tokenize=text --tokenizer=gpt2 --out_dir=data/reviews",
         ),

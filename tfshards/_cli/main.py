@@ -90,8 +90,8 @@ def help_of(command: Command) -> str:
 
 
 def _first_argument(command: Command, positional: list[str]) -> str | list[str]:
-    takes_many = command.arguments.endswith("...")
-    if not positional or (len(positional) > 1 and not takes_many):
+    takes_many, is_needed = "..." in command.arguments, not command.arguments.startswith("[")
+    if (is_needed and not positional) or (len(positional) > 1 and not takes_many):
         raise tfshards.OptionError(
             f"{command.name} takes {command.arguments}; got {' '.join(positional) or 'none'}. "
             f"For example: tfshards {command.name} {command.example}"

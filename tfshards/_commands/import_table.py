@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from tfshards._base.errors import as_names, by_name
+from tfshards._base.errors import OptionError, as_names, by_name
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import among, takes
@@ -15,6 +15,7 @@ from tfshards._inputs.files import Inputs
 from tfshards._sinks.row_shards import RowShards
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.source import RecordFiles
+from tfshards._sources.text.parallel import ParallelLines, paths_by_column
 from tfshards._stages.columns.options import TableOptions
 from tfshards._stages.columns.stage import TypedColumns
 from tfshards._stages.holdout import SplitOptions
@@ -26,13 +27,14 @@ from tfshards._tokenizers import library
 
 @takes(RecordOptions, SplitOptions, RowOptions)
 def import_table(
-    inputs: Inputs,
+    inputs: Inputs | None,
     out_dir: storage.PathLike,
     *,
     columns: Sequence[str] = (),
     dtype: Sequence[str] | Mapping[str, Any] = (),
     tokenize: Sequence[str] = (),
     tokenizer: storage.PathLike | None = None,
+    lines: Sequence[str] | Mapping[str, Inputs] = (),
     **options: Unpack[TableKeywords],
 ) -> Dataset:
     """Imports the rows of CSV, TSV, JSON, JSON Lines, Parquet or Arrow files.
@@ -41,7 +43,7 @@ def import_table(
     become fields such as `a/b`.
 
     Args:
-        inputs: A file, folder or glob, or a list of them.
+        inputs: A file, folder or glob, or a list of them. With `lines`, None.
         out_dir: The dataset's folder.
         columns: The columns to take, such as `text,label`. By default, all.
         dtype: A column's dtype, as in `age:int32`. `string` keeps a cell's text, and `json` keeps
@@ -49,16 +51,26 @@ def import_table(
         tokenize: The text columns to turn into token ids, such as `source,target`.
         tokenizer: The tokenizer for the `tokenize` columns: a name on the Hugging Face hub, a
             folder, a `tokenizer.json` or a SentencePiece model.
+        lines: In place of the inputs, a text file for each column, as in `source=a.de,target=a.en`.
+            Each line gives one row, and the files must be equally long.
 
     Returns:
         The dataset, opened.
     """
     splits, rows = among(options, SplitOptions), among(options, RowOptions)
-    source = RecordFiles(inputs, among(options, RecordOptions), splits.of_files)
-    texts = tuple(as_names("tokenize", tokenize))
-    table = TableOptions(
-        columns=tuple(as_names("columns", columns)), dtypes=by_name("dtype", dtype), tokenize=texts
+    records, paths = among(options, RecordOptions), paths_by_column(lines)
+    if paths and inputs:
+        raise OptionError("--lines names all the files. Drop the other inputs.")
+    source = (
+        ParallelLines(paths, records, splits.of_files)
+        if paths
+        else RecordFiles(() if inputs is None else inputs, records, splits.of_files)
     )
+    texts = tuple(as_names("tokenize", tokenize))
+    taken = tuple(as_names("columns", columns))
+    # A line is text, even if it has only digits.
+    dtypes = {name: "string" for name in paths if name in (taken or paths)}
+    table = TableOptions(columns=taken, dtypes=dtypes | by_name("dtype", dtype), tokenize=texts)
     typed = TypedColumns(table).with_holdout(splits)
     with library.one_thread():
         stages = [*typed, TokenizeColumns(texts, tokenizer), Shuffle(rows.seed)]

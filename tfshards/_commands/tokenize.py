@@ -56,7 +56,7 @@ def tokenize(
             the tokens after the last whole one. They are counted as skipped.
         bos: The token before each document, `none`, or `auto` for what the tokenizer puts there.
         eos: The token after each document, `none`, or `auto` for the tokenizer's own.
-        text_key: The key, column or feature that holds the text.
+        text_key: The key, column or feature that holds the text. `meta/body` is a member of `meta`.
         separator: What divides a text file into documents, such as `\n` for one on each line.
             Without it, a text file is one document.
         special_tokens: `match` turns a literal `<|endoftext|>` into its id; `text` encodes it as
@@ -64,7 +64,8 @@ def tokenize(
         engine: The library that encodes: `tokenizers`, or the quicker `gigatoken`, whose ids are
             checked against `tokenizers` on samples.
         whole_documents: Never encode a document in pieces. Memory then grows with the longest one.
-        keep: The keys or columns to store with each document's file and line, such as `id,url`.
+        keep: The keys or columns to store with each document's file and line, such as
+            `id,metadata/url`.
 
     Returns:
         The dataset, opened.

@@ -6,14 +6,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from tfshards._flow.members import Absent as Absent
+from tfshards._flow.members import divisions, member
 from tfshards._format.columns import take_rows
 from tfshards._format.origins import Origins
 
 Columns = TypeVar("Columns", bound="dict[str, Any] | Table")
-
-
-class Absent:
-    """A sentinel for the value of a key that a record lacks. The class itself is the value."""
 
 
 class Table:
@@ -52,9 +50,14 @@ class Batch(Generic[Columns]):
         return self.origins.size
 
     def column(self, name: str) -> Any:
-        if isinstance(self.columns, Table):
-            return self.columns.column(name)
-        return self.columns[name] if name in self.columns else [Absent] * self.count
+        """Returns a column, or with a name such as `metadata/domain` a member of one."""
+        if not isinstance(self.columns, Table):
+            return self.columns[name] if name in self.columns else [Absent] * self.count
+        values = self.columns.column(name)
+        for key, path in divisions(name):
+            pairs = zip(values, self.columns.column(key), strict=True)
+            values = [member(outer, path) if value is Absent else value for value, outer in pairs]
+        return values
 
     def place(self, index: int) -> str:
         """Says where a record is, as in "a.jsonl, line 7"."""

@@ -4,6 +4,14 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tfshards._flow.members import divisions
+
+
+def holding(*fields: str) -> Callable[[str], bool]:
+    """Returns a test of whether a column is one of the fields, or may have one as a member."""
+    outer = (key for name in fields for key, _ in divisions(name))
+    return [*fields, *outer].__contains__
+
 
 @dataclasses.dataclass(frozen=True)
 class Needs:

@@ -92,6 +92,10 @@ _FORMATS = {
         "Fetch the data with `git lfs pull`.",
         magic=(LFS_MAGIC,),
     ),
+    "html": _Format(
+        "a web page (HTML or XML), and not the data that its name promises",
+        "A download may have got a login page, a preview or an error. Fetch the raw file.",
+    ),
     "arrayrecord": _Format(
         "an ArrayRecord file", _OWN_READER, magic=(b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f",)
     ),
@@ -121,6 +125,11 @@ _ZIPPED |= dict.fromkeys(["xlsx", "xlsm", "ods", "docx", "odt", "pptx"], "excel"
 _DATA = re.compile(r"(\.(bin|idx|ds|np[yz]|h5|hdf5?)\b|[-_]of[-_]\d{4})[^/]*$", re.IGNORECASE)
 _ARROW_STREAM = re.compile(rb"\xff{4}...\0\x10\0\0\0\0\0\x0a\0", re.DOTALL)
 _TEXT = re.compile(rb"[^\0-\x08\x0e-\x1f]+")
+_MARKUP_NAME = re.compile(r"\.(x?html?|xml|txt|md)\b[^/]*$", re.IGNORECASE)
+_WEB_PAGE = re.compile(
+    r"\s*(<\?xml[^>]*>\s*)?(<!--((?!-->).)*-->\s*)*<(!doctype\s+html|html|head|body|error)[\s>]",
+    re.IGNORECASE | re.DOTALL,
+)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -148,9 +157,18 @@ def by_name(name: str) -> Kind:
     return Kind(_BY_SUFFIX.get(last) or _BY_SUFFIX.get(before if packed else "", "unknown"), packed)
 
 
-def identify(name: str, peek: Peek, encoding: str = "utf-8", *, given: str = "auto") -> Kind:
-    """Returns a file's kind. Its first bytes override its name, and `given` overrides both."""
+def identify(
+    name: str, peek: Peek, encoding: str = "utf-8", *, given: str = "auto", is_table: bool = False
+) -> Kind:
+    """Returns a file's kind. Its first bytes override its name, and `given` overrides both.
+
+    What a failed download leaves is never taken for data, unless `given` is `text`. With
+    `is_table`, the file is meant as data whatever its name.
+    """
     named, start = by_name(name), peek(START_BYTES)
+    # Under the name of a compression, a page is wrong even where text would be right.
+    if named.compression and _is_web_page(start, encoding):
+        return Kind("html")
     # A TFRecord begins with a length, which can look like any compression's magic number, so
     # formats are checked before compressions.
     found, packed = _by_magic(start, name), None
@@ -163,6 +181,9 @@ def identify(name: str, peek: Peek, encoding: str = "utf-8", *, given: str = "au
             peek, start = inside, content
         else:
             packed = named.compression
+    is_table |= given != "auto" or (is_data(name) and not _MARKUP_NAME.search(name))
+    if given != "text" and (found == "lfs" or (is_table and _is_web_page(start, encoding))):
+        return Kind(found or "html")
     chosen = given if given != "auto" else found or named.format
     if chosen in ("jsonl", "json"):
         chosen = _json_format(start, peek, encoding)
@@ -170,6 +191,12 @@ def identify(name: str, peek: Peek, encoding: str = "utf-8", *, given: str = "au
     if may_be_json and _JSON_START.match(decoded_start(start, encoding)):
         return Kind(_json_format(start, peek, encoding), packed, is_guess=True)
     return Kind(chosen, packed)
+
+
+def _is_web_page(start: bytes, encoding: str) -> bool:
+    """Whether a text begins as a page does. A table's first cell may hold a whole page, too."""
+    text = decoded_start(start, encoding)
+    return bool(_WEB_PAGE.match(text)) and not re.match(r"(?i).*</html>[,;\t|]", text)
 
 
 def _by_magic(start: bytes, name: str) -> str | None:

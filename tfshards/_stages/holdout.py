@@ -14,10 +14,10 @@ from tfshards._build.settings import Settings
 from tfshards._flow.bad_rows import BadRowError, reject
 from tfshards._flow.batch import Absent, Batch
 from tfshards._flow.flow import Flow
-from tfshards._flow.needs import Needs
+from tfshards._flow.needs import Needs, holding
 from tfshards._format.manifest import Manifest
 from tfshards._inputs.skipped import Skipped
-from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields, values_at
+from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields
 
 # A split is refused if it has under half of its share or over twice as much, unless distinct keys
 # could well have done that by chance.
@@ -88,9 +88,8 @@ class Holdout(Stage):
         self._keys, self._noun, self._split = keys, noun, options.split or "train"
         rule = {"holdout": self._fraction, "split": self._split, "holdout_key": keys.name}
         self.settings = Settings(lasting=rule)
-        columns = {part for name in keys.fields for part in (name, name.partition("/")[0])}
         self.needs = Needs(
-            (columns.__contains__,), exact_numbers=bool(fields), whole_documents=True
+            (holding(*keys.fields),), exact_numbers=bool(fields), whole_documents=True
         )
 
     def check_append(self, appending: Appending) -> None:
@@ -109,7 +108,7 @@ class Holdout(Stage):
     def _of_split(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
             for name in self._keys.fields:
-                has = [value is not Absent for value in values_at(batch, name)]
+                has = [value is not Absent for value in batch.column(name)]
                 if lacking := has.count(False):
                     remedy = "Check --holdout_key, or mend the row."
                     error = BadRowError(f'no "{name}" to decide its split', remedy)

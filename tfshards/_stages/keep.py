@@ -12,7 +12,7 @@ from tfshards._build.job import Job
 from tfshards._build.settings import Settings
 from tfshards._flow.batch import Absent, Batch
 from tfshards._flow.flow import Flow
-from tfshards._flow.needs import Needs
+from tfshards._flow.needs import Needs, holding
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.tables import Texts
 
@@ -25,7 +25,7 @@ class Keep(Stage):
         if reserved := {"file", "row"}.intersection(self._names):
             raise OptionError(f'keep cannot name "{min(reserved)}", which every origin has.')
         self.settings = Settings(options={"keep": ",".join(self._names) or None})
-        self.needs = Needs(columns=(self._names.__contains__,), exact_numbers=bool(self._names))
+        self.needs = Needs(columns=(holding(*self._names),), exact_numbers=bool(self._names))
 
     def check_append(self, appending: Appending) -> None:
         writes = [appending.manifest.recipe, *appending.manifest.appends]
@@ -43,12 +43,18 @@ class Keep(Stage):
                 continue
             columns = [batch.column(name) for name in self._names]
             for name, column in zip(self._names, columns, strict=True):
-                advice = f'The first: {batch.origins.names[0]} has a row with no "{name}".'
-                count = sum(value is Absent for value in column)
-                skipped.note("missing_fields_to_keep", count, f"{advice} Check --keep.")
+                if count := sum(value is Absent for value in column):
+                    skipped.note("missing_fields_to_keep", count, _advice(batch, name))
             rows = (zip(self._names, values, strict=True) for values in zip(*columns, strict=True))
             kept = [_JSON({k: v for k, v in row if v is not Absent}).encode() for row in rows]
             yield dataclasses.replace(batch, origins=batch.origins.with_kept(kept))
+
+
+def _advice(batch: Batch, name: str) -> str:
+    advice = f'The first: {batch.origins.names[0]} has a row with no "{name}". Check --keep.'
+    if "." in name:
+        return f"{advice} A nested field is written {name.replace('.', '/')}."
+    return advice
 
 
 def _as_text(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._flow.batch import Absent, Batch
+from tfshards._flow.batch import Batch
 from tfshards._format.columns import Column, Columns, Ragged, splits_of
 from tfshards._format.encode import encode_records
 from tfshards._format.schema import Field, Schema
@@ -60,7 +60,7 @@ def key_of(value: Any) -> bytes:
 
 def _field_keys(names: Sequence[str], batch: Batch) -> list[bytes]:
     """Returns the key of each record, from the named fields."""
-    columns = [values_at(batch, name) for name in names]
+    columns = [batch.column(name) for name in names]
     return [b"\0".join(map(key_of, values)) for values in zip(*columns, strict=True)]
 
 
@@ -68,16 +68,6 @@ def by_fields(names: Sequence[str]) -> Keys:
     """Returns keys that are made of some fields. The order of the names does not count."""
     fields = tuple(sorted(names))
     return Keys(",".join(fields), functools.partial(_field_keys, fields), fields)
-
-
-def values_at(batch: Batch, name: str) -> Sequence[Any]:
-    """Returns a column, or with a name such as `meta/url` a member of one."""
-    values, (top, *members) = batch.column(name), name.split("/")
-    if members and all(value is Absent for value in values):
-        values = batch.column(top)
-        for member in members:
-            values = [v.get(member, Absent) if isinstance(v, dict) else v for v in values]
-    return values
 
 
 def row_keys(columns: Columns, schema: Schema) -> list[memoryview]:

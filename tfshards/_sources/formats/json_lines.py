@@ -11,7 +11,12 @@ import orjson
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
 from tfshards._sources.records import json_values, options
-from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start, text_chunks
+from tfshards._sources.records.decoding import (
+    ENCODING_REMEDY,
+    check_start,
+    line_blocks,
+    text_chunks,
+)
 from tfshards._sources.records.reading import LINE, Format, Reading
 from tfshards._sources.records.streams import Span, Stream, byte_range
 from tfshards._sources.records.tables import Objects
@@ -62,7 +67,7 @@ def _read(
     chunks: Iterable[bytes], reading: Reading, name_of: Callable[[int], str], *, at_start: bool
 ) -> Iterator[Batch]:
     done, most = 0, options.MAX_JSON_VALUES
-    for lines in _line_blocks(chunks):
+    for lines in line_blocks(chunks):
         if lines is None:
             reading.refuse(
                 f"the line is longer than {options.MAX_RECORD:,} bytes. Put each record on a line "
@@ -126,26 +131,6 @@ def _with_long_integers(lines: list[bytes], reading: Reading) -> set[int]:
             line, counted = line + text.count(b"\n", counted, start), start
             found.add(line)
     return found
-
-
-def _line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:
-    """Yields whole lines, about a chunk at a time, and None for a line past the limit."""
-    held: list[bytes] = []
-    held_size = 0
-    for chunk in chunks:
-        *lines, rest = chunk.split(b"\n")
-        if held_size + len(lines[0] if lines else rest) > options.MAX_RECORD:
-            yield None
-        if lines:
-            lines[0] = b"".join([*held, lines[0]])
-            held, held_size = [], 0
-            yield lines
-        held.append(rest)
-        held_size += len(rest)
-    if any(b"\r" in chunk for chunk in held):  # A file with only CR for line ends is held whole.
-        yield from _line_blocks(chunk.replace(b"\r", b"\n") for chunk in held)
-    elif held_size:
-        yield [b"".join(held)]
 
 
 def _parse_slowly(line: bytes, reading: Reading) -> Any:

@@ -1,4 +1,4 @@
-"""Decodes bytes to text, with errors that name the likely cause."""
+"""Decodes bytes to text and lines, with errors that name the likely cause."""
 
 import codecs
 import io
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tfshards._base.errors import InputError
+from tfshards._sources.records import options
 from tfshards._sources.records.options import DEFAULT_ENCODING
 from tfshards._sources.records.reading import Reading
 
@@ -45,6 +46,28 @@ def text_chunks(
             place = f": byte {position:,} is {error.object[error.start]:#04x}"
         remedy = "It seems to be binary, so leave it out." if is_binary(chunk) else ENCODING_REMEDY
         raise InputError(f"{reading.name} is not {encoding} text{place}. {remedy}") from None
+
+
+def line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:
+    """Yields whole lines, about a chunk at a time, and None for a line past the limit.
+
+    Lines end at LF. Only in a text with no LF at all, which is held whole, do they end at CR.
+    """
+    held, held_size, has_lf = list[bytes](), 0, False
+    for chunk in chunks:
+        *lines, rest = chunk.split(b"\n")
+        if held_size + len(lines[0] if lines else rest) > options.MAX_RECORD:
+            yield None
+        if lines:
+            lines[0] = b"".join([*held, lines[0]])
+            held, held_size, has_lf = [], 0, True
+            yield lines
+        held.append(rest)
+        held_size += len(rest)
+    if not has_lf and any(b"\r" in chunk for chunk in held):
+        yield from line_blocks(chunk.replace(b"\r", b"\n") for chunk in held)
+    elif held_size:
+        yield [b"".join(held)]
 
 
 def is_binary(data: bytes) -> bool:

@@ -1,6 +1,7 @@
 """Saying what to do about a record that lacks the key of its text."""
 
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from tfshards._flow.bad_rows import BadRowError
@@ -25,19 +26,28 @@ def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError
     if has_layout(holds_text) and key.lower() not in map(str.lower, holds_text):
         remedy = "This looks like a conversation, which `tfshards tokenize-chat` takes."
         return ChatRowError(problem, remedy)
-    likely = sorted(
-        filter(holds_text.get, holds_text),
-        key=lambda name: (name.lower() != key.lower(), name.lower() not in _USUAL_KEYS),
+    if texts := list(filter(holds_text.get, holds_text)):
+        meant = [name for name in texts if name.lower() == key.lower().replace(".", "/")]
+        usual = [name for name in texts if name.lower().split("/")[-1] in _USUAL_KEYS]
+        best = (meant or usual or texts)[0]
+        if (meant or usual or len(texts) == 1) and len(best) <= 100 and best.isprintable():
+            return BadRowError(problem, f"Pass --text_key={shlex.quote(best)}.")
+    return BadRowError(
+        problem,
+        "Name the one that holds the text with --text_key. Write a nested one as in meta/text.",
     )
-    is_sure = len(likely) == 1 or (likely and likely[0].lower() in (key.lower(), *_USUAL_KEYS))
-    remedy = "Name the one that holds the text with --text_key." if likely else ""
-    if is_sure:
-        remedy = f"Pass --text_key={shlex.quote(ascii(likely[0][:40])[1:-1])}."
-    return BadRowError(problem, remedy)
+
+
+def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def missing_from(record: dict[str, Any], key: str) -> BadRowError:
-    error = missing_key(key, "key", {k: isinstance(v, str | bytes) for k, v in record.items()})
+    error = missing_key(key, "key", {k: isinstance(v, str | bytes) for k, v in _leaves(record)})
     lists = {name: value[0] for name, value in record.items() if isinstance(value, list) and value}
     holders = [name for name, item in lists.items() if isinstance(item, dict) and key in item]
     if not (holders and error.advises_skipping):

@@ -13,7 +13,7 @@ from tfshards._flow.bad_rows import BadRowError, reject
 from tfshards._flow.batch import Absent, Batch
 from tfshards._format.origins import Origins
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records.tables import Objects, Texts
+from tfshards._sources.records.tables import Texts
 from tfshards._sources.text.keys import missing_from
 from tfshards._sources.text.plain import LongText
 from tfshards._stages.text.cuts import Cut, Cutter, Piece
@@ -68,8 +68,8 @@ class Documents:
     def _checked(self, batch: Batch, index: int, value: Any, skipped: Skipped) -> str | None:
         what = "it" if isinstance(batch.columns, Texts) else f'"{self.text_key}"'
         try:
-            if value is Absent and isinstance(batch.columns, Objects):
-                raise missing_from(batch.columns.objects[index], self.text_key)
+            if value is Absent:
+                raise missing_from(batch.columns.take([index]).records()[0], self.text_key)
             return checked_text(value if what == "it" else _decoded(value, what), what)
         except BadRowError as error:
             reject(error, batch.place(index), self.bad_rows, skipped)

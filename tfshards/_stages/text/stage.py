@@ -11,7 +11,8 @@ from tfshards._build.settings import Settings
 from tfshards._flow import flow as flows
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Flow
-from tfshards._flow.needs import Needs
+from tfshards._flow.members import divisions
+from tfshards._flow.needs import Needs, holding
 from tfshards._format.columns import flatten
 from tfshards._format.schema import Field
 from tfshards._inputs.skipped import Skipped
@@ -61,7 +62,7 @@ class Tokenize(Stage):
             software=software,
             files=file.kept,
         )
-        self.needs = Needs((text_key.__eq__,), (self._check_columns,), find_cut=self._find_cut)
+        self.needs = Needs((holding(text_key),), (self._check_columns,), find_cut=self._find_cut)
 
     @property
     def keys(self) -> Keys:
@@ -74,6 +75,8 @@ class Tokenize(Stage):
 
     def _check_columns(self, name: str, types: dict[str, str]) -> None:
         if (key := self._text_key) not in types:
+            if any(types.get(outer, "text") != "text" for outer, _ in divisions(key)):
+                return  # The rows will show whether that column has the member.
             holds_text = {column: kind == "text" for column, kind in types.items()}
             raise InputError(f"{name}: {missing_key(key, 'column', holds_text)}")
         if types[key] != "text":
