@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from tfshards._base import log
+from tfshards._build import table_appends
 from tfshards._build.appending import Appending
 from tfshards._build.options import WriteOptions
 from tfshards._build.receipts import Receipts
@@ -62,7 +63,8 @@ class Job:
         """Returns all the files, or those that an append lacks. With none, the job ends."""
         if not self.appending:
             return list(files)
-        return self.appending.inputs.new_among(files, may_repeat=may_repeat) or self.end_early()
+        new = table_appends.new_among(self.appending, files, self.needs, may_repeat=may_repeat)
+        return new or self.end_early()
 
     def end_early(self) -> NoReturn:
         message = f"{self.out_dir} already has all these inputs, so there is nothing to do."

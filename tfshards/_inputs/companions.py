@@ -1,7 +1,5 @@
-"""Recognizes companions: the READMEs, licences, markers and caches that come with data."""
+"""Recognizes companions: the READMEs, licences and markers that come with data."""
 
-import contextlib
-import json
 import re
 from collections.abc import Callable, Sequence
 
@@ -57,16 +55,3 @@ def find_companions(
 def _may_be_text(url: str) -> bool:
     is_known = kinds.by_name(url).format not in ("text", "unknown")
     return not is_known and not re.search(r"\.(tfrec|wet|warc)", storage.base_name(url).lower())
-
-
-def caches(urls: Sequence[str]) -> set[str]:
-    """Returns the Arrow files in `save_to_disk` folders that `state.json` does not list."""
-    found = set()
-    for state in (url for url in urls if url.endswith("/state.json")):
-        folder = storage.parent(state)
-        with contextlib.suppress(ValueError, LookupError, TypeError):
-            listed = json.loads(storage.read(state))["_data_files"]
-            own = {storage.join(folder, each["filename"]) for each in listed}
-            beside = (url for url in urls if storage.parent(url) == folder)
-            found |= {url for url in beside if url.endswith(".arrow") and url not in own}
-    return found

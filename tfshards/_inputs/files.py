@@ -1,4 +1,4 @@
-"""From the files, folders and globs that a user names to a list of input files."""
+"""From the files, folders and patterns that a user names to a list of input files."""
 
 import contextlib
 import datetime
@@ -15,9 +15,10 @@ from tfshards._base.words import without_secrets
 from tfshards._format import layout
 from tfshards._format.manifest import find_manifest
 from tfshards._format.selection import Selection
-from tfshards._inputs import kinds, repeats, series, splits
-from tfshards._inputs.companions import caches, find_companions, may_be_companion
-from tfshards._inputs.input_file import STDIN, InputFile
+from tfshards._inputs import braces, hive, kinds, logged_tables, repeats, series, splits
+from tfshards._inputs.companions import find_companions, may_be_companion
+from tfshards._inputs.input_file import STDIN, InputFile, TablePart
+from tfshards._inputs.leftovers import caches, is_leftover
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage, stores
 
@@ -28,10 +29,11 @@ _STAMP_KEYS = (
     *("ETag", "etag", "blob_id", "xet_hash", "generation", "Content-MD5"),
     *("mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created"),
 )
+_LOOKED_UP_AT_ONCE = 256
 
 
 class Group(NamedTuple):
-    """The files that one input stands for. `url` is that of the file, the folder or the glob."""
+    """The files that one input stands for. `url` is that of the file, the folder or the pattern."""
 
     url: str
     files: list[InputFile]
@@ -50,8 +52,16 @@ def as_list(inputs: Inputs) -> list[storage.PathLike]:
 
 
 def find_folders(path: storage.PathLike) -> list[str]:
-    """Returns the folder that `path` names, or the folders that it matches as a glob."""
-    url = storage.to_url(path)
+    """Returns the folder that `path` names, or the folders that it matches as a pattern."""
+    found = []
+    for url in braces.expanded(path):
+        if not (folders := _folders_at(url)):
+            return []
+        found += folders
+    return found
+
+
+def _folders_at(url: str) -> list[str]:
     details, fs = storage.info(url), storage.filesystem(url)
     if details or not glob.has_magic(without_secrets(url)):
         return [url] if details and details["type"] == "directory" else []
@@ -80,9 +90,10 @@ def find_groups(
 ) -> list[Group]:
     """Expands each input, in sorted order. No file comes twice.
 
-    Folders are searched to any depth. A search or a glob passes over hidden names and, if `out_dir`
-    is given, over that folder and other tfshards datasets. In a folder, only names that end in
-    one of `suffixes` are taken.
+    Folders are searched to any depth. A search or a glob passes over hidden names, other
+    programs' leftovers and, if `out_dir` is given, over that folder and other tfshards datasets. In
+    a folder, only names that end in one of `suffixes` are taken. Of a Delta table, only the live
+    files are taken. They, and the files in `key=value` folders, come as a `TablePart`.
 
     `companions` says what happens to READMEs, licences and markers. `skip` leaves them out, and
     `keep` keeps them. `beside data` leaves them out too, but keeps READMEs and licences if most of
@@ -93,27 +104,71 @@ def find_groups(
     that names no split is kept, for the caller to choose among its members.
     """
     groups, choice = [], splits.Choice(split, skipped, opens_archives=opens_archives)
-    for path in as_list(inputs):
+    tables, partitions = logged_tables.LoggedTables(skipped), dict[InputFile, hive.Partition]()
+    for path in _without_leftovers(as_list(inputs), skipped):
         if path == STDIN:
             groups.append(Group(STDIN, [InputFile(STDIN, None)], False))
             continue
-        with storage.reporting(url := storage.to_url(path)):
-            found = (search := _Search(url, out_dir, suffixes, skipped)).files()
+        url, found, is_folder = storage.to_url(path), list[InputFile](), False
+        for search, own in _searches(path, out_dir, suffixes, skipped):
+            found += (own := tables.live_files(own, search.root, search.logs, search.searched))
+            partitions |= _partitions(own, search.root)
+            is_folder = search.searched == [url]
+        if not found:
+            continue
         if len(found) > 1 and companions != "keep":
             sizes = [(file.url, file.size or 0) for file in found]
             read_start = _start_of if companions == "beside data" else None
             extras = find_companions(sizes, read_start) | caches([url for url, _ in sizes])
             skipped.add("other_files", len(extras))
             found = [file for file in found if file.url not in extras]
-        folder = url if search.is_folder else None
+        folder = url if is_folder else None
         found = choice.among(found, folder)
         if checks_series and folder and (gap := series.first_gap([f.name for f in found])):
             raise InputError(gap)
-        groups.append(Group(url, found, search.is_folder))
+        groups.append(Group(url, found, is_folder))
+    if not groups:
+        raise InputError(f"{url} has no file that its Delta table now lists. Name the whole table.")
     choice.check([file for group in groups for file in group.files])
-    seen = repeats.Seen(skipped)
-    groups = [group._replace(files=list(filter(seen.is_new, group.files))) for group in groups]
+    seen, parts = repeats.Seen(skipped), hive.with_constants(partitions)
+    for group in groups:
+        group.files[:] = [parts.get(file, file) for file in group.files if seen.is_new(file)]
     return [group for group in groups if group.files]
+
+
+def _without_leftovers(paths: list[storage.PathLike], skipped: Skipped) -> list[storage.PathLike]:
+    """Leaves out the leftovers that a shell's wildcard has named along with the data."""
+    urls = list(map(storage.to_url, paths))
+    left = caches(urls) | {url for url in urls if is_leftover(storage.base_name(url))}
+    if left.issuperset(urls):
+        return paths
+    skipped.add("leftovers", len(left))
+    return [path for path, url in zip(paths, urls, strict=True) if url not in left]
+
+
+def _searches(
+    path: storage.PathLike, out_dir: str | None, suffixes: tuple[str, ...], skipped: Skipped
+) -> Iterator[tuple["_Search", list[InputFile]]]:
+    """Searches for each name that an input's braces stand for.
+
+    Each name must exist. Of several globs, as in `*.{jpg,png}`, one must match.
+    """
+    urls, has_files = braces.expanded(path), False
+    for start in range(0, len(urls), _LOOKED_UP_AT_ONCE):
+        some = urls[start : start + _LOOKED_UP_AT_ONCE]
+        for url, details in zip(some, storage.for_each(storage.info, some, some[0]), strict=True):
+            with storage.reporting(url):
+                files = (search := _Search(url, out_dir, suffixes, skipped)).files(details)
+            has_files = has_files or bool(files)
+            yield search, files
+    if not has_files:
+        raise InputError(f"{storage.to_url(path)} matches no file. Check the path.")
+
+
+def _partitions(files: list[InputFile], root: str) -> dict[InputFile, hive.Partition]:
+    top = hive.top_of(root)
+    plain = (file for file in files if not isinstance(file, TablePart))
+    return {file: own for file in plain if (own := hive.partition_of(file.url, top))}
 
 
 def as_they_are(urls: Sequence[str]) -> list[InputFile]:
@@ -127,27 +182,33 @@ def _start_of(url: str) -> bytes:
 
 
 class _Search:
-    """The expansion of one input."""
+    """The expansion of one file, folder or glob.
+
+    Attributes:
+        root: The folder in which the search began.
+        searched: The folders that the input names or matches.
+        logs: What the search has passed that has the name of a table's log.
+    """
 
     def __init__(
         self, url: str, out_dir: str | None, suffixes: tuple[str, ...], skipped: Skipped
     ) -> None:
-        self.is_folder = False  # Whether the input has turned out to be a folder.
+        self.root, self.searched, self.logs = storage.parent(url), list[str](), list[str]()
         self._suffixes = suffixes
         self._url = url
         self._out_dir = out_dir and storage.real_url(out_dir)
         self._skipped = skipped
         self._fs = storage.filesystem(url)
-        self._other = ""  # A file that was passed over for its ending.
+        self._others: list[str] = []  # The files that were passed over for their endings.
         self._is_output: dict[str, bool] = {}
         self._side_files = functools.cache(side_files)
 
-    def files(self) -> list[InputFile]:
-        details = storage.info(self._url)
+    def files(self, details: dict[str, Any] | None) -> list[InputFile]:
+        """Returns the files, given the input's own details. Only a glob may have none."""
         if details and details["type"] != "directory" and not self._is_web_folder(details):
             return [_input_file(self._url, details)]
         if details:
-            found, self.is_folder = self._walk(self._url, ()), True
+            found, self.root = self._walk(self._url, ()), self._url
             problem = f"is a folder with no {' or '.join(self._suffixes) or 'input'} files in it"
         elif glob.has_magic(without_secrets(self._url)):
             # A part of the path that exists is taken literally, such as a folder called `run[1]`.
@@ -156,6 +217,7 @@ class _Search:
                 folder = storage.parent(folder)
             pattern = self._url[len(folder) :].strip("/").split("/")
             found = self._glob(folder, pattern, ()) if self._fs.isdir(folder) else iter(())
+            self.root = folder
             problem = "matches no file"
         else:
             raise InputError(f"{self._url} does not exist. Check the path.")
@@ -163,10 +225,11 @@ class _Search:
         files = sorted({file.url: file for file in found}.values())
         if not files and details and storage.real_url(self._url) != self._out_dir:
             files = self._shards()
-        if not files and self._other:
-            kind = kinds.identify(self._other, kinds.peek_at(self._other))
-            raise InputError(f"{self._url} {problem}. {kinds.describe(self._other, kind)}")
-        if not files:
+        if not files and self._others:
+            logged_tables.check_names(self._others)
+            kind = kinds.identify(other := self._others[-1], kinds.peek_at(other))
+            raise InputError(f"{self._url} {problem}. {kinds.describe(other, kind)}")
+        if not files and details:
             raise InputError(f"{self._url} {problem}. Check the path.")
         return files
 
@@ -199,6 +262,8 @@ class _Search:
             # As in a shell, a wildcard does not stand for a leading dot.
             if name.startswith(".") and not part.startswith("."):
                 self._skipped.add("hidden_files", int(not rest or rest is pattern))
+            elif is_leftover(name) and name != part:
+                self._skipped.add("leftovers", int(not rest or rest is pattern))
             elif not rest:
                 yield from self._visit(url, details, ())
             elif self._is_folder(url, details) and storage.real_url(url) != self._out_dir:
@@ -210,6 +275,8 @@ class _Search:
     def _entries(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for details in storage.listing(folder).values():
             url = _with_protocol(details["name"].rstrip("/"), self._url)
+            if storage.base_name(url) in logged_tables.LOGS:
+                self.logs.append(url)
             is_own = storage.base_name(url) in (layout.WORK, layout.HIDDEN_EXPORT)
             if url != folder and not is_own and not self._is_written(url):
                 yield url, details
@@ -218,9 +285,13 @@ class _Search:
         real = storage.real_url(folder)
         if real in ancestors:  # A link back up the tree: its files are being listed already.
             return
+        if not ancestors:
+            self.searched.append(folder)
         for url, details in self._entries(folder):
             if storage.base_name(url).startswith("."):
                 self._skipped.add("hidden_files")
+            elif is_leftover(storage.base_name(url)):
+                self._skipped.add("leftovers")
             else:
                 yield from self._visit(url, details, (*ancestors, real))
 
@@ -237,7 +308,8 @@ class _Search:
             details = storage.info(url) or details
         if details["type"] == "file" and ancestors and not url.lower().endswith(self._suffixes):
             self._skipped.add("other_files")
-            self._other = self._other if may_be_companion(url) else url
+            if not may_be_companion(url):
+                self._others.append(url)
         elif details["type"] == "file":
             yield _input_file(url, details)
         elif details["type"] != "directory":

@@ -7,9 +7,11 @@ from typing import Any, BinaryIO
 
 from tfshards._base import log
 from tfshards._base.errors import InputError, check_choice
+from tfshards._base.words import without_secrets
 from tfshards._build.build import Source
 from tfshards._build.job import Job
 from tfshards._build.settings import Settings
+from tfshards._build.table_appends import delta_tables
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Transform
 from tfshards._flow.needs import Needs
@@ -17,9 +19,11 @@ from tfshards._format.origins_file import root_of
 from tfshards._inputs import compression, kinds
 from tfshards._inputs.compression import Peek
 from tfshards._inputs.files import InputFile, Inputs, find_groups
+from tfshards._inputs.input_file import TablePart, constants_of
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources import formats
+from tfshards._sources.records import constants
 from tfshards._sources.records.options import DEFAULT_ENCODING, RecordOptions
 from tfshards._sources.records.reading import Reading
 from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
@@ -65,6 +69,13 @@ class Reader:
 
     def read(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[Batch]:
         """Reads a span of an open file. One that cannot be read from the middle is read whole."""
+        if not (added := constants_of(span.known.file)):
+            return self._read_own(raw, span, skipped)
+        reader = dataclasses.replace(self, needs=constants.needs_beside(added, self.needs))
+        batches = reader._read_own(raw, span, skipped)
+        return constants.with_constants(batches, added, self.needs, skipped)
+
+    def _read_own(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[Batch]:
         (file, kind), reading = span.known, self.reading(span.known.file.name, skipped)
         if kind is None:
             pipe = Stream(raw)
@@ -139,6 +150,8 @@ class RecordFiles(Source):
         return Reader(self._options, job.needs)
 
     def flow_of(self, files: Sequence[KnownFile], job: Job) -> Flow:
+        files = [known._replace(file=constants.as_needed(known.file, job)) for known in files]
+        _declare_tables([known.file for known in files], job)
         reader, is_local = self.reader(job), job.options.runner == "local"
         splitter = Splitter(self._options.task_size, reader.has_spans, reader.read)
         if splitter.few_large_streams(files):
@@ -155,6 +168,17 @@ class RecordFiles(Source):
             bad_rows=self._options.bad_rows,
             per_file=functools.partial(flow, is_local),
         )
+
+
+def _declare_tables(files: Sequence[InputFile], job: Job) -> None:
+    """Records the columns that come from folders, and the Delta tables that are read."""
+    plain = (file for file in files if isinstance(file, TablePart) and not file.delta_table)
+    if types := {each.name: each.type for file in plain for each in file.constants}:
+        log.info(f"The folders' names give the columns {', '.join(types)}.")
+        job.declare(Settings(options={"folder_columns": types}))
+    if tables := delta_tables(files):
+        folders = {table_id: without_secrets(folder) for table_id, folder in tables.items()}
+        job.declare(Settings(options={"delta_tables": folders}))
 
 
 _BESIDE_TABLES = ("text", "unknown", "image", "pdf")

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Reads, Task, Transform
+from tfshards._inputs.input_file import InputFile, constants_of
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.streams import KnownFile, Span, open_raw
 
@@ -115,7 +116,7 @@ class Splitter:
             batches = self._read(raw, Span(known, 0, file.size or 0), skipped)
             tasks = self.prepared(file.name, batches, skipped, raw.tell if file.size else None)
             for number, task in enumerate(tasks):
-                yield task._replace(reads=Reads([file.url], f"{known.kind} stretch {number}"))
+                yield task._replace(reads=_reads([file], f"{known.kind} stretch {number}"))
 
     def prepared(
         self, name: str, batches: Iterator[Batch], skipped: Skipped, tell: Callable[[], int] | None
@@ -145,4 +146,10 @@ def _span_task(spans: list[Span], weight: int) -> Task:
     more = f" and {len(spans) - 1} more files" if len(spans) > 1 else ""
     name = f"{spans[0].known.file.name} from byte {spans[0].start:,}{more}"
     bounds = [(span.known.format, span.start, span.stop) for span in spans]
-    return Task(name, spans, weight, reads=Reads([s.known.file.url for s in spans], str(bounds)))
+    files = [span.known.file for span in spans]
+    return Task(name, spans, weight, reads=_reads(files, str(bounds)))
+
+
+def _reads(files: Sequence[InputFile], part: str) -> Reads:
+    constants = [each for file in files for each in constants_of(file)]
+    return Reads([file.url for file in files], f"{part} {constants}" if constants else part)

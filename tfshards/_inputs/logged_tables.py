@@ -1,0 +1,126 @@
+"""Tables whose log, and not whose folder, says which files and rows they have."""
+
+import functools
+import re
+from collections.abc import Collection, Iterable
+from typing import NoReturn
+
+from tfshards._base.errors import InputError, StorageError
+from tfshards._inputs import delta, hive
+from tfshards._inputs.input_file import InputFile, TablePart
+from tfshards._inputs.skipped import Skipped
+from tfshards._storage import storage, stores
+from tfshards._storage.outages import GaveUpError
+
+_HUDI_LOG, _ICEBERG_LOG = ".hoodie", "metadata"
+LOGS = (delta.LOG, _HUDI_LOG, _ICEBERG_LOG)
+_DATA = (".parquet", ".orc", ".avro")
+_ICEBERG_VERSION = re.compile(r"(v\d+|\d+-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
+_OWN_FILES = re.compile(r"(?P<Lance>\.lance)$|(?P<MDS>/shard\.\d+\.mds(\.\w+)?)$")
+_READERS = {
+    "Iceberg": "`pyiceberg` or Spark",
+    "Hudi": "`hudi` or Spark",
+    "Lance": "`lance.dataset`",
+    "MDS": "`streaming.LocalDataset`",
+}
+
+
+def check_names(urls: Iterable[str]) -> None:
+    """Refuses the tables whose files have a format of their own."""
+    for url in urls:
+        if match := _OWN_FILES.search(url):
+            _refuse(url, str(match.lastgroup))
+
+
+def _refuse(url: str, format: str) -> NoReturn:
+    raise InputError(
+        f"{url} is part of a table in the {format} format, which tfshards does not read. Read the "
+        f"table with {_READERS[format]}, and save its rows as Parquet in another folder, or pass "
+        "them to `tfshards.write`."
+    )
+
+
+class LoggedTables:
+    """The tables that one run's inputs lie in. Each log is read once."""
+
+    def __init__(self, skipped: Skipped) -> None:
+        self._skipped = skipped
+        self._logs_above = functools.cache(_logs_above)
+        self._is_iceberg = functools.cache(_is_iceberg)
+        self._read_delta = functools.cache(delta.read_table)
+
+    def live_files(
+        self, files: list[InputFile], root: str, logs: Collection[str], searched: Collection[str]
+    ) -> list[InputFile]:
+        """Leaves out the files that a Delta table does not have, and refuses other tables.
+
+        Args:
+            files: What a search has found.
+            root: The folder in which it began.
+            logs: What it has passed that has the name of a log.
+            searched: The folders of which it has taken everything.
+        """
+        check_names(file.name for file in files)
+        if not (data := [file.url for file in files if file.name.endswith(_DATA)]):
+            return files
+        logs = {*logs, *self._logs_above(root)}
+        for log in sorted(logs):
+            folder, name = storage.parent(log), storage.base_name(log)
+            if name == _ICEBERG_LOG and storage.join(folder, delta.LOG) in logs:
+                continue  # A Delta table may keep Iceberg's metadata too.
+            if name == _ICEBERG_LOG and not self._is_iceberg(log):
+                continue
+            if any(url.startswith(f"{folder}/") for url in data):
+                if name != delta.LOG:
+                    _refuse(folder, "Hudi" if name == _HUDI_LOG else "Iceberg")
+                files = self._of_delta_table(folder, files, searched)
+        return files
+
+    def _of_delta_table(
+        self, folder: str, files: list[InputFile], searched: Collection[str]
+    ) -> list[InputFile]:
+        table, start = self._read_delta(folder), f"{hive.plain_path(folder)}/"
+        kept, found = list[InputFile](), set[str]()
+        for file in files:
+            found.add(path := hive.plain_path(file.url))
+            if not path.startswith(start):
+                kept.append(file)
+            elif (constants := table.files.get(path.removeprefix(start))) is not None:
+                kept.append(TablePart.of(file, constants, (table.id, folder)))
+            else:
+                self._skipped.add("files_that_the_table_does_not_list")
+        whole = tuple(f"{hive.plain_path(each)}/" for each in searched)
+        for path in (start + name for name in table.files if whole):
+            if path.startswith(whole) and path not in found:
+                raise InputError(
+                    f"The Delta table {folder} lists {path}, which is missing. Fetch it, or "
+                    "restore a version of the table that is whole."
+                )
+        return kept
+
+
+def _logs_above(root: str) -> list[str]:
+    """Returns the logs of any table that a folder is, or is a partition or the `data` of."""
+    if stores.is_web(root):
+        return []
+    folders = {root, top := hive.top_of(root)}
+    if storage.base_name(top) == "data":
+        folders.add(storage.parent(top))
+    urls = [storage.join(folder, name) for folder in folders for name in LOGS]
+    # A store's root, such as `s3://`, holds buckets.
+    urls = [url for url in urls if storage.is_local(root) or "/" in url.partition("://")[2]]
+    exist = storage.for_each(_exists, urls, root)
+    return [url for url, exists in zip(urls, exist, strict=True) if exists]
+
+
+def _exists(url: str) -> bool:
+    try:
+        return bool(storage.info(url))
+    except GaveUpError:
+        raise
+    except StorageError:  # A store may allow the reading of some files, and nothing else.
+        return False
+
+
+def _is_iceberg(log: str) -> bool:
+    return any(map(_ICEBERG_VERSION.fullmatch, storage.listing_if_allowed(log) or ()))
