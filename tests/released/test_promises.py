@@ -10,6 +10,7 @@ INTENDED_BREAKS = [
     ("offset", "0", "None"),  # With a stride, every host was host 0.
     ("segments", "False", "None"),  # The documents of a pack attended to each other.
     ("split", "'train'", "None"),  # A folder's test data went into the training set.
+    ("quoting", "'double'", "'auto'"),  # A stray quote swallowed rows.
 ]
 
 
@@ -52,6 +53,7 @@ def test_the_shards_bytes(name, promised, tmp_path):
 @each_of("flags")
 def test_the_flags_and_their_defaults(name, promised):
     kept = {flag.replace("--split=train", "--split=...") for flag in promised if name != "export"}
+    kept = {flag.replace("--quoting=double", "--quoting=auto") for flag in kept}
     assert (kept or set(promised)) <= set(release.flags_of(name))
 
 

@@ -32,6 +32,8 @@ class RecordKeywords(TypedDict, total=False):
     delimiter: str | None
     quoting: str
     header_line: int | None
+    header_rows: int | None
+    json_rows: str | None
 
 
 class DocumentKeywords(RecordKeywords, SplitKeywords, WriteKeywords): ...

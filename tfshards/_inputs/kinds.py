@@ -2,11 +2,10 @@
 
 import codecs
 import functools
+import json
 import re
 from collections.abc import Collection
 from typing import NamedTuple
-
-import orjson
 
 from tfshards._base.errors import InputError
 from tfshards._format import framing
@@ -130,6 +129,7 @@ _WEB_PAGE = re.compile(
     r"\s*(<\?xml[^>]*>\s*)?(<!--((?!-->).)*-->\s*)*<(!doctype\s+html|html|head|body|error)[\s>]",
     re.IGNORECASE | re.DOTALL,
 )
+_PANDAS_START = re.compile(r'\{"(0":\{|[^"]*":\{"\d+":|columns":\[|schema":\{"fields")')
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -186,7 +186,8 @@ def identify(
         return Kind(found or "html")
     chosen = given if given != "auto" else found or named.format
     if chosen in ("jsonl", "json"):
-        chosen = _json_format(start, peek, encoding)
+        has_lines = given == "jsonl" or bool({"jsonl", "ndjson"} & set(_suffixes(name)))
+        chosen = _json_format(start, peek, encoding, has_lines=has_lines)
     may_be_json = given == "auto" and chosen in ("text", "unknown")
     if may_be_json and _JSON_START.match(decoded_start(start, encoding)):
         return Kind(_json_format(start, peek, encoding), packed, is_guess=True)
@@ -218,18 +219,31 @@ def decoded_start(start: bytes, encoding: str) -> str:
         return ""
 
 
-def _json_format(start: bytes, peek: Peek, encoding: str) -> str:
-    """Tells JSON Lines from an array, and from objects that take several lines each."""
+def _json_format(start: bytes, peek: Peek, encoding: str, *, has_lines: bool = False) -> str:
+    """Tells JSON Lines from an array, from objects of several lines, and from a wrapped table.
+
+    With `has_lines`, the name says that a line is a row, even if there is only one.
+    """
     if not re.search(r"\S.*[\r\n]\s*\S", text := decoded_start(start, encoding)):
-        text = decoded_start(peek(_FIRST_LINE_BYTES), encoding)
+        text = decoded_start(start := peek(_FIRST_LINE_BYTES), encoding)
     first, *rest = re.split(r"\s*[\r\n]", text.strip(), maxsplit=1)
     if first.startswith("[") and rest:
-        try:
-            orjson.loads(first)
-        except ValueError:
-            return "json"
-        return "jsonl"
-    return "json" if first.startswith("[") or (rest and first.endswith(tuple("{[,"))) else "jsonl"
+        return "jsonl" if _is_json(first) else "json"
+    if first.startswith("[") or (rest and first.endswith(tuple("{[,"))):
+        return "json"
+    may_be_table = not rest and (not has_lines or _PANDAS_START.match(first))
+    # A line that is broken stays JSON Lines, whose reader can skip it.
+    return (
+        "json" if may_be_table and (len(start) == _FIRST_LINE_BYTES or _is_json(first)) else "jsonl"
+    )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def is_text(start: bytes) -> bool:

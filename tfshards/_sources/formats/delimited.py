@@ -13,9 +13,10 @@ from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
 from tfshards._inputs.compression import Peek
 from tfshards._inputs.kinds import decoded_start
-from tfshards._sources.records import dialects, options, quick_csv
-from tfshards._sources.records.decoding import ENCODING_REMEDY, check_start
+from tfshards._sources.records import dialects, headers, options, quick_csv
+from tfshards._sources.records.decoding import ENCODING_REMEDY, NUL_RUN, check_start, nul_run_error
 from tfshards._sources.records.reading import LINE, Format, Reading
+from tfshards._sources.records.stray_quotes import StrayQuotes
 from tfshards._sources.records.streams import Stream
 from tfshards._sources.records.tables import Cells
 
@@ -24,7 +25,6 @@ MAX_COLUMNS = 1_000_000
 _READ_CHARACTERS = 1 << 14
 _LONG_TEXT = 1 << 20
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def _layout(peek: Peek, format: str, reading: Reading) -> tuple[dialects.Dialect, str]:
@@ -38,22 +38,24 @@ def _layout(peek: Peek, format: str, reading: Reading) -> tuple[dialects.Dialect
 def header_of(peek: Peek, format: str, reading: Reading) -> list[str]:
     """Returns the names of the columns, from a look at the file's start."""
     dialect, start = _layout(peek, format, reading)
-    rows = dialects.first_rows(start, dialect, reading)
-    return _names(rows[0][1], reading) if rows else []
+    rows = dialects.first_rows(start, dialect, reading)[: reading.options.header_rows or 1]
+    return _names([cells for _, cells in rows], reading) if rows else []
 
 
-def _names(cells: list[str], reading: Reading) -> list[str]:
+def _names(header: list[list[str]], reading: Reading) -> list[str]:
     if reading.options.header_line == 0:
-        return [str(number + 1) for number in range(len(cells))]
+        return [str(number + 1) for number in range(len(header[0]))]
+    cells = headers.joined(header)
     return [" ".join(cell.split()) or f"{UNNAMED}{n}" for n, cell in enumerate(cells)]
 
 
 def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Batch]:
-    (delimiter, skipped), given = _layout(stream.start, format, reading)[0], reading.options
-    table = _Table(delimiter, reading, skipped + 1)
+    dialect, given = _layout(stream.start, format, reading)[0], reading.options
+    table, delimiter, skipped = _Table(dialect, reading), dialect.delimiter, dialect.skipped_lines
     if given.is_utf8 and stream.start(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
         stream.read(len(codecs.BOM_UTF8))
-    if given.is_utf8 and given.quoting == "double" and delimiter.isascii() and not skipped:
+    is_regular = given.quoting != "none" and delimiter.isascii() and not dialect.is_spaced
+    if given.is_utf8 and is_regular and not skipped:
         size = given.block_size // 16  # The first rows have the header, and take the slow way.
         while rows := quick_csv.first_rows(stream.start(size), delimiter):
             yield from table.quickly(rows)
@@ -69,14 +71,18 @@ def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Batch
         found = f": it has the byte {error.args[1][error.args[2]]:#04x}" if is_placed else ""
         problem = f"it is not {encoding} text{found}. {ENCODING_REMEDY}"
         reading.refuse(problem, f"at or after line {table.line}")
+    table.quotes.finish()
 
 
 class _Table:
     """Turns a file's rows into batches, in order. `line` is the line of the next row."""
 
-    def __init__(self, delimiter: str, reading: Reading, line: int) -> None:
-        self._delimiter, self._reading, self.line = delimiter, reading, line
-        self._names, self._header = list[str](), list[str]()
+    def __init__(self, dialect: dialects.Dialect, reading: Reading) -> None:
+        self._dialect, self._delimiter, self._reading = dialect, dialect.delimiter, reading
+        self.line = dialect.skipped_lines + 1
+        self.quotes = StrayQuotes(dialect.delimiter, dialect.is_spaced, reading)
+        self._checks_quotes, self._has_nuls = reading.options.quoting == "auto", False
+        self._names, self._header = list[str](), list[list[str]]()
 
     def line_blocks(self, text: io.TextIOWrapper) -> Iterator[Iterable[str]]:
         """Yields runs of whole lines, and refuses a row past the limits before it is parsed."""
@@ -94,21 +100,29 @@ class _Table:
                     f"line {self.line}",
                 )
             held.append(block)
+            if NUL_RUN in block and self._reading.options.text_encoding == options.DEFAULT_ENCODING:
+                self._has_nuls = True
             if len(rest) < _READ_CHARACTERS or rest.endswith("\n"):
                 yield _lines_of(held)
         yield _lines_of(held)
 
     def quickly(self, rows: quick_csv.Rows) -> Iterator[Batch]:
-        header = "\0".join(self._header).encode()
-        if not 0 < rows.width == len(self._names) or (header and header in rows.cells):
+        header = ("\0".join(row).encode() for row in self._header)
+        if not 0 < rows.width == len(self._names) or any(row in rows.cells for row in header):
             yield from self.parsed(io.StringIO(rows.data.decode(), newline=""))
             return
         *numbers, self.line = (rows.lines + self.line).tolist()
+        if self._checks_quotes and rows.width > 1:
+            self.quotes.has_quoting |= rows.has_quoting
+            texts = (data.decode() for _, data in rows.doubtful)
+            parsed = dialects.parser(texts, self._dialect, self._reading)
+            for (index, _), cells in zip(rows.doubtful, parsed, strict=True):
+                self.quotes.see(cells, rows.width, numbers[index])
         yield self._batch(numbers, len(rows.data), rows.cells)
 
     def parsed(self, lines: Iterable[str]) -> Iterator[Batch]:
         try:
-            yield from self._batches(dialects.parser(lines, self._delimiter, self._reading))
+            yield from self._batches(dialects.parser(lines, self._dialect, self._reading))
         except csv.Error as error:
             remedy = (
                 "Mend its quotes or, if a quote is plain text in this file, pass --quoting=none."
@@ -118,6 +132,20 @@ class _Table:
 
     def _batch(self, numbers: list[int], size: int, cells: list[str] | bytes) -> Batch:
         return self._reading.batch(Cells(self._names, cells, self._delimiter), numbers, size, LINE)
+
+    def _needs_quotes(self, cells: list[str], lines: int) -> bool:
+        """Whether a row can tell anything new about the file's quotes."""
+        return lines > 1 or (not self.quotes.has_quoting and self._delimiter in "".join(cells))
+
+    def _takes_as_header(self, cells: list[str]) -> bool:
+        """Names the columns once the header is whole. Returns False if the file has none."""
+        given = self._reading.options
+        self._header.append(cells)
+        if len(self._header) == (given.header_rows or 1):
+            self._names += _checked_names(self._header, self._reading)
+            if given.header_line == 0 or len(cells) == 1:  # No row can then be the header again.
+                self._header.clear()
+        return given.header_line != 0
 
     def _batches(self, reader: Any) -> Iterator[Batch]:
         first, reading, names = self.line, self._reading, self._names
@@ -129,16 +157,24 @@ class _Table:
             if not any(map(str.strip, cells)):
                 empty += 1
                 continue
-            if not names:
-                names += _checked_names(cells, reading)
-                if reading.options.header_line != 0:
-                    self._header = cells if len(cells) > 1 else []
-                    continue
-            if cells == self._header or len(cells) < len(names) or any(cells[len(names) :]):
+            if self._dialect.is_padded:
+                cells = [cell.rstrip(" ") for cell in cells]
+            if self._checks_quotes and self._needs_quotes(cells, self.line - line):
+                self.quotes.see(cells, len(names or cells), line)
+            if not names and self._takes_as_header(cells):
+                continue
+            has_nuls = self._has_nuls and NUL_RUN in "".join(cells)
+            if (
+                cells in self._header
+                or len(cells) < len(names)
+                or any(cells[len(names) :])
+                or has_nuls
+            ):
                 # Yield the earlier rows first, since one of them may be the first bad row.
                 if held and reading.options.bad_rows == "fail":
                     yield self._batch(numbers, size, held)
-                reading.reject(_misfit(cells, names, self._delimiter), f"line {line}")
+                error = nul_run_error() if has_nuls else _misfit(cells, names, self._delimiter)
+                reading.reject(error, f"line {line}")
                 continue
             held += cells[: len(names)]
             numbers.append(line)
@@ -160,20 +196,11 @@ def _lines_of(blocks: list[str]) -> Iterable[str]:
     return io.StringIO(text, newline="") if is_short else _LINE.findall(text)
 
 
-def _checked_names(cells: list[str], reading: Reading) -> list[str]:
-    if len(cells) > MAX_COLUMNS:
+def _checked_names(header: list[list[str]], reading: Reading) -> list[str]:
+    if max(map(len, header)) > MAX_COLUMNS:
         reading.refuse(f"it has over {MAX_COLUMNS:,} columns. Check --delimiter.", "the header")
-    names = _names(cells, reading)
+    names = _names(header, reading)
     reading.check_columns(names, ["text"] * len(names))
-    numbers = [name for name in names if _NUMBER.fullmatch(name)]
-    is_counted = numbers == list(map(str, range(len(numbers)))) and len(numbers) > 1
-    if numbers and not is_counted and reading.options.header_line is None:
-        reading.skipped.note(
-            "headers_that_look_like_rows",
-            1,
-            f'{reading.name} has a column called "{numbers[0]}". If its first line is a row, pass '
-            "--header_line=0. If not, --header_line=1 silences this.",
-        )
     return names
 
 
@@ -182,8 +209,8 @@ def _misfit(cells: list[str], names: list[str], delimiter: str) -> BadRowError:
         return BadRowError("the header again", "Remove it.")
     return BadRowError(
         f"it has {len(cells)} cells, and the header has {len(names)}",
-        f"A cell that holds {delimiter!r} or a line end needs quotes. If a title comes before the "
-        "header, pass --header_line.",
+        f"A cell that holds {delimiter!r} or a line end needs quotes. If quotes are plain text in "
+        "this file, pass --quoting=none. If a title comes before the header, pass --header_line.",
     )
 
 

@@ -11,16 +11,18 @@ from typing import Any
 
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
-from tfshards._sources.records import json_values, options
+from tfshards._sources.records import json_layouts, json_values, options
 from tfshards._sources.records.decoding import text_chunks
 from tfshards._sources.records.reading import Format, Reading
 from tfshards._sources.records.streams import Stream
 from tfshards._sources.records.tables import Objects
 
+_ITEM = "item {}".format
 _SPACE = re.compile(r"[ \t\r\n]*")
 # An error or a value this close to the end of the buffer may be a number, `-Infinity` or an escape
 # that was cut off. More text is then read.
 _LONGEST_WORD = 16
+_UNWRAP = "If it wraps the rows, make JSON Lines of them, as with `jq -c '.data[]'`."
 
 
 class _Text:
@@ -48,7 +50,8 @@ class _Text:
         if not size:
             return False
         if left > options.MAX_RECORD:
-            self.refuse(f"an item is longer than {options.MAX_RECORD:,} characters. Split it.")
+            problem = f"an item is longer than {options.MAX_RECORD:,} characters. Split it."
+            self.refuse(f"{problem} {_UNWRAP}")
         self._lines += self._text.count("\n", 0, self._at)
         more[0], self._dropped = self._text[self._at :], self.position
         self._text, self._at = "".join(more), 0
@@ -56,7 +59,7 @@ class _Text:
             try:
                 json_values.check_size(self._text.encode(errors="replace"))
             except BadRowError as error:
-                self.refuse(error)
+                self.refuse(f"{error} {_UNWRAP}")
         return True
 
     def refuse(self, problem: object, at: int | None = None) -> None:
@@ -94,33 +97,52 @@ class _Text:
                 self.refuse(error)
 
 
-def _items(text: _Text) -> Iterator[Any]:
+def _items(text: _Text) -> Iterator[tuple[Any, bool]]:
+    """Yields each value, and whether it is the whole file."""
+    is_first = True
     while not text.next_is(""):
         if not text.next_is("["):
-            yield text.value()
+            yield text.value(), is_first and text.next_is("")
         elif not text.next_is("]"):
-            yield text.value()
+            yield text.value(), False
             while text.next_is(","):
-                yield text.value()
+                yield text.value(), False
             if not text.next_is("]"):
                 text.refuse("the array is cut short, or lacks a comma. Mend it, or fetch it again.")
+        is_first = False
+
+
+def _rows(text: _Text, reading: Reading) -> Iterator[tuple[int, dict[str, Any], int]]:
+    """Yields each good row, with its number and its share of the text."""
+    layout, number, start = reading.options.json_rows, 0, 0
+    for value, is_whole in _items(text):
+        try:
+            if is_whole and isinstance(value, dict) and not layout:
+                rows = json_layouts.rows_of_file(value, reading)
+            else:
+                rows = json_layouts.rows_as_told(value, layout, reading)
+        except BadRowError as error:
+            reading.reject(error, _ITEM(number := number + 1))
+            continue
+        size, start = (text.position - start) // max(len(rows), 1), text.position
+        for row in rows:
+            number += 1
+            try:
+                yield number, json_layouts.checked_row(row), size
+            except BadRowError as error:
+                reading.reject(error, _ITEM(number))
 
 
 def read_stream(stream: Stream, reading: Reading) -> Iterator[Batch]:
-    text, name_of = _Text(stream, reading), "item {}".format
-    objects, numbers, start = list[dict[str, Any]](), list[int](), 0
-    for number, value in enumerate(_items(text), 1):
-        try:
-            objects.append(json_values.checked_record(value))
-        except BadRowError as error:
-            reading.reject(error, name_of(number))
-            continue
+    objects, numbers, size = list[dict[str, Any]](), list[int](), 0
+    for number, row, own_size in _rows(_Text(stream, reading), reading):
+        objects.append(row)
         numbers.append(number)
-        if text.position - start >= reading.options.block_size:
-            yield reading.batch(Objects(objects), numbers, text.position - start, name_of)
-            objects, numbers, start = [], [], text.position
+        if (size := size + own_size) >= reading.options.block_size:
+            yield reading.batch(Objects(objects), numbers, size, _ITEM)
+            objects, numbers, size = [], [], 0
     if objects:
-        yield reading.batch(Objects(objects), numbers, text.position - start, name_of)
+        yield reading.batch(Objects(objects), numbers, size, _ITEM)
 
 
 FORMATS = [Format("json", read_stream, is_text=True)]

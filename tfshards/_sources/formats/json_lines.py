@@ -10,7 +10,7 @@ import orjson
 
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
-from tfshards._sources.records import json_values, options
+from tfshards._sources.records import json_layouts, json_values, options
 from tfshards._sources.records.decoding import (
     ENCODING_REMEDY,
     check_start,
@@ -66,7 +66,7 @@ def read_span(raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Batch]:
 def _read(
     chunks: Iterable[bytes], reading: Reading, name_of: Callable[[int], str], *, at_start: bool
 ) -> Iterator[Batch]:
-    done, most = 0, options.MAX_JSON_VALUES
+    done, most, layout = 0, options.MAX_JSON_VALUES, reading.options.json_rows
     for lines in line_blocks(chunks):
         if lines is None:
             reading.refuse(
@@ -84,7 +84,7 @@ def _read(
             lines = list(itertools.compress(lines, filled))
         size = sum(map(len, lines))
         inexact = set(range(len(lines))) if size > most else _with_long_integers(lines, reading)
-        if not inexact and (whole := _all_objects(lines)):
+        if not (inexact or layout) and (whole := _all_objects(lines)):
             yield reading.batch(Objects(whole, may_hold_halves=False), numbers, size, name_of)
             continue
         objects, kept, is_slow = list[dict[str, Any]](), list[int](), False
@@ -96,8 +96,9 @@ def _read(
             try:
                 if value is None:
                     value, is_slow = _parse_slowly(line, reading), True
-                objects.append(json_values.checked_record(value))
-                kept.append(number)
+                rows = json_layouts.rows_as_told(value, layout, reading)
+                objects += list(map(json_layouts.checked_row, rows))
+                kept += [number] * len(rows)
             except BadRowError as error:
                 # Yield the earlier rows first, since one of them may be the first bad row.
                 if objects and reading.options.bad_rows == "fail":
@@ -143,8 +144,13 @@ def _parse_slowly(line: bytes, reading: Reading) -> Any:
         problem = f"not utf-8 text: it has the byte {line[error.start]:#04x}"
         raise BadRowError(problem, ENCODING_REMEDY) from None
     except json.JSONDecodeError as error:
+        if line.startswith((b"{\0", b"\0{")):
+            flag = f"--text_encoding=utf-16-{'le' if line[0] else 'be'}"
+            remedy = f"Pass {flag}. If only a part of the file is UTF-16, convert that part."
+            raise BadRowError("broken JSON, with NULs as in UTF-16", remedy) from None
         if b"\0" in line:
-            raise BadRowError("broken JSON, with NULs as in UTF-16", ENCODING_REMEDY) from None
+            remedy = "The file may be damaged, so fetch it again. In a string, write it as \\u0000."
+            raise BadRowError("broken JSON, with a NUL byte", remedy) from None
         remedy = "JSON Lines has one whole object on each line."
         raise BadRowError(json_values.broken(error), remedy) from None
     except RecursionError:

@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterable, Iterator
 
 from tfshards._base.errors import InputError
+from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records import options
 from tfshards._sources.records.options import DEFAULT_ENCODING
 from tfshards._sources.records.reading import Reading
 
 ENCODING_REMEDY = "Pass its encoding, such as --text_encoding=utf-16 or --text_encoding=latin-1."
+NUL_RUN = "\0" * 16
+_DAMAGE = "as a crash or an unfinished download leaves"
 _WIDE_MARKS = {"utf-32": (b"\xff\xfe\0\0", b"\0\0\xfe\xff"), "utf-16": (b"\xff\xfe", b"\xfe\xff")}
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]")
 
@@ -73,16 +76,28 @@ def line_blocks(chunks: Iterable[bytes]) -> Iterator[list[bytes] | None]:
 def is_binary(data: bytes) -> bool:
     """Whether bytes that are not UTF-8 look like binary data, and not text in another encoding."""
     data = data[: 1 << 12]
-    is_wide = data.startswith(_WIDE_MARKS["utf-16"]) or _utf16_order(data)
+    is_wide = data.startswith(_WIDE_MARKS["utf-16"]) or _wide_encoding(data)
     return not is_wide and 100 * len(_CONTROL.findall(data)) > len(data)
 
 
-def _utf16_order(start: bytes) -> str | None:
-    start = start[:1024]
+def _wide_encoding(start: bytes) -> str | None:
+    """Returns the UTF-16 or UTF-32 encoding that the places of a text's NULs suggest, if any."""
+    start = start[:1024].partition(NUL_RUN.encode())[0]
+    if re.match(rb"(?s)([^\0].\0\0){2}", start):
+        return "utf-32-le"
+    if re.match(rb"(?s)(\0\0.[^\0]){2}", start):
+        return "utf-32-be"
     few, many = sorted([start[0::2].count(0), start[1::2].count(0)])
     if many >= max(0.45 * len(start), 2) or (many >= 16 and not few):
-        return "le" if start[1::2].count(0) == many else "be"
+        return "utf-16-le" if start[1::2].count(0) == many else "utf-16-be"
     return None
+
+
+def nul_run_error() -> BadRowError:
+    return BadRowError(
+        f"a run of NUL bytes, {_DAMAGE}",
+        "Fetch the file again. If they belong to a cell, pass --text_encoding=utf-8.",
+    )
 
 
 def check_start(start: bytes, reading: Reading) -> None:
@@ -97,8 +112,13 @@ def check_start(start: bytes, reading: Reading) -> None:
             raise InputError(
                 f"{reading.name} is {encoding.upper()} text. Pass --text_encoding={encoding}."
             )
-    if order := _utf16_order(start):
+    as_it_is = "If it is plain text that really has them, pass --text_encoding=utf-8."
+    if start.startswith(NUL_RUN.encode()):
         raise InputError(
-            f"{reading.name} has a NUL in every other byte, as UTF-16 has. Pass "
-            f"--text_encoding=utf-16-{order}, or --text_encoding=utf-8 to take it as it is."
+            f"{reading.name} begins with NUL bytes, {_DAMAGE}. Fetch it again. {as_it_is}"
+        )
+    if wide := _wide_encoding(start):
+        raise InputError(
+            f"{reading.name} has NUL bytes between its characters, as {wide[:6].upper()} has. Pass "
+            f"--text_encoding={wide}. {as_it_is}"
         )

@@ -27,25 +27,38 @@ class RecordOptions:
         delimiter: What divides the cells of a CSV file, such as `;` or `tab`. By default, it is
             found from the first lines.
         quoting: `double` if a cell may be in double quotes, or `none` if a quote is plain text.
+            `auto` is `double`, but stops where a quote seems to join several rows.
         header_line: The number of the CSV line that names the columns, for a file with a title
             above it. 0 means that there is no header, and the columns are called 1, 2 and so on.
+        header_rows: The number of CSV rows that together name the columns, as in `score/math`.
+        json_rows: Where a JSON value has its rows: the key of their list, `columns` if each key
+            names a column, `index` if each key names a row, `values` for arrays without names, or
+            `whole` if it is one row. By default, it is found from a file that is one object.
     """
 
     input_format: str = "auto"
     text_encoding: str = DEFAULT_ENCODING
     bad_rows: str = "fail"
     delimiter: str | None = None
-    quoting: str = "double"
+    quoting: str = "auto"
     header_line: int | None = None
+    header_rows: int | None = None
+    json_rows: str | None = None
     # These two only divide the work, and never change the records.
     block_size: int = dataclasses.field(init=False, default_factory=lambda: flow.BLOCK_SIZE)
     task_size: int = dataclasses.field(init=False, default_factory=lambda: TASK_SIZE)
 
     def __post_init__(self) -> None:
         check_choice("bad_rows", self.bad_rows, ("fail", "skip"))
-        check_choice("quoting", self.quoting, ("double", "none"))
+        check_choice("quoting", self.quoting, ("auto", "double", "none"))
         if self.header_line is not None:
             check_int("header_line", self.header_line, 0, 1000)
+        if self.header_rows is not None:
+            check_int("header_rows", self.header_rows, 1, 10)
+            if self.header_line == 0:
+                raise OptionError("--header_line=0 means that there is no header. Drop one flag.")
+        if self.json_rows is not None and not (self.json_rows and isinstance(self.json_rows, str)):
+            raise OptionError(f"json_rows must be a key, such as data; got {self.json_rows!r}.")
         try:
             "".encode(self.text_encoding)
         except (LookupError, TypeError):
@@ -65,9 +78,11 @@ class RecordOptions:
 
     def recipe(self) -> dict[str, object]:
         names = ("input_format", "text_encoding", "bad_rows")
-        return {name: getattr(self, name) for name in names} | self.table_flags()
+        json_flags = {"json_rows": self.json_rows} if self.json_rows else {}
+        return {name: getattr(self, name) for name in names} | self.table_flags() | json_flags
 
     def table_flags(self) -> dict[str, object]:
-        """Returns the options for CSV and TSV files that differ from their defaults."""
-        usual = {"delimiter": None, "quoting": "double", "header_line": None}
-        return {name: getattr(self, name) for name in usual if getattr(self, name) != usual[name]}
+        """Returns the options for CSV and TSV files that may give other rows than the defaults."""
+        flags = {name: getattr(self, name) for name in ("delimiter", "header_line", "header_rows")}
+        flags["quoting"] = "none" if self.quoting == "none" else None
+        return {name: value for name, value in flags.items() if value is not None}

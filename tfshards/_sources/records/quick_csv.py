@@ -22,12 +22,17 @@ class Rows(NamedTuple):
         lines: The number of lines before each row, and lastly the total number of lines.
         cells: The cells in UTF-8, each followed by a NUL.
         width: The number of cells in each row, or 0 if it varies or a row may be blank.
+        doubtful: The index and the bytes of each row of several lines whose first and last lines
+            both have as many delimiters as a whole row.
+        has_quoting: Whether another row has a delimiter or a line break inside a cell.
     """
 
     data: bytes
     lines: np.ndarray
     cells: bytes
     width: int
+    doubtful: list[tuple[int, bytes]]
+    has_quoting: bool
 
 
 def first_rows(start: bytes, delimiter: str) -> Rows | None:
@@ -67,7 +72,17 @@ def first_rows(start: bytes, delimiter: str) -> Rows | None:
     firsts = raw[starts + (raw[starts] == _DROPPED)]
     has_ink = _IS_INK[firsts] & (firsts != _DROPPED)
     is_even = (widths == widths[0]).all() and has_ink.reshape(-1, widths[0]).any(1).all()
-    return Rows(data, lines, raw.tobytes().replace(b"\xff", b""), int(widths[0]) if is_even else 0)
+    cells, width = raw.tobytes().replace(b"\xff", b""), int(widths[0]) if is_even else 0
+    is_mark = found == mark
+    if lines[-1] == len(row_ends):
+        return Rows(data, lines, cells, width, [], bool((is_mark & is_inside).any()))
+    marks_of_lines = np.diff(np.cumsum(is_mark, dtype=np.int32)[is_break], prepend=0)
+    fits, is_tall = marks_of_lines == width - 1, np.diff(lines) > 1
+    is_doubtful = is_tall & fits[lines[:-1]] & fits[lines[1:] - 1]
+    bounds, indexes = np.append(0, places[row_ends] + 1), np.flatnonzero(is_doubtful).tolist()
+    doubtful = [(index, data[bounds[index] : bounds[index + 1]]) for index in indexes]
+    has_quoting = ((is_tall | ~fits[lines[:-1]]) & ~is_doubtful).any()
+    return Rows(data, lines, cells, width, doubtful, bool(has_quoting))
 
 
 def _is_utf8(data: bytes) -> bool:

@@ -202,6 +202,8 @@ def check_formats(
         reasons["text_encoding"] = "no input is a text file"
     if not found & {"csv", "tsv"}:
         reasons |= dict.fromkeys(options.table_flags(), "no input is a CSV or TSV file")
+    if options.json_rows and not found & {"json", "jsonl"}:
+        reasons["json_rows"] = "no input is a JSON file"
     for flag, reason in reasons.items():
         if reason:
             log.warning(f"--{flag} has no effect, since {reason}.")

@@ -33,7 +33,8 @@ def settle(kind: Kind, peek: Peek, reading: Reading, layout: Layout, among_text:
         return as_text
     if not is_taken(kind.format):
         raise InputError(kinds.describe(reading.name, kind))
-    if options.input_format != "auto" or not (kind.is_guess or kind.format in ("csv", "tsv")):
+    is_doubtful = (kind.is_guess and not options.json_rows) or kind.format in ("csv", "tsv")
+    if options.input_format != "auto" or not is_doubtful:
         return kind
     if kind.compression:
         peek = functools.partial(compression.peek_inside, peek, kind.compression)

@@ -53,4 +53,6 @@ def missing_from(record: dict[str, Any], key: str) -> BadRowError:
     if not (holders and error.advises_skipping):
         return error
     problem = f'no "{key}" key, but the items under "{holders[0][:40]}" have one'
-    return BadRowError(problem, "Make them the records, as with `jq -c '.KEY[]'`.")
+    return BadRowError(
+        problem, f"To make them the rows, pass --json_rows={shlex.quote(holders[0])}."
+    )

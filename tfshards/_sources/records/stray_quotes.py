@@ -1,0 +1,50 @@
+"""Noticing quotes that are plain text, and that join several rows of a CSV file into one cell."""
+
+import re
+from typing import NoReturn
+
+from tfshards._sources.records.reading import LINE, Reading
+
+_NUMBER = re.compile(r" *-?\d+(\.\d+)?")
+
+
+class StrayQuotes:
+    """Looks at the rows that take several lines, and refuses a file whose lines are rows too.
+
+    Such a row may be right by chance. So it counts only if no other row shows that the file's
+    writer quotes, or if its lines also have their numbers in the right places.
+
+    Attributes:
+        has_quoting: Whether some row has needed its quotes.
+    """
+
+    def __init__(self, delimiter: str, is_spaced: bool, reading: Reading) -> None:
+        self._delimiter, self._reading = delimiter, reading
+        self._may_be_prose = delimiter in ",;" and not is_spaced
+        self._first: tuple[int, int] | None = None
+        self.has_quoting = False
+
+    def see(self, cells: list[str], width: int, line: int) -> None:
+        """Takes a row that begins at `line`, in a table of `width` columns."""
+        lines = [each for each in re.split(r"[\r\n]", self._delimiter.join(cells)) if each.strip()]
+        rows = [row for each in lines if len(row := each.split(self._delimiter)) == width]
+        is_prose = self._may_be_prose and any(f"{self._delimiter} " in cell for cell in cells)
+        if width < 2 or len(rows) < 2 or 5 * len(rows) < 4 * len(lines) or is_prose:
+            self.has_quoting |= len(cells) == width and (len(lines) > 1 or not rows)
+            return
+        has_numbers = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))
+        if len(cells) != width or (has_numbers and len(rows) > 2):
+            self._refuse(line, len(lines))
+        self._first = self._first or (line, len(lines))
+
+    def finish(self) -> None:
+        if self._first and not self.has_quoting:
+            self._refuse(*self._first)
+
+    def _refuse(self, line: int, count: int) -> NoReturn:
+        self._reading.refuse(
+            f"a quote here joins {count:,} lines into one row, and each of them could be a row. If "
+            "quotes are plain text in this file, pass --quoting=none. If the cell really has line "
+            "breaks, pass --quoting=double.",
+            LINE(line),
+        )
