@@ -8,6 +8,7 @@ from tfshards._build.options import RowOptions
 from tfshards._build.signatures import takes
 from tfshards._commands.keywords import RowKeywords
 from tfshards._format.dataset import Dataset
+from tfshards._format.field_index import ONLY_ROWS
 from tfshards._inputs.files import Inputs
 from tfshards._sinks.row_shards import RowShards
 from tfshards._sinks.token_shards import RECORD_TOKENS, SHARD_TOKENS, TokenShards, TokenSizes
@@ -61,7 +62,7 @@ def reshard(
             )
         return build("reshard", DatasetRows(opened), stages, RowShards(out_dir, write), write)
     if write.index_fields:
-        raise OptionError("These are tokens, which have no fields to index. Drop --index_fields.")
+        raise OptionError(f"These are tokens, so drop --index_fields. {ONLY_ROWS}")
     if write.num_shards:
         raise OptionError("These are tokens. Use --shard_tokens instead of --num_shards.")
     sizes = TokenSizes(

@@ -10,9 +10,11 @@ import contextlib
 import functools
 import math
 import numbers
+import shlex
 import shutil
 import sqlite3
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError
 from tfshards._format import layout
-from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._storage import storage
 
@@ -31,7 +33,22 @@ CREATE TABLE counts (
 ) WITHOUT ROWID;
 CREATE TABLE chunks (number INTEGER PRIMARY KEY, rows BLOB);
 """
+ONLY_ROWS = (
+    "Only rows can be indexed. To search the fields that --keep has stored with documents, write "
+    "them to a table with `tfshards export --to=parquet`."
+)
 _NAN = "nan"
+
+
+def check_index_fields(names: Sequence[str], schema: Schema) -> None:
+    for name in names:
+        if name not in schema:
+            raise OptionError(f'There is no field "{name}" to index (found: {", ".join(schema)}).')
+        if schema[name].shape or "complex" in schema[name].dtype:
+            raise OptionError(
+                f'Field "{name}" is {schema[name]}. Only a single real number, string or bytes '
+                "value can be indexed."
+            )
 
 
 def to_key(value: Any) -> Any:
@@ -107,11 +124,14 @@ class FieldIndex:
 
     def _field(self, name: str) -> tuple[int, Field]:
         manifest = self._stored.manifest
+        if manifest.kind == "tokens":
+            raise OptionError(f"{self._stored.path} holds tokens. {ONLY_ROWS}")
         if name not in manifest.index_fields:
+            check_index_fields([name], manifest.schema)
             raise OptionError(
                 f'{self._stored.path} has no index on "{name}" (indexed: '
                 f"{', '.join(manifest.index_fields) or 'nothing'}). "
-                "Write it, or reshard it, with --index_fields."
+                f"Write it, or reshard it, with --index_fields={shlex.quote(name)}."
             )
         return manifest.index_fields.index(name), manifest.schema[name]
 

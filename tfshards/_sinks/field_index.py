@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfshards._base.errors import OptionError, StorageError
+from tfshards._base.errors import StorageError
 from tfshards._build.workspace import PARTS, Workspace
 from tfshards._format import framing
 from tfshards._format.columns import splits_of
@@ -30,17 +30,6 @@ from tfshards._storage import storage
 
 _NOTED_BYTES = 1 << 25  # Notes are written out once they take about this much memory.
 _ROW_OVERHEAD = 128
-
-
-def check_index_fields(names: Sequence[str], schema: Schema) -> None:
-    for name in names:
-        if name not in schema:
-            raise OptionError(f'There is no field "{name}" to index (found: {", ".join(schema)}).')
-        if schema[name].shape or "complex" in schema[name].dtype:
-            raise OptionError(
-                f'Field "{name}" is {schema[name]}. Only a single real number, string or bytes '
-                "value can be indexed."
-            )
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from tfshards._build.settings import Settings
 from tfshards._flow.flow import Flow
 from tfshards._format import framing, layout
 from tfshards._format.columns import splits_of
+from tfshards._format.field_index import check_index_fields
 from tfshards._format.manifest import Manifest, Shard
 from tfshards._format.schema import STRINGS, Schema, as_stored, numpy_dtype
 from tfshards._sinks import field_index
@@ -58,7 +59,7 @@ class RowShards(DatasetSink):
         indexed = job.earlier.index_fields if job.earlier else self._indexed
         if job.appending:
             job.appending.check_schema(schema)
-        field_index.check_index_fields(indexed, schema)
+        check_index_fields(indexed, schema)
         return schema, indexed
 
     def write(self, flow: Flow, job: Job) -> Manifest:

@@ -7,6 +7,7 @@ from tfshards._base.errors import DatasetError, InputError
 from tfshards._flow.batch import Batch
 from tfshards._format import foreign, framing
 from tfshards._format.decode import Feature
+from tfshards._format.manifest import STARTS_KEY
 from tfshards._sources.records.reading import Format, Reading
 from tfshards._sources.records.streams import Stream
 from tfshards._sources.records.tables import Objects
@@ -21,6 +22,12 @@ def read_stream(stream: Stream, reading: Reading) -> Iterator[Batch]:
                 {name: _value(feature, reading.needs.reads(name)) for name, feature in r.items()}
                 for r in foreign.parse_all(payloads, reading.name)
             ]
+            if objects and STARTS_KEY in objects[0]:
+                raise InputError(
+                    f"{reading.name} holds token ids already, and no text. To merge or divide its "
+                    "dataset, use `tfshards reshard`. For another tokenizer, start from the "
+                    "original text, whose files `tfshards inspect` lists."
+                )
             numbers = range(before + 1, (before := before + len(objects)) + 1)
             yield reading.batch(
                 Objects(objects), numbers, sum(map(len, payloads)), "record {}".format

@@ -89,8 +89,12 @@ class Reader:
         return Reading(name, self.options, self.needs, skipped)
 
     def kind_of_pipe(self, kind: Kind, pipe: Stream, reading: Reading) -> Kind:
+        if kind.format in ("text", "unknown"):
+            raise InputError(
+                f"{reading.name} shows no format. Pass --input_format=jsonl, csv or tsv."
+            )
         if kind.format not in formats.by_name():
-            raise InputError(f"{reading.name} holds no records. Pass --input_format=jsonl.")
+            raise InputError(kinds.describe(reading.name, kind))
         return kind
 
     def read_span(self, raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Batch]:

@@ -10,8 +10,8 @@ from tfshards._sources.records.conversations import has_layout
 _USUAL_KEYS = ("text", "content", "body", "document", "raw_content", "code")
 
 
-class ChatRowError(BadRowError):
-    """A row is a conversation. Skipping it is not advised, since the others will be too."""
+class OtherCommandError(BadRowError):
+    """A row is for another command. Skipping it is not advised, since the others will be too."""
 
     advises_skipping = False
 
@@ -25,7 +25,7 @@ def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError
     problem = f'no "{key}" {kind} (found: {found})'
     if has_layout(holds_text) and key.lower() not in map(str.lower, holds_text):
         remedy = "This looks like a conversation, which `tfshards tokenize-chat` takes."
-        return ChatRowError(problem, remedy)
+        return OtherCommandError(problem, remedy)
     if texts := list(filter(holds_text.get, holds_text)):
         meant = [name for name in texts if name.lower() == key.lower().replace(".", "/")]
         usual = [name for name in texts if name.lower().split("/")[-1] in _USUAL_KEYS]
@@ -35,6 +35,14 @@ def missing_key(key: str, kind: str, holds_text: dict[str, bool]) -> BadRowError
     return BadRowError(
         problem,
         "Name the one that holds the text with --text_key. Write a nested one as in meta/text.",
+    )
+
+
+def already_ids(key: str) -> BadRowError:
+    return OtherCommandError(
+        f'"{key}" is a list of integers, which may be token ids already',
+        f"`tfshards reshard --token_key={shlex.quote(key)}` makes a token dataset of such "
+        "TFRecords or rows, and `tfshards import-table` makes rows of a table.",
     )
 
 

@@ -14,7 +14,7 @@ from tfshards._flow.batch import Absent, Batch
 from tfshards._format.origins import Origins
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.tables import Texts
-from tfshards._sources.text.keys import missing_from
+from tfshards._sources.text.keys import already_ids, missing_from
 from tfshards._sources.text.plain import LongText
 from tfshards._stages.text.cuts import Cut, Cutter, Piece
 
@@ -70,6 +70,8 @@ class Documents:
         try:
             if value is Absent:
                 raise missing_from(batch.columns.take([index]).records()[0], self.text_key)
+            if what != "it" and isinstance(value, list) and set(map(type, value)) == {int}:
+                raise already_ids(self.text_key)
             return checked_text(value if what == "it" else _decoded(value, what), what)
         except BadRowError as error:
             reject(error, batch.place(index), self.bad_rows, skipped)

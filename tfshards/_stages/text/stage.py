@@ -82,7 +82,7 @@ class Tokenize(Stage):
         if types[key] != "text":
             raise InputError(
                 f'{name}: the column "{key}" holds {types[key]}, not text. '
-                "Name another with --text_key."
+                f"Name another with --text_key, or a member of it, as in {key}/body."
             )
 
     def _find_cut(self, text: str, start: int) -> tuple[int, Cut] | None:
