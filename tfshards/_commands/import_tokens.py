@@ -27,11 +27,11 @@ def import_tokens(
     split: str | None = None,
     **options: Unpack[WriteKeywords],
 ) -> Dataset:
-    """Imports the token files of nanoGPT, llm.c, lit-gpt, Megatron, fairseq, datatrove or Dolma.
+    """Imports the token files of nanoGPT, llm.c, litdata, Megatron, datatrove, Dolma and others.
 
     A file's index says where its documents start. Without an index, `eos_id` divides the documents,
-    and without either, each file is one document. The arrays that `export` wrote come back with
-    their documents, loss mask and packs.
+    and without either, each file is one document. A loss mask beside a file comes along. The arrays
+    that `export` wrote come back with their documents, loss mask and packs.
 
     Args:
         inputs: A file, folder or glob, or a list of them. Indexes are found beside the files.

@@ -12,7 +12,7 @@ import numpy as np
 from tfshards._base.errors import InputError
 from tfshards._format import layout
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
-from tfshards._format.token_columns import MARK_OF_COLUMN, PADDING_COLUMN
+from tfshards._format.token_columns import MARK_OF_COLUMN, MASK_COLUMN, PADDING_COLUMN
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
@@ -28,9 +28,10 @@ def ids_of(file: InputFile) -> InputFile:
     """Returns the file of ids that an exported array belongs to. Any other file is its own."""
     if not (match := _NAME.fullmatch(storage.base_name(file.name))) or match[1] == TOKEN_KEY:
         return file
-    if not (main := beside(file, TOKEN_KEY + match[2])):
+    main = beside(file, TOKEN_KEY + match[2])
+    if not main and match[1] != MASK_COLUMN:  # Other projects call their masks so too.
         raise InputError(f"{file.name} holds no ids, and {TOKEN_KEY}{match[2]} is not beside it.")
-    return main
+    return main or file
 
 
 def check_no_rows(files: Sequence[InputFile]) -> None:

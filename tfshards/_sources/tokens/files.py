@@ -11,13 +11,15 @@ from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Reads, Task, task_rows
 from tfshards._flow.tokens import Tokens
 from tfshards._format import layout
+from tfshards._format.marks import TARGET
 from tfshards._format.origins import Origins
+from tfshards._inputs import braces
 from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files, find_groups
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._sources.tokens import exports
+from tfshards._sources.tokens import exports, masks
 from tfshards._sources.tokens.formats import PIECE, SIDECAR_SUFFIXES, SUFFIXES
-from tfshards._sources.tokens.ids import Ids, Pieces, TokenFile, read_ids
+from tfshards._sources.tokens.ids import Ids, Mask, Pieces, TokenFile, read_ids
 from tfshards._storage import storage
 
 _BATCH_TOKENS = 1 << 20
@@ -33,30 +35,44 @@ class _Work(NamedTuple):
     eos_leads: bool
     origins: Origins | None  # The origins of each document in `starts`.
     marks: tuple[tuple[int, ArrayFile], ...]
+    masks: tuple[Mask, ...]
 
 
 def find_token_files(
     inputs: Inputs, out_dir: str, skipped: Skipped, split: str | None
-) -> list[tuple[InputFile, ...]]:
-    """Returns each token file, as a tuple of one file or of the pieces that it was cut into.
+) -> dict[tuple[InputFile, ...], list[InputFile]]:
+    """Returns each token file, with its masks. It is one file, or the pieces that it was cut into.
 
-    A user may also name a token file by its index, or by its Megatron prefix. It is read once,
-    even if a shell's wildcard names both it and its index.
+    A user may also name a token file by its index, its mask or its Megatron prefix. It is read
+    once, even if a shell's wildcard names several of those.
     """
     files: list[tuple[InputFile, ...]] = []
-    urls, suffixes = list(map(_with_ending, as_list(inputs))), (*SUFFIXES, *SIDECAR_SUFFIXES)
+    urls, suffixes = (
+        [url for path in as_list(inputs) for url in _with_endings(path)],
+        (*SUFFIXES, *SIDECAR_SUFFIXES),
+    )
     for _, found, _ in find_groups(urls, skipped, out_dir=out_dir, suffixes=suffixes, split=split):
         arrays = (exports.ids_of(f) for f in found if storage.base_name(f.name) != layout.EXPORT)
         files += _with_their_sidecars_left_out({file.url: file for file in arrays}, skipped)
-    if not (files := list({group[0].url: group for group in files}.values())):
+    neighbours = masks.Neighbours([group[0] for group in files])
+    by_url: dict[str, tuple[InputFile, ...]] = {}
+    for first, *pieces in files:
+        by_url |= {file.url: (file, *pieces) for file in neighbours.ids_of(first)}
+    if not (files := list(by_url.values())):
         raise InputError(f"{layout.EXPORT} holds no ids. Name the folder that it lies in.")
     exports.check_no_rows([group[0] for group in files])
-    return files
+    return {group: neighbours.masks_of(group[0]) for group in files}
 
 
-def _with_ending(path: storage.PathLike) -> str:
-    """Completes a Megatron prefix."""
-    url = storage.to_url(path)
+def _with_endings(path: storage.PathLike) -> list[storage.PathLike]:
+    """Completes a Megatron prefix, or each of those that its braces stand for."""
+    urls = braces.expanded(path)
+    return (
+        [path] if urls[1:] and _with_ending(urls[0]) == urls[0] else list(map(_with_ending, urls))
+    )
+
+
+def _with_ending(url: str) -> str:
     return next((url + end for end in ("", ".idx", ".bin") if storage.info(url + end)), url)
 
 
@@ -124,7 +140,7 @@ def check_index(file: TokenFile, skipped: Skipped) -> None:
     """Goes through an index before anything is written, and counts its empty documents."""
     if file.starts is None:
         return
-    last, index = None, file.sidecars[-1].url
+    last, index = None, file.sidecars[-1].url if file.sidecars else file.ids
     for chunk in filter(len, file.starts()):
         lengths = np.diff(chunk) if last is None else np.diff(chunk, prepend=last)
         if (last is None and chunk[0]) or (lengths < 0).any():
@@ -161,7 +177,9 @@ def tasks_of(files: Sequence[TokenFile], eos_id: int | None, total: int) -> Iter
                     known = Origins.joined([known, next(listed)])
                 origins, known = known.between(0, len(mine)), known.between(len(mine), known.size)
             divider = eos_id if by_eos else None
-            work = _Work(ids, start, stop, mine, divider, file.eos_leads, origins, file.marks)
+            work = _Work(
+                ids, start, stop, mine, divider, file.eos_leads, origins, file.marks, file.masks
+            )
             reads = Reads(urls, str((start, stop, is_open)))
             yield Task(f"{ids}, from token {start:,}", work, stop - start, reads=reads)
         last = next(read_ids(ids, ids.rows - 1, ids.rows, 1))[0]
@@ -172,7 +190,7 @@ def read_task(max_id: int, work: _Work, _: Skipped) -> Iterator[Batch[Tokens]]:
     position, follows_eos = work.start, False
     if work.start and work.eos_id is not None:
         follows_eos = next(read_ids(work.ids, work.start - 1, work.start, 1))[0] == work.eos_id
-    arrays = [work.ids, *(flags for _, flags in work.marks)]
+    arrays = [work.ids, *(flags for _, flags in work.marks), *(m.values for m in work.masks)]
     batches = (read_ids(array, work.start, work.stop, _BATCH_TOKENS) for array in arrays)
     for ids, *all_flags in zip(*batches, strict=True):
         if ids.min() < 0 or ids.max() > max_id:
@@ -191,9 +209,12 @@ def read_task(max_id: int, work: _Work, _: Skipped) -> Iterator[Batch[Tokens]]:
         is_last = np.diff(starts, append=-1) != 0
         origins = work.origins and work.origins.between(first, after).only(is_last)
         marks = np.zeros(len(ids), np.uint8)
-        for (mark, _array), flags in zip(work.marks, all_flags, strict=True):
+        for (mark, _array), flags in zip(work.marks, all_flags, strict=False):
             marks[flags != 0] = mark
+        if work.masks:
+            pairs = zip(work.masks, all_flags[len(work.marks) :], strict=True)
+            marks[np.all([masks.targets(*pair, ids, position) for pair in pairs], axis=0)] = TARGET
         starts = np.unique(starts)
         origins = origins or Origins.unknown(len(starts))
-        yield Batch(Tokens(ids, starts, marks if work.marks else None), origins)
+        yield Batch(Tokens(ids, starts, marks if all_flags else None), origins)
         position += len(ids)

@@ -13,13 +13,14 @@ from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
-from tfshards._sources.tokens import dolma, dtypes, exports, ids, megatron
+from tfshards._sources.tokens import dolma, dtypes, exports, headers, ids, litdata, megatron
 from tfshards._sources.tokens.ids import TokenFile, beside, check_size
 from tfshards._storage import storage
 
 SUFFIXES = (".bin", ".ds", ".npy")
-# Maps the ending of each kind of index or metadata file to the ending of its token file.
+# Maps the ending of each kind of index, mask or metadata file to the ending of its token file.
 SIDECAR_SUFFIXES = {".idx": ".bin", ".ds.index": ".ds", ".ds.metadata": ".ds", ".csv.gz": ".npy"}
+SIDECAR_SUFFIXES[".ds.loss"] = ".ds"
 
 _LLMC_DTYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
 _LLMC_EVALUATION = 20240522
@@ -40,7 +41,8 @@ def open_token_file(files: tuple[InputFile, ...], dtype: np.dtype | None) -> Tok
         return _with_dolma_index(file, _flat_npy(file))
     if file.name.lower().endswith(".ds"):
         return _datatrove(file, dtype)
-    return _llmc(file) or _lit_gpt(file) or _with_dolma_index(file, _headerless(file, dtype))
+    with_header = _llmc(file) or _lit_gpt(file) or litdata.open_chunk(file)
+    return with_header or _with_dolma_index(file, _headerless(file, dtype))
 
 
 def _sidecar(file: InputFile, suffix: str) -> InputFile | None:
@@ -52,6 +54,7 @@ def _sidecar(file: InputFile, suffix: str) -> InputFile | None:
 
 
 def _headerless(file: InputFile, dtype: np.dtype | None) -> ArrayFile:
+    headers.check_has_none(file)
     if dtype is None:
         kinds.require(file.name, file.url, ())
         raise OptionError(

@@ -42,6 +42,19 @@ class Pieces(NamedTuple):
 Ids = ArrayFile | Pieces
 
 
+class Mask(NamedTuple):
+    """An array with a value for each id, which says whether that id is a target.
+
+    Attributes:
+        has_labels: Whether a target has its own id there, rather than a 1.
+        is_attention: Whether it only tells the tokens from padding.
+    """
+
+    values: Ids
+    has_labels: bool
+    is_attention: bool
+
+
 class TokenFile(NamedTuple):
     """A flat run of ids.
 
@@ -54,6 +67,7 @@ class TokenFile(NamedTuple):
         origins: If the index has them, yields the origins of its documents, in the same chunks.
         marks: If there is a loss mask, each mark with the array that says which ids have it.
         pack_length: If the ids are packs, the length of each.
+        masks: Other projects' loss masks. An id is a target if all of them say so.
     """
 
     ids: Ids
@@ -63,6 +77,7 @@ class TokenFile(NamedTuple):
     origins: Callable[[], Iterator[Origins]] | None = None
     marks: tuple[tuple[int, ArrayFile], ...] = ()
     pack_length: int | None = None
+    masks: tuple[Mask, ...] = ()
 
 
 def beside(file: InputFile, name: str) -> InputFile | None:

@@ -13,10 +13,10 @@ from tfshards._build.settings import Settings
 from tfshards._flow.flow import Content, Flow
 from tfshards._flow.tokens import with_marks
 from tfshards._format.manifest import MAX_TOKEN_ID, Manifest
-from tfshards._format.marks import MARK_OF_KEY
+from tfshards._format.marks import MARK_OF_KEY, TARGET
 from tfshards._format.schema import dtype_name
 from tfshards._inputs.files import Inputs
-from tfshards._sources.tokens import dtypes
+from tfshards._sources.tokens import dtypes, masks
 from tfshards._sources.tokens import files as token_files
 from tfshards._sources.tokens.formats import open_token_file
 from tfshards._sources.tokens.ids import TokenFile
@@ -64,6 +64,7 @@ class TokenFiles(Source):
             check_int("eos_id", eos_id, 0, MAX_TOKEN_ID if max_id is None else max_id)
             job.checks.append(self._warn_of_one_document)
         marks = {mark for file in files for mark, _ in file.marks}
+        marks |= {TARGET for file in files if file.masks}
         content = Content(
             tokenizer=about,
             max_id=max_id,
@@ -79,8 +80,9 @@ class TokenFiles(Source):
     def _opened(self, job: Job) -> list[TokenFile]:
         found = token_files.find_token_files(self._inputs, job.out_dir, job.skipped, self._split)
         new = set(job.new_among([file for group in found for file in group]))
-        found = [group for group in found if new.intersection(group)]
-        files = [open_token_file(group, self._dtype) for group in found]
+        found = {group: own for group, own in found.items() if new.intersection(group)}
+        files = [masks.with_masks(open_token_file(g, self._dtype), own) for g, own in found.items()]
+        masks.check_none_is_missing(files)
         ids = files[0].ids
         if self._dtype is not None and ids.dtype.name != self._dtype.name and len(files) == 1:
             raise InputError(
