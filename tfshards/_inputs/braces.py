@@ -1,14 +1,14 @@
 """Brace patterns in the names of inputs, such as `web-{000..127}.tar` and `{de,en}.jsonl`."""
 
-import contextlib
 import glob
 import math
 import os
 import re
 from collections.abc import Iterator
 
-from tfshards._base.errors import InputError, StorageError
+from tfshards._base.errors import InputError
 from tfshards._base.words import without_secrets
+from tfshards._inputs.probing import is_known_to_exist
 from tfshards._storage import storage, stores
 
 MAX_NAMES = 1_000_000
@@ -29,7 +29,7 @@ def expanded(path: storage.PathLike) -> list[str]:
     """
     url, text = storage.to_url(path), os.fspath(path)
     pattern, mark, query = text.partition("?") if stores.is_web(url) else (text, "", "")
-    if not _BRACES.search(pattern) or _exists(url):
+    if not _BRACES.search(pattern) or is_known_to_exist(url):
         return [url]
     start = _existing_length(pattern)
     _check_count(math.prod(map(_count, _BRACES.finditer(pattern, start))), url)
@@ -44,17 +44,10 @@ def _existing_length(pattern: str) -> int:
     """Returns the length of the longest folder that has braces in its name and exists."""
     folder = pattern.rpartition("/")[0]
     while _BRACES.search(folder):
-        if _exists(storage.to_url(folder)):
+        if is_known_to_exist(storage.to_url(folder)):
             return len(folder)
         folder = folder.rpartition("/")[0]
     return 0
-
-
-def _exists(url: str) -> bool:
-    # A pattern can be too long for a name, and a server may refuse what it does not have.
-    with contextlib.suppress(StorageError):
-        return bool(storage.info(url))
-    return False
 
 
 def _names(pattern: str) -> Iterator[str]:

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NoReturn
 
-from tfshards._base.errors import InputError, StorageError
+from tfshards._base.errors import InputError
 from tfshards._inputs import delta, hive
 from tfshards._inputs.input_file import InputFile, TablePart
+from tfshards._inputs.probing import is_known_to_exist
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage, stores
-from tfshards._storage.outages import GaveUpError
 
 _HUDI_LOG, _ICEBERG_LOG = ".hoodie", "metadata"
 LOGS = (delta.LOG, _HUDI_LOG, _ICEBERG_LOG)
@@ -109,17 +109,8 @@ def _logs_above(root: str) -> list[str]:
     urls = [storage.join(folder, name) for folder in folders for name in LOGS]
     # A store's root, such as `s3://`, holds buckets.
     urls = [url for url in urls if storage.is_local(root) or "/" in url.partition("://")[2]]
-    exist = storage.for_each(_exists, urls, root)
+    exist = storage.for_each(is_known_to_exist, urls, root)
     return [url for url, exists in zip(urls, exist, strict=True) if exists]
-
-
-def _exists(url: str) -> bool:
-    try:
-        return bool(storage.info(url))
-    except GaveUpError:
-        raise
-    except StorageError:  # A store may allow the reading of some files, and nothing else.
-        return False
 
 
 def _is_iceberg(log: str) -> bool:

@@ -1,7 +1,7 @@
 """Folders that have a subfolder for each label, as rows of whole files."""
 
+import dataclasses
 import functools
-import glob
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from tfshards._build.settings import Settings
 from tfshards._flow import flow as flows
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Reads, Task
+from tfshards._format.columns import Columns
 from tfshards._format.origins import Origins
 from tfshards._format.origins_file import root_of
 from tfshards._format.schema import Field
@@ -39,27 +40,49 @@ class Sample(NamedTuple):
     label: str
 
 
-def samples_under(url: str, files: Sequence[InputFile], skipped: Skipped) -> list[Sample]:
-    """Labels the files that were found in the folder, or by the glob, at `url`."""
+def folder_of(url: str, files: Sequence[InputFile]) -> str:
+    """Returns the folder that an input names, or in which its file or its pattern begins."""
     root = url
-    while glob.has_magic(root) and not storage.info(root):
+    while root != "/" and not all(file.url.startswith(f"{root}/") for file in files):
         root = storage.parent(root)
+    return root
+
+
+def placed_under(url: str, files: Sequence[InputFile]) -> list[Sample]:
+    """Labels the files of the input at `url`. The label of one in no subfolder is empty."""
+    root = folder_of(url, files)
     paths = {file: file.url[len(root) :].lstrip("/").split("/") for file in files}
-    inside = {file: parts for file, parts in paths.items() if len(parts) > 1}
+    inside = [parts for parts in paths.values() if len(parts) > 1]
     # In `train/cat/1.jpg`, the label is the second folder.
-    has_splits = all(is_split(parts[0]) for parts in inside.values())
-    depth = int(has_splits and any(len(parts) > 2 for parts in inside.values()))
+    has_splits = all(is_split(parts[0]) for parts in inside)
+    depth = int(has_splits and any(len(parts) > 2 for parts in inside))
+    return [
+        Sample(file, "/".join(parts), parts[depth] if len(parts) >= depth + 2 else "")
+        for file, parts in paths.items()
+    ]
+
+
+def samples_under(url: str, files: Sequence[InputFile], skipped: Skipped) -> list[Sample]:
+    """Returns the files of the input at `url` that have labels."""
     samples = []
-    for file, parts in paths.items():
-        is_extra = parts[-1].lower() in _LITTER or "__MACOSX" in parts
-        if len(parts) < depth + 2 or is_extra:
-            is_usual = is_extra or may_be_companion(file.url)
-            skipped.add("other_files", example=None if is_usual else file.name)
+    for each in placed_under(url, files):
+        if each.label and not is_litter(each.path):
+            samples.append(each)
         else:
-            samples.append(Sample(file, "/".join(parts), parts[depth]))
+            is_usual = is_litter(each.path) or may_be_companion(each.file.url)
+            skipped.add("other_files", example=None if is_usual else each.file.name)
     if not samples:
         raise _no_labels(url, files[0])
     return samples
+
+
+def is_litter(path: str) -> bool:
+    parts = path.split("/")
+    return parts[-1].lower() in _LITTER or "__MACOSX" in parts
+
+
+def is_image(path: str) -> bool:
+    return bool(_IMAGE.fullmatch(path))
 
 
 def _no_labels(url: str, first: InputFile) -> InputError:
@@ -69,7 +92,7 @@ def _no_labels(url: str, first: InputFile) -> InputError:
             return InputError(kinds.describe(first.name, kind))
     return InputError(
         f"{url} has neither tar files nor subfolders with files in them. Give the folder that "
-        "holds one subfolder for each label."
+        "holds one subfolder for each label, or the files and a metadata.jsonl."
     )
 
 
@@ -78,10 +101,10 @@ def without_strays(samples: list[Sample], skipped: Skipped) -> tuple[list[Sample
 
     If at least half of the files are images, the others are left out.
     """
-    images = [each for each in samples if _IMAGE.fullmatch(each.path)]
+    images = [each for each in samples if is_image(each.path)]
     if 2 * len(images) < len(samples):
         return samples, "data"
-    strays = (each.file.name for each in samples if not _IMAGE.fullmatch(each.path))
+    strays = (each.file.name for each in samples if not is_image(each.path))
     skipped.add("other_files", len(samples) - len(images), next(strays, None))
     return images, "image"
 
@@ -98,11 +121,15 @@ class LabelledFiles(Source):
 
     Attributes:
         field: The name of the field that holds a file's content.
+        labels: The number of each label. It is empty if the samples have none.
     """
 
-    def __init__(self, samples: list[Sample], labels: Sequence[str], skipped: Skipped) -> None:
-        self._samples, self.field = without_strays(samples, skipped)
-        self._labels, self._skipped = numbered_labels(self._samples, labels), skipped
+    def __init__(
+        self, samples: list[Sample], field: str, labels: Sequence[str], skipped: Skipped
+    ) -> None:
+        self._samples, self.field = samples, field
+        self.labels = numbered_labels(self._samples, labels) if samples[0].label else {}
+        self._skipped = skipped
 
     def open(self, job: Job) -> Flow:
         job.skipped.update(self._skipped.to_json())
@@ -111,44 +138,58 @@ class LabelledFiles(Source):
         samples = [each for each in self._samples if each.file in new]
         if large := next((file for file in files if (file.size or 0) > _MAX_FILE), None):
             raise InputError(f"{large.name} is too large, since a row must stay under 2 GiB.")
-        earlier = job.earlier.class_names.get("label", []) if job.earlier else []
-        labels = numbered_labels(samples, list(dict.fromkeys([*earlier, *self._labels])))
-        job.declare(Settings(options={"labels": list(labels)}))
-        dtypes = {self.field: "bytes", "label": "int32", "label_name": "string", "file": "string"}
-        content = Content(
+        if self.labels:
+            earlier = job.earlier.class_names.get("label", []) if job.earlier else []
+            self.labels = numbered_labels(samples, list(dict.fromkeys([*earlier, *self.labels])))
+            job.declare(Settings(options={"labels": list(self.labels)}))
+        return self.flow_of(samples, job)
+
+    def content(self) -> Content:
+        label_dtypes = {"label": "int32", "label_name": "string"} if self.labels else {}
+        dtypes = {self.field: "bytes", **label_dtypes, "file": "string"}
+        return Content(
             {name: Field(dtype) for name, dtype in dtypes.items()},
-            {"label": list(labels)},
-            index_fields=["label", "label_name"],
-            origins_root=root_of(file.name for file in files),
+            {"label": list(self.labels)} if self.labels else {},
+            index_fields=list(label_dtypes),
             noun="row",
         )
-        tasks = (_task(some, labels) for some in _groups(samples, flows.TASK_BYTES))
-        read = functools.partial(_read, self.field, labels)
-        return Flow(tasks, read, _size(samples), "B", content)
+
+    def flow_of(self, samples: list[Sample], job: Job) -> Flow:
+        root = root_of(each.file.name for each in samples)
+        content = dataclasses.replace(self.content(), origins_root=root)
+        tasks = (_task(some, self.labels) for some in groups(samples, flows.TASK_BYTES))
+        read = functools.partial(_read, self.field, self.labels)
+        return Flow(tasks, read, size_of(samples), "B", content)
 
 
 def _task(samples: Sequence[Sample], labels: dict[str, int]) -> Task:
     numbers = [labels[each.label] for each in samples]
     reads = Reads([each.file.url for each in samples], str(numbers))
-    return Task(samples[0].file.name, samples, _size(samples), reads=reads)
+    return Task(samples[0].file.name, samples, size_of(samples), reads=reads)
 
 
 def _read(
     field: str, labels: dict[str, int], samples: Sequence[Sample], skipped: Skipped
 ) -> Iterator[Batch]:
-    for some in _groups(samples, 8 * flows.BATCH_BYTES):
-        contents = storage.for_each(_content, some, some[0].file.url)
-        columns = {
-            field: np.array(contents, object),
-            "label": np.array([labels[each.label] for each in some], np.int32),
-            "label_name": np.array([_text(each.label) for each in some], object),
-            "file": np.array([_text(each.path) for each in some], object),
-        }
-        is_kept = [bool(content) or field != "image" for content in contents]
-        names = [each.file.name for each in some]
-        if not all(is_kept):
-            skipped.add("empty_files", is_kept.count(False), names[is_kept.index(False)])
-        yield Batch(columns, Origins.listed(names, [1] * len(some), ())).only(is_kept)
+    for some in groups(samples, 8 * flows.BATCH_BYTES):
+        yield batch_of(field, labels, some, {}, skipped)
+
+
+def batch_of(
+    field: str, labels: dict[str, int], samples: Sequence[Sample], more: Columns, skipped: Skipped
+) -> Batch:
+    """Reads some samples into a batch. `more` has any other columns of their rows."""
+    contents = storage.for_each(_content, samples, samples[0].file.url)
+    columns: Columns = {field: np.array(contents, object)}
+    if labels:
+        columns["label"] = np.array([labels[each.label] for each in samples], np.int32)
+        columns["label_name"] = np.array([_text(each.label) for each in samples], object)
+    columns["file"] = np.array([_text(each.path) for each in samples], object)
+    is_kept = [bool(content) or field != "image" for content in contents]
+    names = [each.file.name for each in samples]
+    if not all(is_kept):
+        skipped.add("empty_files", is_kept.count(False), names[is_kept.index(False)])
+    return Batch(columns | more, Origins.listed(names, [1] * len(samples), ())).only(is_kept)
 
 
 def _content(sample: Sample) -> bytes:
@@ -162,11 +203,11 @@ def _text(name: str) -> bytes:
     return name.encode(errors="backslashreplace")  # A file's name need not be UTF-8.
 
 
-def _size(samples: Sequence[Sample]) -> int:
+def size_of(samples: Sequence[Sample]) -> int:
     return sum(each.file.size or 0 for each in samples)
 
 
-def _groups(samples: Sequence[Sample], most_bytes: int) -> Iterator[Sequence[Sample]]:
+def groups(samples: Sequence[Sample], most_bytes: int) -> Iterator[Sequence[Sample]]:
     start = size = 0
     for stop, each in enumerate(samples, 1):
         size += each.file.size or 0

@@ -1,0 +1,169 @@
+"""Joins files to the rows that describe them in a `metadata.jsonl`, `.csv` or `.parquet`."""
+
+import dataclasses
+import itertools
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from tfshards._base.errors import InputError
+from tfshards._flow.bad_rows import BadRowError, reject
+from tfshards._flow.batch import Batch, Table
+from tfshards._flow.needs import Needs
+from tfshards._format.origins import Origins
+from tfshards._inputs import hive, kinds
+from tfshards._inputs.files import Group, InputFile, as_they_are
+from tfshards._inputs.probing import is_known_to_exist
+from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records.options import RecordOptions
+from tfshards._sources.records.source import Reader, check_formats, identified
+from tfshards._sources.records.streams import Span, open_raw
+from tfshards._sources.records.tables import Arrow, Cells, Objects
+from tfshards._sources.samples.labelled import folder_of
+from tfshards._storage import storage, stores
+
+_NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_NAME = re.compile(r"metadata\.(jsonl|csv|parquet)(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
+_FILE_COLUMNS = ("file_name", "filename", "file", "path")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Metadata:
+    """A table that describes files.
+
+    Attributes:
+        batch: All its rows, without the column that names the files.
+        columns: The names of the other columns.
+        rows: The indexes of each file's rows, by the file's plain path.
+    """
+
+    file: InputFile
+    batch: Batch
+    columns: list[str]
+    rows: dict[str, list[int]]
+
+
+def is_metadata(file: InputFile) -> bool:
+    return bool(_NAME.fullmatch(storage.base_name(file.name)))
+
+
+def find_metadata(groups: Sequence[Group], bad_rows: str, skipped: Skipped) -> list[Metadata]:
+    """Reads the tables that are among some inputs' files, or lie beside them and describe some."""
+    found = [file for group in groups for file in group.files if is_metadata(file)]
+    tables = []
+    for file in found:
+        if not (table := _read(file, bad_rows, skipped)):
+            raise InputError(
+                f"{file.name} needs a header, a column file_name and at least one other column. To "
+                "import labelled folders without it, name their files with a glob: 'FOLDER/*/*'."
+            )
+        tables.append(table)
+    folders = sorted({folder for group in groups for folder in _folders_to_look_in(group)})
+    beside = _existing([storage.join(folder, name) for folder in folders for name in _NAMES])
+    for file in (file for file in beside if file not in found):
+        paths = (hive.plain_path(each.url) for group in groups for each in group.files)
+        # It may be about something else, and must then not stop the import.
+        table = _read(file, bad_rows, skipped) if _may_name_files(file) else None
+        if table and not table.rows.keys().isdisjoint(paths):
+            tables.append(table)
+    return tables
+
+
+def _may_name_files(file: InputFile) -> bool:
+    line = storage.read(file.url, 0, 1 << 20).lstrip().partition(b"\n")[0].lower()
+    return file.name.endswith(".parquet") or any(name.encode() in line for name in _FILE_COLUMNS)
+
+
+def _existing(urls: list[str]) -> list[InputFile]:
+    exist = storage.for_each(is_known_to_exist, urls, "".join(urls[:1]))
+    return as_they_are(list(itertools.compress(urls, exist)))
+
+
+def _folders_to_look_in(group: Group) -> set[str]:
+    """Returns where a table may lie that a pattern, or the choice of a split, has passed over."""
+    if stores.is_web(group.url) and "?" in group.url:
+        return set()
+    top = folder_of(group.url, group.files)
+    folders = {top, storage.parent(top)}
+    for folder in () if group.is_folder else {storage.parent(file.url) for file in group.files}:
+        while len(folder) > len(top):
+            folders.add(folder)
+            folder = storage.parent(folder)
+    return {folder for folder in folders if not folder.endswith(":/")}
+
+
+def _read(file: InputFile, bad_rows: str, skipped: Skipped) -> Metadata | None:
+    """Reads a whole table. Returns None unless one column names files, and there are others."""
+    options = RecordOptions(bad_rows=bad_rows)
+    reader = Reader(options, Needs((lambda _: True,), exact_numbers=True))
+    (known,) = identified([InputFile(*file)], options)
+    if known.kind and known.format not in kinds.TABLES:
+        raise InputError(kinds.describe(file.name, known.kind))
+    check_formats({known.format}, options)
+    with open_raw(file) as raw:
+        batches = list(reader.read(raw, Span(known, 0, file.size or 0), skipped))
+    skipped.lines.clear()
+    names = list(dict.fromkeys(name for batch in batches for name in _names(batch.columns)))
+    if not (key := _file_column(names, file)) or len(names) == 1:
+        return None
+    rows, folder = dict[str, list[int]](), storage.parent(hive.plain_path(file.url))
+    values = itertools.chain.from_iterable(batch.column(key) for batch in batches)
+    origins = Origins.joined([batch.origins for batch in batches])
+    table = _joined([batch.columns for batch in batches], key)
+    whole = Batch(table, origins, name_of=batches[0].name_of)
+    for index, value in enumerate(values):
+        if isinstance(value, str) and value.strip():
+            path = posixpath.normpath(value.strip().replace("\\", "/"))
+            rows.setdefault(path if path[0] == "/" else f"{folder}/{path}", []).append(index)
+        else:
+            reject(BadRowError(f'"{key}" names no file'), whole.place(index), bad_rows, skipped)
+    return Metadata(file, whole, [name for name in names if name != key], rows)
+
+
+def _names(table: Any) -> Iterator[str]:
+    if isinstance(table, Objects):
+        return itertools.chain.from_iterable(table.objects)
+    return iter(table.names if isinstance(table, Cells) else table.table.schema.names)
+
+
+def _file_column(names: Sequence[str], file: InputFile) -> str | None:
+    by_lower = {name.lower(): name for name in names}
+    marked = [name for name in names if re.search(r"(^|_)file_names?$", name.lower())]
+    if marked[1:] or (marked and marked[0].endswith("s")):
+        raise InputError(
+            f"{file.name} names several files in each row, in {', '.join(marked)}, and a sample "
+            "has one. Read the files yourself, and pass the rows to `tfshards.write`."
+        )
+    return next(iter(marked + [by_lower[each] for each in _FILE_COLUMNS if each in by_lower]), None)
+
+
+def _joined(tables: Sequence[Any], left_out: str) -> Table:
+    """Makes one table of a file's batches, and leaves out a column."""
+    if isinstance(first := tables[0], Objects):
+        objects = itertools.chain.from_iterable(table.objects for table in tables)
+        return Objects([{k: v for k, v in each.items() if k != left_out} for each in objects])
+    names = [name for name in _names(first) if name != left_out]
+    if isinstance(first, Cells):
+        rows = (row for table in tables for row in zip(*map(table.column, names), strict=True))
+        return dataclasses.replace(first, names=names, cells=[cell for row in rows for cell in row])
+    import pyarrow
+
+    parts = [table.table.select(names) for table in tables]
+    arrays = [pyarrow.concat_arrays([part[name] for part in parts]) for name in names]
+    return Arrow(pyarrow.RecordBatch.from_arrays(arrays, schema=parts[-1].schema))
+
+
+def check_files_exist(table: Metadata, found: set[str], bad_rows: str, skipped: Skipped) -> None:
+    """Counts the rows whose files are not among the inputs. One that has no file is a bad row."""
+    others = [path for path in table.rows if path not in found]
+    folder = storage.parent(hive.plain_path(table.file.url))
+    inside = [path for path in others if path.startswith(f"{folder}/")]
+    present = {file.url for file in as_they_are(inside)}
+    for path in others:
+        rows = table.rows[path]
+        if path in present:
+            skipped.add("rows_about_other_files", len(rows))
+        else:
+            error = BadRowError(f"there is no {path}", "Name each file from the table's folder.")
+            reject(error, table.batch.place(rows[0]), bad_rows, skipped, len(rows))
