@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import tfshards
 from tests.support.jobs import files_of
-from tests.support.tables import NESTED, TABLES, as_arrow, as_jsonl, as_parquet, plain_rows, save
+from tests.support.tables import NESTED, TABLES, as_arrow, as_jsonl, plain_rows, save
 from tests.support.text import one_shot
 from tfshards._stages.columns import cells
 
@@ -82,15 +82,6 @@ def test_a_cell_that_counts_as_a_number_prints_as_itself(column):
 @pytest.mark.parametrize(
     ("name", "content", "message", "dtype", "kept"),
     [
-        ("a.csv", "n,x\n0,1\n1,\n2,3\n", 'line 3: "x" is empty', "string", ""),
-        (
-            "a.jsonl",
-            as_jsonl([{"x": 1}, {"x": None}, {"x": 3}]),
-            'line 2: "x" is null',
-            "json",
-            "null",
-        ),
-        ("a.jsonl", as_jsonl([{"x": 1}, {}, {"x": 3}]), 'line 2: "x" is missing', "json", "null"),
         ("a.jsonl", as_jsonl([{"x": 1}, {"x": "2"}, {"x": 3}]), "line 2: .* '2'", "string", "2"),
         ("a.jsonl", as_jsonl([{"x": 1}, {"x": True}, {"x": 3}]), "line 2: ", "string", "true"),
         ("a.jsonl", as_jsonl([{"x": 1}, {"x": [2]}, {"x": 3}]), "line 2: ", "json", "[2]"),
@@ -101,12 +92,10 @@ def test_a_cell_that_counts_as_a_number_prints_as_itself(column):
             "string",
             str(10**30),
         ),
-        ("a.json", '[{"x": 1}, {"x": null}, {"x": 3}]', 'item 2: "x" is null', "json", "null"),
-        ("a.parquet", as_parquet([{"x": 1}, {"x": None}, {"x": 3}]), "row 2: ", "json", "null"),
     ],
-    ids=range(9),
+    ids=range(4),
 )
-def test_a_hole_is_named_and_each_remedy_works(name, content, message, dtype, kept, table):
+def test_a_misfit_is_named_and_each_remedy_works(name, content, message, dtype, kept, table):
     with pytest.raises(tfshards.InputError, match=f"{name}, {message}.*--dtype=x:{dtype}"):
         table(name, content)
     assert [row["x"] for row in table(name, content, dtype=f"x:{dtype}")] == ["1", kept, "3"]
@@ -146,8 +135,6 @@ def test_lists_and_structs(name, size, table, sizes):
     chosen = table(name, NESTED[name](rows), columns="meta/deep,ids")
     assert list(chosen.schema) == ["ids", "meta/deep/name"]
     rows[5]["boxes"] = [[1.5]]
-    with pytest.raises(tfshards.InputError, match=r'6: "boxes" has a list that is not 2 long'):
-        table(name, NESTED[name](rows))
     whole = table(name, NESTED[name](rows), dtype={"boxes": "json"})
     assert [json.loads(row["boxes"]) for row in whole] == [row["boxes"] for row in rows]
 
@@ -238,7 +225,7 @@ def test_limits(table):
     with pytest.raises(tfshards.InputError, match="over 10,000 fields"):
         table("a.jsonl", as_jsonl([dict.fromkeys(map(str, range(10_001)), 1)]))
     with pytest.raises(tfshards.InputError, match="no row to write, and 2 rows are bad"):
-        table("a.jsonl", as_jsonl([{"a": 1}, {"b": 1}]), bad_rows="skip")
+        table("a.csv", "a\n1.5\n2.5\n", dtype="a:int8", bad_rows="skip")
 
 
 def test_the_command(run, tmp_path):

@@ -56,16 +56,6 @@ def test_an_empty_dataset_and_kept_fields_of_several_types(tmp_path, out):
     assert pyarrow.parquet.read_table(files).shape == (0, 1)
 
 
-def test_lists_within_a_row_must_be_of_one_length(tmp_path, out):
-    kind = pyarrow.list_(pyarrow.list_(pyarrow.int8()), 2)
-    column = pyarrow.array([[[1], [2]], [[1, 2, 3], [4]], [[1, 2], [3, 4]]], kind)
-    pyarrow.parquet.write_table(pyarrow.table({"a": column}), path := tmp_path / "a.parquet")
-    with pytest.raises(tfshards.InputError, match=r"row 2.* lists of different lengths"):
-        tfshards.import_table(path, out, workers=1)
-    data = tfshards.import_table(path, out, bad_rows="skip", workers=1)
-    assert [row["a"].tolist() for row in data] == [[[1], [2]], [[1, 2], [3, 4]]]
-
-
 def test_class_names_come_in_and_go_out(tmp_path, out):
     def save(name, names):
         label = {"names": names, "_type": "ClassLabel"}

@@ -26,6 +26,7 @@ def import_hdf5(
     max_seq_length: int | None = None,
     max_predictions: int | None = None,
     split: str | None = None,
+    matlab_rows: str = "first",
     **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports HDF5 files whose datasets share a first axis, with one row for each index on it.
@@ -41,10 +42,13 @@ def import_hdf5(
         max_predictions: For BERT rows of variable length, the width to pad the masked positions to.
             By default, the width in the files with fixed-length rows, or else 76.
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
+        matlab_rows: Whether the `first` or the `last` axis of MATLAB's arrays counts the rows. With
+            `last`, a row's axes are in reverse order, as h5py shows them.
 
     Returns:
         The dataset, opened.
     """
     widths = {"max_seq_length": max_seq_length, "max_predictions": max_predictions}
-    source, rows = Hdf5Files(inputs, columns, preset, split, **widths), RowOptions(**options)
+    source = Hdf5Files(inputs, columns, preset, split, matlab_rows, **widths)
+    rows = RowOptions(**options)
     return build("import-hdf5", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

@@ -16,8 +16,8 @@ from tfshards._sinks.row_shards import RowShards
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.source import RecordFiles
 from tfshards._sources.text.parallel import ParallelLines, paths_by_column
-from tfshards._stages.columns.options import TableOptions
-from tfshards._stages.columns.stage import TypedColumns
+from tfshards._stages.columns.options import TableOptions, fill_texts
+from tfshards._stages.columns.stage import OptionalIds, TypedColumns
 from tfshards._stages.holdout import SplitOptions
 from tfshards._stages.shuffle import Shuffle
 from tfshards._stages.text.stage import TokenizeColumns
@@ -32,6 +32,8 @@ def import_table(
     *,
     columns: Sequence[str] = (),
     dtype: Sequence[str] | Mapping[str, Any] = (),
+    fill: Sequence[str] | Mapping[str, Any] = (),
+    optional: Sequence[str] = (),
     tokenize: Sequence[str] = (),
     tokenizer: storage.PathLike | None = None,
     lines: Sequence[str] | Mapping[str, Inputs] = (),
@@ -40,7 +42,7 @@ def import_table(
     """Imports the rows of CSV, TSV, JSON, JSON Lines, Parquet or Arrow files.
 
     Values are kept exactly. A list becomes an axis of variable length, and a struct's members
-    become fields such as `a/b`.
+    become fields such as `a/b`. A column with nulls gets one more axis, of length 0 or 1.
 
     Args:
         inputs: A file, folder or glob, or a list of them. With `lines`, None.
@@ -48,6 +50,10 @@ def import_table(
         columns: The columns to take, such as `text,label`. By default, all.
         dtype: A column's dtype, as in `age:int32`. `string` keeps a cell's text, and `json` keeps
             any value as JSON text. Can be given more than once.
+        fill: A value to put for a column's nulls, as in `age:-1`, so that the field keeps its plain
+            shape. A null list becomes empty. Can be given more than once.
+        optional: The columns to store as if they had nulls, so that a later append or another
+            split may have some. A file may also lack them.
         tokenize: The text columns to turn into token ids, such as `source,target`.
         tokenizer: The tokenizer for the `tokenize` columns: a name on the Hugging Face hub, a
             folder, a `tokenizer.json` or a SentencePiece model.
@@ -70,8 +76,15 @@ def import_table(
     taken = tuple(as_names("columns", columns))
     # A line is text, even if it has only digits.
     dtypes = {name: "string" for name in paths if name in (taken or paths)}
-    table = TableOptions(columns=taken, dtypes=dtypes | by_name("dtype", dtype), tokenize=texts)
-    typed = TypedColumns(table).with_holdout(splits)
+    table = TableOptions(
+        columns=taken,
+        dtypes=dtypes | by_name("dtype", dtype),
+        fill=fill_texts(fill),
+        optional=tuple(as_names("optional", optional)),
+        tokenize=texts,
+    )
+    typed = TypedColumns(table)
     with library.one_thread():
-        stages = [*typed, TokenizeColumns(texts, tokenizer), Shuffle(rows.seed)]
+        tokenizing = [TokenizeColumns(texts, tokenizer), OptionalIds(typed)]
+        stages = [*typed.with_holdout(splits), *tokenizing, Shuffle(rows.seed)]
         return build("import-table", source, stages, RowShards(out_dir, rows), rows)

@@ -5,7 +5,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfshards._format.schema import Schema
+import numpy as np
+
+from tfshards._format.columns import splits_of
+from tfshards._format.nesting import ColumnType, leaves_of, member_name
 
 # Attributes of an HDF5 dataset: a dtype that HDF5 lacks, and the shape of rows with a free axis.
 DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE = "tfshards_dtype", "tfshards_shape"
@@ -13,16 +16,33 @@ ARROW_DTYPE_KEY = "tfshards.dtype"  # In the metadata of a column whose dtype Ar
 _HUGGING_FACE = "huggingface"  # In the metadata of a table. `datasets` keeps its types here.
 
 
-def class_metadata(class_names: Mapping[str, list[str]], schema: Schema) -> dict[str, str] | None:
+def nested_array(
+    kind: Any, is_valid: np.ndarray, children: list[Any], lengths: np.ndarray | None = None
+) -> Any:
+    """Returns an Arrow array of structs, lists or maps. Lists of a fixed size have no `lengths`."""
+    import pyarrow
+
+    buffers = [None if is_valid.all() else pyarrow.array(is_valid).buffers()[1]]
+    if lengths is not None:
+        width = pyarrow.int64() if pyarrow.types.is_large_list(kind) else pyarrow.int32()
+        buffers.append(pyarrow.array(splits_of(lengths), width).buffers()[1])
+    return pyarrow.Array.from_buffers(kind, len(is_valid), buffers, children=children)
+
+
+def class_metadata(class_names: Mapping[str, list[str]], row: ColumnType) -> dict[str, str] | None:
     """Returns the metadata of an Arrow table in which `datasets` finds the names of classes."""
-    features = {}
-    for name, classes in class_names.items():
-        if schema[name].dtype != "int64":
-            continue
-        feature: dict[str, Any] = {"names": classes, "_type": "ClassLabel"}
-        for length in reversed(schema[name].shape):
-            feature = {"feature": feature, "length": length, "_type": "Sequence"}
-        features[name] = feature
+    named = {leaf.name: class_names.get(leaf.field_name) for leaf in leaves_of(row)}
+
+    def feature(kind: ColumnType, name: str | None) -> dict[str, Any]:
+        if kind.items:
+            inner = feature(kind.items, name)
+            return inner and {"feature": inner, "length": kind.size, "_type": "Sequence"}
+        if kind.dtype == "int64" and (classes := named[str(name)]):
+            return {"names": classes, "_type": "ClassLabel"}
+        members = {key: feature(each, member_name(name, key)) for key, each in kind.members.items()}
+        return {key: each for key, each in members.items() if each}
+
+    features = feature(row, None)
     return {_HUGGING_FACE: json.dumps({"info": {"features": features}})} if features else None
 
 

@@ -5,6 +5,7 @@ import re
 MANIFEST = "manifest.json"
 TOKENIZER = "tfshards-tokenizer.json"
 PIECES = "tfshards-tokenizer.model"  # Replaces `TOKENIZER` for a SentencePiece model.
+COLUMNS = "tfshards-columns.json"  # How the fields nest, if they came from a table.
 EXPORT = "export.json"  # Lists the files of an export.
 # Replaces `EXPORT` where other programs read every file in the folder.
 HIDDEN_EXPORT = ".tfshards-export.json"
@@ -14,7 +15,8 @@ JOB = "job.json"  # In `WORK`.
 TOKEN_SHARD = re.compile(r"tokens-\d{5,}\.tfrecord")
 SHARD = re.compile(rf"{TOKEN_SHARD.pattern}|rows-\d{{5,}}-of-\d{{5,}}\.tfrecord")
 INDEX = re.compile(
-    r"(index|origins)-\d{5,}\.bin|tfshards-(fields(-\d{5,})?\.sqlite|inputs-\d{5,}\.json)"
+    r"(index|origins)-\d{5,}\.bin"
+    r"|tfshards-(fields(-\d{5,})?\.sqlite|(inputs-\d{5,}|columns)\.json)"
 )
 _DATA_FILE = re.compile(
     "|".join([SHARD.pattern, INDEX.pattern, *map(re.escape, [TOKENIZER, PIECES])])

@@ -79,5 +79,5 @@ def _split(url: str, dataset: str, about: dict[str, Any]) -> Split:
 
 def _names(url: str, file: str) -> list[str]:
     content = storage.read_if_present(storage.join(url, file)) or b""
-    lines = content.decode("utf-8-sig").split("\n")
-    return list(filter(None, map(str.strip, lines)))
+    lines = content.decode("utf-8-sig").removesuffix("\n").split("\n")
+    return list(map(str.strip, lines)) if content.strip() else []

@@ -9,23 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from tfshards._base.errors import DatasetError, import_extra
+from tfshards._base.errors import import_extra
 from tfshards._build.job import Job
 from tfshards._build.survey import run_in_order
 from tfshards._flow.batch import Batch
-from tfshards._flow.encoded import columns_of
 from tfshards._flow.flow import Flow
 from tfshards._flow.needs import Needs
 from tfshards._flow.tokens import Tokens
 from tfshards._format import layout, origins_file
-from tfshards._format.columns import Column, flatten, splits_of
-from tfshards._format.interchange import ARROW_DTYPE_KEY, class_metadata
+from tfshards._format.columns import splits_of
 from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.origins import Origins
-from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.schema import numpy_dtype
 from tfshards._format.stored import Stored
 from tfshards._format.token_columns import MASK_COLUMN
 from tfshards._inputs.skipped import Skipped
+from tfshards._sinks.exports import arrow_rows
 from tfshards._sinks.exports.export import Export, claimed
 from tfshards._storage import storage
 
@@ -43,12 +42,14 @@ class Parquet(Export):
         import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
         data, source, none = self.data, flow(), np.zeros(0, np.int64)
         empty: Any = Tokens(none, none, none if source.content.span_keys else None)
+        tasks = list(source.tasks)
         if data.manifest.kind == "rows":
-            convert = functools.partial(_row_batch, data)
+            rows = arrow_rows.Rows.of(data, dataclasses.replace(source, tasks=tasks), job.runner)
+            convert: Callable[[Batch], Any] = rows.table
             empty = {n: np.zeros(0, numpy_dtype(f.dtype)) for n, f in data.manifest.schema.items()}
         else:
             convert = functools.partial(_document_batch, _kept_types(data))
-        schema, tasks = convert(Batch(empty, Origins.unknown(0))).schema, list(source.tasks)
+        schema = convert(Batch(empty, Origins.unknown(0))).schema
         count = max(len(tasks), 1)
         names = [f"part-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
         urls = [storage.join(self.out_dir, name) for name in names]
@@ -80,49 +81,9 @@ def _write_file(url: str, schema: Any, batches: Iterable[Any]) -> None:
             if batch is not None:
                 group.append(batch)
                 size += batch.nbytes
-            if size and (batch is None or size >= _ROW_GROUP_BYTES):
+            if group and (batch is None or size >= _ROW_GROUP_BYTES):
                 writer.write_table(pyarrow.Table.from_batches(group, schema))
                 group, size = [], 0
-
-
-def _row_batch(data: Stored, batch: Batch) -> Any:
-    import pyarrow
-
-    arrays, fields, columns = [], [], columns_of(batch, data.manifest.schema)
-    for name, field in data.manifest.schema.items():
-        if 0 in field.shape:
-            raise DatasetError(f'{data.path}: "{name}" is {field}, which Parquet cannot hold.')
-        try:
-            arrays.append(_array(columns[name], field))
-        except pyarrow.ArrowInvalid:
-            raise DatasetError(f'{data.path}: "{name}" holds text that is not UTF-8.') from None
-        is_lacking = field.dtype == "bfloat16" or "complex" in field.dtype
-        about = {ARROW_DTYPE_KEY: field.dtype} if is_lacking else None
-        fields.append(pyarrow.field(name, arrays[-1].type, metadata=about))
-    about = class_metadata(data.manifest.class_names, data.manifest.schema)
-    return pyarrow.RecordBatch.from_arrays(arrays, schema=pyarrow.schema(fields, about))
-
-
-def _array(column: Column, field: Field) -> Any:
-    """Each axis becomes a list. A bfloat16 becomes a float32, and a complex number a pair."""
-    import pyarrow
-
-    (values, splits), shape = flatten(column), field.shape
-    if field.dtype in STRINGS:
-        array = pyarrow.array(values, pyarrow.binary())
-        array = array.cast(pyarrow.string()) if field.dtype == "string" else array
-    elif "complex" in field.dtype:
-        parts = np.ascontiguousarray(values).view(values.real.dtype)
-        array = pyarrow.FixedSizeListArray.from_arrays(pyarrow.array(parts), 2)
-    else:
-        array = pyarrow.array(values.astype(np.float32) if field.dtype == "bfloat16" else values)
-    for axis in reversed(range(len(shape))):
-        if shape[axis] >= 0:
-            array = pyarrow.FixedSizeListArray.from_arrays(array, shape[axis])
-            continue
-        lengths = np.repeat(np.diff(splits) // field.size, int(np.prod(shape[:axis])))
-        array = pyarrow.ListArray.from_arrays(splits_of(lengths).astype(np.int32), array)
-    return array
 
 
 def _kept_types(data: Stored) -> dict[str, str]:

@@ -130,7 +130,9 @@ class Tfds(Export):
         names = self.data.manifest.class_names.get(name)
         is_int64 = field.stored_as == "int64_list" and field.dtype == "int64"
         if names and is_int64 and len(field.shape) < 2:
-            self.files[labels_file(keys)] = "".join(f"{each}\n" for each in names).encode()
+            # TFDS has a name on each line, and leaves out an empty one, which shifts the others.
+            lines = (" ".join(s.splitlines()).strip() or f"({n})" for n, s in enumerate(names))
+            self.files[labels_file(keys)] = "".join(f"{each}\n" for each in lines).encode()
             content: dict[str, Any] = {"numClasses": str(len(names))}
             label = _feature("class_label_feature.ClassLabel", "classLabel", content)
             for length in field.shape:

@@ -18,6 +18,7 @@ from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
 from tfshards._inputs import kinds
 from tfshards._inputs.files import InputFile
 from tfshards._inputs.skipped import Skipped
+from tfshards._sources.arrays import matlab
 from tfshards._sources.arrays.memmap import batches_of, origins_root
 from tfshards._storage import storage
 
@@ -35,6 +36,7 @@ class Table(NamedTuple):
     schema: Schema
     row_bytes: int
     chunk_rows: list[int]  # The rows in one chunk of each compressed dataset, widest dataset first.
+    matlab_rows: str
 
 
 @contextlib.contextmanager
@@ -64,6 +66,8 @@ def _datasets(
     for name in sorted(group, key=str):
         if isinstance(name, bytes):
             skipped.add("hdf5_names_not_in_utf8", example=f"{name!r}.")
+        elif name in matlab.OWN_GROUPS and not path:
+            continue
         elif not isinstance(group.get(name, getlink=True), h5py.HardLink):
             skipped.add("hdf5_links")
         elif isinstance(item := group[name], h5py.Dataset):
@@ -77,11 +81,13 @@ def column_names(url: str) -> list[str]:
         return [dataset.name[1:] for dataset in _datasets(file, Skipped())]
 
 
-def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Table:
+def open_table(
+    file: InputFile, columns: Sequence[str], skipped: Skipped, matlab_rows: str = "first"
+) -> Table:
     """Describes the datasets called `columns`, or all that have rows."""
     with _opened(file.url) as opened:
         datasets = _datasets(opened, Skipped() if columns else skipped)
-        found = {each.name[1:]: each for each in datasets}
+        found = {each.name[1:]: matlab.as_saved(each, matlab_rows) for each in datasets}
         for name in columns:
             if name not in found or not found[name].shape:
                 raise InputError(
@@ -91,6 +97,7 @@ def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Tab
         skipped.add("hdf5_scalars", 0 if columns else len(found) - len(chosen))
         if not chosen:
             raise InputError(f"{file.url} has no dataset with rows.")
+        matlab.check(chosen, file.url, skipped)
         first, *others = chosen
         rows = len(chosen[first])
         for name in others:
@@ -98,6 +105,7 @@ def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Tab
                 raise InputError(
                     f'{file.url}: column "{first}" has {rows:,} rows, but "{name}" has '
                     f"{len(chosen[name]):,}. Choose columns of one length with --columns."
+                    f"{matlab.hint(chosen)}"
                 )
         schema = {name: _field(each, file.url) for name, each in chosen.items()}
         by_width = sorted(chosen.values(), key=_row_bytes, reverse=True)
@@ -106,7 +114,7 @@ def open_table(file: InputFile, columns: Sequence[str], skipped: Skipped) -> Tab
         # Variable-length values are never compressed, so the file's size is a good estimate.
         if any(each.dtype.hasobject for each in by_width):
             row_bytes = max(row_bytes, (file.size or 0) // max(rows, 1))
-        return Table(file.url, rows, schema, row_bytes, chunk_rows)
+        return Table(file.url, rows, schema, row_bytes, chunk_rows, matlab_rows)
 
 
 def _is_filtered(dataset: h5py.Dataset) -> bool:
@@ -195,8 +203,9 @@ def _read(work: tuple[Table, int, int], _: Skipped) -> Iterator[Batch]:
     table, start, stop = work
     step = batch_rows(table.row_bytes)
     with _opened(table.url) as file:
+        datasets = {n: matlab.as_saved(file[n], table.matlab_rows) for n in table.schema}
         cursors = {
-            name: Cursor(_blocks(file[name], field, start, stop, step))
+            name: Cursor(_blocks(datasets[name], field, start, stop, step))
             for name, field in table.schema.items()
         }
         yield from batches_of(cursors, table.url, start, stop, step)

@@ -1,6 +1,7 @@
 """The source of HDF5 files, as they are or in a preset's layout."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int
 from tfshards._build.build import Source
@@ -20,6 +21,7 @@ class Hdf5Files(Source):
         columns: Sequence[str],
         preset: str | None,
         split: str | None,
+        matlab_rows: str,
         **widths: int | None,
     ) -> None:
         self._inputs, self._preset, self._split = inputs, preset, split
@@ -31,14 +33,20 @@ class Hdf5Files(Source):
             check_choice("preset", preset, ("bert",))
             if self._names:
                 raise OptionError("--preset=bert chooses its own columns. Drop --columns.")
-        options = {"columns": self._names, **self._widths}
+        check_choice("matlab_rows", matlab_rows, ("first", "last"))
+        self._matlab_rows = matlab_rows
+        options: dict[str, Any] = {"columns": self._names, **self._widths}
+        if matlab_rows != "first":
+            options["matlab_rows"] = matlab_rows
         self.settings = Settings(lasting={"preset": preset}, options=options)
 
     def open(self, job: Job) -> Flow:
         search = {"out_dir": job.out_dir, "suffixes": hdf5.SUFFIXES, "split": self._split}
         job.reads(files := job.new_among(find_files(self._inputs, job.skipped, **search)))
         if self._preset is None:
-            tables = [hdf5.open_table(file, self._names, job.skipped) for file in files]
+            tables = [
+                hdf5.open_table(file, self._names, job.skipped, self._matlab_rows) for file in files
+            ]
             hdf5.check_alike(tables)
             return hdf5.flow_of(tables)
         tables = [bert.open_table(file, job.skipped) for file in files]

@@ -1,6 +1,9 @@
 """Reading Parquet and Arrow, through pyarrow."""
 
 import contextlib
+import functools
+import itertools
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -8,16 +11,23 @@ import numpy as np
 
 from tfshards._base.errors import InputError, import_extra
 from tfshards._flow.batch import Batch
+from tfshards._format.columns import splits_of
 from tfshards._sources.records import arrow_sizes
+from tfshards._sources.records.arrow_types import no_rows, plain_table
 from tfshards._sources.records.reading import Format, Reading
 from tfshards._sources.records.streams import Span, Stream
 from tfshards._sources.records.tables import Arrow
 
 FILE_MAGIC = b"ARROW1"  # The other form of Arrow is a stream, which has no table of its batches.
 NO_ROWS = b"tfshards.no_rows"  # In a batch's metadata, this says that its whole file is empty.
+# There too, the paths of the Parquet columns that have nulls or empty lists (true), or may (false).
+NULLS = b"tfshards.nulls"
+# With this before its name, a column with INT96 times comes a second time, in nanoseconds. Those
+# wrap around outside the years 1677 to 2262, so the column itself is in microseconds.
+NANOSECONDS = "\0nanoseconds "
 _ROW = "row {}".format
 _MAX_BATCH_ROWS = 1 << 14
-_TEXTS = {"string", "large_string", "string_view", "binary", "large_binary", "binary_view", "null"}
+_TEXTS = {"string", "large_string", "binary", "large_binary", "null"}
 
 
 def require_pyarrow() -> Any:
@@ -40,12 +50,9 @@ def _reporting(reading: Reading, format: str) -> Iterator[Any]:
         raise InputError(f"{reading.name} is not a whole {format} file: {error}") from None
 
 
-def _wanted(schema: Any, reading: Reading) -> list[str]:
-    kinds = {
-        f.name: str(f.type.value_type if hasattr(f.type, "ordered") else f.type) for f in schema
-    }
-    types = ["text" if kinds[name] in _TEXTS else kinds[name] for name in schema.names]
-    reading.check_columns(schema.names, types)
+def _wanted(pyarrow: Any, schema: Any, reading: Reading) -> list[str]:
+    kinds = map(str, plain_table(no_rows(schema, pyarrow), pyarrow).schema.types)
+    reading.check_columns(schema.names, ["text" if kind in _TEXTS else kind for kind in kinds])
     return list(filter(reading.needs.reads, schema.names))
 
 
@@ -62,33 +69,67 @@ def _numbered(
             stop = int(np.searchsorted(ends, ends[start] + reading.options.block_size))
             stop = min(stop, start + _MAX_BATCH_ROWS, len(table))
             numbers, size = range(before + start + 1, before + stop + 1), ends[stop] - ends[start]
-            yield reading.batch(Arrow(table[start:stop]), numbers, int(size), _ROW)
+            part = plain_table(table[start:stop], pyarrow)
+            yield reading.batch(Arrow(part), numbers, int(size), _ROW)
             start = stop
         before += len(table)
 
 
-def _empty(pyarrow: Any, schema: Any, names: list[str], reading: Reading, *, is_all: bool) -> Batch:
+def _empty(pyarrow: Any, table: Any, about: dict[bytes, Any], reading: Reading) -> Batch:
     """Returns a batch with no rows, so that even an empty file reports its columns' types."""
-    metadata = (schema.metadata or {}) | ({NO_ROWS: b""} if is_all else {})
-    own = pyarrow.schema(map(schema.field, names), metadata)
-    table = pyarrow.RecordBatch.from_arrays([pyarrow.nulls(0, f.type) for f in own], schema=own)
-    return reading.batch(Arrow(table), [], 0, _ROW)
+    table = table.replace_schema_metadata((table.schema.metadata or {}) | about)
+    return reading.batch(Arrow(plain_table(table, pyarrow)), [], 0, _ROW)
 
 
 def read_parquet(raw: BinaryIO, span: Span | None, reading: Reading) -> Iterator[Batch]:
     """Reads the span's share of the row groups, or all of them."""
     with _reporting(reading, "Parquet") as pyarrow:
-        file = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
-        names, before = _wanted(file.schema_arrow, reading), 0
-        yield _empty(pyarrow, file.schema_arrow, names, reading, is_all=not file.metadata.num_rows)
+        opened = functools.partial(
+            pyarrow.parquet.ParquetFile, raw, buffer_size=1 << 20, pre_buffer=False
+        )
+        file = opened(coerce_int96_timestamp_unit="us")
+        names, paths = _wanted(pyarrow, file.schema_arrow, reading), file.reader.column_paths
         wanted, block_size = set(names), reading.options.block_size
-        columns = [n for n, path in enumerate(file.reader.column_paths) if path[0] in wanted]
-        for number in range(file.num_row_groups):
-            if span is None or span.has_part(number, file.num_row_groups):
-                rows = arrow_sizes.rows_at_once(raw, file, number, columns, block_size, pyarrow)
-                tables = file.iter_batches(rows, [number], names, use_threads=False)
-                yield from _numbered(pyarrow, tables, before, reading)
-            before += file.metadata.row_group(number).num_rows
+        columns = [n for n, path in enumerate(paths) if path[0] in wanted]
+        count = file.num_row_groups
+        groups = [n for n in range(count) if span is None or span.has_part(n, count)]
+        about: dict[bytes, Any] = {} if file.metadata.num_rows else {NO_ROWS: b""}
+        empty, times = no_rows(file.schema_arrow, pyarrow).select(names), []
+        if reading.needs.reads_twice:
+            about[NULLS] = json.dumps(_nulls(file, groups, columns))
+            int96 = (n for n in columns if file.schema.column(n).physical_type == "INT96")
+            times = sorted({paths[n][0] for n in int96})
+        if times:
+            fine = opened(metadata=file.metadata)
+            empty = _beside(empty, no_rows(fine.schema_arrow, pyarrow).select(times))
+        yield _empty(pyarrow, empty, about, reading)
+        befores = splits_of([file.metadata.row_group(n).num_rows for n in range(count)]).tolist()
+        for number in groups:
+            rows = arrow_sizes.rows_at_once(raw, file, number, columns, block_size, pyarrow)
+            tables = file.iter_batches(rows, [number], names, use_threads=False)
+            if times:
+                again = fine.iter_batches(rows, [number], times, use_threads=False)
+                tables = itertools.starmap(_beside, zip(tables, again, strict=True))
+            yield from _numbered(pyarrow, tables, befores[number], reading)
+
+
+def _nulls(file: Any, groups: list[int], columns: list[int]) -> dict[str, bool]:
+    """Returns what some row groups' statistics say of nulls, as `NULLS` describes it."""
+    found, paths = dict[str, bool](), file.reader.column_paths
+    for group in map(file.metadata.row_group, groups):
+        for number in columns:
+            statistics, path = group.column(number).statistics, "/".join(paths[number])
+            if statistics is None or not statistics.has_null_count:
+                found.setdefault(path, False)
+            elif statistics.null_count:
+                found[path] = True
+    return found
+
+
+def _beside(table: Any, times: Any) -> Any:
+    for field, array in zip(times.schema, times.columns, strict=True):
+        table = table.append_column(field.with_name(NANOSECONDS + field.name), array)
+    return table
 
 
 def read_parquet_stream(stream: Stream, reading: Reading) -> Iterator[Batch]:
@@ -129,10 +170,11 @@ def _checked(pyarrow: Any, schema: Any, tables: Iterable[Any], reading: Reading)
 
     Arrow's reader trusts a file's offsets, so a damaged file could otherwise crash the process.
     """
-    names, before = _wanted(schema, reading), 0
+    names, before = _wanted(pyarrow, schema, reading), 0
     tables = filter(len, tables)
     table = next(tables, None)
-    yield _empty(pyarrow, schema, names, reading, is_all=table is None)
+    about = {NO_ROWS: b""} if table is None else {}
+    yield _empty(pyarrow, no_rows(schema, pyarrow).select(names), about, reading)
     while table is not None:
         (table := table.select(names)).validate(full=True)
         yield from _numbered(pyarrow, [table], before, reading)

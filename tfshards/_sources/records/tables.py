@@ -1,12 +1,11 @@
 """The forms in which files give their records."""
 
-import contextlib
 import dataclasses
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from tfshards._flow.batch import Absent, Table
+from tfshards._sources.records.arrow_types import python_values
 
 
 @dataclasses.dataclass
@@ -78,57 +77,33 @@ class Cells(Table):
 
 @dataclasses.dataclass
 class Arrow(Table):
-    """A `pyarrow.RecordBatch`."""
+    """A `pyarrow.RecordBatch` whose types are plain (see `arrow_types.py`)."""
 
     table: Any
 
     def column(self, name: str) -> Sequence[Any]:
         if name not in self.table.schema.names:
             return [Absent] * len(self.table)
-        return self.table.column(name).to_pylist()
+        return python_values(self.table.column(name))
 
     def records(self) -> list[dict[str, Any]]:
-        return _as_json(self.table.to_pylist())
+        names, columns = self.table.schema.names, list(map(python_values, self.table.columns))
+        rows = ([column[n] for column in columns] for n in range(len(self.table)))
+        return _as_json([dict(zip(names, row, strict=True)) for row in rows])
 
     def take(self, indexes: list[int]) -> "Arrow":
         import pyarrow
 
-        # `take` does not know every type.
-        groups = itertools.groupby(enumerate(indexes), lambda each: each[1] - each[0])
-        runs = [list(run) for _, run in groups]
-        parts = [self.table.slice(run[0][1], len(run)) for run in runs] or [self.table.slice(0, 0)]
-        arrays = map(pyarrow.concat_arrays, zip(*(part.columns for part in parts), strict=True))
-        return Arrow(pyarrow.RecordBatch.from_arrays(list(arrays), schema=self.table.schema))
+        return Arrow(self.table.take(pyarrow.array(indexes, pyarrow.int64())))
 
     def __reduce__(self) -> tuple[Any, ...]:
         import pyarrow
 
-        # Pickling a slice would copy the whole batch that it was cut from. A stream leaves out the
-        # other rows, but not their part of a dictionary or of the buffers behind views.
+        # Pickling a slice would copy the whole batch that it was cut from.
         table = self.table
-        fields = [_unshared(field, pyarrow) for field in table.schema]
-        if (schema := pyarrow.schema(fields, table.schema.metadata)) != table.schema:
-            with contextlib.suppress(pyarrow.ArrowNotImplementedError):
-                arrays = [table[n].cast(field.type) for n, field in enumerate(fields)]
-                table = pyarrow.RecordBatch.from_arrays(arrays, schema=schema)
         with pyarrow.ipc.new_stream(sink := pyarrow.BufferOutputStream(), table.schema) as out:
             out.write_batch(table)
         return _unpickled, (sink.getvalue(),)
-
-
-def _unshared(field: Any, pyarrow: Any) -> Any:
-    """Returns an Arrow field with plain values in place of its dictionaries and views."""
-    kind, types = field.type, pyarrow.types
-    if types.is_dictionary(kind):
-        return _unshared(field.with_type(kind.value_type), pyarrow)
-    if str(kind) in ("string_view", "binary_view"):
-        kind = pyarrow.type_for_alias(f"large_{str(kind).removesuffix('_view')}")
-    elif types.is_struct(kind):
-        kind = pyarrow.struct([_unshared(member, pyarrow) for member in kind])
-    elif types.is_list(kind) or types.is_large_list(kind):
-        list_of = pyarrow.list_ if types.is_list(kind) else pyarrow.large_list
-        kind = list_of(_unshared(kind.value_field, pyarrow))
-    return field.with_type(kind)
 
 
 def _as_json(value: Any) -> Any:

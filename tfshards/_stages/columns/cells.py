@@ -4,7 +4,9 @@ import collections
 import decimal
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 _SHORT_INTEGERS = re.compile(r"(?:(?:[1-9][0-9]{0,14}|0|-[1-9][0-9]{0,14})\0)*")
 _FRACTIONS = re.compile(r"(?:-?(?:[1-9][0-9]*|0)\.[0-9]+\0)*")
@@ -18,6 +20,7 @@ _LIKE_A_NUMBER = re.compile(r"[-+]?[1-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?|-?0?[.,][
 _CODE = re.compile(r"0[0-9][0-9.]*")
 _NOT_FINITE = {"nan", "inf", "-inf", "infinity", "-infinity"}
 _MISSING = {"na", "n/a", "#n/a", "null", "none", "-", "?", "\\n"}
+_NO_NUMBER = {"", *_MISSING}
 _LONGEST = 400
 _LOOKED_AT = 16
 _SAFE_DIGITS = 15
@@ -41,22 +44,30 @@ def integer_tag(number: int) -> str:
 
 def tags_of(cells: Sequence[str], delimiter: str) -> collections.Counter[str]:
     """Counts the cells of each kind. If most of the first cells are text, all count as text."""
-    tags = collections.Counter[str]()
+    filled = list(filter(None, cells))
+    tags, cells = collections.Counter(empty=len(cells) - len(filled)), filled
     first = [_tag(cell, delimiter) for cell in cells[:_LOOKED_AT]]
     for tag in ("code", "word"):
         if 2 * first.count(tag) > len(first):
-            return collections.Counter({tag: len(cells)})
+            return tags + collections.Counter({tag: len(cells)})
     joined = "\0".join([*cells, ""])
     if cells and joined.count("\0") == len(cells):
         if _SHORT_INTEGERS.fullmatch(joined):
-            return collections.Counter(int=len(cells), negative=joined.count("-"))
+            return tags + collections.Counter(int=len(cells), negative=joined.count("-"))
         is_short = delimiter != ";" and max(map(len, cells)) <= _SAFE_DIGITS + 1
         if is_short and _FRACTIONS.fullmatch(joined):
-            return collections.Counter(float=len(cells))
+            return tags + collections.Counter(float=len(cells))
     for cell, count in collections.Counter(cells).items():
         tags[tag := _tag(cell, delimiter)] += count
         tags["negative"] += tag == "int" and "-" in cell
     return tags
+
+
+def nulls_among(cells: Sequence[str], *, are_numbers: bool) -> np.ndarray:
+    """Finds the empty cells. Among numbers, a word such as `NA` is a null too."""
+    texts: Iterator[str] = map(str.lower, map(str.strip, cells)) if are_numbers else iter(cells)
+    nulls = _NO_NUMBER if are_numbers else {""}
+    return np.fromiter(map(nulls.__contains__, texts), bool, len(cells))
 
 
 def _tag(cell: str, delimiter: str) -> str:
@@ -75,7 +86,7 @@ def _tag(cell: str, delimiter: str) -> str:
         return "dotted"
     if _FRACTION.fullmatch(cell):
         return "float" if _is_kept(cell) else "odd"
-    if delimiter == ";" and _WITH_COMMA.fullmatch(cell) and _is_kept(cell.replace(",", ".")):
+    if _WITH_COMMA.fullmatch(cell) and _is_kept(cell.replace(",", ".")):
         return "thousands" if _THOUSANDS.fullmatch(cell) else "comma"
     if _CODE.fullmatch(cell):
         return "code"
@@ -96,9 +107,13 @@ def _is_kept(text: str) -> bool:
     return math.isfinite(number) and exact in map(decimal.Decimal, printed)
 
 
-def number_of(cell: str, delimiter: str, dtype: str) -> int | float | None:
+def number_of(cell: str, dtype: str, *, decimal_comma: bool = False) -> int | float | None:
     """Reads a cell of a column that is known to be numbers. A whole number stays exact."""
-    text = cell.strip().replace(",", ".") if delimiter == ";" else cell.strip()
+    text = cell.strip()
+    if decimal_comma:
+        if "float" not in dtype and (_THOUSANDS.fullmatch(text) or _DOTTED.fullmatch(text)):
+            return None
+        text = text.replace(",", ".")
     if dtype == "bool" and text.lower() in ("false", "true"):
         return text.lower() == "true"
     if len(text) > _LONGEST or "_" in text or not text.isascii():

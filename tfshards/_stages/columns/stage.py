@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._build.build import Stage
@@ -12,25 +14,42 @@ from tfshards._flow.bad_rows import reject
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Flow
 from tfshards._flow.needs import Needs
-from tfshards._format.schema import Schema, describe
+from tfshards._format import layout, nesting
+from tfshards._format.columns import Columns, flatten, take_rows
+from tfshards._format.nesting import ColumnType, Leaf
+from tfshards._format.schema import Field, Schema, describe
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.tables import Arrow
-from tfshards._stages.columns import arrow_leaves, survey
-from tfshards._stages.columns.converting import columns_of
-from tfshards._stages.columns.leaves import Leaves
+from tfshards._stages.columns import arrow_nodes, nodes, survey
+from tfshards._stages.columns.choosing import Choice, schema_of
+from tfshards._stages.columns.converting import Conversion, fill_value
 from tfshards._stages.columns.options import JSON, SampleOptions, TableOptions
 from tfshards._stages.holdout import Holdout, SplitOptions
 from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields, key_of, row_keys
 
+# These begin the names of columns that only go from one stage to another, since no field's name has
+# a NUL. The first has each row's count of some nulls. The second is for a text to tokenize, and
+# says how many of the optional axes around it have a value.
+_COUNT, _DEPTH = "\0count ", "\0depth "
+
 
 class TypedColumns(Stage):
-    """Gives each column a dtype and a shape. A row whose values do not fit them is a bad row."""
+    """Gives each column a dtype and a shape. A row whose values do not fit them is a bad row.
+
+    Attributes:
+        row: Once the stage is applied, the type of the dataset's rows, with ids in place of texts.
+    """
+
+    row: ColumnType
+    _choice: Choice
 
     def __init__(self, options: TableOptions) -> None:
         self._options, self._schema, self._bad_rows = options, Schema(), "fail"
+        nulls = {"fill": options.fill, "optional": options.optional}
         self.settings = Settings(
             lasting={"tokenize": options.tokenize or None},
-            options={"columns": options.columns or None, "dtypes": options.dtypes or None},
+            options={"columns": options.columns or None, "dtypes": options.dtypes or None}
+            | {name: value for name, value in nulls.items() if value},
         )
         self.needs = Needs((options.wants,), exact_numbers=True, reads_twice=True)
 
@@ -49,7 +68,7 @@ class TypedColumns(Stage):
         is_text = bool(texts) and self._options.dtypes.get(texts[0]) != JSON
         is_default = options.holdout_key in ([], list(texts[:1]))
         is_typed = options.is_by_all or (is_default and (is_sample or is_text))
-        return [self, holdout] if is_typed else [holdout, self]
+        return [self, holdout, _CountNulls()] if is_typed else [holdout, self, _CountNulls()]
 
     def _binary_keys(self, batch: Batch) -> list[bytes]:
         for name, field in self._schema.items():
@@ -65,43 +84,109 @@ class TypedColumns(Stage):
         # The survey sees the rows of both splits, so that they get one schema.
         tags = flow.per_file([self._telling]).mapped(self._tags)
         found = surveyed(job.runner, tags, survey.merged)
-        earlier = job.earlier.schema if job.earlier else {}
-        self._schema = schema = survey.schema_of(found, self._options, job.skipped, earlier)
-        self._bad_rows = flow.bad_rows
-        log.info(f"The columns are {describe(schema):.2000}.")
-        classes = survey.class_names(found, schema)
-        return flow.then(self._typed, schema=schema, class_names=classes, noun="row")
+        options, texts, earlier = self._options, self._options.tokenize, None
+        if job.earlier:
+            earlier = nesting.changed(nesting.read_type(job.out_dir, job.earlier), texts, _as_text)
+        self._choice = choice = Choice(found, options, job.skipped, earlier)
+        self.row, self._bad_rows = nesting.changed(choice.row, texts, _as_ids), flow.bad_rows
+        stored = schema_of(self.row)
+        for leaf in choice.leaves:
+            if options.fills(leaf.name, "value"):
+                fill_value(leaf.name, leaf.type.dtype, options)
+            fields = {leaf.name: Field("string")} if leaf.name in texts else leaf.fields()
+            self._schema |= fields
+        if self.row != nesting.plain_type(stored):
+            job.declare(Settings(files={layout.COLUMNS: self.row.to_bytes()}))
+        log.info(f"The columns are {describe(stored):.2000}.")
+        named = (leaf for leaf in choice.leaves if leaf.name in choice.classes)
+        classes = {leaf.field_name: choice.classes[leaf.name] for leaf in named}
+        return flow.then(self._typed, schema=self._schema, class_names=classes, noun="row")
 
     def _telling(self, batches: Iterator[Batch], _: Skipped) -> Iterator[Batch]:
-        """Yields the batches of a file that the survey needs to see.
-
-        For Arrow and Parquet, the first, empty batch is enough, since it has the types. The rows
-        are needed only to find the lengths of lists within lists.
-        """
+        """Yields the batches of a file that the survey needs to see."""
         for batch in batches:
             yield batch
-            if isinstance(batch.columns, Arrow) and not batch.count:
-                leaves = self._leaves(batch).found.values()
-                if all(axis.fixed is not None for leaf in leaves for axis in leaf.place.axes[1:]):
-                    return
+            is_header = isinstance(batch.columns, Arrow) and not batch.count
+            if is_header and arrow_nodes.tells_all(batch.columns.table, self._node(batch)):
+                return
 
     def _tags(self, batch: Batch) -> survey.Survey:
-        return {name: survey.tags_of(leaf) for name, leaf in self._leaves(batch).found.items()}
+        return survey.survey_of(self._node(batch), self._options)
 
-    def _leaves(self, batch: Batch) -> Leaves:
-        leaves = Leaves(self._options)
+    def _node(self, batch: Batch) -> nodes.Node:
         if isinstance(batch.columns, Arrow):
-            arrow_leaves.add_table(leaves, batch.columns.table, batch.origins.names[0])
-        else:
-            leaves.add_table(batch.columns, batch.count)
-        return leaves
+            return arrow_nodes.rows_node(batch.columns.table, batch.origins.names[0], self._options)
+        return nodes.rows_node(batch.columns, batch.count, self._options)
 
     def _typed(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
             while batch.count:
-                columns = columns_of(leaves := self._leaves(batch), self._schema, batch.count)
-                if not (bad := leaves.bad_rows):
-                    yield batch.with_columns(columns)
+                converted = Conversion(self._node(batch), self._choice, self._options)
+                if not (bad := converted.bad_rows):
+                    yield batch.with_columns(self._columns(converted, batch.count))
                     break
                 reject(bad[min(bad)], batch.place(min(bad)), self._bad_rows, skipped, len(bad))
                 batch = batch.only([index not in bad for index in range(batch.count)])
+
+    def _columns(self, converted: Conversion, count: int) -> Columns:
+        columns: Columns = {}
+        for leaf in self._choice.leaves:
+            values, lengths = converted.leaves[leaf.name]
+            if leaf.name not in self._options.tokenize or not lengths:
+                columns |= leaf.to_columns(values, lengths, count)
+                continue
+            depths, texts = np.zeros(count, np.int64), np.full(count, b"", object)
+            for depth, each in enumerate(lengths):
+                depths[depths == depth] += each
+            texts[depths == len(lengths)] = values
+            columns |= {leaf.name: texts, _DEPTH + leaf.name: depths}
+        for (name, is_filled), counts in converted.nulls.items():
+            columns[f'{_COUNT}{"filled nulls" if is_filled else "nulls"} in "{name}"'] = counts
+        return columns
+
+
+def _as_ids(kind: ColumnType) -> ColumnType:
+    return ColumnType("list", kind.optional, items=ColumnType(dtype="int32"))
+
+
+def _as_text(kind: ColumnType) -> ColumnType:
+    return ColumnType("value", kind.optional, "string")
+
+
+class _CountNulls(Stage):
+    """Notes each column's nulls, in the rows that a holdout has left."""
+
+    def apply(self, flow: Flow, job: Job) -> Flow:
+        return flow.then(self._counted)
+
+    def _counted(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
+        for batch in batches:
+            columns = dict(batch.columns)
+            for name in [name for name in columns if name.startswith(_COUNT)]:
+                skipped.note(name.removeprefix(_COUNT), int(columns.pop(name).sum()), "")
+            yield batch.with_columns(columns)
+
+
+class OptionalIds(Stage):
+    """Makes the ids of a null text a null list. They were tokenized as if the text were empty."""
+
+    def __init__(self, typed: TypedColumns) -> None:
+        self._typed, self._leaves = typed, list[Leaf]()
+
+    def apply(self, flow: Flow, job: Job) -> Flow:
+        if not (about := flow.content.tokenizer):
+            return flow
+        leaves = {leaf.name: leaf for leaf in nesting.leaves_of(self._typed.row)}
+        texts = [leaves[name] for name in about["fields"]]
+        self._leaves = [leaf for leaf in texts if leaf.has_lengths]
+        about = about | {"fields": [leaf.field_name for leaf in texts]}
+        return flow.mapped(self._with_nulls, schema=schema_of(self._typed.row), tokenizer=about)
+
+    def _with_nulls(self, batch: Batch) -> Batch:
+        columns = dict(batch.columns)
+        for leaf in self._leaves:
+            depths, most = columns.pop(_DEPTH + leaf.name), len(leaf.axes) - 1
+            ids = flatten(take_rows(columns.pop(leaf.name), np.flatnonzero(depths == most)))
+            lengths = [(depths[depths >= n] > n).astype(np.int64) for n in range(most)]
+            columns |= leaf.to_columns(ids.values, [*lengths, np.diff(ids.splits)], batch.count)
+        return batch.with_columns(columns)
