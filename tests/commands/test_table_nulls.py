@@ -219,3 +219,17 @@ def test_a_time_that_a_fill_has_spoiled_is_exported_as_text(table, exported):
     content = as_parquet(pa.table({"day": pa.array([0, None], pa.date32())}))
     found = exported(table("a.parquet", content, fill="day:never"))
     assert found["day"].to_pylist() == ["1970-01-01", "never"]
+
+
+def test_a_null_partition(tmp_path, out):
+    names = ["k=1/a.parquet", "k=__HIVE_DEFAULT_PARTITION__/a.parquet"]
+    folder = save(tmp_path / "in", {name: as_parquet([{"n": n}]) for n, name in enumerate(names)})
+    assert column(tfshards.import_table(folder, out, workers=1), "k") == [[1], []]
+
+
+def test_the_readers_give_optional_fields_as_free_axes(table):
+    data = table("a.jsonl", [{"age": 31, "ids": None}, {"age": None, "ids": [4, 5]}])
+    batch = next(iter(tfshards.eval_batches(data, global_batch_size=2)))
+    assert batch["age"].to_list() == [[31], []]
+    assert batch["ids/ragged_row_lengths_0"].to_list() == [[], [2]]
+    assert 'nulls in "age"' in repr(tfshards.inspect(data))

@@ -56,6 +56,12 @@ def labelled(corpus: Path, times: int) -> Iterator[dict[str, Any]]:
         yield {"id": n, "label": n % 7, "score": n % 1000 / 8, "name": f"row {n}", "text": part}
 
 
+def with_nulls(rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Makes a tenth of each column null. The first row stays whole, since it gives the types."""
+    for n, row in enumerate(rows):
+        yield {key: None if n % 10 == k else value for k, (key, value) in enumerate(row.items(), 1)}
+
+
 def _tenfold(command: str, rows: Rows, endings: list[str], out: Path) -> None:
     peaks = []
     for ending in endings:
@@ -91,5 +97,18 @@ def rows(corpus: Path, out: Path, rounds: int) -> None:
         _tenfold("import-table", lambda: labelled(corpus, 10), endings, out)
 
 
+def nulls(corpus: Path, out: Path, rounds: int) -> None:
+    endings, cases = ["csv", "jsonl", "parquet"], {}
+    tables = {"": lambda: labelled(corpus, 1), "nulls.": lambda: with_nulls(labelled(corpus, 1))}
+    for ending in endings:
+        for name, table in tables.items():
+            path = save(table, out.with_name(f"in.{name}{ending}"))
+            cases[name + ending] = [*TFSHARDS, "import-table", f"--out_dir={out}", path]
+    results = compare(cases, out, rounds)
+    for ending in endings:
+        ratio = results[f"nulls.{ending}"].wall / results[ending].wall
+        report(f"{ending} with 10% nulls, over none", ratio, most=1.3)
+
+
 if __name__ == "__main__":
-    run_part(__doc__, texts, rows)
+    run_part(__doc__, texts, rows, nulls)

@@ -22,6 +22,7 @@ FILE_MAGIC = b"ARROW1"  # The other form of Arrow is a stream, which has no tabl
 NO_ROWS = b"tfshards.no_rows"  # In a batch's metadata, this says that its whole file is empty.
 # There too, the paths of the Parquet columns that have nulls or empty lists (true), or may (false).
 NULLS = b"tfshards.nulls"
+OWN_COLUMNS = b"tfshards.own_columns"  # And their number, before a folder's name adds any.
 # With this before its name, a column with INT96 times comes a second time, in nanoseconds. Those
 # wrap around outside the years 1677 to 2262, so the column itself is in microseconds.
 NANOSECONDS = "\0nanoseconds "
@@ -102,6 +103,7 @@ def read_parquet(raw: BinaryIO, span: Span | None, reading: Reading) -> Iterator
         if times:
             fine = opened(metadata=file.metadata)
             empty = _beside(empty, no_rows(fine.schema_arrow, pyarrow).select(times))
+        about[OWN_COLUMNS] = str(empty.num_columns)
         yield _empty(pyarrow, empty, about, reading)
         befores = splits_of([file.metadata.row_group(n).num_rows for n in range(count)]).tolist()
         for number in groups:

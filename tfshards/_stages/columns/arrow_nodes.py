@@ -9,7 +9,13 @@ import numpy as np
 from tfshards._base.errors import InputError
 from tfshards._format.interchange import ARROW_DTYPE_KEY, read_class_names
 from tfshards._format.schema import numpy_dtype
-from tfshards._sources.formats.arrow import NANOSECONDS, NO_ROWS, NULLS, require_pyarrow
+from tfshards._sources.formats.arrow import (
+    NANOSECONDS,
+    NO_ROWS,
+    NULLS,
+    OWN_COLUMNS,
+    require_pyarrow,
+)
 from tfshards._sources.records.arrow_types import TENSOR, as_text, list_parts, python_values
 from tfshards._stages.columns import nodes
 from tfshards._stages.columns.nodes import LIST, MISSING, NULL, PATH, STRUCT, VALUE, Node, Place
@@ -46,16 +52,19 @@ def rows_node(table: Any, file: str, options: TableOptions) -> Node:
     return Node.of(STRUCT, len(table), members=members, lacking=MISSING, declared=declared)
 
 
-def tells_all(table: Any, rows: Node) -> bool:
-    """Whether a file's batch with no rows tells the survey all that the rows would.
+def batches_to_survey(table: Any, rows: Node) -> int | None:
+    """Returns how many batches after a file's empty one the survey must see, or None for all.
 
-    It does if Parquet's statistics show where the nulls are, and no list lies within another.
+    No row is needed if Parquet's statistics show where the nulls are, and no list lies within
+    another. One shows the columns that come from folders' names, which are the same in all rows.
     """
     if (nulls := (table.schema.metadata or {}).get(NULLS)) is None:
-        return False
+        return None
     known = {name for name, node in rows.members.items() if "null" in node.declared}
     known |= {f"{name}/path" for name, node in rows.members.items() if "media" in node.declared}
-    return known.issuperset(json.loads(nulls)) and not _has_inner_lists(rows, is_in_list=False)
+    if not known.issuperset(json.loads(nulls)) or _has_inner_lists(rows, is_in_list=False):
+        return None
+    return int(table.num_columns > int(table.schema.metadata[OWN_COLUMNS]))
 
 
 def _has_inner_lists(node: Node, is_in_list: bool) -> bool:

@@ -1,5 +1,6 @@
 """The stage that turns a file's records into typed columns, after a survey of all of them."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -106,8 +107,9 @@ class TypedColumns(Stage):
         """Yields the batches of a file that the survey needs to see."""
         for batch in batches:
             yield batch
-            is_header = isinstance(batch.columns, Arrow) and not batch.count
-            if is_header and arrow_nodes.tells_all(batch.columns.table, self._node(batch)):
+            if isinstance(batch.columns, Arrow) and not batch.count:
+                more = arrow_nodes.batches_to_survey(batch.columns.table, self._node(batch))
+                yield from itertools.islice(batches, more)
                 return
 
     def _tags(self, batch: Batch) -> survey.Survey:
