@@ -203,7 +203,14 @@ def test_a_csv_is_divided_as_pythons_csv_does():
         text = text[:at] + rng.choice(["", "", "", *atoms]) + text[at:]
         reader, expected, line = csv.reader(io.StringIO(text, ""), strict=True), [], 1
         batches = batches_of(
-            text.encode(), "csv", 256, bad_rows="skip", delimiter=",", header_line=1
+            text.encode(),
+            "csv",
+            256,
+            bad_rows="skip",
+            delimiter=",",
+            header_line=1,
+            quoting="double",
+            header_rows=1,
         )
         try:
             for row in reader:
