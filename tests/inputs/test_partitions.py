@@ -124,6 +124,9 @@ def test_leftovers_are_no_data(tmp_path, out):
     for inputs in folder, f"{folder}/*", f"{folder}/**/*", list(folder.iterdir()):
         assert imported(inputs, out) == [{"n": 1}]
         assert tfshards.open(out).manifest["skipped"]["leftovers"] >= 4
+    (folder / "a.parquet").unlink()
+    with pytest.raises(tfshards.InputError, match="another program has left"):
+        imported(folder, out)
     assert imported(folder / "_temporary", out) == [{"n": 2}]
 
 

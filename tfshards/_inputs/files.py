@@ -200,6 +200,7 @@ class _Search:
         self._skipped = skipped
         self._fs = storage.filesystem(url)
         self._others: list[str] = []  # The files that were passed over for their endings.
+        self._leftover = ""
         self._is_output: dict[str, bool] = {}
         self._side_files = functools.cache(side_files)
 
@@ -229,6 +230,11 @@ class _Search:
             logged_tables.check_names(self._others)
             kind = kinds.identify(other := self._others[-1], kinds.peek_at(other))
             raise InputError(f"{self._url} {problem}. {kinds.describe(other, kind)}")
+        if not files and details and self._leftover:
+            raise InputError(
+                f"{self._url} has only {self._leftover}, which another program has left. Let that "
+                "program finish, or name it to read it as it is."
+            )
         if not files and details:
             raise InputError(f"{self._url} {problem}. Check the path.")
         return files
@@ -292,6 +298,7 @@ class _Search:
                 self._skipped.add("hidden_files")
             elif is_leftover(storage.base_name(url)):
                 self._skipped.add("leftovers")
+                self._leftover = url
             else:
                 yield from self._visit(url, details, (*ancestors, real))
 

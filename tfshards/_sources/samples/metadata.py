@@ -102,7 +102,13 @@ def _read(file: InputFile, bad_rows: str, skipped: Skipped) -> Metadata | None:
         raise InputError(kinds.describe(file.name, known.kind))
     check_formats({known.format}, options)
     with open_raw(file) as raw:
-        batches = list(reader.read(raw, Span(known, 0, file.size or 0), skipped))
+        try:
+            batches = list(reader.read(raw, Span(known, 0, file.size or 0), skipped))
+        except InputError as error:
+            raise InputError(
+                f"{error} import-files has no flags for a table's layout, so it needs one in "
+                "UTF-8, whose first line names file_name and the other columns."
+            ) from None
     skipped.lines.clear()
     names = list(dict.fromkeys(name for batch in batches for name in _names(batch.columns)))
     if not (key := _file_column(names, file)) or len(names) == 1:
