@@ -62,6 +62,17 @@ def test_folders_are_columns(tmp_path, out, format):
     assert imported(file, out) == imported(file.parent, out) == TABLE.take([2]).to_pylist()
 
 
+@pytest.mark.parametrize("format", ["parquet", "delta"])
+def test_a_null_partition_is_a_null(tmp_path, out, format):
+    table = pa.table({"text": ["a", "b"], "city": ["Oslo", None], "year": [None, 7]})
+    if format == "delta":
+        deltalake.write_deltalake(tmp_path / "in", table, partition_by=["city", "year"])
+    else:
+        partitioned(tmp_path / "in", format, table)
+    rows = imported(tmp_path / "in", out)
+    assert [(row["city"], row["year"]) for row in rows] == [(["Oslo"], []), ([], [7])]
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet", "a.txt"])
 def test_folders_are_kept_with_documents(tmp_path, out, name):
     write = {"a.jsonl": as_jsonl, "a.csv": as_csv, "a.parquet": as_parquet}.get(name)
@@ -172,6 +183,7 @@ def test_a_delta_table_that_gains_a_column(tmp_path, out):
     deltalake.write_deltalake(tmp_path / "in", later, mode="append", schema_mode="merge")
     data = tfshards.tokenize(tmp_path / "in", out, keep="n", workers=1)
     assert sorted(kept(data), key=str) == [{"n": 1}, {"n": None}]
+    assert [row["n"] for row in imported(tmp_path / "in", tmp_path / "rows")] == [[], [1]]
 
 
 def test_a_delta_table_may_only_grow_between_appends(tmp_path, out):
