@@ -170,7 +170,7 @@ def test_both_splits_get_one_schema_and_count_their_own_nulls(name, table):
 def test_appends(ending, table, exported):
     first, second = [{"n": 1, "age": 31}], [{"n": 2, "age": None}]
     table(f"a.{ending}", first)
-    with pytest.raises(tfshards.InputError, match=r'"age" is null.*--fill=age:.*--optional=age'):
+    with pytest.raises(tfshards.InputError, match=r'"age" is null.*--fill=age:.*--optional'):
         table(f"b.{ending}", second, append=True)
     assert column(table(f"b.{ending}", second, append=True, fill="age:0"), "age") == [31, 0]
     table(f"a.{ending}", first, optional="age")
@@ -233,3 +233,20 @@ def test_the_readers_give_optional_fields_as_free_axes(table):
     assert batch["age"].to_list() == [[31], []]
     assert batch["ids/ragged_row_lengths_0"].to_list() == [[], [2]]
     assert 'nulls in "age"' in repr(tfshards.inspect(data))
+
+
+def test_a_copy_keeps_the_nesting(table, tmp_path, exported):
+    data = table("a.jsonl", rows := [{"m": {"age": 31}}, {"m": {"age": None}}])
+    copy = tfshards.reshard(data, tmp_path / "copy", workers=1)
+    assert exported(copy).to_pylist() == rows
+    lists = table("b.jsonl", [{"m": {"age": [1, 2]}}])
+    with pytest.raises(tfshards.InputError, match='"m/age" can be null in it'):
+        tfshards.reshard(lists, copy.path, append=True, workers=1)
+    both = tfshards.reshard([copy, lists], tmp_path / "both", workers=1)
+    assert exported(both)["m/age"].to_pylist() == [[31], [], [1, 2]]
+
+
+def test_an_optional_field_can_be_indexed_once_it_is_filled(table):
+    with pytest.raises(tfshards.OptionError, match="--fill"):
+        table("a.jsonl", rows := [{"a": "x"}, {"a": None}], index_fields="a")
+    assert table("a.jsonl", rows, index_fields="a", fill="a:?").counts("a") == {"x": 1, "?": 1}

@@ -14,6 +14,7 @@ from tfshards._sinks.row_shards import RowShards
 from tfshards._sinks.token_shards import RECORD_TOKENS, SHARD_TOKENS, TokenShards, TokenSizes
 from tfshards._sources.datasets.opening import Opened
 from tfshards._sources.datasets.source import DatasetRows, DatasetTokens
+from tfshards._stages.columns.copying import KeepNesting
 from tfshards._stages.shuffle import Shuffle
 from tfshards._storage import storage
 
@@ -60,7 +61,8 @@ def reshard(
             raise OptionError(
                 "These are rows. Use --num_shards, or name their tokens with --token_key."
             )
-        return build("reshard", DatasetRows(opened), stages, RowShards(out_dir, write), write)
+        keeping = [KeepNesting(opened.inputs), *stages]
+        return build("reshard", DatasetRows(opened), keeping, RowShards(out_dir, write), write)
     if write.index_fields:
         raise OptionError(f"These are tokens, so drop --index_fields. {ONLY_ROWS}")
     if write.num_shards:

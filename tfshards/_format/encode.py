@@ -6,6 +6,7 @@ its name, kind and length, so those prefixes are cached and a record is one `joi
 
 import functools
 import itertools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -83,8 +84,12 @@ def _bodies(column: Column, field: Field) -> tuple[Sequence[Buffer], np.ndarray]
     if field.stored_as == "bytes_list":
         items = values.tolist()
         if field.shape:
-            items = [_field_head(len(value)) + value for value in items]
-            items = [b"".join(items[a:b]) for a, b in itertools.pairwise(splits.tolist())]
+            items = list(map(operator.add, map(_field_head, map(len, items)), items))
+            if (counts := np.diff(splits)).max(initial=0) > 1:
+                items = [b"".join(items[a:b]) for a, b in itertools.pairwise(splits.tolist())]
+            else:  # Optional strings are common, and need no joining.
+                places = np.where(counts, splits[:-1], -1)
+                items = np.fromiter([*items, b""], object)[places].tolist()
         return items, np.fromiter(map(len, items), np.int64, len(items))
     data: Buffer
     if field.stored_as == "int64_list":

@@ -47,7 +47,7 @@ def check_index_fields(names: Sequence[str], schema: Schema) -> None:
         if schema[name].shape or "complex" in schema[name].dtype:
             raise OptionError(
                 f'Field "{name}" is {schema[name]}. Only a single real number, string or bytes '
-                "value can be indexed."
+                "value can be indexed. If it is a table's column with nulls, import it with --fill."
             )
 
 

@@ -19,7 +19,7 @@ from tfshards._format.schema import NUMBERS, STRINGS, numpy_dtype
 from tfshards._stages.columns import cells
 from tfshards._stages.columns.choosing import Choice
 from tfshards._stages.columns.nodes import FORMS, MISSING, NULL, PATH, VALUE, Node
-from tfshards._stages.columns.options import JSON, TableOptions, dtype_flag
+from tfshards._stages.columns.options import JSON, NO_ITEMS, TableOptions, dtype_flag
 
 _WORDS = {"value": "one value", "list": "a list", "struct": "an object"}
 _IMPORT_AGAIN = "An append cannot change a column, so that takes a new import of all inputs."
@@ -98,11 +98,13 @@ class Conversion:
     ) -> None:
         """Counts the slots that are null, and rejects those that hold nothing of use."""
         options, is_null = self._options, forms == NULL
-        if name in options.optional or (options.fills(name, "struct") and is_filled):
+        if name in options.optional or name in options.fill:
             is_null |= forms == MISSING
+        # JSON text has its own null, and the items of a filled list of one size are counted.
+        is_json = options.dtypes.get(name) == JSON and name not in options.fill
         if not (kind.optional or is_filled):
             self._reject(rows[is_null], name, "is null", _null_remedy(name, kind))
-        elif kind.optional or name in options.fill or options.dtypes.get(name) != JSON:
+        elif not (is_filled and (is_json or kind.size > 0)):
             self.nulls[name, is_filled] += np.bincount(rows[is_null], minlength=self._count)
         if not (is_odd := ~is_null & (forms != FORMS[kind.form])).any():
             return
@@ -157,10 +159,13 @@ def _with_null_cells(node: Node, kind: ColumnType) -> Node:
 
 
 def _null_remedy(name: str, kind: ColumnType) -> str:
-    fill = shlex.quote(f"{name}:{'VALUE' if kind.form == 'value' else '[]'}")
+    if kind.form == "struct":  # Filling one of its members fills the struct too.
+        key, member = next(iter(kind.members.items()))
+        return _null_remedy(member_name(name, key), member)
+    fill = shlex.quote(f"{name}:{'VALUE' if kind.form == 'value' else NO_ITEMS}")
     return (
         f"The dataset's field has no place for a null. Put a value with --fill={fill}, or import "
-        f"all the inputs anew with --optional={shlex.quote(name)}."
+        "all the inputs anew. --optional makes such a place in advance."
     )
 
 
