@@ -141,10 +141,10 @@ def test_the_order_of_a_keys_names_does_not_count(tmp_path):
     assert sorted(row["id"] for row in [*train, *held]) == [row["id"] for row in ROWS]
 
 
-@pytest.mark.parametrize("bad", [{"text": None}, {"other": 1}])
+@pytest.mark.parametrize("bad", [{"text": ["w1"]}, {"text": {"a": 1}}])
 def test_bad_rows_are_in_no_split(bad, tmp_path, out):
     good = [{"text": f"w{n % 200} w{n // 200}"} for n in range(600)]
-    file = write(tmp_path / "a.jsonl", [row for each in good for row in (each, bad, bad)])
+    file = write(tmp_path / "a.jsonl", [row for each in good for row in (each, bad)])
     words, options = word_tokenizer(tmp_path), {"holdout": 0.3, "bad_rows": "skip"}
     table = {"tokenize": "text", "columns": "text", "tokenizer": words["tokenizer"], "workers": 1}
     for data in (
