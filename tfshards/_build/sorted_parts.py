@@ -36,6 +36,24 @@ def _entry(name_bytes: int) -> np.dtype:
     return np.dtype([("key", "<u8"), ("end", "<i8"), ("row", "<i8"), ("file", f"S{name_bytes}")])
 
 
+class _Buffer:
+    """Collects bytes in one array, which is cheaper to fill than a bytearray that keeps growing."""
+
+    def __init__(self) -> None:
+        self._array, self.size = np.empty(SORTED_BYTES * 9 // 8, np.uint8), 0
+
+    def room_for(self, count: int) -> np.ndarray:
+        start, self.size = self.size, self.size + count
+        if self.size > len(self._array):
+            earlier, self._array = self._array, np.empty(2 * self.size, np.uint8)
+            self._array[:start] = earlier[:start]
+        return self._array[start : self.size]
+
+    @property
+    def data(self) -> memoryview:
+        return self._array[: self.size].data
+
+
 class SortedPartWriter:
     """Holds a part's records in memory, and writes them in the order of their keys.
 
@@ -43,7 +61,7 @@ class SortedPartWriter:
     """
 
     def __init__(self, root: str, file: SummingFile) -> None:
-        self._root, self._file, self._data = root, file, bytearray()
+        self._root, self._file, self._held = root, file, _Buffer()
         self._sizes, self._keys = list[np.ndarray](), list[np.ndarray]()
         self._rows, self._files = list[np.ndarray](), list[np.ndarray]()
         self._count, self._name_bytes = 0, 1
@@ -51,7 +69,7 @@ class SortedPartWriter:
     def add(self, batch: Keyed) -> None:
         names = (name.removeprefix(self._root) for name in batch.origins.names)
         files = np.array([name.encode(errors="surrogatepass") for name in names], "S")
-        self._data += batch.records.data
+        self._held.room_for(len(batch.records.data))[:] = np.frombuffer(batch.records.data, "u1")
         self._sizes.append(batch.records.sizes)
         self._keys.append(batch.keys)
         self._rows.append(batch.origins.rows)
@@ -61,19 +79,19 @@ class SortedPartWriter:
 
     @property
     def is_full(self) -> bool:
-        return len(self._data) + self._count * (RECORD_OVERHEAD + self._name_bytes) >= SORTED_BYTES
+        return self._held.size + self._count * (RECORD_OVERHEAD + self._name_bytes) >= SORTED_BYTES
 
     def finish(self) -> tuple[int, ...]:
         keys, sizes = np.concatenate(self._keys), np.concatenate(self._sizes)
         order = np.argsort(keys, kind="stable")
-        for records, _ in _reordered(Records(self._data, sizes), order):
+        for records, _ in _reordered(Records(self._held.data, sizes), order):
             self._file.write(records.data)
         table = np.empty(self._count, _entry(self._name_bytes))
         table["key"], table["end"] = keys[order], np.cumsum(sizes[order])
         table["row"] = np.concatenate(self._rows)[order]
         table["file"] = np.concatenate(self._files)[order]
         self._file.write(table.view(np.uint8).data)
-        return self._count, len(self._data), self._name_bytes
+        return self._count, self._held.size, self._name_bytes
 
 
 def _reordered(records: Records, order: np.ndarray) -> Iterator[tuple[Records, np.ndarray]]:
@@ -94,20 +112,19 @@ def read_slices(
 
     Each part comes with its URL, and holds keys in the range `held`. A range includes both ends.
     """
-    data, sizes, keys, origins = bytearray(), [], [], []
+    buffer, sizes, keys, origins = _Buffer(), [], [], []
     for part, url in parts:
         with storage.reporting(url), storage.open_file(url, buffered=False) as file:
             entries, start = _entries(file, url, part, held, wanted)
             if len(entries):
-                size = entries["end"][-1] - start
-                data += read_into(file, url, start, np.empty(size, np.uint8)).data
+                read_into(file, url, start, buffer.room_for(int(entries["end"][-1]) - start))
                 sizes.append(np.diff(entries["end"], prepend=start))
                 keys.append(entries["key"].copy())
                 origins.append(_origins(entries, root).shifted(*part.shift))
     if keys:
         all_keys, all_origins = np.concatenate(keys), Origins.joined(origins)
         order = np.argsort(all_keys, kind="stable")
-        for records, rows in _reordered(Records(data, np.concatenate(sizes)), order):
+        for records, rows in _reordered(Records(buffer.data, np.concatenate(sizes)), order):
             yield Keyed(records, all_keys[rows], all_origins.at(rows))
 
 
