@@ -59,6 +59,24 @@ def test_bad_options(data, options):
         tfshards.read(data, **options)
 
 
+@pytest.mark.parametrize("change", ["append", "overwrite", "files"])
+def test_a_saved_iterator_goes_on_only_with_its_own_data(change, out, tmp_path):
+    def restored(source):
+        tf.train.Checkpoint(rows=(rows := iter(tfshards.read(source)))).read(saved)
+        return int(next(rows)["n"])
+
+    first = tfshards.write(({"n": n} for n in range(9000)), out, workers=1)
+    copy = shutil.copytree(out, tmp_path / "copy")
+    next(begun := iter(tfshards.read(first.files if change == "files" else out)))
+    saved = tf.train.Checkpoint(rows=begun).write(str(tmp_path / "saved"))
+    options = {"overwrite" if change == "overwrite" else "append": True, "workers": 1}
+    now = tfshards.write(({"n": n} for n in range(1, 9001)), out, **options)
+    with pytest.raises(tf.errors.OpError, match=r"other data.*version=N"):
+        restored(now.files if change == "files" else out)
+    then = {"append": tfshards.open(out, version=1), "overwrite": copy, "files": first.files}
+    assert restored(then[change]) == 1
+
+
 def test_damage_names_the_shard(data, tmp_path):
     copy = tfshards.open(shutil.copytree(data, tmp_path / "copy"))
     records, shard = tfshards.read(copy), Path(copy.files[1])

@@ -11,7 +11,7 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, check_int
 from tfshards._data.features import check_features
 from tfshards._data.files import CHECKED_RECORDS, file_records
-from tfshards._data.graph import PARALLEL, Batch, for_this_host, int64, traced
+from tfshards._data.graph import PARALLEL, Batch, for_this_host, int64, traced, unless
 from tfshards._data.parse import parse_records, parse_rows
 from tfshards._data.shards import reader_of, split_at_shards
 from tfshards._format.schema import Schema, describe, parse_schema
@@ -27,10 +27,15 @@ from tfshards._inputs.tfrecords import (
     sampled_schema,
 )
 from tfshards._order.host import Host, checked_offset
+from tfshards._plan.datasets import fingerprint
 
 _PARSE_BYTES = 1 << 20
 _PARSE_RECORDS = 256
 _CHECKED_BATCHES = 8
+_OTHER_DATA = (
+    "This iterator was saved when the reader had other data. Give it the files as they were, or "
+    "after an append tfshards.open(path, version=N)."
+)
 
 
 def read(
@@ -92,13 +97,30 @@ def read(
         fields = checked_schema(files, parse_schema(schema))
 
     @traced
-    def parse(urls: tf.Tensor, batch: tf.Tensor) -> Batch:
+    def parse(named: tuple[tf.Tensor, tf.Tensor], _: tf.Tensor) -> Batch:
+        urls, batch = named
         if schema is None:
             urls = check_features(list(fields), batch, urls)
         return parse_records(batch, fields, urls)
 
     records = file_records(files, host, cycle_length, gcs_client).batch(CHECKED_RECORDS)
-    return for_this_host(records.map(parse, **PARALLEL).unbatch(), None)
+    checked = tf.data.Dataset.zip(records, _restored_only_with([e.file.size for e in files]))
+    return for_this_host(checked.map(parse, **PARALLEL).unbatch(), None)
+
+
+def _restored_only_with(content: Any) -> tf.data.Dataset:
+    """Yields `[0]` for ever. Its checkpoint cannot be restored into a reader of other content.
+
+    A checkpoint holds the argument of a `flat_map`, whose function runs again when it is restored.
+    """
+    own = fingerprint(content)
+
+    @traced
+    def zeros(saved: tf.Tensor) -> tf.data.Dataset:
+        zero = unless(tf.not_equal(saved, own), [_OTHER_DATA], int64([0]))
+        return tf.data.Dataset.from_tensors(zero).repeat()
+
+    return tf.data.Dataset.from_tensors(int64(own)).flat_map(zeros)
 
 
 def _read_ranges(
@@ -117,7 +139,7 @@ def _read_ranges(
     reader = reader_of([data], stride, gcs_client)
     records = reader.stream(tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size)
     # Each batch waits for a check, made after it was read, that the dataset is still the same.
-    checks = reader.unchanged(tf.data.Dataset.from_tensors(int64([0])).repeat())
+    checks = reader.unchanged(_restored_only_with(data))
     checked = tf.data.Dataset.zip(records.batch(size * _CHECKED_BATCHES), checks)
     batches = checked.map(traced(lambda batch, _: batch)).rebatch(size)
     parse = traced(lambda batch: parse_rows(batch, data.manifest, fields))

@@ -167,6 +167,12 @@ def content_digest(manifest: Manifest, shards: int | None = None) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
+def fingerprint(content: Any) -> int:
+    """Returns an int64 by which a saved iterator knows its data: some JSON, or datasets in it."""
+    text = json.dumps(content, default=lambda data: content_digest(data.manifest))
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "big")
+
+
 def reopened(data: Stored) -> Stored:
     """Opens a dataset again if its manifest has changed. Any change but an append is an error."""
     if data.is_current():
