@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfshards
-from tests.support.corpus import word_tokenizer, write_lines
+from tests.support.corpus import WORDS, word_tokenizer, write_lines
 from tfshards import Plan
 
 SIZES = {"global_batch_size": 2, "seed": 0}
@@ -30,6 +30,20 @@ def test_ids_must_lie_in_the_vocabulary(dtype, tmp_path, out):
     ):
         with pytest.raises(tfshards.DatasetError, match=f"ids up to {size:,}.*end at {size - 1:,}"):
             make()
+
+
+def test_ids_in_rows_must_lie_in_the_vocabulary(tmp_path):
+    def written(last):
+        rows = [{"text": np.array(ids, np.int32)} for ids in [[1, 2]] * 500 + [[], [last]]]
+        return tfshards.write(rows, tmp_path / str(last), schema=text.schema, workers=1)
+
+    write_lines(file := tmp_path / "a.jsonl", 20, 9)
+    options = {"tokenizer": word_tokenizer(tmp_path)["tokenizer"], "workers": 1}
+    text = tfshards.import_table(file, tmp_path / "t", columns="text", tokenize="text", **options)
+    size = len(WORDS)
+    Plan([text, written(size - 1)], **SIZES)
+    with pytest.raises(tfshards.DatasetError, match=f"ids up to {size:,}.*end at {size - 1:,}"):
+        Plan([written(size), text], **SIZES)
 
 
 def labelled(folder, names):
