@@ -153,8 +153,8 @@ def test_a_watched_collate_may_still_branch_on_a_tensor(rows):
 
 
 def test_a_large_batch_of_unshuffled_rows_needs_a_plan(rows, out):
-    sizes, read = {"global_batch_size": 128, "seed": 3}, tfshards.numpy.train_batches
-    remedies = r'Plan\(source, global_batch_size=128, seed=3\).*seed=3, shuffle="coarse"\)'
+    sizes, read = {"global_batch_size": 32, "seed": 3}, tfshards.numpy.train_batches
+    remedies = r'Plan\(source, global_batch_size=32, seed=3\).*seed=3, shuffle="coarse"\)'
     for module in (tfshards, tfshards.numpy):
         with pytest.raises(OptionError, match=f"not shuffled.*{remedies}"):
             module.train_batches(rows, **sizes)

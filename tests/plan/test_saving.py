@@ -108,8 +108,9 @@ def test_credentials_are_neither_shown_nor_saved(guarded, out, path, monkeypatch
     plan.save(path)
     (plan := plan.skip(3, 1)).save(path)
     report = tfshards.inspect(plan, steps=5)
-    shown = data, data.where("n", 3), plan, plan.examples(0), report, dict(report)
-    shown += plan.datasets, list(plan.epochs(5))
+    shown = data, data.where("n", 3), plan, list(map(tuple, plan.examples(0))), report, dict(report)
+    shown += plan.datasets, list(plan.epochs(5)), list(tfshards.trace(plan, step=1))
+    assert tfshards.trace(plan, dataset=url, document=5)
     for source in (data, data.where("n", 3), url, *plan.datasets):
         assert source in plan.epochs(5)
     assert plan.exclude(4, plan.datasets[0], [2]) == plan.exclude(4, url, [2])

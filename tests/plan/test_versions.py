@@ -100,12 +100,13 @@ def test_saving_a_plan_anew_does_not_let_it_resume(name, out, tmp_path):
     (begun := Plan(append(out, range(100)), **SIZES)).save(tmp_path / "run1/plan.json")
     again = Plan.load(tmp_path / "run1/plan.json")
     plan = Plan(append(out, range(100, 200)), **SIZES)
-    for each in (plan, plan.change(7, global_batch_size=8)):
+    # A job that is restarted builds its plan again, and finds the file of its last attempt.
+    for each in (plan, plan.change(7, global_batch_size=8), Plan(out, **SIZES), Plan(out, **SIZES)):
         each.save(tmp_path / name, overwrite=True)
         with pytest.raises(tfshards.OptionError, match=r"step 7.*when it began.*version=N"):
             resumed(each, 7)
     for each in (again, Plan(tfshards.open(out, version=1), **SIZES)):
-        each.save(tmp_path / "run3/plan.json")
+        each.save(tmp_path / name, overwrite=True)
         assert resumed(each, 7) == starts(begun, [7])
 
 

@@ -2,13 +2,11 @@
 
 from tfshards._base import log
 from tfshards._base.words import counted
-from tfshards._format.stored import Stored
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import Stage, Timeline
 
 _ENOUGH_IN_A_LANE = 4
 _ENOUGH_IN_ALL = 300
-_NAMED = 20
 
 
 def unit_of(source: Source) -> str:
@@ -35,16 +33,6 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
             f"With the change at step {step:,}, {counted(tokens, 'token')} in partly used windows "
             "will be passed over."
         )
-
-
-def log_versions(unpinned: list[Stored]) -> None:
-    """Logs how to name the versions with which a run starts."""
-    if not unpinned:
-        return
-    latest = sorted(unpinned, key=lambda data: -data.version)[:_NAMED]
-    calls = ", ".join(f"tfshards.open({data.path!r}, version={data.version})" for data in latest)
-    more = f", and likewise for {len(unpinned) - _NAMED:,} more" if unpinned[_NAMED:] else ""
-    log.info(f"To resume this run after an append, save its plan, or use {calls}{more}.")
 
 
 def log_end(timeline: Timeline, stop: int) -> None:

@@ -29,7 +29,7 @@ from tfshards._order.timeline import (
 from tfshards._plan import datasets, messages, mixing, parts, saved
 from tfshards._plan.datasets import Sources, Weighted
 from tfshards._plan.exclusions import Exclusion, check_total
-from tfshards._plan.resuming import Unpinned
+from tfshards._plan.resuming import Unpinned, note_saved
 from tfshards._storage import storage
 
 
@@ -37,7 +37,7 @@ class Example(NamedTuple):
     """Says where in the data one row of a batch comes from.
 
     Attributes:
-        dataset: The path of its dataset.
+        dataset: The path of its dataset, as in `Plan.datasets`.
         start: Where its `inputs` start in that dataset's token stream, or its row number.
         stop: Where its `inputs` stop, or one more than its row number.
     """
@@ -45,10 +45,6 @@ class Example(NamedTuple):
     dataset: str
     start: int
     stop: int
-
-    def __repr__(self) -> str:
-        dataset = without_secrets(self.dataset)
-        return f"Example(dataset={dataset!r}, start={self.start}, stop={self.stop})"
 
 
 class ByDataset(dict[str, Any]):
@@ -214,9 +210,9 @@ class Plan:
             step: The number of the step, from 0.
 
         Returns:
-            A named tuple `(dataset, start, stop)` for each row. `dataset` is a path, and `start`
-            and `stop` give the row's `inputs` in that dataset's token stream. For a row dataset,
-            `start` is the row's number and `stop` is one more.
+            A named tuple `(dataset, start, stop)` for each row. `dataset` is a path, as in
+            `datasets`, and `start` and `stop` give the row's `inputs` in that dataset's token
+            stream. For a row dataset, `start` is the row's number and `stop` is one more.
         """
         timeline, lanes = self._timeline, self._timeline.settings.lanes
         stage = timeline.stage_at(step := self._reachable(step))
@@ -229,8 +225,9 @@ class Plan:
         sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
         streams = [each.source.stream for each in mixture.progress]
         starts = pieces.starts[picks] + ([each.start for each in streams] - bases[:-1])[sources]
+        names = {source: without_secrets(streams[source].name) for source in set(sources.tolist())}
         return [
-            Example(streams[source].name, start, start + mixture.seq_len)
+            Example(names[source], start, start + mixture.seq_len)
             for source, start in zip(sources.tolist(), starts.tolist(), strict=True)
         ]
 
@@ -260,10 +257,8 @@ class Plan:
             overwrite: Replace whatever plan is there.
         """
         content = self._timeline, self._datasets, self._exclusions
-        extends_file = saved.write(url := storage.to_url(path), content, overwrite)
-        for each in self._unpinned:
-            each.is_the_runs_own |= extends_file and url not in each.files
-            each.files.add(url)
+        url = storage.to_url(path)
+        note_saved(self._unpinned, url, extends_file=saved.write(url, content, overwrite))
 
     @classmethod
     def load(cls, path: storage.PathLike) -> "Plan":

@@ -17,13 +17,13 @@ from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion
 from tfshards._plan.plan import Plan
-from tfshards._plan.resuming import Unpinned, check_resumable
+from tfshards._plan.resuming import Unpinned, check_resumable, note_started
 from tfshards._storage import storage
 
 ID_FIELDS = ("source_id", "example_start")
 _UNREADABLE_RECORD_TOKENS = 1 << 20
 _SLOW_RECORD_TOKENS = 1 << 14
-_LARGE_BATCH = 64  # A smaller batch draws on so many blocks at once that it is well mixed.
+_LARGE_BATCH = 32  # A smaller batch is as varied under the coarse shuffle as under a full one.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,9 +128,7 @@ def training(
         added = dict.fromkeys(ID_FIELDS if with_ids else (), "with_ids")
         _check_dataset(data, segments, added | ({"weights": "exclude"} if plan._exclusions else {}))
 
-    messages.log_versions(list(dict.fromkeys(each.data for each in unpinned if not each.files)))
-    for each in unpinned:
-        each.is_the_runs_own |= start <= each.step
+    note_started(unpinned, start)
     is_endless = epochs is None and stop_step is None
     if not is_endless:
         messages.log_end(timeline, stop)
@@ -162,7 +160,9 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
         return plan
     for each in plan._timeline.sources:
         data = plan._datasets[each.stream.name].first_version_with(each.stream.shards.stop)
-        if messages.mixes_poorly(each, size) and not _was_shuffled(data):
+        writes: list[Any] = [data.manifest.recipe, *data.manifest.appends]
+        seeds = [write.get("options", {}).get("seed") for write in writes]
+        if messages.mixes_poorly(each, size) and None in seeds:
             sizes = ", ".join(f"{k}={v}" for k, v in settings.items() if v is not None)
             raise OptionError(
                 f"The rows of {data.path} were not shuffled when they were written, and without a "
@@ -171,11 +171,6 @@ def _as_plan(source: Plan | Sources, **settings: Any) -> Plan:
                 f'with a run that has begun, pass tfshards.Plan(source, {sizes}, shuffle="coarse").'
             )
     return plan
-
-
-def _was_shuffled(data: Stored) -> bool:
-    writes: list[Any] = [data.manifest.recipe, *data.manifest.appends]
-    return all(each.get("options", {}).get("seed") is not None for each in writes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,10 +37,11 @@ def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Pl
         if low < min(high, source.stream.extent):
             steps.update(Search(timeline, source.number, first_step).steps(low, high))
     places = (place for step in sorted(steps) for place in places_at(plan, step))
+    path = without_secrets(data.path)
     return [
         (step, row, example)
         for step, row, example in places
-        if example.dataset == data.path and example.start < stop and start < example.stop
+        if example.dataset == path and example.start < stop and start < example.stop
     ]
 
 
@@ -49,20 +50,20 @@ def read_places(
 ) -> list[dict[str, Any]]:
     """Returns what each place holds. `decoder_of` gives the function that decodes a dataset."""
     readers, decoders = dict[str, _Reader](), dict[str | None, Decode]()
+    known = {without_secrets(path): data for path, data in plan._datasets.items()}
     for path in {example.dataset for _, _, example in places}:
-        data = plan._datasets[path]
+        data = known[path]
         # Loading a tokenizer is slow, so each distinct one is loaded once.
         if (digest := (data.manifest.tokenizer or {}).get("sha256")) not in decoders:
             decoders[digest] = decoder_of(data)
-        readers[path] = _Reader(data, decoders[digest], exclusions.merged(plan._exclusions, path))
+        readers[path] = _Reader(data, decoders[digest], plan)
 
     def read(place: Place) -> dict[str, Any]:
         step, row, (path, start, stop) = place
-        name = without_secrets(path)
-        about = {"step": step, "row": row, "dataset": name, "start": start, "stop": stop}
-        if plan._datasets[path].manifest.kind == "rows":
-            return about | readers[path].row(step, start)
-        return about | readers[path].tokens(step, start, stop)
+        about = {"step": step, "row": row, "dataset": path, "start": start, "stop": stop}
+        if plan._has_tokens:
+            return about | readers[path].tokens(step, start, stop)
+        return about | readers[path].row(step, start)
 
     remote = next((path for path in readers if not storage.is_local(path)), "")
     return storage.for_each(read, places, remote)
@@ -71,8 +72,9 @@ def read_places(
 class _Reader:
     """Reads a dataset's rows or tokens, with their origins and whether a step excludes them."""
 
-    def __init__(self, data: Stored, decode: Decode, excluded: np.ndarray) -> None:
-        self._data, self._decode, self._excluded = data, decode, excluded
+    def __init__(self, data: Stored, decode: Decode, plan: Plan) -> None:
+        self._data, self._decode = data, decode
+        self._excluded = exclusions.merged(plan._exclusions, data.path)
 
     def row(self, step: int, number: int) -> dict[str, Any]:
         data, schema = self._data, self._data.manifest.schema
