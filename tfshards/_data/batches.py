@@ -13,12 +13,11 @@ from tfshards._data.row_ops import Rows, padded
 from tfshards._data.shards import reader_of
 from tfshards._data.windows import Windows
 from tfshards._order.host import Host, checked_offset
-from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
-from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
+from tfshards._plan.spans import Run, spans_and_finish
 from tfshards._storage import storage
 
 _PREFETCHED_BATCHES = 2
@@ -81,24 +80,7 @@ def train_batches(
         segments=segments,
         with_ids=with_ids,
     )
-    collation = Collation(collate, collate_size, run)
-    arrangement, pipeline = _pipeline(run, run.seq_lens, gcs_client)
-    # Even a dataset with no steps needs an element type, so the graph is built for one step.
-    steps = run.steps or range(run.steps.start, run.steps.start + 1)
-    spans = TrainingSpans(
-        GRAPH, run.timeline, run.host, steps, arrangement.bases, arrangement.unit_bytes
-    )
-
-    labels = Labels(GRAPH, run, arrangement)
-
-    def finish(step: Step, batch: Batch) -> Batch:
-        return collation.prepare(step, labels.added(batch, *step))
-
-    units = run.host_rows[-1] * run.seq_lens[-1]
-    size = _batch_bytes(arrangement, units, run.segments)
-    batches = pipeline.batches(spans, spans.count if run.steps else 0, finish, size)
-    length = tf.data.INFINITE_CARDINALITY if run.is_endless else len(run.steps)
-    return for_this_host(collation.apply(batches), length).prefetch(_PREFETCHED_BATCHES)
+    return _batches(run, run.seq_lens, Collation(collate, collate_size, run), gcs_client)
 
 
 def eval_batches(
@@ -145,29 +127,12 @@ def eval_batches(
         segments=segments,
         padding=padding,
     )
-    collation = Collation(collate, collate_size, run)
-    arrangement, pipeline = _pipeline(run, [run.seq_len], gcs_client)
-    rows, sizes = run.host_rows[-1], (run.seq_len, arrangement.unit_bytes[0])
-    spans = StoredSpans(GRAPH, run.examples, run.batch_size, run.host, run.steps, *sizes)
-
-    def finish(step: Step, batch: Batch) -> Batch:
-        return collation.prepare(step, run.padded(GRAPH, step.number, step.starts, batch, _zeroed))
-
-    size = _batch_bytes(arrangement, rows * run.seq_len, run.segments)
-    batches = pipeline.batches(spans, spans.count, finish, size)
-    return for_this_host(collation.apply(batches), len(run.steps)).prefetch(_PREFETCHED_BATCHES)
+    return _batches(run, [run.seq_len], Collation(collate, collate_size, run), gcs_client)
 
 
-def _zeroed(batch: Batch, kept: tf.Tensor) -> Batch:
-    if kept.shape.rank == 2:
-        return {name: tf.where(kept, values, 0) for name, values in batch.items()}
-    real = tf.math.count_nonzero(kept)
-    return {name: padded(values[:real], GRAPH.size(kept) - real) for name, values in batch.items()}
-
-
-def _pipeline(
-    run: reading.Training | reading.Evaluation, seq_lens: Sequence[int], gcs_client: str | None
-) -> tuple[Arrangement, Pipeline]:
+def _batches(
+    run: Run, seq_lens: Sequence[int], collation: Collation, gcs_client: str | None
+) -> tf.data.Dataset:
     arrangement = Arrangement(run.datasets, lambda data: can_read(data.places, gcs_client))
     decoders: list[Examples] = []
     for group in arrangement.groups:
@@ -177,11 +142,24 @@ def _pipeline(
             if group.has_tokens
             else Rows(group, reader)
         )
-    return arrangement, Pipeline(arrangement, decoders, seq_lens[0] if len(seq_lens) == 1 else None)
+    pipeline = Pipeline(arrangement, decoders, seq_lens[0] if len(seq_lens) == 1 else None)
+    # Even a dataset with no steps needs an element type, so the graph is built for one step.
+    steps = run.steps or range(run.steps.start, run.steps.start + 1)
+    spans, finish = spans_and_finish(GRAPH, run, arrangement, steps, _zeroed)
+
+    def prepare(step: Step, batch: Batch) -> Batch:
+        return collation.prepare(step, finish(batch, *step))
+
+    token_bytes = 16 if run.segments else 8  # In a finished batch.
+    unit_bytes = token_bytes if arrangement.groups[0].has_tokens else max(arrangement.unit_bytes)
+    batch_bytes = run.host_rows[-1] * seq_lens[-1] * unit_bytes
+    batches = pipeline.batches(spans, spans.count if run.steps else 0, prepare, batch_bytes)
+    length = tf.data.INFINITE_CARDINALITY if run.is_endless else len(run.steps)
+    return for_this_host(collation.apply(batches), length).prefetch(_PREFETCHED_BATCHES)
 
 
-def _batch_bytes(arrangement: Arrangement, units: int, segments: bool) -> int:
-    """Estimates the size of a finished batch of this many tokens or rows."""
-    if arrangement.groups[0].has_tokens:
-        return units * (16 if segments else 8)
-    return units * max(arrangement.unit_bytes)
+def _zeroed(batch: Batch, kept: tf.Tensor) -> Batch:
+    if kept.shape.rank == 2:
+        return {name: tf.where(kept, values, 0) for name, values in batch.items()}
+    real = tf.math.count_nonzero(kept)
+    return {name: padded(values[:real], GRAPH.size(kept) - real) for name, values in batch.items()}

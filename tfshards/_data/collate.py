@@ -10,7 +10,7 @@ from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Step
 from tfshards._order.hashing import collate_seed
 from tfshards._plan.collate import WatchedCollate, check_collate
-from tfshards._plan.reading import Evaluation, Training
+from tfshards._plan.spans import Run
 
 Collate = Callable[[Batch, tf.Tensor], Any]
 
@@ -21,9 +21,7 @@ class Collation:
     `function` and `size` are the user's `collate` and `collate_size`.
     """
 
-    def __init__(
-        self, function: Collate | None, size: int | None, run: Training | Evaluation
-    ) -> None:
+    def __init__(self, function: Collate | None, size: int | None, run: Run) -> None:
         self._function, self._size = function, check_collate(function, size, run)
         if function is not None and run.unweighted:
             # AutoGraph must convert the user's function, as `map` would, and not the watch on it.

@@ -41,8 +41,6 @@ def can_read(urls: Iterable[str], gcs_client: str | None) -> bool:
 
 
 class NativeReader:
-    load_bytes = 1 << 21
-
     def __init__(self, datasets: Sequence[Stored]) -> None:
         shards = [(data, shard) for data in datasets for shard in data.manifest.shards]
         files = [data.url(shard.name) for data, shard in shards]
@@ -120,9 +118,8 @@ class NativeReader:
         @traced
         def check(found: tuple[tf.Tensor, tf.Tensor], numbers: tf.Tensor) -> tf.Tensor:
             joined = tf.strings.reduce_join(tf.reshape(found[1], [-1, size]), 1)
-            differs = tf.reduce_all(
-                tf.not_equal(joined[:, None], tf.gather(self._marks, numbers)), 1
-            )
+            known = tf.gather(self._marks, numbers)
+            differs = tf.reduce_all(tf.not_equal(joined[:, None], known), 1)
             folder = tf.gather(self._folders, tf.boolean_mask(numbers, differs))
             return unless(tf.reduce_any(differs), [folder, REPLACED], numbers)
 

@@ -13,7 +13,7 @@ from tfshards._order.ops import Ops
 def _int64(values: Any) -> tf.Tensor:
     if not tf.is_tensor(values):
         return int64(np.asarray(values, np.int64))
-    return values if values.dtype == tf.int64 else tf.cast(values, tf.int64)
+    return tf.cast(values, tf.int64)
 
 
 def _unsigned(values: Any) -> tf.Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfshards._base.errors import OptionError
-from tfshards._data.graph import Batch, unless
+from tfshards._data.graph import Batch, int64, unless
 from tfshards._format.manifest import Manifest
 from tfshards._format.schema import STEP_LENGTHS, STRINGS, Field, Schema
 
@@ -110,28 +110,24 @@ def _decode(parsed: Any, field: Field) -> Any:
     dtype = tf_dtype(field)
     if field.is_ragged:
         values, counts = _flat(parsed, field)
-        return _ragged(_cast(values, dtype), counts, field.shape)
+        return _ragged(tf.cast(values, dtype), counts, field.shape)
     rows = parsed.nrows() if _is_ragged(parsed) else tf.shape(parsed)[0]
     if not field.size:
         return tf.zeros([rows, *field.shape], dtype)
     if field.raw_dtype:
         parsed = tf.reshape(_decode_raw(parsed, field), [rows, *field.shape])
-    return _cast(parsed, dtype)
+    return tf.cast(parsed, dtype)
 
 
 def _is_ragged(tensor: Any) -> bool:
     return isinstance(tensor, tf.RaggedTensor)
 
 
-def _cast(values: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    return values if values.dtype == dtype else tf.cast(values, dtype)
-
-
 def _flat(parsed: Any, field: Field) -> tuple[tf.Tensor, tf.Tensor]:
     if _is_ragged(parsed):
         return parsed.values, parsed.row_lengths()
     if not field.is_ragged:
-        counts = tf.fill(tf.shape(parsed)[:1], tf.constant(field.size, tf.int64))
+        counts = tf.fill(tf.shape(parsed)[:1], int64(field.size))
         return tf.reshape(_decode_raw(parsed, field) if field.raw_dtype else parsed, [-1]), counts
     values = _decode_raw(tf.strings.reduce_join(parsed), field)
     return values, tf.cast(tf.strings.length(parsed), tf.int64) // values.dtype.size
@@ -150,11 +146,8 @@ def _ragged(values: tf.Tensor, counts: tf.Tensor, shape: tuple[int, ...]) -> tf.
     lengths = counts // math.prod((*outer, *inner))
     if outer:
         lengths = tf.repeat(lengths, math.prod(outer))
-    ragged = tf.RaggedTensor.from_row_lengths(
-        tf.reshape(values, [-1, *inner]), lengths, validate=False
-    )
+    flat = tf.reshape(values, [-1, *inner])
+    ragged = tf.RaggedTensor.from_row_lengths(flat, lengths, validate=False)
     for size in reversed(outer):
-        ragged = tf.RaggedTensor.from_uniform_row_length(
-            ragged, tf.constant(size, tf.int64), validate=False
-        )
+        ragged = tf.RaggedTensor.from_uniform_row_length(ragged, int64(size), validate=False)
     return ragged

@@ -16,6 +16,7 @@ from tfshards._plan.groups import Arrangement, Group
 # Some pieces in the compact form that the pool holds: dense tensors with one row for each piece.
 Compact = tuple[tf.Tensor, ...]
 
+_LOAD_BYTES = 1 << 21  # The size of a load, which is some runs that are decoded together.
 # Loads are stored this many at a time, since each store copies the pool's list of entries.
 _STORED_AT_ONCE = 32
 _LEFT_OUT = "is left out, since it needs data that could not be read. Run `tfshards verify`."
@@ -48,7 +49,7 @@ class Examples(Protocol):
     def decode(self, records: tf.Tensor, places: Any, seq_len: Any) -> Compact:
         """Cuts the pieces out of their records."""
 
-    def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
+    def unpack(self, compact: Compact, seq_len: Any) -> Batch:
         """Returns the pieces as users get them."""
 
 
@@ -100,9 +101,8 @@ class Pipeline:
         # A tf.data service may give a worker any subset of this range. The pool works for any
         # subset, since it is only a cache.
         wanted = tf.data.Dataset.range(count).map(traced(lambda number: spans[number]))
-        loads = (
-            wanted.scan(_box(empty_pool(GRAPH)), self._schedule).prefetch(1).flat_map(self._read)
-        )
+        work = wanted.scan(_box(empty_pool(GRAPH)), self._schedule)
+        loads = work.prefetch(1).flat_map(self._read)
         lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
         stored = loads.scan((lists, _box([int64([]), int64(self._extent)])), self._store)
         filled = stored.filter(traced(lambda lists, held, is_last, *rest: is_last))
@@ -120,7 +120,7 @@ class Pipeline:
         work = []
         for number, decoder in enumerate(self._decoders):
             own = self._arrangement.part(GRAPH, missing, number)
-            runs = decoder.group.runs(GRAPH, own, span.seq_len, decoder.reader.load_bytes)
+            runs = decoder.group.runs(GRAPH, own, span.seq_len, _LOAD_BYTES)
             work.append((own.starts, tf.cast(own.slots, tf.int32), runs))
         numbers = span.first_step + GRAPH.arange(GRAPH.size(slots))
         steps = numbers, GRAPH.take(pool.starts, slots), tf.cast(slots, tf.int32)
@@ -132,7 +132,7 @@ class Pipeline:
 
         The steps come only if no dataset that was read has been replaced meanwhile.
         """
-        nothing, parts = tf.broadcast_to(_box([])[None], [0]), []
+        nothing, parts, checks = tf.broadcast_to(_box([])[None], [0]), [], []
 
         def element(boxes: Any, group: int | None) -> Any:
             own = tuple(boxes if number == group else nothing for number in range(len(work)))
@@ -141,17 +141,10 @@ class Pipeline:
         for group, (decoder, own) in enumerate(zip(self._decoders, work, strict=True)):
             loads = _loads(decoder, self._seq_len or seq_len, *own).batch(_STORED_AT_ONCE)
             parts.append(loads.map(traced(lambda boxes, group=group: element(boxes, group))))
-        used = (
-            each.group.holding(GRAPH, own[0])
-            for each, own in zip(self._decoders, work, strict=True)
-        )
-        checks = (
-            decoder.reader.unchanged(tf.data.Dataset.from_tensors(numbers))
-            for decoder, numbers in zip(self._decoders, used, strict=True)
-        )
-        parts.append(
-            tf.data.Dataset.zip(tuple(checks)).map(traced(lambda *_: element(nothing, None)))
-        )
+            used = tf.data.Dataset.from_tensors(decoder.group.holding(GRAPH, own[0]))
+            checks.append(decoder.reader.unchanged(used))
+        checked = tf.data.Dataset.zip(tuple(checks))
+        parts.append(checked.map(traced(lambda *_: element(nothing, None))))
         return functools.reduce(tf.data.Dataset.concatenate, parts)
 
     @traced
@@ -169,15 +162,12 @@ class Pipeline:
 
     def _batch(self, lists: Any, step: Step, slots: tf.Tensor) -> Batch:
         if len(lists) == 1:
-            return _unpacked(self._decoders[0], lists[0], slots, step.starts, step.seq_len)
+            return _unpacked(self._decoders[0], lists[0], slots, step.seq_len)
         splits, parts, places = self._arrangement.splits.tolist(), [], []
         for number, decoder in enumerate(self._decoders):
-            rows = GRAPH.nonzero(
-                (splits[number] <= step.starts) & (step.starts < splits[number + 1])
-            )
-            starts = GRAPH.take(step.starts, rows) - splits[number]
-            own = GRAPH.take(slots, rows)
-            parts.append(_unpacked(decoder, lists[number], own, starts, step.seq_len))
+            is_own = (splits[number] <= step.starts) & (step.starts < splits[number + 1])
+            rows = GRAPH.nonzero(is_own)
+            parts.append(_unpacked(decoder, lists[number], GRAPH.take(slots, rows), step.seq_len))
             places.append(rows)
         order = tf.math.invert_permutation(tf.concat(places, 0))
         return {name: _stitch([part[name] for part in parts], order) for name in parts[0]}
@@ -248,21 +238,16 @@ def _empty_list(dtype: tf.DType) -> tf.Tensor:
     return tf.raw_ops.EmptyTensorList(element_shape=-1, max_num_elements=-1, element_dtype=dtype)
 
 
-def _unpacked(
-    decoder: Examples, lists: Any, slots: tf.Tensor, starts: tf.Tensor, seq_len: Any
-) -> Batch:
-    compact = tuple(
-        tf.raw_ops.TensorListGather(
-            input_handle=handle,
-            indices=slots,
-            element_shape=tf.cast(int64(list(shape)), tf.int32),
-            element_dtype=dtype,
+def _unpacked(decoder: Examples, lists: Any, slots: tf.Tensor, seq_len: Any) -> Batch:
+    compact = []
+    for handle, dtype, shape in zip(lists, decoder.dtypes, decoder.shapes(seq_len), strict=True):
+        sizes = tf.cast(int64(list(shape)), tf.int32)
+        values = tf.raw_ops.TensorListGather(
+            input_handle=handle, indices=slots, element_shape=sizes, element_dtype=dtype
         )
-        for handle, dtype, shape in zip(lists, decoder.dtypes, decoder.shapes(seq_len), strict=True)
-    )
-    for values, shape in zip(compact, decoder.shapes(seq_len), strict=True):
         values.set_shape([None, *(None if tf.is_tensor(size) else size for size in shape)])
-    return decoder.unpack(compact, starts, seq_len)
+        compact.append(values)
+    return decoder.unpack(tuple(compact), seq_len)
 
 
 def _stitch(parts: list[Any], rows: tf.Tensor) -> Any:

@@ -28,8 +28,6 @@ def _waiting(calls: int) -> dict[str, Any]:
 class RangedReader:
     """A `Reader` that fetches each run of records with one range request, and caches the index."""
 
-    load_bytes = 1 << 21
-
     def __init__(self, datasets: Sequence[Stored], hosts: int) -> None:
         self._datasets, self._index = datasets, IndexCache(list(datasets), hosts)
         self._threads = functools.cache(
@@ -42,9 +40,8 @@ class RangedReader:
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         def fetch(shard: np.ndarray, page: np.ndarray) -> np.ndarray:
             first, records = int(page) * index.PAGE_ENTRIES, self._index.shards[shard][1].records
-            return self._index.entries(
-                int(shard), first, min(first + index.PAGE_ENTRIES - 1, records)
-            )
+            last = min(first + index.PAGE_ENTRIES - 1, records)
+            return self._index.entries(int(shard), first, last)
 
         width = self._datasets[0].manifest.index_width
         return _call(fetch, [shard, number], tf.int64, [None, width])

@@ -42,7 +42,7 @@ class Rows:
         columns = parse_rows(records, self.group.manifest) if self._fields else {"": records}
         return tuple(GRAPH.take(values, places) for values in columns.values())
 
-    def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
+    def unpack(self, compact: Compact, seq_len: Any) -> Batch:
         if self._fields:
             return dict(zip(self._fields, compact, strict=True))
         return parse_rows(compact[0], self.group.manifest)

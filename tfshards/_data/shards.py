@@ -30,12 +30,7 @@ class Reader(Protocol):
     """Graph ops that read some datasets' shards, which are numbered one after another.
 
     Records are numbered from their shard's start.
-
-    Attributes:
-        load_bytes: About how many bytes one load (some runs that are decoded together) should have.
     """
-
-    load_bytes: int
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         """Returns one page of a shard's index, as `[entries, width]`."""

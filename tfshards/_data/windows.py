@@ -44,9 +44,8 @@ class Windows:
 
     def find(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any) -> tuple[Runs, Any]:
         lows, highs = GRAPH.take(starts, firsts[:-1]), GRAPH.take(starts, firsts[1:] - 1) + seq_len
-        runs = split_at_shards(
-            self._splits, lows, tf.minimum(highs + self.group.overlap, self.group.size)
-        )
+        stops = tf.minimum(highs + self.group.overlap, self.group.size)
+        runs = split_at_shards(self._splits, lows, stops)
         first, before = self._find(runs.shard, runs.start)
         after = self._find(runs.shard, runs.stop - 1)[0] + 1
         base = GRAPH.take(self._splits, runs.shard)
@@ -120,7 +119,7 @@ class Windows:
         entry = GRAPH.count_to(befores, token[None])[0] - 1
         return page * index.PAGE_ENTRIES + entry, befores[entry]
 
-    def unpack(self, compact: Compact, starts: tf.Tensor, seq_len: Any) -> Batch:
+    def unpack(self, compact: Compact, seq_len: Any) -> Batch:
         words, notes = compact[0], dict(zip(self._notes, compact[1:], strict=True))
         width = self._words(seq_len) * (8 // self._id_dtype.size)
         ids = GRAPH.reshape(tf.bitcast(words, self._id_dtype), [-1, width])

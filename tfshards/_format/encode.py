@@ -29,7 +29,7 @@ def encode_records(columns: Columns, schema: Schema) -> framing.Records:
         # A scalar string has the same encoding as raw bytes.
         stored_as = field.stored_as if field.shape or field.dtype not in STRINGS else "raw:uint8"
         distinct, which = np.unique(sizes, return_inverse=True)
-        prefixes = [_prefix(name, stored_as, size) for size in distinct.tolist()]
+        prefixes = [feature_prefix(name, stored_as, size) for size in distinct.tolist()]
         parts += [np.fromiter(prefixes, object)[which].tolist(), bodies]
         lengths += sizes + np.fromiter(map(len, prefixes), np.int64)[which]
     if np.max(lengths, initial=0) > framing.MAX_RECORD_BYTES - 8:
@@ -43,7 +43,7 @@ def encode_records(columns: Columns, schema: Schema) -> framing.Records:
 
 def raw_record_prefix(name: str, size: int) -> bytes:
     """Returns what precedes `size` bytes in an Example that has them as its only feature."""
-    prefix = _prefix(name, "raw:uint8", size)
+    prefix = feature_prefix(name, "raw:uint8", size)
     return _field_head(len(prefix) + size) + prefix
 
 
@@ -107,7 +107,7 @@ def _field_head(length: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _prefix(name: str, stored_as: str, size: int) -> bytes:
+def feature_prefix(name: str, stored_as: str, size: int) -> bytes:
     """Returns what precedes `size` bytes of values: map entry, key, Feature and list headers."""
     # Each string of a bytes list already has its tag and length. An empty list of numbers is left
     # out.

@@ -1,26 +1,24 @@
 """`tfshards.numpy.train_batches` and `tfshards.numpy.eval_batches`."""
 
-import abc
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import OptionError
-from tfshards._format.schema import Schema
-from tfshards._numpy.pipeline import Batch, Examples, Pipeline, Step
+from tfshards._numpy.pipeline import Batch, Examples, Pipeline
 from tfshards._numpy.row_examples import Rows, padding_row
 from tfshards._numpy.windows import Windows
 from tfshards._order.hashing import collate_seed
 from tfshards._order.host import Host, checked_offset
 from tfshards._order.ops import NUMPY
-from tfshards._order.spans import StoredSpans, TrainingSpans
 from tfshards._plan import reading
 from tfshards._plan.collate import Collate, WatchedCollate, check_collate
 from tfshards._plan.datasets import Sources
 from tfshards._plan.groups import Arrangement
-from tfshards._plan.labels import Labels
 from tfshards._plan.plan import Plan
+from tfshards._plan.spans import Run, spans_and_finish
 from tfshards._storage import storage
 
 
@@ -81,7 +79,7 @@ def train_batches(
         segments=segments,
         with_ids=with_ids,
     )
-    return Batches(TrainingSteps(run), collate, collate_size)
+    return Batches(run, collate, collate_size)
 
 
 def eval_batches(
@@ -129,112 +127,70 @@ def eval_batches(
         segments=segments,
         padding=padding,
     )
-    return Batches(EvaluationSteps(run), collate, collate_size)
+    return Batches(run, collate, collate_size)
 
 
-class Steps(abc.ABC):
-    """Reads a host's batches, without any `collate`. It holds no thread and no open file."""
+class Batches:
+    """A host's batches. Each loop starts from the first batch, and reads ahead on threads.
 
-    run: reading.Training | reading.Evaluation
+    The object itself holds no thread and no open file.
+    """
 
-    @abc.abstractmethod
-    def read(self, steps: range) -> Iterator[Step]:
-        """Yields some steps, which need not be consecutive."""
+    def __init__(self, run: Run, collate: Collate | None, collate_size: int | None) -> None:
+        self._run, self._collate = run, collate
+        self._collate_size = check_collate(collate, collate_size, run)
+        self._watched = None if collate is None else WatchedCollate(collate, run.unweighted)
+        manifest = next(iter(run.datasets.values())).manifest
+        self._row_schema = manifest.schema if manifest.kind == "rows" else {}
 
-    @property
-    def schema(self) -> Schema:
-        """The fields of a row dataset. It is empty for a token dataset."""
-        manifest = next(iter(self.run.datasets.values())).manifest
-        return manifest.schema if manifest.kind == "rows" else {}
+    def __len__(self) -> int:
+        if self._run.is_endless:
+            raise TypeError("These batches never end. Pass stop_step or epochs.")
+        return len(self._run.steps)
 
+    def __bool__(self) -> bool:
+        return bool(self._run.steps)
 
-class TrainingSteps(Steps):
-    run: reading.Training
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.starmap(self._collated, self._read(self._run.steps))
 
-    def __init__(self, run: reading.Training) -> None:
-        self.run = run
-
-    def read(self, steps: range) -> Iterator[Step]:
-        run = self.run
+    def _read(self, steps: range) -> Iterator[tuple[Batch, int, int]]:
+        """Yields the batch, the number and the rows of some steps, which need not be adjacent."""
         if not steps:
             return
-        arrangement, pipeline = _pipeline(run)
-        between, sizes = range(steps.start, steps.stop), (arrangement.bases, arrangement.unit_bytes)
-        spans = TrainingSpans(NUMPY, run.timeline, run.host, between, *sizes)
-        labels = Labels(NUMPY, run, arrangement)
-        for step in pipeline.steps(spans, steps):
-            yield step._replace(
-                batch=labels.added(step.batch, step.number, step.starts, step.seq_len)
-            )
-
-
-class EvaluationSteps(Steps):
-    run: reading.Evaluation
-
-    def __init__(self, run: reading.Evaluation) -> None:
-        self.run = run
-
-    def read(self, steps: range) -> Iterator[Step]:
-        run = self.run
-        arrangement, pipeline = _pipeline(run)
-        between, sizes = range(steps.start, steps.stop), (run.seq_len, arrangement.unit_bytes[0])
-        spans = StoredSpans(NUMPY, run.examples, run.batch_size, run.host, between, *sizes)
-        for step in pipeline.steps(spans, steps):
-            batch = run.padded(NUMPY, step.number, step.starts, step.batch, self._zeroed)
-            yield step._replace(batch=batch)
+        run, arrangement = self._run, Arrangement(self._run.datasets)
+        decoders: list[Examples] = [
+            Windows(group, run.host.stride, segments=run.segments, weights=run.has_masks)
+            if group.has_tokens
+            else Rows(group, run.host.stride)
+            for group in arrangement.groups
+        ]
+        between = range(steps.start, steps.stop)
+        spans, finish = spans_and_finish(NUMPY, run, arrangement, between, self._zeroed)
+        for batch, step, starts, seq_len in Pipeline(arrangement, decoders).steps(spans, steps):
+            yield finish(batch, step, starts, seq_len), step, len(starts)
 
     def _zeroed(self, batch: Batch, kept: np.ndarray) -> Batch:
         if not kept.all():
             for name, values in batch.items():
-                values[~kept] = padding_row(self.schema[name]) if self.schema else 0
+                values[~kept] = padding_row(self._row_schema[name]) if self._row_schema else 0
         return batch
 
-
-def _pipeline(run: reading.Training | reading.Evaluation) -> tuple[Arrangement, Pipeline]:
-    arrangement = Arrangement(run.datasets)
-    decoders: list[Examples] = [
-        Windows(group, run.host.stride, segments=run.segments, weights=run.has_masks)
-        if group.has_tokens
-        else Rows(group, run.host.stride)
-        for group in arrangement.groups
-    ]
-    return arrangement, Pipeline(arrangement, decoders)
-
-
-class Batches:
-    """A host's batches. Each loop starts from the first batch, and reads ahead on threads."""
-
-    def __init__(self, steps: Steps, collate: Collate | None, collate_size: int | None) -> None:
-        self._steps, self._collate = steps, collate
-        self._collate_size = check_collate(collate, collate_size, steps.run)
-        self._watched = None if collate is None else WatchedCollate(collate, steps.run.unweighted)
-
-    def __len__(self) -> int:
-        if self._steps.run.is_endless:
-            raise TypeError("These batches never end. Pass stop_step or epochs.")
-        return len(self._steps.run.steps)
-
-    def __bool__(self) -> bool:
-        return bool(self._steps.run.steps)
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._collated, self._steps.read(self._steps.run.steps))
-
-    def _collated(self, step: Step) -> Any:
-        run, rows, size = self._steps.run, len(step.starts), self._collate_size
+    def _collated(self, whole: Batch, step: int, rows: int) -> Any:
+        run, size = self._run, self._collate_size
 
         def group(batch: Batch, row: int) -> Any:
             if self._watched is None:
                 return self._converted(batch)
-            seed = collate_seed(NUMPY, run.seed, step.number, run.host.offset * rows + row)
+            seed = collate_seed(NUMPY, run.seed, step, run.host.offset * rows + row)
             result = self._watched(self._converted(batch), seed)
             # Stacking treats a list as a tuple, as tf.data does.
             return tuple(result) if size and isinstance(result, list) else result
 
         if size is None:
-            return group(step.batch, 0)
+            return group(whole, 0)
         parts = (
-            {name: values[row : row + size] for name, values in step.batch.items()}
+            {name: values[row : row + size] for name, values in whole.items()}
             for row in range(0, rows, size)
         )
         return self._stacked([group(part, number * size) for number, part in enumerate(parts)])

@@ -1,10 +1,10 @@
 """The loop behind both numpy readers: it reads each span on threads, and gathers its batches."""
 
 import concurrent.futures
-import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -40,15 +40,6 @@ class Examples(Protocol):
         """Returns the pieces as users get them."""
 
 
-class Step(NamedTuple):
-    """One batch of a host: its step, where its pieces begin, their length, and the batch."""
-
-    number: int
-    starts: np.ndarray
-    seq_len: int
-    batch: Batch
-
-
 class _PoolArrays:
     """The arrays that hold a pool's pieces.
 
@@ -74,9 +65,7 @@ class _PoolArrays:
         if used > len(self.arrays[0][0]):
             # The arrays can be generous, since rows that are never written cost no memory.
             grown = [decoder.empty(8 * used, self.seq_len) for decoder in self._decoders]
-            for new, own in zip(
-                itertools.chain(*grown), itertools.chain(*self.arrays), strict=True
-            ):
+            for new, own in zip(chain(*grown), chain(*self.arrays), strict=True):
                 new[: self._used] = own[: self._used]
             self.arrays = grown
         self._used = used
@@ -99,8 +88,8 @@ class Pipeline:
         self._arrangement, self._decoders = arrangement, decoders
         self._is_local = all(group.is_local for group in arrangement.groups)
 
-    def steps(self, spans: Spans, wanted: range) -> Iterator[Step]:
-        """Yields those steps of the spans that are in `wanted`."""
+    def steps(self, spans: Spans, wanted: range) -> Iterator[tuple[Batch, int, np.ndarray, int]]:
+        """Yields each wanted step's batch, its number, where its pieces begin, and their length."""
         threads = min(_LOCAL_THREADS, os.cpu_count() or 1) if self._is_local else _REMOTE_THREADS
         ahead = concurrent.futures.ThreadPoolExecutor(1, "tfshards")
         readers = concurrent.futures.ThreadPoolExecutor(threads, "tfshards")
@@ -113,8 +102,7 @@ class Pipeline:
                 steps = range(ready.first_step, ready.first_step + len(ready.rows))
                 for number, step in enumerate(steps):
                     if step in wanted:
-                        batch = self._batch(ready, number)
-                        yield Step(step, ready.starts[number], ready.seq_len, batch)
+                        yield self._batch(ready, number), step, ready.starts[number], ready.seq_len
                         if os.getpid() != process:
                             raise OptionError(
                                 "This iterator was begun before the process was forked, and its "
@@ -133,7 +121,7 @@ class Pipeline:
         load_bytes = _LOAD_BYTES if self._is_local else 0  # Each remote run gets its own thread.
 
         def read(group: int, starts: np.ndarray, rows: np.ndarray, firsts: list[int]) -> None:
-            for first, after in itertools.pairwise(firsts):
+            for first, after in pairwise(firsts):
                 if stopped.is_set() or not threading.main_thread().is_alive():
                     raise concurrent.futures.CancelledError
                 out, own = memory.arrays[group], slice(first, after)
@@ -149,14 +137,12 @@ class Pipeline:
             for group, decoder in enumerate(self._decoders):
                 own = self._arrangement.part(NUMPY, missing, group)
                 runs = decoder.group.runs(NUMPY, own, span.seq_len, load_bytes)
-                used += [
-                    decoder.group.datasets[n] for n in decoder.group.holding(NUMPY, own.starts)
-                ]
+                numbers = decoder.group.holding(NUMPY, own.starts)
+                used += [decoder.group.datasets[n] for n in numbers]
                 rows, firsts = memory.rows[own.slots], runs.firsts.tolist()
-                for first, after in itertools.pairwise(runs.loads.tolist()):
-                    loads.append(
-                        readers.submit(read, group, own.starts, rows, firsts[first : after + 1])
-                    )
+                for first, after in pairwise(runs.loads.tolist()):
+                    bounds = firsts[first : after + 1]
+                    loads.append(readers.submit(read, group, own.starts, rows, bounds))
             for load in loads:
                 load.result()
             list(readers.map(Stored.check_unchanged, used))

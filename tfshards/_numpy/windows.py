@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import DatasetError
-from tfshards._format import index, varint
+from tfshards._format import index
 from tfshards._format.columns import flatten, in_stream
 from tfshards._format.decode import decode_records
+from tfshards._format.encode import feature_prefix
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY, inside
 from tfshards._numpy.pipeline import Batch, Compact
@@ -60,7 +61,7 @@ class Windows:
             # before those last bytes confirms that these records are of that kind.
             sizes = [(after - before) * size for before, after in itertools.pairwise(tokens)]
             pairs = list(zip(run.payloads, sizes, strict=True))
-            heads = {count: _head(self._key, count) for count in set(sizes)}
+            heads = {n: feature_prefix(self._key, self._field.stored_as, n) for n in set(sizes)}
             if all(record[-n - len(heads[n]) : -n] == heads[n] for record, n in pairs):
                 return [record[-n:] for record, n in pairs]
         columns = decode_records(run.payloads, {self._key: self._field}, run.url)
@@ -97,24 +98,14 @@ class Windows:
         return batch
 
 
-def _head(key: str, size: int) -> bytes:
-    """Returns what precedes the value in a feature that is one byte string of this size."""
-    head = b""
-    # The tags, from the inside out: the string in its list, the list in its feature, and the
-    # feature in its map entry.
-    for tag in b"\n\n\x12":
-        head = bytes([tag]) + varint.encode_one(len(head) + size) + head
-    return key.encode() + head
-
-
 def _windows(values: np.ndarray, places: np.ndarray, seq_len: int) -> np.ndarray:
     """Returns `values[place : place + seq_len + 1]` for each of some ascending places."""
     length, strides = seq_len + 1, (values.itemsize, values.itemsize)
     every = np.ndarray((len(values) - length + 1, length), values.dtype, values, 0, strides)
-    regular = every[places[0] : places[-1] + 1 : seq_len]
+    back_to_back = every[places[0] : places[-1] + 1 : seq_len]
     # If the places are exactly `seq_len` apart, as in a whole block, a view needs no copy.
-    is_whole = len(regular) == len(places) and not ((places - places[0]) % seq_len).any()
-    return regular if is_whole else every[places]
+    is_whole = len(back_to_back) == len(places) and not ((places - places[0]) % seq_len).any()
+    return back_to_back if is_whole else every[places]
 
 
 def _segments(marks: np.ndarray, seq_len: int) -> Batch:

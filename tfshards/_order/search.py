@@ -50,12 +50,8 @@ class Search:
                 if steps := sorted(self._steps_of(place, low, high)):
                     found[example] = min(steps, found.get(example, steps))
             # A lane that is ahead may get an example of a later epoch sooner.
-            wanted = wanted[
-                [
-                    n not in found or self._last_epoch_at(found[n][0]) > epoch
-                    for n in wanted.tolist()
-                ]
-            ]
+            settled = [n for n, steps in found.items() if self._last_epoch_at(steps[0]) <= epoch]
+            wanted = np.setdiff1d(wanted, settled)
             if not len(wanted):
                 break
         return sorted({step for steps in found.values() for step in steps})
@@ -91,10 +87,8 @@ class Search:
             key = keyed(NUMPY, layout.blocks_key, epoch)
             draws = permute(NUMPY, examples, count, key, undo=True) + epoch * count
             return {e: (0, draw) for e, draw in zip(examples.tolist(), draws.tolist(), strict=True)}
-        lane, block = np.unique(
-            np.hstack([self._in_blocks(examples, epoch), self._in_leftovers(examples, epoch)]),
-            axis=1,
-        )
+        candidates = self._in_blocks(examples, epoch), self._in_leftovers(examples, epoch)
+        lane, block = np.unique(np.hstack(candidates), axis=1)
         position = epoch * layout.steps + (block * layout.length - layout.stagger) % layout.steps
         dealt = self._shuffles.deal(self._shuffles.rounds(lane * 0, lane, position)[0])
         own = np.isin(dealt.example, examples)

@@ -142,10 +142,9 @@ class Shuffles:
 
     def rounds(self, source: Array, lane: Array, position: Array) -> tuple[Rounds, Array]:
         """Returns the round that holds each position, and the position's index in that round."""
-        ops, all_ = self._ops, self._layouts
-        steps, blocks, length, stagger = (
-            ops.take(each, source) for each in (all_.steps, all_.blocks, all_.length, all_.stagger)
-        )
+        ops, known = self._ops, self._layouts
+        columns = known.steps, known.blocks, known.length, known.stagger
+        steps, blocks, length, stagger = (ops.take(each, source) for each in columns)
         epoch, place = position // steps, (position + stagger) % steps
         block = ops.minimum(place // length, blocks - 1)
         reached = ops.minimum(epoch * blocks + block, ops.take(self._lasts, source))
@@ -163,9 +162,8 @@ class Shuffles:
     def deal(self, rounds: Rounds) -> Dealt:
         ops = self._ops
         layout = ops.rows(self._layouts, rounds.source)
-        leftover = ops.int64(rounds.after >= layout.blocks) * (
-            layout.steps - layout.blocks * layout.length
-        )
+        is_last = rounds.after >= layout.blocks
+        leftover = ops.where(is_last, layout.steps - layout.blocks * layout.length, 0)
         sizes = (rounds.after - rounds.first) * layout.length + leftover
         firsts, starts = rounds.first * layout.length, ops.before(sizes)
         steps_key = keyed(ops, layout.steps_key, rounds.lane)
@@ -176,13 +174,10 @@ class Shuffles:
         own, count = ops.take(owner, block), ops.take(ops.take(layout.count, owner), block)
         place = ops.arange(ops.size(block)) + ops.take(firsts - starts, own)
         epoch_start = ops.take(rounds.epoch * layout.steps, own)
-        draws = ops.where(
-            ops.take(layout.fine > 0, own),
-            evenly_spaced(
-                ops, ops.take(keyed(ops, ops.take(steps_key, owner), begins), block), within
-            ),
-            keyed(ops, ops.take(steps_key, own), epoch_start + place),
-        )
+        block_key = ops.take(keyed(ops, ops.take(steps_key, owner), begins), block)
+        at_random = keyed(ops, ops.take(steps_key, own), epoch_start + place)
+        in_turn = evenly_spaced(ops, block_key, within)
+        draws = ops.where(ops.take(layout.fine > 0, own), in_turn, at_random)
         order = ops.argsort_within(draws, sizes)
         example = ops.take(ops.take(begins, block) + within, order)
         wrapped = ops.int64(example >= count)

@@ -97,21 +97,20 @@ class TrainingSpans:
         sizes = _numbered([stage.batch_size for stage, _ in stages])
         self._locator = Locator(ops, timeline, list(mixtures), bases)
         self._teams = ops.table([lanes.teams(self._lanes, size) for size in sizes])
-        needs = {
-            each: _needs(each, self._lanes // host.stride + 1, unit_bytes) for each in mixtures
-        }
-        series, self.count, short = [], 0, 1
+        own_lanes = self._lanes // host.stride + 1
+        needs = {each: _needs(each, own_lanes, unit_bytes) for each in mixtures}
+        series, self.count, longest = [], 0, 1
         for stage, left in stages:
             usual, capacity = self._size(stage, *needs[stage.mixture])
             while left:
-                length = min(short, usual)
+                length = min(longest, usual)
                 taken = left if length == usual else left[:length]
                 values = stage.batch_size, stage.mixture.seq_len, capacity
                 tables = mixtures[stage.mixture], sizes[stage.batch_size]
                 bounds = taken.start, taken.stop, length, stage.turn_at(taken.start)
                 series.append(_Series(self.count, *bounds, *values, *tables))
                 self.count += -(-len(taken) // length)
-                left, short = left[len(taken) :], min(short * _GROWTH, _MAX_ROWS)
+                left, longest = left[len(taken) :], min(longest * _GROWTH, _MAX_ROWS)
         self._series = _Series(*map(ops.int64, np.array(series).T))
 
     def _size(self, stage: Stage, piece_bytes: int, round_pieces: int) -> tuple[int, int]:

@@ -10,13 +10,13 @@ import torch
 from tfshards._base.errors import OptionError, check_int
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._numpy import batches
-from tfshards._numpy.batches import EvaluationSteps, Steps, TrainingSteps
 from tfshards._numpy.pipeline import Batch
 from tfshards._order.host import Host
 from tfshards._plan import reading
 from tfshards._plan.collate import Collate
 from tfshards._plan.datasets import Sources
 from tfshards._plan.plan import Plan
+from tfshards._plan.spans import Run
 from tfshards._storage import storage
 from tfshards._torch.transformers import for_transformers
 
@@ -41,31 +41,14 @@ def train_batches(
 ) -> "Batches":
     """Reads this process's rows of each shuffled global batch, as dicts of tensors.
 
-    The batches are the same as those of `tfshards.train_batches`, but TensorFlow is not imported.
+    The batches and the arguments are those of `tfshards.numpy.train_batches`, with the two defaults
+    below, and TensorFlow is not imported. A `collate` gets tensors, and a numpy array as its seed.
     In a distributed run, call this after `init_process_group`.
 
     Args:
-        source: A `Plan`, or the path of a saved one. It may also be a dataset or
-            `{dataset: weight, ...}`, which with the next three arguments is short for
-            `Plan(..., shuffle="coarse")`.
-        global_batch_size: The number of rows in a batch, over all processes. Leave it out with a
-            plan.
-        seed: The seed that decides the order of the examples. Leave it out with a plan.
-        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
-            defaults to the length of the packs. Leave it out with a plan.
         stride: The number of processes that share each batch. By default it is the world size of
             `torch.distributed`, or 1 if that is not initialized.
         offset: This process's number, from 0. By default it is the rank, or 0 if `stride` is 1.
-        start_step: The number of the first batch to give. Nothing else is needed to resume a run.
-        stop_step: End before this step.
-        epochs: End before any source would go past this many epochs, counted from step 0.
-        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
-            By default, packs get them.
-        with_ids: Add each row's `source_id` and `example_start`, which say where it came from.
-        collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
-            batch. The seed is a numpy array of two int64 values.
-            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
-        collate_size: Run `collate` on each group of this many rows, and stack the results.
 
     Returns:
         An `IterableDataset` of whole batches, with `state_dict` and `load_state_dict`. Iterate over
@@ -83,7 +66,7 @@ def train_batches(
         segments=segments,
         with_ids=with_ids,
     )
-    return Batches(TrainingSteps(run), collate, collate_size, is_alone=_is_alone(stride))
+    return Batches(run, collate, collate_size, stride)
 
 
 def eval_batches(
@@ -100,26 +83,8 @@ def eval_batches(
 ) -> "Batches":
     """Reads a dataset once, in stored order, as batches that are dicts of tensors.
 
-    The batches are the same as those of `tfshards.eval_batches`, but TensorFlow is not imported.
-    Every process takes the same number of steps. The float32 `weights` are 1 exactly once for each
-    row or target token, and 0 for padding.
-
-    Args:
-        source: The dataset.
-        global_batch_size: The number of rows in a batch, over all processes.
-        seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
-            defaults to the length of the packs.
-        stride: The number of processes that share each batch. By default it is the world size of
-            `torch.distributed`, or 1 if that is not initialized.
-        offset: This process's number, from 0. By default it is the rank, or 0 if `stride` is 1.
-        segments: For a token dataset, add `segment_ids` and `positions`, which mark the documents.
-            By default, packs get them.
-        padding: What fills up the last batch. `zeros` puts zeros in every field, `repeat` repeats
-            the last real row, and `none` leaves the batch short.
-        collate: A Python function, called as `collate(batch, seed)`, whose result replaces the
-            batch. The seed is a numpy array of two int64 values.
-            Where a weight can be 0, it must use `weights`, pass them on, or delete them.
-        collate_size: Run `collate` on each group of this many rows, and stack the results.
+    The batches and the arguments are those of `tfshards.numpy.eval_batches`, except that `stride`,
+    `offset` and `collate` work as in `tfshards.torch.train_batches`.
 
     Returns:
         An `IterableDataset` of this process's rows of each global batch. Iterate over it, or give
@@ -133,7 +98,7 @@ def eval_batches(
         segments=segments,
         padding=padding,
     )
-    return Batches(EvaluationSteps(run), collate, collate_size, is_alone=_is_alone(stride))
+    return Batches(run, collate, collate_size, stride)
 
 
 def _world() -> Host:
@@ -153,10 +118,6 @@ def _host(stride: int | None, offset: int | None) -> Host:
     return Host(stride, (0 if stride == 1 else world.offset) if offset is None else offset)
 
 
-def _is_alone(stride: int | None) -> bool:
-    return stride is None and _world().stride == 1
-
-
 def _worker() -> tuple[int, int]:
     """Returns the number of this `DataLoader` worker, and how many workers there are."""
     info = torch.utils.data.get_worker_info()
@@ -167,12 +128,12 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
     """A process's batches. Iterate over it, or give it to a `DataLoader` with `batch_size=None`."""
 
     def __init__(
-        self, steps: Steps, collate: Collate | None, collate_size: int | None, *, is_alone: bool
+        self, run: Run, collate: Collate | None, collate_size: int | None, stride: int | None
     ) -> None:
-        super().__init__(steps, collate, collate_size)
-        self._is_alone = is_alone
+        super().__init__(run, collate, collate_size)
+        self._is_alone = stride is None and _world().stride == 1
         # The next step. If workers share the steps, worker `n` reads `_step + n` next.
-        self._step = steps.run.steps.start
+        self._step = run.steps.start
         self._resumed: torch.Tensor | None = None  # See `_resumes`.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -188,7 +149,7 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
 
     def __iter__(self) -> Iterator[Any]:
         self._check_world()
-        steps, (number, count) = self._steps.run.steps, _worker()
+        steps, (number, count) = self._run.steps, _worker()
         if not self._resumes(number, count):
             self._step = steps.start
         if not self._shares_work:
@@ -214,12 +175,12 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         Token windows with no `collate` of the user's leave no work to divide, and every worker
         would still have to read all the blocks.
         """
-        return bool(self._steps.schema) or self._collate not in (None, for_transformers)
+        return bool(self._row_schema) or self._collate not in (None, for_transformers)
 
     def _counted(self, steps: range, worker: int) -> Iterator[Any]:
-        for step in self._steps.read(steps):
-            result = self._collated(step)
-            self._step = step.number + steps.step - worker
+        for batch, step, rows in self._read(steps):
+            result = self._collated(batch, step, rows)
+            self._step = step + steps.step - worker
             yield result
 
     def state_dict(self) -> dict[str, int]:
@@ -234,10 +195,9 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         """
         step = state.get("step") if isinstance(state, Mapping) else None
         is_idle = _worker()[0] and not self._shares_work
-        run = self._steps.run
-        self._step = check_int("The state's step", step, 0 if is_idle else run.steps.start)
-        if isinstance(run, reading.Training):
-            reading.check_resumable(run.unpinned, self._step)
+        self._step = check_int("The state's step", step, 0 if is_idle else self._run.steps.start)
+        if isinstance(self._run, reading.Training):
+            reading.check_resumable(self._run.unpinned, self._step)
         if state.get("shared", self._shares_work) != self._shares_work:
             raise OptionError(
                 "The state was saved with another collate, under which the workers divided the "
@@ -246,8 +206,7 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         self._resumed = torch.zeros(_MAX_WORKERS, dtype=torch.int32).share_memory_()
 
     def _converted(self, batch: Batch) -> Any:
-        schema = self._steps.schema
-        return {name: _tensors(values, schema.get(name)) for name, values in batch.items()}
+        return {name: _tensors(each, self._row_schema.get(name)) for name, each in batch.items()}
 
     def _stack(self, arrays: list[Any]) -> Any:
         if isinstance(arrays[0], list | str | bytes):
