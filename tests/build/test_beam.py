@@ -116,7 +116,7 @@ def test_a_worker_that_outlives_its_wave_ends_quietly(monkeypatch, tmp_path):
     from tfshards._build import beam, beam_worker
 
     (folder := tmp_path / "beam").mkdir()
-    context, bundle = beam._save(str(folder / "wave"), [b"context", b"steps"])
+    context, bundle = beam._save(str(folder / "wave"), b"key", [b"context", b"steps"])
 
     def load_as_the_driver_leaves(_, piece):
         if piece == bundle:
@@ -124,7 +124,9 @@ def test_a_worker_that_outlives_its_wave_ends_quietly(monkeypatch, tmp_path):
         return []
 
     monkeypatch.setattr(beam_worker.Wave, "load", load_as_the_driver_leaves)
-    beam_worker.run_bundle(bundle, beam_worker.Wave(str(folder / "wave"), context, {}, False))
+    beam_worker.run_bundle(
+        bundle, beam_worker.Wave(str(folder / "wave"), b"key", context, {}, False)
+    )
     assert not folder.exists()
 
 
@@ -187,3 +189,12 @@ def test_a_local_worker_that_dies_ends_the_job(tmp_path, out):
     with Running([command, folder, *flags], out, BEAM) as running:
         assert "Worker subprocess exited" in running.finish(1).rpartition("Error: ")[2]
         wait_until(lambda: not running.survivors(), 60)
+
+
+def test_a_waves_file_shows_nothing_of_the_tasks(out):
+    def read_task(url):
+        waves = [file.read_bytes() for file in out.glob("*/beam/*") if not file.suffix]
+        yield {"waves": len(waves), "is_shown": b"SECRET" in b"".join(waves)}
+
+    data = tfshards.write_tasks(read_task, ["https://me:SECRET@host/a"], out, **IN_THREADS)
+    assert data[0] == {"waves": 1, "is_shown": False}

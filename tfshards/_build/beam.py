@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import re
+import secrets
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -59,10 +60,10 @@ class Waves:
     ) -> list[Step]:
         size = -(-len(steps) // MAX_BUNDLES)
         bundles = [steps[start : start + size] for start in range(0, len(steps), size)]
-        url = self._workspace.url(BEAM, uuid.uuid4().hex)
+        url, key = self._workspace.url(BEAM, uuid.uuid4().hex), secrets.token_bytes(32)
         storage.make_folder(storage.parent(url))
-        first, *pieces = patiently(_save, url, [context, *map(pickled, bundles)])
-        wave = Wave(url, first, self._versions, isolated)
+        first, *pieces = patiently(_save, url, key, [context, *map(pickled, bundles)])
+        wave = Wave(url, key, first, self._versions, isolated)
         waiting = {wave.result_url(each): bundles[n] for n, each in enumerate(pieces)}
         following: list[Step] = []
         pipeline = _Pipeline(self._options, wave, pieces, outcome)
@@ -117,11 +118,11 @@ def _settle(outcome: Outcome, error: BaseException | None) -> None:
         outcome.set_result(error)
 
 
-def _save(url: str, contents: list[bytes]) -> list[Piece]:
+def _save(url: str, key: bytes, contents: list[bytes]) -> list[Piece]:
     pieces, start = [], 0
     with storage.create(url, sync=False) as file:
         for content in contents:
-            file.write(content)
+            file.write(beam_worker.masked(content, key, start))
             digest = hashlib.sha256(content).hexdigest()
             pieces.append(Piece(start, start := start + len(content), digest))
     return pieces

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfshards import __version__
 from tfshards._base.errors import Error, StorageError, WorkerError
 from tfshards._storage import storage
@@ -31,8 +33,18 @@ class Piece(NamedTuple):
     sha256: str
 
 
+def masked(content: bytes, key: bytes, start: int) -> bytes:
+    """Encrypts or decrypts the pickle at byte `start`, since a URL in it may have a password.
+
+    A driver that is killed leaves its wave's file behind, and the key travels with the pipeline.
+    """
+    mask = hashlib.shake_256(key + start.to_bytes(8, "big")).digest(len(content))
+    return (np.frombuffer(content, np.uint8) ^ np.frombuffer(mask, np.uint8)).tobytes()
+
+
 class Wave(NamedTuple):
     url: str
+    key: bytes
     context: Piece
     versions: dict[str, str]
     runs_user_code: bool
@@ -41,7 +53,7 @@ class Wave(NamedTuple):
         return f"{self.url}-{bundle.start:016d}.json"
 
     def load(self, piece: Piece) -> Any:
-        content = storage.read(self.url, piece.start, piece.stop)
+        content = masked(storage.read(self.url, piece.start, piece.stop), self.key, piece.start)
         if hashlib.sha256(content).hexdigest() != piece.sha256:
             raise StorageError(f"{self.url} is not what the driver wrote.")
         return pickle.loads(content)
