@@ -149,6 +149,14 @@ def test_the_deepest_chat_reaches_a_worker(run, tmp_path, out):
     assert tfshards.open(out).origin(0)["messages"] == messages
 
 
+@pytest.mark.parametrize(("name", "form"), [("a.jsonl", "{}"), ("a.json", "[{}]")])
+def test_a_float_that_overflows_does_not_become_infinity(name, form, table):
+    with pytest.raises(tfshards.InputError, match=r"line 1: -1e400 is too large.*in quotes"):
+        table(name, form.format('{"x": [1.5, -1e400]}'))
+    data = table(name, form.format('{"x": "-1e400", "y": -Infinity, "z": 1e308}'))
+    assert plain_rows(data) == [{"x": "-1e400", "y": float("-inf"), "z": 1e308}]
+
+
 def test_an_endless_integer_does_not_become_infinity(table):
     with pytest.raises(tfshards.InputError, match="line 1: an integer of over 4,000 digits"):
         table("a.jsonl", f'{{"x": {"9" * 5000}}}\n')

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,15 @@ def _integer(digits: str) -> int:
     return int(digits)
 
 
+def _float(digits: str) -> float:
+    if math.isinf(value := float(digits)):
+        raise BadRowError(f"{digits:.40} is too large for a float64", "Put it in quotes.")
+    return value
+
+
 # Python's own `json` writes NaN and reads it too, and it keeps long integers exact.
-_EXACT, _ROUNDING = json.JSONDecoder(parse_int=_integer), json.JSONDecoder(parse_int=float)
+_EXACT = json.JSONDecoder(parse_int=_integer, parse_float=_float)
+_ROUNDING = json.JSONDecoder(parse_int=float)
 
 
 def decoder(reading: Reading) -> json.JSONDecoder:
