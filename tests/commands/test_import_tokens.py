@@ -239,8 +239,10 @@ def test_a_missing_piece(folder, out):
         (STREAM[:4], "uint32", "uint16"),
         (STREAM % 65, "uint16", "uint8"),
         (STREAM[:5000] % 32_000, "uint16", "uint32"),
+        (STREAM, "uint16", "uint8"),
+        (STREAM[:500] % 32_000, "uint16", "uint8"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_plainly_wrong_dtype_is_refused_with_the_right_one(ids, right, wrong, folder, out):
     ids.astype(right).tofile(folder / "a.bin")
@@ -267,6 +269,14 @@ def between(ids, separator):
 def test_unusual_ids_of_the_right_dtype_are_taken(ids, folder, out):
     ids.astype("u2").tofile(folder / "a.bin")
     assert documents_of(tfshards.import_tokens(folder, out, dtype="uint16", workers=1)) == [[*ids]]
+
+
+@pytest.mark.parametrize("letters", [range(32, 127), range(0x410, 0x450), range(0x4E00, 0x9000)])
+def test_the_bytes_of_text_are_taken_as_uint8(letters, folder, out):
+    content = "".join(chr(letters[n % len(letters)]) for n in STREAM[:9000]).encode()
+    (folder / "a.bin").write_bytes(content)
+    data = tfshards.import_tokens(folder, out, dtype="uint8", workers=1)
+    assert documents_of(data) == [[*content]]
 
 
 def test_a_header_settles_the_dtype(folder, out):

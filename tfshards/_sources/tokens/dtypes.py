@@ -24,6 +24,8 @@ def check_width(ids: ArrayFile) -> None:
     values = np.frombuffer(sample, ids.dtype)
     if halves:
         problem, bits = "has ids that alternate with zeros or tiny ones", 16 * max(halves)
+    elif size == 1 and _are_uneven(values):
+        problem, bits = "has a smaller id at every second place", 16
     elif 2 * np.count_nonzero(values >= _HUGE) > len(values):
         problem, bits = f"has mostly ids of over {_HUGE:,}", 4 * size
     else:
@@ -42,6 +44,15 @@ def _are_halves(values: np.ndarray) -> bool:
     has_large = np.count_nonzero(low >= _TINY) >= max(0.4 * len(low), 4)
     # A list of numbers alternates with a comma, whose id may be tiny but is not 0.
     return bool(has_large and high.max() < _TINY and not high.all())
+
+
+def _are_uneven(values: np.ndarray) -> bool:
+    """Whether bytes at odd places are smaller than chance explains, as upper halves of ids are."""
+    low, high = (np.bincount(half, minlength=256) for half in values.reshape(-1, 2).T)
+    # The lower halves take most values, and a separator or a script's bytes take few.
+    if np.count_nonzero(low) < 96 or np.count_nonzero(high) < 2:
+        return False
+    return bool(np.cumsum(high - low).max() > max(low.sum() / 10, 6 * np.sqrt(low.sum())))
 
 
 def check_vocabulary(files: list[Ids], tokenizer: Tokenizer) -> None:
