@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import tfshards
@@ -55,6 +56,27 @@ def labelled(folder, names):
     content = {key: value for key, value in data.manifest.items() if key != "class_names"}
     (folder / "out/manifest.json").write_text(json.dumps(content, indent=1))
     return tfshards.open(data.path)
+
+
+@pytest.mark.parametrize("key", ["class_names", "before"])
+def test_class_names_cannot_be_edited(key, tmp_path, out):
+    for name in "ab":
+        features = {
+            "n": {"_type": "ClassLabel", "names": ["cat", "dog", name][: 2 + (name == "b")]}
+        }
+        about = {"huggingface": json.dumps({"info": {"features": features}})}
+        table = pyarrow.table({"n": [ord(name) % 2]}, metadata=about)
+        pyarrow.parquet.write_table(table, file := tmp_path / f"{name}.parquet")
+        content = tfshards.import_table(file, out, append=True, workers=1).manifest
+    names = (
+        content["class_names"]
+        if key == "class_names"
+        else content["appends"][0][key]["class_names"]
+    )
+    names["n"].reverse()
+    (out / "manifest.json").write_text(json.dumps(content))
+    with pytest.raises(tfshards.DatasetError, match="fails its checksum"):
+        tfshards.open(out)
 
 
 def test_class_names_must_agree(tmp_path):

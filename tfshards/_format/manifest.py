@@ -93,6 +93,8 @@ class Manifest:
     appends: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     checksum: str | None = None
     original: str | None = None
+    # This has a key of its own, since readers of 0.2.0 work out `checksum` without it.
+    names_checksum: str | None = None
     # The first `HEAD_BYTES` of the file that this manifest was read from.
     head: bytes = dataclasses.field(default=b"", compare=False)
 
@@ -220,13 +222,16 @@ class Manifest:
         content = self.to_json()
         values = {key: content.get(key) for key in _CHECKED}
         values |= {"first_shards": self.first_shards} if self.appends else {}
-        checked = json.dumps(values, sort_keys=True)
-        return dataclasses.replace(self, checksum=hashlib.sha256(checked.encode()).hexdigest())
+        names = self._with_labels().class_names, [each.get("before") for each in self.appends]
+        names_checksum = _sha256(names) if any(names) else None
+        return dataclasses.replace(self, checksum=_sha256(values), names_checksum=names_checksum)
 
     @property
     def is_edited(self) -> bool:
-        """Whether it fails its checksum. A manifest that has no checksum passes."""
-        return self.checksum not in (None, self.sealed().checksum)
+        """Whether it fails a checksum that it has."""
+        sealed = self.sealed()
+        has_other_names = self.names_checksum not in (None, sealed.names_checksum)
+        return has_other_names or self.checksum not in (None, sealed.checksum)
 
     def written_files(self) -> set[str]:
         """The files in the dataset's folder that tfshards wrote, besides the manifest."""
@@ -280,6 +285,10 @@ class Manifest:
             if content[key] != total:
                 raise ValueError(f'"{key}" is {content[key]}, but its shards add up to {total}')
         return manifest
+
+
+def _sha256(values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def _checked(values: dict[str, Any]) -> Any:
