@@ -115,6 +115,8 @@ def taken(tmp_path):
         ("myTrainData/a.txt", "myValData/a.txt", "notes.txt"),
         ("trainset.txt", "devset.txt", "testset.txt"),
         ("train_large.txt", "valid.txt", ""),
+        ("train_large.txt", "wiki-valid.txt", "notes.txt"),
+        ("corpus.txt more.txt", "valid.txt", ""),
         ("train.json", "dev.json", "test/a.json a.py b.py c.py"),
         ("train/a.py", "val/train.py", "test/c.py"),
         ("train/test_tube/1.txt train/train/2.txt", "val/test_tube/3.txt val/train/4.txt", ""),

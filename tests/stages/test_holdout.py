@@ -86,6 +86,29 @@ def test_a_table_with_no_text_needs_a_key(splits, tmp_path):
     assert len(held) > 90 and len(train | held) == 450 and not train & held
 
 
+@pytest.mark.parametrize("other", [{"columns": "id,text"}, {"dtype": "id:float64"}])
+def test_whole_rows_are_no_key_where_a_run_may_change_them(other, splits, tmp_path):
+    file = write(tmp_path / "a.jsonl", ROWS)
+    with pytest.raises(tfshards.InputError, match=r"could get other keys.*--holdout_key=text"):
+        splits(tfshards.import_table, file, other, holdout_key="all")
+    check(splits(tfshards.import_table, file, other, holdout_key="text"), TEXTS)
+
+
+def test_the_default_key_must_be_that_of_the_other_split(tmp_path):
+    def run(split, tokenize, **options):
+        options |= {"tokenizer": word_tokenizer(tmp_path)["tokenizer"], "workers": 1}
+        return tfshards.import_table(
+            file, tmp_path / split, holdout=0.3, split=split, tokenize=tokenize, **options
+        )
+
+    file = write(tmp_path / "a.jsonl", [row | {"title": f"w{row['id']}"} for row in ROWS])
+    train = run("train", "text,title")
+    with pytest.raises(tfshards.InputError, match=r"would overlap\. Pass --holdout_key=text, or"):
+        run("validation", "title,text")
+    check([train, run("validation", "title,text", holdout_key="text")], TEXTS)
+    assert run("train", "title,text", holdout_key="title", overwrite=True)
+
+
 def test_several_answers_to_one_prompt(splits, tmp_path):
     def talk(n):
         greeting = [{"role": "assistant", "content": "Hello"}] * (n % 2)

@@ -21,11 +21,15 @@ _SPELLINGS = {"training": "train", "evaluation": "eval", "testing": "test"}
 _SPELLINGS |= {"val": "validation", "valid": "validation"}
 _CODE = re.compile(r"\.(pyi?|ipynb|[jt]sx?|[ch](pp)?|cc|cs|cu|go|rs|java|kt|rb|php|sh)$", re.I)
 _ABOUT_CODE = re.compile(r"\.(md|rst|html?|ya?ml|toml|cfg|ini)$|requirements[^/]*\.txt$", re.I)
+_TEXT = re.compile(r"\.(txt|text|raw|tokens)(\.\w+)?$", re.I)
 _TESTS = ("test", "tests", "testing", "testdata")
 
 
 class _Word(NamedTuple):
-    """The split that the name of a file or a folder speaks of, and the letters around that word."""
+    """The split that the name of a file or a folder speaks of, and the letters around that word.
+
+    A text's name that begins or ends with the word counts as having no other letters.
+    """
 
     folder: str
     split: str
@@ -35,14 +39,16 @@ class _Word(NamedTuple):
 def _word_in(name: str, folder: str = "") -> _Word | None:
     """Finds the last word for a split in a name.
 
-    >>> _word_in("pre-training.Valid-01.txt"), _word_in("latest.txt")
+    >>> _word_in("pre-training.Valid-01.jpg"), _word_in("latest.txt")
     (_Word(folder='', split='validation', rest='pretraining'), None)
     """
     if not (matches := list(_SPLIT.finditer(name))):
         return None
     last = matches[-1]
-    rest = name[: last.start()] + name[last.end() :].partition(".")[0]
-    return _Word(folder, _spelled(last[1]), "".join(filter(str.isalpha, rest)).lower())
+    sides = name[: last.start()], name[last.end() :].partition(".")[0]
+    before, after = ("".join(filter(str.isalpha, side)).lower() for side in sides)
+    is_outer = _TEXT.search(name) and not (before and after)
+    return _Word(folder, _spelled(last[1]), "" if is_outer else before + after)
 
 
 def _spelled(split: str) -> str:
@@ -99,10 +105,12 @@ class _Tree:
             return next((word for word in paired if word.split != "train"), paired[0])
         if self._all_have_words:
             return words[-1]
+        folder, _, name = path.rpartition("/")
+        is_data = kinds.is_data(path) or (not self._has_code and is_split(_TEXT.sub("", name)))
         is_setting = self._has_code and path.endswith(".json")
         # A lone `train/` may be a class. Its files are training data either way.
-        is_class = words[-1].split == "train" and words[-1].folder != path.rpartition("/")[0]
-        return words[-1] if kinds.is_data(path) and not is_setting and not is_class else None
+        is_class = words[-1].split == "train" and words[-1].folder != folder
+        return words[-1] if is_data and not is_setting and not is_class else None
 
 
 def splits_of(names: Sequence[str]) -> list[str]:

@@ -4,24 +4,30 @@ import dataclasses
 import hashlib
 import math
 import numbers
+import shlex
 from collections.abc import Iterator, Sequence
 
-from tfshards._base.errors import InputError, OptionError, as_names, check_choice
+from tfshards._base.errors import Error, InputError, OptionError, as_names, check_choice
 from tfshards._build.appending import Appending
 from tfshards._build.build import Stage
 from tfshards._build.job import Job
+from tfshards._build.recipe import inputs_digest
 from tfshards._build.settings import Settings
 from tfshards._flow.bad_rows import BadRowError, reject
 from tfshards._flow.batch import Absent, Batch
 from tfshards._flow.flow import Flow
 from tfshards._flow.needs import Needs
-from tfshards._format.manifest import Manifest
+from tfshards._format.manifest import Manifest, find_manifest
+from tfshards._format.recipe import Recipe
 from tfshards._inputs.skipped import Skipped
 from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields, values_at
+from tfshards._storage import storage
 
 # A split is refused if it has under half of its share or over twice as much, unless distinct keys
 # could well have done that by chance.
 _FAR, _DEVIATIONS = 2, 6
+_SIBLINGS = 200  # The other split is looked for among this many folders beside the dataset.
+_RETYPING = {"columns": "--columns", "dtypes": "--dtype", "fill": "--fill"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -72,7 +78,7 @@ class Holdout(Stage):
     """
 
     def __init__(self, options: SplitOptions, noun: str, default: Keys | None, whole: Keys) -> None:
-        self.settings = Settings(lasting={"holdout": None})
+        self.settings, self._options = Settings(lasting={"holdout": None}), options
         self._fraction = None if options.holdout is None else float(options.holdout)
         if self._fraction is None:
             return
@@ -102,9 +108,40 @@ class Holdout(Stage):
     def apply(self, flow: Flow, job: Job) -> Flow:
         if self._fraction is None:
             return flow
+        flags = [flag for name, flag in _RETYPING.items() if job.settings.options.get(name)]
+        if flags and self._options.is_by_all:
+            raise InputError(
+                f"--holdout_key=all is the row as it is written, so with {flags[0]} the two splits "
+                "could get other keys, and overlap. Name the key's columns in both runs, as in "
+                "--holdout_key=text,label."
+            )
+        if not self._options.holdout_key:
+            self._check_other_split(job)
         job.checks.append(self._check_shares)
         self._bad_rows = flow.bad_rows
         return flow.then(self._of_split)
+
+    def _check_other_split(self, job: Job) -> None:
+        """Refuses the default key if these inputs' other split lies nearby, and has another key."""
+        parent, keys = storage.parent(job.out_dir), {}
+        inputs = inputs_digest(job.inputs or ())
+        entries = storage.listing_if_allowed(parent) or {}
+        names = sorted(name for name in entries if entries[name]["type"] == "directory")
+        folders = [storage.join(parent, name) for name in names[:_SIBLINGS]]
+        recipes = storage.for_each(_recipe_of, folders, parent)
+        for folder, recipe in zip(folders, recipes, strict=True):
+            options = recipe.get("options", {})
+            is_other = options.get("split") != self._split and folder != job.out_dir
+            if is_other and "holdout_key" in options and recipe["inputs"].get("sha256") == inputs:
+                keys[options["holdout_key"]] = folder
+        if keys and self._keys.name not in keys:
+            key, folder = keys.popitem()
+            raise InputError(
+                f"{folder} is the other split of these inputs by {key}, and this run would go by "
+                f"{self._keys.name}, so the two would overlap. Pass "
+                f"--holdout_key={shlex.quote(key)}, or --holdout_key="
+                f"{shlex.quote(self._keys.name)} if they are not meant as a pair."
+            )
 
     def _of_split(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
@@ -142,3 +179,10 @@ class Holdout(Stage):
                     f"{expected:,.0f}. Records with equal keys stay together, and too many have "
                     f"the same {self._keys.name}. Name other fields with --holdout_key, or `all`."
                 )
+
+
+def _recipe_of(folder: str) -> Recipe:
+    try:
+        return manifest.recipe if (manifest := find_manifest(folder)) else {}
+    except Error:  # The folder is no part of this job.
+        return {}
