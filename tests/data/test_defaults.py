@@ -262,7 +262,8 @@ def test_ignore_errors_gives_no_wrong_batch_and_logs_each_lost_one(small_blocks,
     assert capfd.readouterr().err.count("is left out") == len(expected) - len(found)
 
 
-def test_a_saved_iterator_goes_on_only_with_its_own_version(out, tmp_path):
+@pytest.mark.parametrize("change", ["append", "overwrite"])
+def test_a_saved_iterator_goes_on_only_with_its_own_version(change, out, tmp_path):
     def iterator(source):
         plan = Plan(source, global_batch_size=4, seed=0)
         return iter(tfshards.train_batches(plan, stop_step=999))
@@ -270,7 +271,7 @@ def test_a_saved_iterator_goes_on_only_with_its_own_version(out, tmp_path):
     tfshards.write(({"n": n} for n in range(40)), out, workers=1)
     next(begun := iterator(out))
     saved = tf.train.Checkpoint(batches=begun).write(str(tmp_path / "saved"))
-    tfshards.write(({"n": n} for n in range(40, 80)), out, append=True, workers=1)
+    tfshards.write(({"n": n} for n in range(40, 80)), out, **{change: True}, workers=1)
     tf.train.Checkpoint(batches=(resumed := iterator(out))).read(saved)
     with pytest.raises(tf.errors.OpError, match=r"other data.*version=N"):
         for batch in resumed:

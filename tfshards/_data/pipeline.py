@@ -11,6 +11,7 @@ from tfshards._data.ops import GRAPH
 from tfshards._data.shards import Reader
 from tfshards._order.pool import Loads, Pool, empty_pool, refill
 from tfshards._order.spans import Span, Spans
+from tfshards._plan.datasets import fingerprint
 from tfshards._plan.groups import Arrangement, Group
 
 # Some pieces in the compact form that the pool holds: dense tensors with one row for each piece.
@@ -82,7 +83,7 @@ class Pipeline:
         self, arrangement: Arrangement, decoders: Sequence[Examples], seq_len: int | None
     ) -> None:
         self._arrangement, self._decoders, self._seq_len = arrangement, decoders, seq_len
-        self._extent = int(arrangement.splits[-1])
+        self._content = fingerprint([group.datasets for group in arrangement.groups])
 
     def batches(
         self, spans: Spans, count: int, finish: Callable[[Step, Batch], Any], batch_bytes: int
@@ -104,7 +105,7 @@ class Pipeline:
         work = wanted.scan(_box(empty_pool(GRAPH)), self._schedule)
         loads = work.prefetch(1).flat_map(self._read)
         lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
-        stored = loads.scan((lists, _box([int64([]), int64(self._extent)])), self._store)
+        stored = loads.scan((lists, _box([int64([]), int64(self._content)])), self._store)
         filled = stored.filter(traced(lambda lists, held, is_last, *rest: is_last))
         options = tf.data.Options()
         if any(g.has_tokens and not g.manifest.record_tokens for g in self._arrangement.groups):
@@ -150,15 +151,15 @@ class Pipeline:
     @traced
     def _store(self, state: Any, element: Any) -> Any:
         (lists, box), (loads, num_slots, rest), filled = state, element, []
-        held, extent = _unbox(box, [tf.int64] * 2, [[None], []])
+        held, content = _unbox(box, [tf.int64] * 2, [[None], []])
         # A checkpoint brings back the state, but not the data that the graph was built for.
-        held = unless(tf.not_equal(extent, self._extent), [_OTHER_DATA], held)
+        held = unless(tf.not_equal(content, self._content), [_OTHER_DATA], held)
         held = tf.pad(held, [[0, num_slots - GRAPH.size(held)]], constant_values=-1)
         for group, decoder in enumerate(self._decoders):
             base = int(self._arrangement.splits[group])
             own, held = _stored(decoder, lists[group], loads[group], held, base)
             filled.append(own)
-        return (tuple(filled), _box([held, extent])), (tuple(filled), held, *rest)
+        return (tuple(filled), _box([held, content])), (tuple(filled), held, *rest)
 
     def _batch(self, lists: Any, step: Step, slots: tf.Tensor) -> Batch:
         if len(lists) == 1:
