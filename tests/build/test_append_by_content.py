@@ -152,7 +152,7 @@ def test_a_dataset_that_has_not_recorded_contents(corpus):
     (corpus.root / "out/manifest.json").write_text(json.dumps(manifest))
     corpus.check(compress(path, gzip, ".gz"))
     moved = path.rename(corpus.folder / "b.jsonl")
-    corpus.check_refused(r"b\.jsonl may be .*a\.jsonl, which is gone", moved)
+    corpus.check_refused(r"b\.jsonl may be .*a\.jsonl, which went into", moved)
     moved.rename(path)
     corpus.add("in/c.jsonl")
     corpus.check()

@@ -9,6 +9,7 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.settings import Settings
 from tfshards._flow.flow import Flow
 from tfshards._flow.needs import Needs
+from tfshards._inputs.skipped import Skipped
 
 Result = TypeVar("Result")
 
@@ -29,7 +30,13 @@ class Component:
 
 
 class Source(Component):
-    """Knows a format, and nothing about what becomes of its records."""
+    """Knows a format, and nothing about what becomes of its records.
+
+    Attributes:
+        skipped: What it left out, if it found its inputs before the job began.
+    """
+
+    skipped: Skipped | None = None
 
     def open(self, job: Job) -> Flow:
         """Finds the inputs, tells the job of them, and returns the batches of the new ones."""
@@ -71,6 +78,7 @@ def build(
     """Sends a source's batches through the stages and into the sink, on the options' runner."""
     components = [source, *stages, sink]
     job = Job(command, sink.out_dir, options, Needs.of_all([each.needs for each in components]))
+    job.skipped = source.skipped or job.skipped
     for each in components:
         if job.appending:
             each.check_append(job.appending)

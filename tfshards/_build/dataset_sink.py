@@ -10,7 +10,7 @@ from tfshards._base.errors import DatasetError, InputError, OptionError, Storage
 from tfshards._build import commit, recipe, resuming
 from tfshards._build.build import Sink
 from tfshards._build.job import Job
-from tfshards._build.known_inputs import scanned
+from tfshards._build.known_inputs import as_member, scanned
 from tfshards._build.lock import locked
 from tfshards._build.settings import FileContent
 from tfshards._build.workspace import RECEIPTS, Workspace
@@ -21,10 +21,13 @@ from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
 from tfshards._format.shard import SummingFile
 from tfshards._inputs import exported, series
 from tfshards._inputs.content import FileIdentity
+from tfshards._inputs.files import as_they_are
 from tfshards._inputs.matching import Known
 from tfshards._inputs.watching import ChangedError, unchanged
 from tfshards._storage import storage
 from tfshards._storage.outages import patiently
+
+_INPUTS_IN_MANIFEST = 100  # More get a file of their own, which no reader has to load.
 
 
 class DatasetSink(Sink[Dataset]):
@@ -126,14 +129,15 @@ class DatasetSink(Sink[Dataset]):
 
 def _known_inputs(job: Job) -> list[Known]:
     """Returns what a later append needs in order to tell which inputs are new."""
-    files = [file for file in job.watched if file.size is not None]
-    read = job.skipped.identities
-    found = {file: FileIdentity(*read[file.url]) for file in files if file.url in read}
-    found |= job.appending.inputs.identities if job.appending else {}
-    lacking = set(files).difference(found)
-    scans = scanned([file for file in job.taken if file in lacking], job.runner)
+    read = {name: FileIdentity(*each) for name, each in job.skipped.identities.items()}
+    found = dict(job.appending.inputs.identities) if job.appending else {}
+    found |= {file: read[file.url] for file in job.watched if file.url in read}
+    lacking = {*job.watched, *as_they_are(job.task_paths)}.difference(found)
+    scans = scanned(job.runner, [f for f in job.taken if f in lacking and f.size is not None])
     found |= {file: scan.identity for file, scan in scans.items()}
+    members = sorted(read.keys() - {file.name for file in job.taken})
     own = [Known(file, found.get(file)) for file in job.taken]
+    own += [as_member(name, read[name]) for name in members]
     return [*job.appending.inputs.learned, *own] if job.appending else own
 
 
@@ -141,7 +145,7 @@ def _completed(manifest: Manifest, known: list[Known], job: Job) -> Manifest:
     """Writes the files beside the shards, and adds to the manifest how it was made."""
     made, files = job.recipe, {} if job.appending else dict(job.settings.files)
     entries = [each.to_json() for each in known]
-    if job.appending or len(known) > recipe.LISTED_FILES:
+    if job.appending or len(known) > _INPUTS_IN_MANIFEST:
         files[layout.input_list(job.part)] = json.dumps(entries).encode()
     elif known:
         made = {**made, "inputs": {**made["inputs"], "taken": entries}}

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from tfshards._base import log
 from tfshards._build.appending import Appending
+from tfshards._build.known_inputs import scanned
 from tfshards._build.options import WriteOptions
 from tfshards._build.receipts import Receipts
 from tfshards._build.recipe import make_recipe
@@ -17,6 +18,7 @@ from tfshards._flow.needs import Needs
 from tfshards._format.manifest import Manifest
 from tfshards._format.recipe import Recipe
 from tfshards._inputs.input_file import InputFile
+from tfshards._inputs.repeats import without_unpacked
 from tfshards._inputs.skipped import Skipped
 
 
@@ -34,6 +36,7 @@ class Job:
         inputs: The inputs as the recipe lists them, or None if they exist only in this process.
         watched: The files that must not change until the job ends.
         taken: What a later append compares its inputs with.
+        task_paths: The files among those that a user's own code reads, and may change.
         total_weight: The sum of the weights of the source's tasks, if known.
         checks: Functions that may refuse the finished manifest, before it is committed.
         workspace: Where steps put what they make. The sink sets it before any stage is applied.
@@ -50,6 +53,7 @@ class Job:
         self.inputs: Sequence[InputFile] | None = None
         self.watched: Sequence[InputFile] = ()
         self.taken: Sequence[InputFile] = ()
+        self.task_paths: Sequence[str] = ()
         self.total_weight: int | None = None
         self.checks: list[Callable[[Manifest], None]] = []
 
@@ -60,9 +64,19 @@ class Job:
 
     def new_among(self, files: Sequence[InputFile], *, may_repeat: bool = False) -> list[InputFile]:
         """Returns all the files, or those that an append lacks. With none, the job ends."""
-        if not self.appending:
+        if self.appending:
+            files = (
+                self.appending.inputs.new_among(files, may_repeat=may_repeat) or self.end_early()
+            )
+        if self.command != "tokenize":  # No other command reads both archives and their members.
             return list(files)
-        return self.appending.inputs.new_among(files, may_repeat=may_repeat) or self.end_early()
+        scan = functools.partial(scanned, self.runner, in_full=True, opens_archives=True)
+        return without_unpacked(files, scan, self.skipped)
+
+    def check_result(self, count: int, noun: str) -> None:
+        """Checks how much was written. An append that adds nothing leaves no empty dataset."""
+        if not self.appending or self.skipped.counts["bad_rows"]:
+            self.skipped.check_result(count, noun)
 
     def end_early(self) -> NoReturn:
         message = f"{self.out_dir} already has all these inputs, so there is nothing to do."

@@ -26,23 +26,20 @@ _TASK_BYTES = 1 << 25
 
 
 def scanned(
-    files: Sequence[InputFile], runner: Runner, known: Iterable[Known] = ()
+    runner: Runner, files: Sequence[InputFile], known: Iterable[Known] = (), **options: Any
 ) -> dict[InputFile, Scan]:
-    """Reads some files for their content, in workers unless there is little to read."""
+    """Calls `content.scan` on some files, in workers unless there is little to read."""
     sizes = collections.defaultdict(set)
     for each in filter(None, (each.identity for each in known)):
         sizes[each.start].add(each.size)
-    tasks, read = list(_tasks(files)), functools.partial(_scans, dict(sizes))
-    found: list[Any] = []
+    scan = functools.partial(content.scan, sizes=dict(sizes), **options)
+    tasks, read, found = list(_tasks(files)), functools.partial(_scans, scan), list[Any]()
     if len(tasks) == 1 and tasks[0].weight < _TASK_BYTES:
         found += read(files, None)
     elif tasks:
         flow = Flow(tasks, read, sum(task.weight for task in tasks), label="checksums")
         run_in_order(runner, flow, list, found.extend)
-    return {
-        file: Scan(FileIdentity(*whole), starts, [FileIdentity(*each) for each in beginnings])
-        for file, (whole, starts, beginnings) in zip(files, found, strict=True)
-    }
+    return dict(zip(files, map(Scan.from_json, found), strict=True))
 
 
 def _tasks(files: Sequence[InputFile]) -> Iterator[Task]:
@@ -54,12 +51,24 @@ def _tasks(files: Sequence[InputFile]) -> Iterator[Task]:
             start, size = stop, 0
 
 
-def _scans(sizes: Mapping[str, set[int]], files: Sequence[InputFile], _: object) -> Iterator[Scan]:
-    def scan(file: InputFile) -> Scan:
-        found = content.scan(file, sizes)
-        return found._replace(starts=[start for start in found.starts if start in sizes])
-
+def _scans(scan: Any, files: Sequence[InputFile], _: object) -> Iterator[Scan]:
     return iter(storage.for_each(scan, files, files[0].url))
+
+
+def listed_inputs(data: Stored, part: int) -> list[Known]:
+    """Returns the inputs of a dataset's first write, which is part 0, or of an append."""
+    url, inputs = data.url(name := layout.input_list(part)), data.manifest.recipe["inputs"]
+    try:
+        if name in data.manifest.files:
+            return list(map(Known.from_json, json.loads(storage.read(url))))
+        files = [InputFile(**each) for each in inputs.get("files", ())]
+        return [] if part else list(map(Known.from_json, inputs.get("taken", files)))
+    except (ValueError, TypeError):
+        raise DatasetError(f"{url} is damaged. {REMEDY}") from None
+
+
+def as_member(name: str, identity: FileIdentity) -> Known:
+    return Known(InputFile(name, identity.size), identity)
 
 
 class KnownInputs:
@@ -74,38 +83,30 @@ class KnownInputs:
     """
 
     def __init__(self, data: Stored, runner: Runner) -> None:
-        self._data, self._runner, self._inputs = data, runner, data.manifest.recipe["inputs"]
-        self.listed = list(self._listed())
+        self._data, self._inputs = data, data.manifest.recipe["inputs"]
+        self.listed = [each for part in range(data.version) for each in listed_inputs(data, part)]
         self.identities, self.learned = dict[InputFile, FileIdentity](), list[Known]()
+        opens_archives = data.manifest.recipe["command"] == "tokenize"
+        self._scanned = functools.partial(scanned, runner, opens_archives=opens_archives)
 
-    def _listed(self) -> Iterator[Known]:
-        for part in range(len(self._data.manifest.first_shards)):
-            url = self._data.url(name := layout.input_list(part))
-            try:
-                if name in self._data.manifest.files:
-                    yield from map(Known.from_json, json.loads(storage.read(url)))
-                elif not part and "taken" in self._inputs:
-                    yield from map(Known.from_json, self._inputs["taken"])
-                elif not part:
-                    yield from (
-                        Known(InputFile(**f).recorded(), None)
-                        for f in self._inputs.get("files", ())
-                    )
-            except (ValueError, TypeError):
-                raise DatasetError(f"{url} is damaged. {REMEDY}") from None
-
-    def new_by_stamp(self, inputs: Sequence[InputFile]) -> list[InputFile]:
-        """Returns the new ones among inputs whose stamps are digests: datasets and tasks."""
-        stamps, urls = {e.file.stamp for e in self.listed}, {e.file.url for e in self.listed}
-        new = [each for each in inputs if each.stamp not in stamps]
+    def check_names(self, new: Iterable[InputFile]) -> None:
+        """Refuses a dataset or a task that has other data than it had under the same name."""
+        urls = {each.file.url for each in self.listed}
         if changed := next((each for each in new if each.recorded().url in urls), None):
             matching.refuse_changed(changed, self._data.path, changed)
+
+    def new_tasks(self, tasks: Mapping[InputFile, InputFile | None]) -> set[InputFile]:
+        """Returns the new ones among tasks, given the file that each of them is the path of."""
+        stamps = {each.file.stamp for each in self.listed}
+        tasks = {task: file for task, file in tasks.items() if task.stamp not in stamps}
+        files = {None, *self.new_among(list(filter(None, tasks.values())), may_repeat=True)}
+        self.check_names(new := {task for task, file in tasks.items() if file in files})
         return new
 
     def new_among(self, files: Sequence[InputFile], *, may_repeat: bool = False) -> list[InputFile]:
         """Returns the files whose data the dataset lacks. A pipe always counts as new.
 
-        `Matching.has` explains `may_repeat`.
+        `Matching` explains `may_repeat`.
         """
         is_cut = len(self._inputs.get("files", ())) < self._inputs.get("count", 0)
         if is_cut and layout.input_list(0) not in self._data.manifest.files:
@@ -114,38 +115,43 @@ class KnownInputs:
         others = [
             file for file in files if file.size is not None and file.recorded() not in as_listed
         ]
-        has_headers = self._data.manifest.recipe["options"].get("header_line") != 0
-        known = self._with_contents() if others else []
-        scans = scanned(others, self._runner, known)
-        compared = matching.Matching(self._data.path, known, files, has_headers=has_headers)
+        if not others:
+            return [file for file in files if file.size is None]
+        # Inputs whose content was not recorded are read now, if they are still the same.
+        contents = {file for file, identity in self.listed if identity}
+        lacking = {file for file, _ in self.listed if file.size and file not in contents}
+        known = [Known(file, None) for file in sorted(lacking - self._learn(lacking))]
+        scans = self._scanned(others, [*self.listed, *self.learned])
         self.identities |= {file: scan.identity for file, scan in scans.items()}
-        had = [f for f in scans if compared.has(f, self.identities[f], may_repeat=may_repeat)]
-        for file in had:
-            self.learned.append(Known(file, scans.pop(file).identity))
-        for file, scan in scans.items():
-            compared.check_new(file, scan, may_repeat=may_repeat)
-        if had:
-            log.info(
-                f"{self._data.path} already has the data of {counted(len(had), 'input')} with "
-                f"another name or time, such as {had[0].name}."
-            )
-        return [file for file in files if file.size is None or file in scans]
-
-    def _with_contents(self) -> list[Known]:
-        """Returns the listed files. Those with no content are read, if they are still the same."""
-        contents = {file: content for file, content in self.listed if content}
-        lacking = {
-            file for file, _ in self.listed if file.size is not None and file not in contents
+        # So are objects in a store that were not fetched, if a file begins like one of them.
+        starts = {scan.identity.start for scan in scans.values()}
+        unread = {
+            f for f, each in self.listed if each and not each.is_read and each.start in starts
         }
+        self._learn(unread - {f for f, each in self.listed if each and each.is_read}, in_full=True)
+        # A later entry for an object that has been fetched replaces the store's checksum.
+        read = [each for each in (*self.listed, *self.learned) if each.identity]
+        fetched = {file for file, each in read if each and each.is_read}
+        known += [e for e in read if e.identity and (e.identity.is_read or e.file not in fetched)]
+        path, recipe = self._data.path, self._data.manifest.recipe
+        new = matching.Matching(path, recipe, known, files, may_repeat=may_repeat).new_among(scans)
+        if had := [Known(file, scans[file].identity) for file in scans if file not in new]:
+            self.learned += had
+            log.info(
+                f"{path} already has the data of {counted(len(had), 'input')} with another name "
+                f"or time, such as {had[0].file.name}."
+            )
+        return [file for file in files if file.size is None or file in new]
+
+    def _learn(self, files: set[InputFile], *, in_full: bool = False) -> set[InputFile]:
+        """Reads those of some listed files that are still as they were, and returns them."""
         # A link whose query is not recorded cannot be asked for.
-        urls = sorted(file.url for file in lacking if not stores.is_web(file.url))
-        unchanged = [file for file in as_they_are(urls) if file in lacking]
-        found = [
-            Known(file, scan.identity) for file, scan in scanned(unchanged, self._runner).items()
-        ]
-        self.learned += found
-        gone = [Known(file, None) for file in sorted(lacking.difference(unchanged))]
-        return [*gone, *found, *(each for each in self.listed if each.identity)]
+        urls = sorted(file.url for file in files if not stores.is_web(file.url))
+        unchanged = [file for file in as_they_are(urls) if file in files]
+        for file, scan in self._scanned(unchanged, in_full=in_full).items():
+            members = (as_member(f"{file.name}:{n}", e.identity) for n, e in scan.members.items())
+            self.learned += [Known(file, scan.identity), *members]
+        return set(unchanged)
 
     def _none_or_refused(self, files: Sequence[InputFile]) -> list[InputFile]:
         if inputs_digest(files) == self._inputs.get("sha256"):

@@ -1,11 +1,15 @@
 """Leaving out a file that one run would otherwise read twice."""
 
+import collections
 import functools
 import os
+from collections.abc import Callable, Sequence
 
 from tfshards._base.errors import InputError
-from tfshards._inputs import compression, content
+from tfshards._inputs import compression, content, kinds
+from tfshards._inputs.content import Scan
 from tfshards._inputs.input_file import InputFile
+from tfshards._inputs.matching import data_members
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
@@ -36,11 +40,55 @@ def _is_same(one: InputFile, other: InputFile) -> bool:
         return True
     if one.size is None or other.size is None:
         return False
-    first, second = (content.scan(each, {}, in_full=True) for each in (one, other))
-    is_alike = first.identity.start in second.starts or second.identity.start in first.starts
-    if is_alike and first.identity != second.identity:
-        raise InputError(
-            f"{one.name} and {other.name} begin alike, and then differ. One may be cut short or "
-            "out of date. Remove that one, or name the files to read."
-        )
-    return first.identity == second.identity
+    first, second = (content.scan(each, {}, in_full=True).identity for each in (one, other))
+    if first.whole == second.whole:
+        return True
+    for short, long in [(first, other), (second, one)]:
+        if short.start in content.starts_of(content.head_of(long)[0]):
+            raise _differ(one.name, other.name)
+    return False
+
+
+def _differ(one: str, other: str) -> InputError:
+    return InputError(
+        f"{one} and {other} begin alike, and then differ. One may be cut short or out of date. "
+        "Remove that one, or name the files to read."
+    )
+
+
+def without_unpacked(
+    files: Sequence[InputFile],
+    scanned: Callable[[Sequence[InputFile]], dict[InputFile, Scan]],
+    skipped: Skipped,
+) -> list[InputFile]:
+    """Leaves out an archive that lies unpacked among the files, or else its members that do."""
+    packed = {f for f in files if f.size and kinds.by_name(f.name).format in kinds.ARCHIVES}
+    loose = {file.name: file for file in files if file.size and file not in packed}
+    if not (packed and loose):
+        return list(files)
+    members = {file: data_members(scan) for file, scan in scanned(sorted(packed)).items()}
+    names = {_plain_name(name) for own in members.values() for name in own}
+    copies = collections.defaultdict(list)
+    for file, scan in scanned([f for f in loose.values() if _plain_name(f.name) in names]).items():
+        copies[_plain_name(file.name), scan.identity.whole].append(file)
+    repeated = {}
+    for archive, own in members.items():
+        found = {name: copies[_plain_name(name), each.identity.whole] for name, each in own.items()}
+        roots = {file.name.removesuffix(name) for name in found for file in found[name]}
+        roots = {root for root in roots if root.endswith("/")}
+        lacking = [name for name in found if not found[name]]
+        # A file that equals a member by chance does not show where the archive was unpacked.
+        for root in roots if len(found) >= 2 * len(lacking) else ():
+            if name := next((name for name in lacking if root + name in loose), None):
+                raise _differ(f"{archive.name}:{name}", root + name)
+        if own and not lacking:
+            repeated[archive] = f"{archive.name} lies unpacked among the inputs."
+        else:
+            unpacked = (file for equal in found.values() for file in equal)
+            repeated |= {file: f"{file.name} is in {archive.name} too." for file in unpacked}
+    skipped.add("repeated_files", len(repeated), next(iter(repeated.values()), None))
+    return [file for file in files if file not in repeated]
+
+
+def _plain_name(path: str) -> str:
+    return compression.without_ending(storage.base_name(path))

@@ -20,6 +20,7 @@ from tfshards._inputs.files import Group, InputFile, Inputs, as_they_are, find_g
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
+RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
 _SIDE_FILES = (".json", ".txt", ".md", ".idx", ".index", ".yaml", ".csv", "_SUCCESS")
 _TFDS_NAME = re.compile(r"-\d{5,}-of-\d{5,}$")
 _SAMPLED_FILES = 8

@@ -14,7 +14,8 @@ from tfshards._flow.flow import Flow
 from tfshards._format.features import Survey
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY, Manifest, Shard
 from tfshards._format.schema import Field, Schema, describe
-from tfshards._sinks.adoption_steps import RESHARD, AdoptionContext, IndexFile, is_shared
+from tfshards._inputs.tfrecords import RESHARD
+from tfshards._sinks.adoption_steps import AdoptionContext, IndexFile, is_shared
 from tfshards._storage import storage
 
 

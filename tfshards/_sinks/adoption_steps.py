@@ -15,11 +15,10 @@ from tfshards._format.features import Survey
 from tfshards._format.manifest import Shard
 from tfshards._format.schema import Field, Schema
 from tfshards._format.shard import checksum_text
-from tfshards._inputs.tfrecords import RecordFile
+from tfshards._inputs.tfrecords import RESHARD, RecordFile
 from tfshards._storage import storage
 
 _MAX_SEEKABLE_TOKENS = 1 << 16
-RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
 
 
 class AdoptionContext(NamedTuple):

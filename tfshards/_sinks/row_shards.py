@@ -73,7 +73,7 @@ class RowShards(DatasetSink):
         new_writer = functools.partial(RowPartWriter, schema, content.origins_root is not None)
         _, shards, files = write_parts(job, flow, new_writer, schema, plan)
         if content.noun:
-            job.skipped.check_result(sum(shard.records for shard in shards), content.noun)
+            job.check_result(sum(shard.records for shard in shards), content.noun)
         if indexed:
             files |= _write_field_index(job, [schema[name] for name in indexed], shards)
         return Manifest(

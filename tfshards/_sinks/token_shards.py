@@ -88,7 +88,7 @@ class TokenShards(DatasetSink):
             job, flow, new_writer, (plan.part_dtype, content.span_keys), plan
         )
         if content.noun:
-            job.skipped.check_result(sum(s.tokens for s in shards) + plan.remainder, content.noun)
+            job.check_result(sum(s.tokens for s in shards) + plan.remainder, content.noun)
         if plan.remainder and not shards:
             log.warning(
                 "The tokens fill no record, so the dataset is empty. Lower --record_tokens."

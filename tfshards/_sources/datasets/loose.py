@@ -11,7 +11,13 @@ from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.manifest import find_manifest
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.skipped import Skipped
-from tfshards._inputs.tfrecords import RecordFile, check_finished, declared, find_record_files
+from tfshards._inputs.tfrecords import (
+    RESHARD,
+    RecordFile,
+    check_finished,
+    declared,
+    find_record_files,
+)
 from tfshards._storage import storage
 
 
@@ -19,15 +25,14 @@ class LooseFiles(Source):
     """Each task's work is one `RecordFile`. The content is what TFDS says of them, if anything."""
 
     def __init__(self, inputs: Inputs, split: str | None) -> None:
-        self._skipped, self.settings = Skipped(), Settings(options={"split": split})
+        self.skipped, self.settings = Skipped(), Settings(options={"split": split})
         self._found = {
-            each.file: each for each in find_record_files(inputs, self._skipped, split=split)
+            each.file: each for each in find_record_files(inputs, self.skipped, split=split)
         }
         for file, compression, *_ in self._found.values():
             if compression:
                 raise InputError(
-                    f"{file.url} is {compression}-compressed, so it cannot be sought in. "
-                    "Use `tfshards reshard`, which writes a copy that can be."
+                    f"{file.url} is {compression}-compressed, so it cannot be sought in. {RESHARD}"
                 )
             if file.name != file.url:
                 raise InputError(
@@ -36,7 +41,6 @@ class LooseFiles(Source):
                 )
 
     def open(self, job: Job) -> Flow:
-        job.skipped.update(self._skipped.to_json())
         job.reads(files := job.new_among(list(self._found)))
         tasks = [Task(file.name, self._found[file], file.size or 0) for file in files]
         content = Content(*declared(list(self._found.values())))

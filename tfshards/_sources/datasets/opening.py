@@ -15,16 +15,10 @@ from tfshards._inputs.files import Inputs, as_list, find_folders
 from tfshards._inputs.repeats import Seen
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.splits import ALL
-from tfshards._inputs.tfrecords import (
-    RecordFile,
-    check_finished,
-    find_record_files,
-    is_dataset,
-)
+from tfshards._inputs.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
+from tfshards._sources.datasets.lineage import APPEND
 from tfshards._sources.datasets.rows import Input
 from tfshards._storage import storage
-
-APPEND = "#append-"
 
 
 class Opened:

@@ -1,8 +1,7 @@
 """The sources that read datasets and other TFRecord files, as rows or as tokens."""
 
 import functools
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import InputError, OptionError
@@ -15,13 +14,11 @@ from tfshards._format.redaction import redacted
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import InputFile, as_they_are
-from tfshards._inputs.tfrecords import (
-    RecordFile,
-    declared,
-)
+from tfshards._inputs.matching import Known
+from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._plan.mixing import check_vocabularies
-from tfshards._sources.datasets import rows, tokens
-from tfshards._sources.datasets.opening import APPEND, Opened, is_in
+from tfshards._sources.datasets import lineage, rows, tokens
+from tfshards._sources.datasets.opening import Opened, is_in
 from tfshards._sources.datasets.rows import Input
 from tfshards._sources.datasets.schemas import common_schema
 from tfshards._storage import storage
@@ -30,19 +27,19 @@ from tfshards._tokenizers.files import load
 
 class _Datasets(Source):
     def __init__(self, opened: Opened) -> None:
-        self._opened = opened
+        self._opened, self.skipped = opened, opened.skipped
 
     def has_run(self, job: Job) -> bool:
         return self._opened.has_run(job)
 
     def _taken(self, job: Job, *, in_parts: bool = False) -> list[Input]:
         """Tells the job of its inputs, and returns those to read."""
-        job.skipped.update(self._opened.skipped.to_json())
         inputs = self._opened.inputs
         parts = _new_parts(job, inputs)
-        job.taken = job.inputs = [file for _, file in parts]
+        job.inputs = [part.file for part in parts]
+        job.taken = [p.file._replace(stamp=each) for p in parts for each in sorted(p.sources)]
         if job.appending or in_parts:
-            inputs = [part for part, _ in parts]
+            inputs = [part.data for part in parts]
         else:  # The order of a shuffle depends on where its inputs begin.
             job.inputs = list(map(_fingerprint, inputs))
         # An adopted shard can change while its manifest stays the same, so it is watched too.
@@ -189,51 +186,39 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
         )
 
 
-def _new_parts(job: Job, opened: list[Input]) -> list[tuple[Input, InputFile]]:
+def _new_parts(job: Job, opened: list[Input]) -> list[lineage.Part]:
     """Returns the parts of the inputs: all, or those that an append lacks."""
+    parts = [part for each in opened for part in lineage.parts_of(each)]
     if not job.appending:
-        return [part for each in opened for part in _parts(each)]
-    whole = list(map(_fingerprint, opened))
-    if any(is_in(file.url, job.out_dir) for file in whole):
+        return parts
+    if any(is_in(part.file.url, job.out_dir) for part in parts):
         raise OptionError(
             f"{job.out_dir} cannot be appended to itself. Leave it out of the inputs."
         )
-    # Version 0.2.0 of `reshard` recorded whole datasets.
     known = job.appending.inputs
-    stamps = {each.file.stamp for each in known.listed}
-    unknown = (
-        each
-        for each, file in zip(opened, whole, strict=True)
-        if isinstance(each, RecordFile) or file.stamp not in stamps
-    )
-    parts = [part for each in unknown for part in _parts(each)]
-    new = {
-        *known.new_among([file for each, file in parts if isinstance(each, RecordFile)]),
-        *known.new_by_stamp([file for each, file in parts if isinstance(each, Stored)]),
-    }
-    return [(each, file) for each, file in parts if file in new] or job.end_early()
+    had, new = lineage.sources_of(known.listed, _stored(opened)), []
+    files = set(known.new_among([part.file for part in parts if isinstance(part.data, RecordFile)]))
+    for part in parts:
+        each, file, sources = part
+        if isinstance(each, RecordFile):
+            if (
+                file in files
+                and lineage.source_of(Known(file, known.identities.get(file))) not in had
+            ):
+                new.append(part)
+        elif file.size and file.stamp not in had and not sources <= had:
+            if sources & had:
+                job.appending.refuse(
+                    f"it has some of the data that {file.name} was copied from",
+                    "Give the datasets that the copy was made of, and only the new ones are added.",
+                )
+            known.check_names([file])
+            new.append(part)
+    return new or job.end_early()
 
 
 def _fingerprint(each: Input) -> InputFile:
-    """Returns the recipe's entry for an input.
-
-    A dataset is identified by a digest of its manifest, which has the checksums of all its data.
-    """
+    """Returns the recipe's entry for an input."""
     if isinstance(each, RecordFile):
         return each.file
-    return InputFile(each.path, each.size, hashlib.sha256(each.manifest.to_bytes()).hexdigest())
-
-
-def _parts(each: Input) -> Iterator[tuple[Input, InputFile]]:
-    """Yields a dataset's first write and each of its appends as separate inputs.
-
-    When the dataset grows, an append to its copy can then read only the new part.
-    """
-    if isinstance(each, RecordFile):
-        yield each, each.file
-        return
-    bounds = [*each.manifest.first_shards, len(each.manifest.shards)]
-    for number, shards in enumerate(map(range, bounds, bounds[1:])):
-        part, name = each.part(shards), f"{each.path}{APPEND}{number}" if number else each.path
-        content = [(shard.size, shard.crc32c) for shard in part.manifest.shards]
-        yield part, InputFile(name, part.size, hashlib.sha256(repr(content).encode()).hexdigest())
+    return InputFile(each.path, each.size, lineage.digest(each.manifest))

@@ -102,10 +102,9 @@ class LabelledFiles(Source):
 
     def __init__(self, samples: list[Sample], labels: Sequence[str], skipped: Skipped) -> None:
         self._samples, self.field = without_strays(samples, skipped)
-        self._labels, self._skipped = numbered_labels(self._samples, labels), skipped
+        self._labels, self.skipped = numbered_labels(self._samples, labels), skipped
 
     def open(self, job: Job) -> Flow:
-        job.skipped.update(self._skipped.to_json())
         job.reads(files := job.new_among([each.file for each in self._samples], may_repeat=True))
         new = set(files)
         samples = [each for each in self._samples if each.file in new]

@@ -11,12 +11,11 @@ from tfshards._build.job import Job
 from tfshards._build.settings import Settings
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
-from tfshards._inputs import kinds
+from tfshards._inputs import archives, kinds
 from tfshards._inputs.companions import may_be_companion
 from tfshards._inputs.input_file import InputFile
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records import archives
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.reading import Reading
 from tfshards._sources.records.source import Reader, RecordFiles, identified
@@ -38,11 +37,10 @@ class Tars(RecordFiles):
         self, files: Sequence[InputFile], optional: Sequence[str], bad_rows: str, skipped: Skipped
     ) -> None:
         super().__init__((), RecordOptions(bad_rows=bad_rows), None)
-        self._files, self._optional, self._skipped = files, tuple(optional), skipped
+        self._files, self._optional, self.skipped = files, tuple(optional), skipped
         self.settings = Settings(options={"optional": optional or None, "bad_rows": bad_rows})
 
     def find(self, job: Job) -> list[KnownFile]:
-        job.skipped.update(self._skipped.to_json())
         for file, kind in (found := identified(self._files, self._options)):
             if kind and kind.format != "tar":
                 raise InputError(kinds.describe(file.name, kind))
@@ -84,7 +82,7 @@ def _batch(samples: dict[int, dict[str, Any]], size: int, reading: Reading) -> B
 
 
 def _contents(tar: Stream, reading: Reading) -> Iterator[tuple[str, str, bytes]]:
-    for name, size, stream in archives.tar_members(tar, reading):
+    for name, size, stream in archives.members("tar", tar, reading.name, reading.skipped):
         if not (match := _NAME.fullmatch(name)) or ("/" not in name and may_be_companion(name)):
             reading.skipped.add("other_files", example=f"{reading.name}:{name}")
         elif size > _MAX_MEMBER:

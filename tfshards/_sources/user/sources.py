@@ -20,7 +20,7 @@ from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.redaction import with_hidden_args
 from tfshards._format.schema import Field, Schema, describe, parse_schema
-from tfshards._inputs.input_file import InputFile
+from tfshards._inputs.files import InputFile, as_they_are
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.user import tasks as user_tasks
 from tfshards._sources.user.dicts import RowRules
@@ -111,22 +111,31 @@ class Tasks(Source):
         _check_iterable("tasks", self.tasks, "tasks, such as range(8)")
         _check_version(self.version)
         tasks, first = [(task, _as_input(task)) for task in self.tasks], 0
+        files = {each: _file_at(task) for task, each in tasks}
         if job.appending:
-            first = len((known := job.appending.inputs).listed)
+            known = job.appending.inputs
+            first = sum(each.file.url.startswith("task ") for each in known.listed)
             if not first and job.appending.manifest.recipe["options"].get("num_tasks"):
                 raise DatasetError(
                     f"{job.out_dir} was written by version 0.1.0, which did not record its tasks, "
                     "so nothing shows which are new. Write them to another folder, and mix the two."
                 )
-            new = set(known.new_by_stamp([each for _, each in tasks]) or job.end_early())
+            new = known.new_tasks(files) or job.end_early()
             tasks = [pair for pair in tasks if pair[1] in new]
-        job.inputs, job.taken, listed = [], [each for _, each in tasks], [task for task, _ in tasks]
+        listed, named = [task for task, _ in tasks], [f for _, e in tasks if (f := files[e])]
+        job.inputs, job.taken = [], [*(each for _, each in tasks), *named]
+        job.task_paths = [file.url for file in named]
         sample = functools.partial(user_tasks.sampled_schema, read, listed)
         infer = functools.partial(local.call_in_worker, sample, "the first rows")
         rules = _rules(job, self.schema, self.bad_rows, infer)
         hints = {f"read_task{HINT}": fingerprint(read), f"tasks{HINT}": fingerprint(listed)}
         job.declare(Settings(options={"num_tasks": len(listed), "version": self.version, **hints}))
         return user_tasks.flow_of(read, listed, rules, first)
+
+
+def _file_at(task: Any) -> InputFile | None:
+    is_path = isinstance(task, str | os.PathLike) and os.path.isfile(task)
+    return as_they_are([os.path.abspath(task)])[0] if is_path else None
 
 
 def _as_input(task: Any) -> InputFile:
