@@ -53,7 +53,7 @@ def test_inputs_that_are_put_in_an_archive(format, corpus):
 
 
 @pytest.mark.parametrize("format", ["gztar", "zip"])
-def test_an_archive_that_is_unpacked_and_removed(format, corpus):
+def test_an_archive_that_is_unpacked_and_removed(format, corpus, small_tasks):
     packed = archive(with_a_compressed_file(corpus, "in"), format, corpus.root)
     count = corpus.append(packed).num_documents
     os.remove(packed)
