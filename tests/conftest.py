@@ -1,6 +1,7 @@
 import functools
 import gc
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,10 @@ from tests.support import s3
 from tests.support.cloud import Cloud
 from tests.support.text import built_tokenizers
 from tfshards._tokenizers import files
+
+# oneDNN searches every new graph for floating-point ops, which is a sixth of a pipeline's start.
+# The manual and the notebooks run with it, as users do.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -14,4 +14,5 @@ WHEEL = os.environ.get("TFSHARDS_WHEEL")
 def environment(python=PYTHON):
     """That of a user who has activated `python`'s environment."""
     path = os.pathsep.join([os.path.dirname(python), os.environ["PATH"]])
-    return {**os.environ, "PATH": path, "TF_CPP_MIN_LOG_LEVEL": "2"}
+    inherited = {name: os.environ[name] for name in os.environ.keys() - {"TF_ENABLE_ONEDNN_OPTS"}}
+    return {**inherited, "PATH": path, "TF_CPP_MIN_LOG_LEVEL": "2"}
