@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfshards
-from tests.support.datasets import global_batches, listed, token_dataset, write_files
+from tests.support.datasets import listed, numpy_listed, share_of, token_dataset, write_files
 
 ROWS = [
     {"id": n, "ids": [n, -n, 2**40], "score": n / 4, "name": b"row %d" % n, "tags": [7] * (n % 3)}
@@ -121,9 +121,8 @@ def test_an_adopted_token_stream_gives_the_batches_of_a_written_one(regular, tmp
     assert data.tokens(5, len(stream) - 3).tolist() == stream[5:-3].tolist()
     written = token_dataset(tmp_path / "written", stream)
     options = {"global_batch_size": 32, "seq_len": 100, "seed": 1, "epochs": 1, "segments": True}
-    assert listed(tfshards.train_batches(data, **options)) == listed(
-        tfshards.train_batches(written, **options)
-    )
+    expected = numpy_listed(tfshards.numpy.train_batches(written, **options))
+    assert listed(tfshards.train_batches(data, **options)) == expected
 
 
 def test_adopting_our_own_shards_keeps_their_documents(tmp_path):
@@ -152,12 +151,14 @@ def test_records_that_pack_several_samples(tmp_path):
     assert plain(data) == read(data) == samples
     assert plain([data[4], *data[10:14]]) == [samples[4], *samples[10:14]]
     single = tfshards.adopt(write_files(tmp_path / "single", samples, [33]))
-    for reader, options in [
-        (tfshards.train_batches, {"seed": 0, "epochs": 2}),
-        (tfshards.eval_batches, {}),
+    for reader, offset, options in [
+        ("train_batches", 1, {"seed": 0, "epochs": 2}),
+        ("eval_batches", 0, {}),
     ]:
         options["global_batch_size"] = 4
-        assert global_batches(reader, data, 2, **options) == listed(reader(single, **options))
+        expected = numpy_listed(getattr(tfshards.numpy, reader)(single, **options))
+        found = listed(getattr(tfshards, reader)(data, stride=2, offset=offset, **options))
+        assert found == share_of(expected, 2, offset)
     with pytest.raises(
         tfshards.InputError, match=r'"ids" is int64\[6\], which does not divide into 4'
     ):

@@ -11,7 +11,15 @@ import pytest
 import tensorflow as tf
 
 import tfshards
-from tests.support.datasets import global_batches, listed, numbered_rows, token_dataset, write_files
+from tests.support.datasets import (
+    global_batches,
+    listed,
+    numbered_rows,
+    numpy_listed,
+    share_of,
+    token_dataset,
+    write_files,
+)
 from tests.support.order import epoch_order
 from tfshards import eval_batches, train_batches
 
@@ -71,29 +79,34 @@ def test_token_batches_on_any_hosts_from_any_step(seed, small_blocks, out):
         "segments": True,
         "epochs": 2,
     }
-    assert global_batches(train_batches, data, **options) == expected
-    step = rng.randrange(len(order))
-    assert (
-        global_batches(train_batches, data, size // 2, start_step=step, **options)
-        == expected[step:]
-    )
+    # Two cases are whole runs on one host. The others resume, each as another of several hosts.
+    step, stride = (rng.randrange(len(order) // 2), size // 2) if seed % 3 else (0, 1)
+    host = {"stride": stride, "offset": seed % stride}
+    found = listed(train_batches(data, start_step=step, **host, **options))
+    assert found == share_of(expected[step:], **host)
 
 
-@pytest.mark.parametrize("counts", [[300], [1, 0, 170, 64, 65], [3] * 40])
+@pytest.mark.parametrize(
+    ("counts", "start", "stride", "offset"),
+    [
+        ([300], 11, 4, 0),
+        ([1, 0, 170, 64, 65], 0, 1, 0),
+        ([1, 0, 170, 64, 65], 10**6, 4, 3),
+        ([3] * 40, 11, 2, 1),
+    ],
+)
 @pytest.mark.slow
-def test_row_batches_on_any_hosts_from_any_step(counts, small_blocks, out):
+def test_row_batches_on_any_hosts_from_any_step(counts, start, stride, offset, small_blocks, out):
     data, count = numbered_rows(out, counts), sum(counts)
+    first, step = divmod(start, count // 8)
     expected = [
         row_batch(numbers)
-        for epoch in range(2)
+        for epoch in (first, first + 1)
         for numbers in epoch_order(count, 8, 3, epoch, 5, 16)
     ]
-    options = {"global_batch_size": 8, "seed": 3}
-    assert global_batches(train_batches, data, epochs=2, **options) == expected
-    assert global_batches(train_batches, data, 4, 9, start_step=11, **options) == expected[11:20]
-    epoch, step = divmod(10**6, count // 8)
-    late = global_batches(train_batches, data, 1, 1, start_step=10**6, **options)
-    assert late == [row_batch(epoch_order(count, 8, 3, epoch, 5, 16)[step])]
+    options = {"global_batch_size": 8, "seed": 3, "start_step": start, "epochs": first + 2}
+    found = listed(train_batches(data, stride=stride, offset=offset, **options))
+    assert found == share_of(expected[step:], stride, offset)
 
 
 @pytest.mark.usefixtures("no_refcount_errors")
@@ -115,6 +128,7 @@ def test_the_order_is_pinned(tmp_path):
         925,
     ]
     mixed = train_batches({rows: 0.6, numbered_rows(tmp_path / "more", [70], 9000): 0.4}, **options)
+    assert mixed.cardinality() == tf.data.INFINITE_CARDINALITY
     assert next(iter(mixed))["n"].numpy().tolist() == [9038, 9027, 4607, 545]
 
 
@@ -130,40 +144,39 @@ def test_cardinality_shapes_and_the_logged_remainder(out, messages):
         "twice": tf.TensorSpec([2, 2], tf.int64),
         "some": tf.RaggedTensorSpec([2, None], tf.int64),
     }
-    assert (
-        train_batches(data, global_batch_size=4, seed=0).cardinality()
-        == tf.data.INFINITE_CARDINALITY
-    )
     assert list(train_batches(data, global_batch_size=4, seed=0, epochs=1, start_step=99)) == []
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.slow
 def test_eval_weighs_every_target_once(seed, small_blocks, out):
     data, ids, starts, _ = random_tokens(seed, out)
-    seq_len, stride = [(len(ids) - 1, 3), (7, 1), (64, 6), (5000, 2)][seed]
+    cases = [(len(ids) - 1, 3, 0), (7, 1, 0), (64, 6, 4), (5000, 2, 0), (5000, 2, 1)]
+    seq_len, stride, offset = cases[seed]
     steps = -(-(len(ids) - 1) // (seq_len * 6))
     expected = [
         window_batch(ids, starts, range(6 * n, 6 * n + 6), seq_len, True) for n in range(steps)
     ]
     options = {"global_batch_size": 6, "seq_len": seq_len, "segments": True}
-    assert global_batches(eval_batches, data, stride, **options) == expected
+    batches = eval_batches(data, stride=stride, offset=offset, **options)
+    assert listed(batches) == share_of(expected, stride, offset)
     assert sum(np.sum(batch["weights"]) for batch in expected) == len(ids) - 1
-    assert len(eval_batches(data, **options)) == steps
+    assert len(batches) == steps
 
 
-@pytest.mark.parametrize(("counts", "stride"), [([1], 4), ([20, 4], 1), ([7, 0, 90], 4)])
-def test_eval_weighs_every_row_once(counts, stride, small_blocks, out):
+@pytest.mark.parametrize(
+    ("counts", "stride", "offset"), [([1], 4, 3), ([20, 4], 1, 0), ([7, 0, 90], 4, 0)]
+)
+def test_eval_weighs_every_row_once(counts, stride, offset, small_blocks, out):
     count = sum(counts)
     numbers = [n if n < count else 0 for n in range(count + -count % 8)]
     expected = [
         {**row_batch(numbers[n : n + 8]), "weights": [float(m < count) for m in range(n, n + 8)]}
         for n in range(0, count, 8)
     ]
-    assert (
-        global_batches(eval_batches, numbered_rows(out, counts), stride, global_batch_size=8)
-        == expected
-    )
+    data = numbered_rows(out, counts)
+    found = listed(eval_batches(data, global_batch_size=8, stride=stride, offset=offset))
+    assert found == share_of(expected, stride, offset)
 
 
 def test_a_mixture_of_rows(small_blocks, tmp_path):
@@ -171,7 +184,8 @@ def test_a_mixture_of_rows(small_blocks, tmp_path):
     sources = {numbered_rows(tmp_path / str(n), [sizes[n]], 1000 * n): weights[n] for n in range(3)}
     options = {"global_batch_size": 8, "seed": 1}
     batches = global_batches(train_batches, sources, 1, 60, **options)
-    assert global_batches(train_batches, sources, 2, 20, start_step=31, **options) == batches[31:51]
+    resumed = train_batches(sources, start_step=31, stride=2, offset=1, **options)
+    assert listed(resumed.take(20)) == share_of(batches[31:51], 2, 1)
     assert batches == [row_batch(batch["n"]) for batch in batches]
     numbers = np.array([batch["n"] for batch in batches])
     for source, (size, weight) in enumerate(zip(sizes, weights, strict=True)):
@@ -184,7 +198,7 @@ def test_a_mixture_of_rows(small_blocks, tmp_path):
         for slot in range(8):
             taken = numbers[is_mine[:, slot], slot] % 1000
             assert taken.tolist() == own[: len(taken), slot].tolist()
-    finite = listed(train_batches(sources, epochs=2, **options))
+    finite = numpy_listed(tfshards.numpy.train_batches(sources, epochs=2, **options))
     assert finite == batches[:20]
     assert max(collections.Counter(n for batch in finite for n in batch["n"]).values()) == 2
 
@@ -199,9 +213,8 @@ def test_a_mixture_of_tokens_stored_in_different_ways(tmp_path):
     ):
         assert (batch["inputs"][:, 0] < 1000).sum() == 3
         assert np.array_equal(batch["targets"], batch["inputs"][:, :1] + np.arange(1, 6))
-    assert listed(train_batches({a: 2}, **options).take(3)) == listed(
-        train_batches(a, **options).take(3)
-    )
+    weighted, alone = (tfshards.numpy.train_batches(s, stop_step=3, **options) for s in ({a: 2}, a))
+    assert numpy_listed(weighted) == numpy_listed(alone)
 
 
 def test_mixtures_of_unlike_datasets_are_refused(built, tmp_path):
@@ -214,7 +227,8 @@ def test_mixtures_of_unlike_datasets_are_refused(built, tmp_path):
     copy = tmp_path / "copy.json"
     copy.write_text(Path(gpt2.path, "tfshards-tokenizer.json").read_text() + "\n")
     options = {"global_batch_size": 2, "seed": 0, "seq_len": 2}
-    assert len(train_batches({gpt2: 1, tokenized("same", copy): 1}, epochs=1, **options)) == 8
+    alike = {gpt2: 1, tokenized("same", copy): 1}
+    assert len(tfshards.numpy.train_batches(alike, epochs=1, **options)) == 8
     rows = numbered_rows(tmp_path / "rows", [9])
     unlike = tfshards.adopt(write_files(tmp_path / "unlike", [{"n": 1.5}] * 9, [9]))
     for sources, message in [
@@ -240,15 +254,18 @@ def test_collate_gets_the_same_groups_and_seeds_on_any_hosts(reader, out):
 
     data = numbered_rows(out, [50])
     options = {"global_batch_size": 8, **({"seed": 5} if reader is train_batches else {})}
-    plain = global_batches(reader, data, 1, 5, **options)
+    without = getattr(tfshards.numpy, reader.__name__)(data, **options)
+    plain = numpy_listed(itertools.islice(without, 5))
     options |= {"collate": collate, "collate_size": 2}
-    batches = global_batches(reader, data, 1, 5, **options)
+    whole = reader(data, **options)
+    batches = listed(whole.take(5))
     assert [np.ravel(batch["n"]).tolist() for batch in batches] == [batch["n"] for batch in plain]
     assert len({tuple(seed) for batch in batches for seed in batch["seed"]}) == 20
-    assert global_batches(reader, data, 4, 5, **options) == batches
-    assert reader(data, **options).element_spec["n"].shape == [4, 2]
+    assert whole.element_spec["n"].shape == [4, 2]
     if reader is train_batches:
-        assert global_batches(reader, data, 2, 2, start_step=3, **options) == batches[3:]
+        options["start_step"], batches = 3, batches[3:]
+    own = reader(data, stride=4, offset=2, **options)
+    assert listed(own.take(len(batches))) == share_of(batches, 4, 2)
 
 
 @pytest.mark.parametrize(

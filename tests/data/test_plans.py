@@ -8,7 +8,14 @@ import pytest
 import tensorflow as tf
 
 import tfshards
-from tests.support.datasets import global_batches, listed, numbered_rows, token_dataset, write_files
+from tests.support.datasets import (
+    listed,
+    numbered_rows,
+    numpy_listed,
+    share_of,
+    token_dataset,
+    write_files,
+)
 from tests.support.release import repeated
 from tfshards import Plan, train_batches
 
@@ -54,8 +61,9 @@ def test_a_run_with_every_kind_of_change(shuffle, texts):
         if step % 5 == 0:
             plan = plan.change(step, seq_len=rng.choice([2, 3, 12])).skip(step, rng.randrange(3))
     options = {"start_step": 4, "stop_step": 230, "segments": True, "with_ids": True}
-    found = global_batches(train_batches, plan, 2 if shuffle == "fine" else 1, **options)
-    assert found == [expected(plan, step) for step in range(4, 230)]
+    host = {"stride": 2, "offset": 1} if shuffle == "fine" else {"stride": 1, "offset": 0}
+    found = listed(train_batches(plan, **host, **options))
+    assert found == share_of([expected(plan, step) for step in range(4, 230)], **host)
 
 
 def test_shapes_are_static_where_nothing_changes(texts):
@@ -74,15 +82,17 @@ def test_collate_in_groups_while_the_batch_grows(out):
     plan = Plan(numbered_rows(out, [99]), global_batch_size=4, seed=0)
     plan = plan.change(3, global_batch_size=12).change(5, global_batch_size=4)
     options = {"collate": lambda batch, seed: {"n": batch["n"], "seed": seed}, "collate_size": 2}
-    batches = global_batches(train_batches, plan, 2, stop_step=8, **options)
+    batches = listed(train_batches(plan, stop_step=8, **options))
     for step, batch in enumerate(batches):
         assert np.ravel(batch["n"]).tolist() == [each.start for each in plan.examples(step)]
-    assert listed(train_batches(plan, start_step=3, stop_step=5, **options)) == batches[3:5]
+    resumed = train_batches(plan, start_step=3, stop_step=7, stride=2, offset=1, **options)
+    assert listed(resumed) == share_of(batches[3:7], 2, 1)
 
 
 def test_a_released_job_goes_on_under_a_plan(texts):
     source, sizes = {texts[0]: 2, texts[1]: 1}, {"global_batch_size": 4, "seq_len": 5, "seed": 9}
-    before = [batch["inputs"] for batch in listed(train_batches(source, **sizes).take(70))]
+    released = tfshards.numpy.train_batches(source, stop_step=70, **sizes)
+    before = [batch["inputs"] for batch in numpy_listed(released)]
     plan = Plan(source, shuffle="coarse", **sizes).change(70, global_batch_size=10)
     plan = plan.change(80, source={texts[0]: 1, texts[1]: 1})
     after = [batch["inputs"] for batch in listed(train_batches(plan, epochs=1))]

@@ -23,17 +23,18 @@ def read(source, **options):
     return listed(tfshards.read(source, **options).as_numpy_iterator())
 
 
-@pytest.mark.parametrize("stride", [1, 2, 7])
+@pytest.mark.parametrize(("data", "stride"), [("list", 5), ("bytes", 1)], indirect=["data"])
 def test_offsets_share_the_records_evenly(data, stride):
-    shares = [read(data, stride=stride, offset=offset) for offset in range(stride)]
+    readers = [tfshards.read(data, stride=stride, offset=offset) for offset in range(stride)]
+    shares = [listed(each.as_numpy_iterator()) for each in readers]
     assert list(itertools.chain(*shares)) == listed(data)
     assert max(map(len, shares)) - min(map(len, shares)) <= 1
-    assert len(tfshards.read(data, stride=stride, offset=0)) == len(shares[0])
+    assert list(map(len, readers)) == list(map(len, shares))
 
 
 def test_more_readers_than_records(out):
     data = tfshards.tokenize(iter(["a b c"]), out, record_tokens=2)
-    assert [len(read(data, stride=4, offset=offset)) for offset in range(4)] == [0, 1, 0, 1]
+    assert [len(read(data, stride=4, offset=offset)) for offset in (2, 3)] == [0, 1]
     assert read(tfshards.tokenize(iter([]), out, overwrite=True)) == []
 
 
@@ -77,6 +78,7 @@ def test_a_saved_iterator_goes_on_only_with_its_own_data(change, out, tmp_path):
     assert restored(then[change]) == 1
 
 
+@pytest.mark.parametrize("data", ["list"], indirect=True)  # Damage is found before any parsing.
 def test_damage_names_the_shard(data, tmp_path):
     copy = tfshards.open(shutil.copytree(data, tmp_path / "copy"))
     records, shard = tfshards.read(copy), Path(copy.files[1])

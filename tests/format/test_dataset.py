@@ -29,7 +29,7 @@ def made(request, tmp_path_factory):
 def test_documents_and_token_ranges(made):
     data, documents = made
     stream, rng = list(itertools.chain(*documents)), random.Random(1)
-    assert documents_of(data) == documents
+    assert [data.document(n).tolist() for n in range(data.num_documents)] == documents
     assert data.document(-1).tolist() == documents[-1]
     assert (data.num_tokens, data.tokens().dtype) == (len(stream), np.int32)
     edges = [0, 6, 7, 994, 999, 1000, 1001, len(stream), *rng.sample(range(len(stream)), 10)]

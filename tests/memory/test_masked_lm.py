@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfshards
-from tests.support.datasets import global_batches, token_dataset
+from tests.support.datasets import listed, share_of, token_dataset
 
 MASKING = {"vocab_size": 5000, "mask_token_id": 3, "never_mask": [1, 2]}
 
@@ -36,8 +36,10 @@ def test_the_shares_are_berts_and_some_ids_are_spared(data):
 def test_the_masks_are_the_same_on_any_hosts(data):
     options = {"global_batch_size": 4, "seq_len": 50, "seed": 0, "stop_step": 3, "collate_size": 2}
     options["collate"] = tfshards.masked_lm_collater(**MASKING)
-    one, two = (global_batches(tfshards.train_batches, data, n, **options) for n in (1, 2))
-    assert one == two
+    one = listed(tfshards.train_batches(data, **options))
+    assert listed(tfshards.train_batches(data, stride=2, offset=1, **options)) == share_of(
+        one, 2, 1
+    )
     assert one[0]["weights"] != one[1]["weights"]
 
 

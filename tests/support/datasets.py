@@ -71,8 +71,27 @@ def listed(dataset):
     return [{name: plain(value) for name, value in batch.items()} for batch in dataset]
 
 
+def share_of(batches, stride, offset):
+    """One host's rows of some global batches."""
+
+    def own(rows):
+        size = len(rows) // stride
+        return rows[offset * size : (offset + 1) * size]
+
+    return [{name: own(rows) for name, rows in batch.items()} for batch in batches]
+
+
+def numpy_listed(batches):
+    """`listed` for the numpy readers, which start at once where a graph takes seconds."""
+
+    def plain(values):
+        return [np.asarray(row, object).tolist() for row in values]
+
+    return [{name: plain(values) for name, values in batch.items()} for batch in batches]
+
+
 def global_batches(reader, source, stride=1, steps=-1, **options):
-    """Joins every host's rows, in offset order."""
+    """Joins every host's rows, in offset order. Each host is a graph, so prefer `share_of`."""
     hosts = [
         listed(reader(source, stride=stride, offset=n, **options).take(steps))
         for n in range(stride)

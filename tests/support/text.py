@@ -86,7 +86,18 @@ def gpt2_documents(texts):
 
 
 def documents_of(data):
-    return [data.document(number).tolist() for number in range(data.num_documents)]
+    """Cuts the records at their starts, which is far quicker than asking for each document."""
+    count = data.num_documents
+    if count < 10 or "num_padding" in data.manifest or "document_starts" not in data.schema:
+        return [data.document(number).tolist() for number in range(count)]
+    ids, starts = [], []
+    for record in data:
+        starts += [len(ids) + start for start in record["document_starts"].tolist()]
+        ids += record[data.manifest["token_key"]].tolist()
+    documents = [ids[start:stop] for start, stop in itertools.pairwise([*starts, len(ids)])]
+    for number in (0, count // 2, count - 1):
+        assert data.document(number).tolist() == documents[number]
+    return documents
 
 
 def _special(content, token_id):
