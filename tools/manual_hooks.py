@@ -40,7 +40,7 @@ class SharedOptions(griffe.Extension):
     """Shows a writing function as `help` does, with its `**options` spelled out."""
 
     def on_function_instance(self, *, func, **_):
-        if not any(each.callable_path.endswith("options.takes") for each in func.decorators):
+        if not any(each.callable_path.endswith("signatures.takes") for each in func.decorators):
             return
         function = getattr(tfshards, func.name)
         func.docstring.value = inspect.getdoc(function)

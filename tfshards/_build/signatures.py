@@ -11,10 +11,10 @@ Options = TypeVar("Options")
 
 
 def takes(*kinds: type) -> Callable[[Function], Function]:
-    """Spells out a function's `**options` in its signature and its docstring.
+    """Spells out a writing function's `**options` in its signature and its docstring.
 
     `help` and the command line then show the attributes of each of the `kinds` like its other
-    arguments.
+    arguments. The docstring also gets the result, which is the same for all such functions.
     """
     shared = [each for kind in kinds for each in inspect.signature(kind).parameters.values()]
     docs = (inspect.cleandoc(each.__doc__ or "") for kind in kinds for each in kind.__mro__[::-1])
@@ -35,8 +35,8 @@ def takes(*kinds: type) -> Callable[[Function], Function]:
                 )
             return function(*args, **keywords)
 
-        arguments, returns, rest = (inspect.getdoc(function) or "").partition("\n\nReturns:")
-        checked.__doc__ = arguments + entries + returns + rest
+        arguments = (inspect.getdoc(function) or "").partition("\n\nReturns:")[0]
+        checked.__doc__ = f"{arguments}{entries}\n\nReturns:\n    The dataset, opened."
         checked.__signature__ = signature  # type: ignore[attr-defined]
         return checked
 

@@ -44,14 +44,9 @@ def adopt(
         schema: The dtypes and shapes of some fields of a row, such as `{"ids": ["int32", [128]]}`.
             It may be JSON text, or a file that holds it. Other fields are found from the records.
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
-
-    Returns:
-        The dataset, opened.
     """
-    write, samples = (
-        WriteOptions(**options),
-        check_int("samples_per_example", samples_per_example, 1),
-    )
+    write = WriteOptions(**options)
+    samples = check_int("samples_per_example", samples_per_example, 1)
     if token_key and samples > 1:
         raise OptionError("A token stream has no samples. Drop token_key or samples_per_example.")
     if write.store_as != "list":
@@ -60,9 +55,8 @@ def adopt(
     if given and token_key:
         raise OptionError("A token stream has its own schema. Drop token_key or schema.")
     source = LooseFiles(inputs, split)
-    return build(
-        "adopt", source, [], Adoption(source.folder(out_dir), token_key, samples, given), write
-    )
+    sink = Adoption(source.folder(out_dir), token_key, samples, given)
+    return build("adopt", source, [], sink, write)
 
 
 def _given_schema(schema: str | Mapping[str, Any]) -> Schema:

@@ -37,9 +37,6 @@ def convert(
         version: Any label, such as `1`, that you change whenever the plug-in or the data that it
             reads changes. With a version, a rerun keeps finished work. Without one, every run does
             all the tasks.
-
-    Returns:
-        The dataset, opened.
     """
     source, rows = PluginTasks(plugin, args, bad_rows, version), RowOptions(**options)
     return build("convert", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

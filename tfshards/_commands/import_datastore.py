@@ -36,9 +36,6 @@ def import_datastore(
         preset: The dtypes, which the files do not record: `fp32`, `fp16` or `knn-transformers`.
         langs: The languages to take, in order. By default, all that have subsets.
         drop_unfilled: Leave out the rows whose key is all zeros. They are counted either way.
-
-    Returns:
-        The dataset, opened.
     """
     stores = find_stores(prefix, langs, preset, dimension)
     source, rows = Datastores(stores, drop_unfilled), RowOptions(**options)

@@ -49,9 +49,6 @@ def import_files(
         optional: The members that a sample may lack. Each becomes a list of one value or none.
         bad_rows: Whether a sample that lacks a member should `fail` the run, or be counted and
             left out (`skip`).
-
-    Returns:
-        The dataset, opened.
     """
     splits, rows = among(options, SplitOptions), among(options, RowOptions)
     found = find_samples(inputs, storage.to_url(out_dir), splits.of_files)
@@ -66,9 +63,8 @@ def import_files(
         members = SampleOptions(columns=tuple(as_names("columns", columns)))
         stages = TypedColumns(members).with_holdout(splits)
     else:
-        source = LabelledFiles(
-            found.samples, as_names("labels", labels) or found.labels, found.skipped
-        )
+        classes = as_names("labels", labels) or found.labels
+        source = LabelledFiles(found.samples, classes, found.skipped)
         # A label's number depends on the other labels, so its name is the key.
         names = ["label_name" if name == "label" else name for name in splits.holdout_key]
         splits = dataclasses.replace(splits, holdout_key=names)

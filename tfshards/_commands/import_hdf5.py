@@ -41,9 +41,6 @@ def import_hdf5(
         max_predictions: For BERT rows of variable length, the width to pad the masked positions to.
             By default, the width in the files with fixed-length rows, or else 76.
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
-
-    Returns:
-        The dataset, opened.
     """
     widths = {"max_seq_length": max_seq_length, "max_predictions": max_predictions}
     source, rows = Hdf5Files(inputs, columns, preset, split, **widths), RowOptions(**options)

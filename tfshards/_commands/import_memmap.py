@@ -40,9 +40,6 @@ def import_memmap(
         shape: The shape of one row of a column whose files have no header, as in `NAME:1024` or
             `NAME:3,32,32`. By default, a row is one value.
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
-
-    Returns:
-        The dataset, opened.
     """
     source, rows = NamedArrays(inputs, dtype, shape, split), RowOptions(**options)
     return build("import-memmap", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)

@@ -44,9 +44,6 @@ def import_tokens(
         drop_remainder: Leave no short record: round `shard_tokens` down to whole records, and drop
             the tokens after the last whole one. They are counted as skipped.
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
-
-    Returns:
-        The dataset, opened.
     """
     source, write = TokenFiles(inputs, dtype, eos_id, tokenizer, split), WriteOptions(**options)
     sink = TokenShards(out_dir, TokenSizes(shard_tokens, record_tokens, drop_remainder), write)

@@ -39,9 +39,6 @@ def pack(
             be `split` with nothing lost, lose its end (`truncate`), or be left out (`skip`).
         seed: The seed that decides which documents share a pack, and the order of the packs.
         shard_tokens: The most tokens in a shard, which holds whole packs.
-
-    Returns:
-        The dataset, opened.
     """
     packs, write = Pack(seq_len, too_long, seed), WriteOptions(**options)
     sizes = TokenSizes(shard_tokens).for_packs(packs.seq_len)

@@ -48,9 +48,6 @@ def reshard(
         document_per_record: With `token_key`, make each record a document of its own. No EOS is
             added, and the documents that lack one are counted.
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
-
-    Returns:
-        The dataset, opened.
     """
     write = RowOptions(**options)
     opened, stages = Opened("reshard", inputs, out_dir, split), [Shuffle(write.seed)]

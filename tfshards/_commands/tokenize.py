@@ -65,9 +65,6 @@ def tokenize(
             checked against `tokenizers` on samples.
         whole_documents: Never encode a document in pieces. Memory then grows with the longest one.
         keep: The keys or columns to store with each document's file and line, such as `id,url`.
-
-    Returns:
-        The dataset, opened.
     """
     splits, write = among(options, SplitOptions), among(options, WriteOptions)
     records, layout = among(options, RecordOptions), Layout(text_key, separator)

@@ -59,9 +59,6 @@ def tokenize_chat(
         bos: With no template, the token before each prompt, `none`, or `auto`.
         eos: With no template, the token after each completion, `none`, or `auto`.
         shard_tokens: The number of tokens in every shard but the last.
-
-    Returns:
-        The dataset, opened.
     """
     splits, write = among(options, SplitOptions), among(options, WriteOptions)
     source = RecordFiles(inputs, among(options, RecordOptions), splits.of_files)

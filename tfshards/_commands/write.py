@@ -35,9 +35,6 @@ def write(
             inferred from the first 1,000 rows.
         bad_rows: Whether a row that does not fit the schema should `fail` the run, or be counted
             and left out (`skip`).
-
-    Returns:
-        The dataset, opened.
     """
     source, own = Rows(rows, schema, bad_rows), RowOptions(**options)
     return build("write", source, [Shuffle(own.seed)], RowShards(out_dir, own), own)
@@ -68,9 +65,6 @@ def write_tasks(
         version: Any label, such as `1`, that you change whenever the code or the data that it reads
             changes. With a version, a rerun keeps finished work. Without one, every call runs all
             the tasks.
-
-    Returns:
-        The dataset, opened.
     """
     source, rows = Tasks(read_task, tasks, schema, bad_rows, version), RowOptions(**options)
     return build("write_tasks", source, [Shuffle(rows.seed)], RowShards(out_dir, rows), rows)
