@@ -18,10 +18,6 @@ _UNSEEN, _AGREED, _DISPUTED = range(3)
 _REMEDY = "Use --engine=tokenizers."
 
 
-def version() -> str:
-    return importlib.metadata.version("gigatoken")
-
-
 class FastTokenizer:
     """Encodes as `reference` does, and stops the run if a sample shows otherwise.
 
@@ -34,6 +30,7 @@ class FastTokenizer:
     def __init__(self, reference: LibraryTokenizer) -> None:
         self._reference = reference
         self._load()
+        self.software = reference.software | {"gigatoken": importlib.metadata.version("gigatoken")}
         self._characters = np.full(0x110000, _UNSEEN, np.uint8)
         self._credit = float(_FIRST_CHECKED_CHARS)
         probe = "".join(map(_in_context, "bé中"))

@@ -58,9 +58,8 @@ class Overlap:
                 return position if len(data) == len(text) else len(text[:position].encode())
             # Normalizing has changed the text, so encode the text before the character and measure
             # its tokens.
-            return (
-                int(self._sizes[self._tokenizer.encode(text[:position])].sum()) if position else 0
-            )
+            earlier = text[:position]
+            return int(self._sizes[self._tokenizer.encode(earlier)].sum()) if earlier else 0
 
         bounds = ((place(start), place(stop)) for start, stop in spans)
         return [

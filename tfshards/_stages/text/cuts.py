@@ -88,17 +88,17 @@ class Cutter(NamedTuple):
         """
         stop = len(text) - self.window
         for places, candidates in _CANDIDATES.items():
+            if places > self.places:
+                break
             position = max(start, self.window)
-            for _ in range(_TRIES if places <= self.places else 0):
+            for _ in range(_TRIES):
                 if position > stop or not (match := candidates.search(text, position, stop)):
                     break
                 position = match.start()
                 left = text[position - self.window : position]
                 cut = self._try(left, text[position : position + self.window])
                 is_certain = places == Places.SPACES and self.words_stand_alone
-                if cut and (
-                    is_certain or (self._is_full(cut) and self._holds_in_other_windows(cut))
-                ):
+                if cut and (is_certain or (self._is_full(cut) and self._survives_trimming(cut))):
                     return position, cut
                 position += self.window // 8 + 1
         return None
@@ -120,7 +120,7 @@ class Cutter(NamedTuple):
             2 * len(self.normalizer.encode(side)) >= self.window for side in (cut.left, cut.right)
         )
 
-    def _holds_in_other_windows(self, cut: Cut) -> bool:
+    def _survives_trimming(self, cut: Cut) -> bool:
         """Whether the cut is still safe when its windows are shortened by various amounts.
 
         In a run of digits or of one repeated word, the ids depend on where the run begins or ends,

@@ -81,9 +81,8 @@ class Documents:
             if done < number:
                 yield text_batch(texts[done:number], origins.between(done, number))
             if (done := number + 1) <= len(texts):
-                yield from self._pieces(
-                    LongText(texts[number], iter(())), origins.between(number, done)
-                )
+                long = LongText(texts[number], iter(()))
+                yield from self._pieces(long, origins.between(number, done))
 
     def _pieces(self, text: LongText, origins: Origins) -> Iterator[Batch]:
         document, step = _OpenDocument(self, origins, text.before), self.block_size

@@ -99,43 +99,7 @@ class TypedSpecials:
 
 
 class Encoder(NamedTuple):
-    engine: Engine
-    joiner: Joiner | None
-    bos: int | None
-    eos: int | None
-    typed: TypedSpecials
-
-    def encode(self, batch: Batch, skipped: Skipped) -> Batch[Tokens]:
-        """Encodes whole documents, none of them empty, or one piece of a long document."""
-        if isinstance((texts := batch.columns[TEXT])[0], Piece):
-            return Batch(self._piece(texts[0], skipped), batch.origins)
-        ids, ends = _with_gaps(texts, self.engine, self.joiner)
-        self.typed.note_ids(ids, skipped, ends)
-        starts = np.append(0, ends[:-1] + 1)
-        numbers = np.arange(len(texts))
-        if self.eos is None:
-            ids, starts = np.delete(ids, ends), starts - numbers
-        else:
-            ids[ends] = self.eos
-        if self.bos is not None:
-            ids, starts = np.insert(ids, starts, self.bos), starts + numbers
-        # With neither BOS nor EOS, a document of nothing but dropped characters has no ids.
-        has_ids = np.diff(starts, append=len(ids)) > 0
-        skipped.add("empty_documents", len(texts) - int(has_ids.sum()))
-        return Batch(Tokens(ids, starts[has_ids]), batch.origins.only(has_ids))
-
-    def _piece(self, piece: Piece, skipped: Skipped) -> Tokens:
-        ids = encode_piece(piece, self.engine)
-        self.typed.note_ids(ids, skipped)
-        if not piece.before and self.bos is not None:
-            ids = np.insert(ids, 0, self.bos)
-        if not piece.after and self.eos is not None:
-            ids = np.insert(ids, len(ids), self.eos)
-        return Tokens(ids, np.zeros(0 if piece.before else 1, np.int64))
-
-
-class FramedEncoder(NamedTuple):
-    """Encodes texts as a model's own code does, with every token that the post-processor adds."""
+    """Encodes texts, and puts the ids `before` and `after`, such as BOS and EOS, around each."""
 
     engine: Engine
     joiner: Joiner | None
@@ -143,20 +107,41 @@ class FramedEncoder(NamedTuple):
     after: list[int]
     typed: TypedSpecials
 
-    def encode(self, texts: list[str], skipped: Skipped) -> Ragged:
+    def texts(self, texts: list[str], skipped: Skipped) -> Ragged:
         ids, ends = _with_gaps(texts, self.engine, self.joiner)
         self.typed.note_ids(ids, skipped, ends)
         lengths = np.diff(ends, prepend=-1) - 1
-        splits = splits_of(lengths + len(self.before) + len(self.after))
-        framed, is_text = np.empty(splits[-1], np.int32), np.ones(splits[-1], bool)
-        for firsts, frame in [
-            (splits[:-1], self.before),
-            (splits[1:] - len(self.after), self.after),
-        ]:
-            for offset, token_id in enumerate(frame):
-                framed[firsts + offset], is_text[firsts + offset] = token_id, False
-        framed[is_text] = np.delete(ids, ends)
-        return Ragged(framed, splits)
+        if self.after:
+            ids[ends] = self.after[-1]
+            ids = _inserted(ids, ends, self.after[:-1])
+        else:
+            ids = np.delete(ids, ends)
+        ids = _inserted(ids, splits_of(lengths + len(self.after))[:-1], self.before)
+        return Ragged(ids, splits_of(lengths + len(self.before + self.after)))
+
+    def documents(self, batch: Batch, skipped: Skipped) -> Batch[Tokens]:
+        """Encodes whole documents, none of them empty, or one piece of a long document."""
+        if isinstance((texts := batch.columns[TEXT])[0], Piece):
+            return Batch(self._piece(texts[0], skipped), batch.origins)
+        ids, splits = self.texts(texts, skipped)
+        # With neither BOS nor EOS, a document of nothing but dropped characters has no ids.
+        has_ids = np.diff(splits) > 0
+        skipped.add("empty_documents", len(texts) - int(has_ids.sum()))
+        return Batch(Tokens(ids, splits[:-1][has_ids]), batch.origins.only(has_ids))
+
+    def _piece(self, piece: Piece, skipped: Skipped) -> Tokens:
+        ids = encode_piece(piece, self.engine)
+        self.typed.note_ids(ids, skipped)
+        ids = _inserted(ids, [0], [] if piece.before else self.before)
+        ids = _inserted(ids, [len(ids)], [] if piece.after else self.after)
+        return Tokens(ids, np.zeros(0 if piece.before else 1, np.int64))
+
+
+def _inserted(ids: np.ndarray, places: Any, added: list[int]) -> np.ndarray:
+    """Inserts all of `added` at each place."""
+    if not added:
+        return ids
+    return np.insert(ids, np.repeat(places, len(added)), np.tile(added, len(places)))
 
 
 def _with_gaps(

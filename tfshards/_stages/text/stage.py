@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from tfshards._base import log
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._build.build import Stage
@@ -12,15 +14,15 @@ from tfshards._flow import flow as flows
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Flow
 from tfshards._flow.needs import Needs
-from tfshards._format.columns import flatten
+from tfshards._format.columns import Column, Ragged, flatten
 from tfshards._format.schema import Field
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.text.keys import missing_key
 from tfshards._sources.text.plain import LongText
 from tfshards._stages.keys import Keys, key_of
-from tfshards._stages.text.cuts import Cut, Cutter, Engine
+from tfshards._stages.text.cuts import Cut, Cutter
 from tfshards._stages.text.documents import Documents, gathered
-from tfshards._stages.text.encoder import Encoder, FramedEncoder, Joiner, TypedSpecials
+from tfshards._stages.text.encoder import Encoder, Joiner, TypedSpecials
 from tfshards._storage import storage
 from tfshards._tokenizers import fast, library
 from tfshards._tokenizers.files import Tokenizer, TokenizerFile
@@ -48,9 +50,10 @@ class Tokenize(Stage):
         file = TokenizerFile.find(tokenizer)
         reference = file.load(match_special=special_tokens == "match")
         bos_id, eos_id = choose_bos(bos, file, reference), choose_eos(eos, file, reference)
-        chosen, software = _engine(engine, reference)
+        chosen = reference if engine == "tokenizers" else _fast_engine(reference)
         joiner, ends = Joiner.find(reference), {"bos_id": bos_id, "eos_id": eos_id}
-        self._encoder = Encoder(chosen, joiner, bos_id, eos_id, TypedSpecials(reference))
+        before, after = ([] if each is None else [each] for each in (bos_id, eos_id))
+        self._encoder = Encoder(chosen, joiner, before, after, TypedSpecials(reference))
         self._cutter = Cutter.of(reference, chosen, whole_documents=whole_documents)
         self._text_key, self._block_size = text_key, flows.BLOCK_SIZE
         self._about, self._max_id = file.describe() | ends, reference.max_id
@@ -58,7 +61,7 @@ class Tokenize(Stage):
         self.settings = Settings(
             lasting={"tokenizer_sha256": file.sha256, **ends, "special_tokens": special_tokens},
             division={"whole_documents": whole_documents},
-            software=software,
+            software=chosen.software,
             files=file.kept,
         )
         self.needs = Needs((text_key.__eq__,), (self._check_columns,), find_cut=self._find_cut)
@@ -99,16 +102,13 @@ class Tokenize(Stage):
 
     def _encoded(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in gathered(batches, self._block_size):
-            yield self._encoder.encode(batch, skipped)
+            yield self._encoder.documents(batch, skipped)
 
 
-def _engine(name: str, reference: Tokenizer) -> tuple[Engine, dict[str, str]]:
-    """Returns the engine that encodes, and the versions of the packages behind it."""
-    if name == "tokenizers":
-        return reference, reference.software
+def _fast_engine(reference: Tokenizer) -> fast.FastTokenizer:
     if not isinstance(reference, library.LibraryTokenizer):
         raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
-    return fast.FastTokenizer(reference), reference.software | {"gigatoken": fast.version()}
+    return fast.FastTokenizer(reference)
 
 
 class TokenizeColumns(Stage):
@@ -125,7 +125,7 @@ class TokenizeColumns(Stage):
             return
         engine = (file := TokenizerFile.find(tokenizer)).load()
         joiner, typed = Joiner.find(engine), TypedSpecials(engine)
-        self._encoder = FramedEncoder(engine, joiner, *frame_of(engine), typed)
+        self._encoder = Encoder(engine, joiner, *frame_of(engine), typed)
         self._about = file.describe() | {"fields": self._names}
         lasting = {"tokenizer_sha256": file.sha256}
         self.settings = Settings(lasting=lasting, software=engine.software, files=file.kept)
@@ -138,6 +138,9 @@ class TokenizeColumns(Stage):
 
     def _encoded(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in (batch for batch in batches if batch.count):
-            texts = {n: [t.decode() for t in flatten(batch.columns[n]).values] for n in self._names}
-            ids = {name: self._encoder.encode(each, skipped) for name, each in texts.items()}
+            ids = {name: self._ids(batch.columns[name], skipped) for name in self._names}
             yield batch.with_columns(batch.columns | ids)
+
+    def _ids(self, column: Column, skipped: Skipped) -> Ragged:
+        ids, splits = self._encoder.texts([t.decode() for t in flatten(column).values], skipped)
+        return Ragged(ids.astype(np.int32), splits)
