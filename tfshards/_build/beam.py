@@ -71,7 +71,7 @@ class Waves:
             while waiting:
                 has_ended = pipeline.wait(_POLL_SECONDS * (1 + len(pieces) // _POLLED_BUNDLES))
                 for step, result in _collect(storage.parent(url), waiting):
-                    following += on_done(step, result)
+                    following += on_done(step, result) or ()
                 if has_ended and waiting:
                     raise pipeline.failure(sum(map(len, waiting.values())), url)
             pipeline.wait(None)

@@ -2,8 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
@@ -12,13 +11,11 @@ from tfshards._build.build import Sink
 from tfshards._build.job import Job
 from tfshards._build.known_inputs import as_member, scanned
 from tfshards._build.lock import locked
-from tfshards._build.settings import FileContent
 from tfshards._build.workspace import RECEIPTS, Workspace
 from tfshards._flow.flow import Flow
 from tfshards._format import layout
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
-from tfshards._format.shard import SummingFile
 from tfshards._inputs import exported, series
 from tfshards._inputs.content import FileIdentity
 from tfshards._inputs.files import as_they_are
@@ -151,22 +148,12 @@ def _completed(manifest: Manifest, known: list[Known], job: Job) -> Manifest:
         made = {**made, "inputs": {**made["inputs"], "taken": entries}}
     earlier = job.appending.inputs.listed if job.appending else []
     series.note_gaps([each.file.name for each in (*earlier, *known)], job.skipped)
+    written = {name: patiently(job.workspace.write_file, name, files[name]) for name in files}
     return dataclasses.replace(
         manifest,
-        files={**manifest.files, **patiently(_write_files, files, job.workspace)},
+        files=manifest.files | written,
         recipe=made,
         software=resuming.software_of(job),
         **job.skipped.statistics(),
         **job.skipped.report(),
     )
-
-
-def _write_files(files: Mapping[str, FileContent], workspace: Workspace) -> dict[str, Any]:
-    entries = {}
-    for name, content in files.items():
-        with workspace.create_output(name) as raw:
-            file = SummingFile(raw)
-            content(file) if callable(content) else file.write(content)
-            workspace.save_receipt(name, {}, {name: file.size})
-        entries[name] = {"size": file.size, "crc32c": file.checksum}
-    return entries

@@ -53,7 +53,7 @@ def run_steps(
             queue = collections.deque([step])
             while queue:
                 step = queue.popleft()
-                queue.extend(on_done(step, _run(step, context)))
+                queue.extend(on_done(step, _run(step, context)) or ())
         return
     pool = _Pool(context, processes)
     try:
@@ -74,13 +74,8 @@ def _run(step: Step, context: Any) -> Any:
 
 
 def call_in_worker(function: Callable[[], Result], name: str) -> Result:
-    results = []
-
-    def on_done(_: Step, result: Result) -> list[Step]:
-        results.append(result)
-        return []
-
-    run_steps([_Call(name)], function, on_done, 1, isolated=True)
+    results: list[Result] = []
+    run_steps([_Call(name)], function, lambda _, result: results.append(result), 1, isolated=True)
     return results[0]
 
 
@@ -134,7 +129,7 @@ class _Pool:
                 return
             ready: list[Any] = multiprocessing.connection.wait(list(busy), _WATCH_SECONDS)
             for pipe in ready:
-                follow_ups.extend(on_done(*self._receive(busy[pipe])))
+                follow_ups.extend(on_done(*self._receive(busy[pipe])) or ())
             self._look_for_deaths()
 
     def _look_for_deaths(self) -> None:
@@ -194,14 +189,10 @@ class _Pool:
         if seat.process.exitcode is None:
             seat.process.join(5)
         code = seat.process.exitcode or 0
-        how = (
-            f"was killed by {_SIGNALS.get(-code, f'signal {-code}')}"
-            if code < 0
-            else f"exited with {code}"
-        )
-        held = [
-            each.step.name for each in self._seats if each.process is seat.process and each.step
-        ]
+        killer = _SIGNALS.get(-code, f"signal {-code}")
+        how = f"was killed by {killer}" if code < 0 else f"exited with {code}"
+        steps = (each.step for each in self._seats if each.process is seat.process)
+        held = [step.name for step in steps if step]
         # The kernel sends SIGKILL when memory runs out, and a Rust library aborts when an
         # allocation fails.
         is_memory = code in (-signal.SIGKILL, -signal.SIGABRT)

@@ -1,5 +1,6 @@
 """Showing how far a job has come."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -15,7 +16,7 @@ def progress_bar(label: str, total: int | None, unit: str) -> Any:
     """Returns a bar in a terminal, a widget in a notebook, or else a logger of progress lines."""
     in_notebook = "ipykernel" in sys.modules
     if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
-        return _Lines(label, total, unit)
+        return contextlib.nullcontext(_Lines(label, total, unit))
     bar = importlib.import_module("tqdm.auto" if in_notebook else "tqdm").tqdm(
         file=None if in_notebook else log.STDERR,
         desc=label,
@@ -37,12 +38,6 @@ class _Lines:
         self.initial = self._done = 0
         self._start = self._shown = time.monotonic()
         self._form: dict[str, Any] = {"prefix": label, "total": total, "unit": unit}
-
-    def __enter__(self) -> "_Lines":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        pass
 
     def update(self, weight: int = 1) -> None:
         self._done, now = self._done + weight, time.monotonic()

@@ -34,11 +34,6 @@ class Runner(NamedTuple):
             local.run_steps(steps, context, on_done, self.options._processes, isolated=isolated)
 
     def run_one(self, step: Step, context: Any) -> Any:
-        results = []
-
-        def on_done(_: Step, result: Any) -> list[Step]:
-            results.append(result)
-            return []
-
-        self.run([step], context, on_done)
+        results: list[Any] = []
+        self.run([step], context, lambda _, result: results.append(result))
         return results[0]

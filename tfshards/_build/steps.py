@@ -15,5 +15,5 @@ class Step(Protocol):
         """Does the work. `context` is what all steps of a job share. The result is small JSON."""
 
 
-# Called in the driver with a finished step and its result. Returns the steps that can now start.
-OnDone = Callable[[Any, Any], Iterable[Step]]
+# Called in the driver with a finished step and its result. Returns any steps that can now start.
+OnDone = Callable[[Any, Any], Iterable[Step] | None]

@@ -1,12 +1,10 @@
 """A pass over a flow that writes nothing, such as one to find its schema."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tfshards._build.progress import progress_bar
 from tfshards._build.runner import Runner
-from tfshards._build.steps import Step
 from tfshards._flow.flow import Flow, Task
 from tfshards._inputs.skipped import Skipped
 
@@ -14,8 +12,7 @@ Facts = TypeVar("Facts")
 Result = TypeVar("Result")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Look:
+class _Look(NamedTuple):
     number: int
     task: Task
 
@@ -53,14 +50,13 @@ def run_in_order(
     early, done = dict[int, Result](), 0
     with progress_bar(flow.label or "schema", flow.total_weight, flow.unit) as bar:
 
-        def on_done(step: _Look, found: Result) -> list[Step]:
+        def on_done(step: _Look, found: Result) -> None:
             nonlocal done
             bar.update(step.task.weight)
             early[step.number] = found
             while done in early:
                 take(early.pop(done))
                 done += 1
-            return []
 
         steps = (_Look(number, task) for number, task in enumerate(flow.tasks))
         runner.run(steps, (flow.read, collect), on_done)

@@ -15,10 +15,11 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 from tfshards._base.errors import DatasetError
 from tfshards._build.receipts import Receipt, Receipts
+from tfshards._build.settings import FileContent
 from tfshards._format import layout
 from tfshards._format.origins import Origins
 from tfshards._format.origins_file import OriginsWriter
@@ -92,6 +93,14 @@ class Workspace:
     def create_output(self, name: str) -> contextlib.AbstractContextManager[BinaryIO]:
         """Opens an output. The caller must save a receipt that lists `name` inside the block."""
         return storage.create(self.output_url(name), scratch=self.url(STAGED))
+
+    def write_file(self, name: str, content: FileContent) -> dict[str, Any]:
+        """Writes an output that is no shard, and returns its entry in the manifest."""
+        with self.create_output(name) as raw:
+            file = SummingFile(raw)
+            content(file) if callable(content) else file.write(content)
+            self.save_receipt(name, {}, {name: file.size})
+        return {"size": file.size, "crc32c": file.checksum}
 
     def save_receipt(
         self, key: str, receipt: Receipt, outputs: dict[str, int] | None = None
@@ -194,9 +203,8 @@ class Workspace:
 
     def discard(self) -> None:
         """Removes the work folder and the outputs of an unfinished job, and no other files."""
-        self.remove_outputs(
-            name for each in self.all_receipts().values() for name in each["outputs"]
-        )
+        receipts = self.all_receipts().values()
+        self.remove_outputs(name for each in receipts for name in each["outputs"])
         self.remove()
 
     def remove(self) -> None:

@@ -78,6 +78,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
         lacks_value = after == "--" or (after.startswith("--") and name != "--beam_options")
         if kinds.get(name, bool) is not bool and lacks_value:
             raise OptionError(f"{name} needs a value. Write {name}=VALUE.")
+    names = [flag.name for flag in known]
     try:
         positional = values(["tfshards", *argv])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -89,9 +90,7 @@ def parse(known: list[Flag], argv: list[str]) -> tuple[list[str], dict[str, Any]
         if wrong := re.match(r"(?s)flag (--\w+)=(.*?): ", message):
             message = f"{wrong[1]} must be {_TYPE_IN_WORDS[kinds[wrong[1]]]}; got {wrong[2]!r}"
         raise OptionError(f"{message}.") from None
-    given: dict[str, Any] = {
-        flag.name: values[flag.name].value for flag in known if values[flag.name].present
-    }
+    given: dict[str, Any] = {name: values[name].value for name in names if values[name].present}
     for flag in known:
         if flag.is_required and flag.name not in given:
             raise OptionError(f"--{flag.name} is required. {flag.help}")

@@ -32,9 +32,8 @@ class Encoded(Table):
 
     def take(self, indexes: list[int]) -> "Encoded":
         data, sizes = self.records
-        taken: Any = take_rows(
-            Ragged(np.frombuffer(data, "u1"), splits_of(sizes)), np.array(indexes)
-        )
+        framed = Ragged(np.frombuffer(data, "u1"), splits_of(sizes))
+        taken: Any = take_rows(framed, np.array(indexes))
         return Encoded(Records(taken.values.data, sizes[indexes]), self.schema, self.url)
 
 

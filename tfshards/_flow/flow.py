@@ -1,7 +1,6 @@
 """The flow: batches, divided into tasks, with what is known about them beforehand."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -127,18 +126,11 @@ class Flow:
         """Returns the flow with a transform after it. The keywords replace those of `content`."""
         changed = dataclasses.replace(self, content=dataclasses.replace(self.content, **content))
         if self.per_file is None or self.early is None:
-            return dataclasses.replace(changed, read=functools.partial(_then, self.read, transform))
+            read = self.read  # A worker gets this function, and must not get the tasks with it.
+            return dataclasses.replace(changed, read=lambda work, s: transform(read(work, s), s))
         anew = self.per_file(early := (*self.early, transform))
         return dataclasses.replace(changed, tasks=anew.tasks, read=anew.read, early=early)
 
     def mapped(self, convert: Callable[[Any], Any], **content: Any) -> "Flow":
         """Like `then`, for a function of one batch."""
-        return self.then(functools.partial(_each, convert), **content)
-
-
-def _then(read: Callable[..., Any], transform: Transform, work: Any, skipped: Skipped) -> Any:
-    return transform(read(work, skipped), skipped)
-
-
-def _each(convert: Callable[[Any], Any], batches: Iterator[Any], _: Skipped) -> Iterator[Any]:
-    return map(convert, batches)
+        return self.then(lambda batches, _: map(convert, batches), **content)

@@ -196,8 +196,9 @@ def _split_problems(folder: tfds.Folder, name: str) -> Iterator[tuple[str, str]]
     # read to find the damaged shard.
     found = sum(f.size or 0 for f in present.values())
     framing = FRAMING_BYTES * sum(shards.values())
-    is_doubtful = size and found not in (size, size + framing) and len(present) == len(shards)
-    for file in present.values() if is_doubtful else ():
+    if not size or found in (size, size + framing) or len(present) < len(shards):
+        return
+    for file in present.values():
         try:
             collections.deque(RecordFile(file, "", folder, name).payloads(), 0)
         except InputError as error:

@@ -65,15 +65,12 @@ class MemoryTable:
         entities = None if entity_ids is None else _column(entity_ids, "entity_ids", rows.length)
         keys = hashes.astype(np.int64, copy=False)
         is_narrow = keys.min(initial=0) >= -(2**31) and keys.max(initial=0) < 2**31
-        self.hash_dtype = (
-            "uint32" if hashes.dtype == np.uint32 else "int32" if is_narrow else "int64"
-        )
+        signed = "int32" if is_narrow else "int64"
+        self.hash_dtype = "uint32" if hashes.dtype == np.uint32 else signed
         is_padding = (keys == 0) & bool(has_padding)
         self._field = rows.field
         self._values = _variable(rows._replace(pieces=_confirming_padding(rows.pieces, is_padding)))
-        self._entities = (
-            None if entities is None else _variable(_array_rows(entities.astype(np.int64)))
-        )
+        self._entities = None if entities is None else _variable(_array_rows(entities.astype("i8")))
         if padding := np.count_nonzero(is_padding):
             log.info(f"Left out {padding:,} rows of padding, whose hash and value are zero.")
         self._count = rows.length - int(padding)
@@ -99,8 +96,7 @@ class MemoryTable:
             stride: Take every `stride`-th file of each array.
             offset: The number of the first file to take, from 0. It is required if `stride` is
                 above 1.
-            on_collision: What a lookup gives for a hash that several rows share. With `miss` the
-                hash is not found, and with `first` it gives the first of those rows.
+            on_collision: As for `MemoryTable`.
         """
         patterns = [values, hashes, entity_ids] if entity_ids else [values, hashes]
         arrays = [open_shards(each, stride, checked_offset(stride, offset)) for each in patterns]
@@ -129,8 +125,7 @@ class MemoryTable:
             hashes: The name of the field that holds the hashes, or an array of them. By default, a
                 row's hash is its row number.
             entity_ids: The name of the field that holds the entity ids, or an array of them.
-            on_collision: What a lookup gives for a hash that several rows share. With `miss` the
-                hash is not found, and with `first` it gives the first of those rows.
+            on_collision: As for `MemoryTable`.
         """
         data = Stored(dataset)
 

@@ -8,7 +8,6 @@ from tfshards._build.job import Job
 from tfshards._build.progress import progress_bar
 from tfshards._build.receipts import Receipt
 from tfshards._build.settings import Settings
-from tfshards._build.steps import Step
 from tfshards._build.workspace import digest, shard_key
 from tfshards._flow.flow import Flow
 from tfshards._format.features import Survey
@@ -35,12 +34,8 @@ class Adoption(DatasetSink):
         self, out_dir: storage.PathLike, token_key: str | None, samples: int, given: Schema
     ) -> None:
         super().__init__(out_dir)
-        self._token_key, self._samples, self._given, self._known = (
-            token_key,
-            samples,
-            given,
-            Schema(),
-        )
+        self._token_key, self._samples = token_key, samples
+        self._given, self._known = given, Schema()
         self.settings = Settings(lasting={"token_key": token_key, "samples_per_example": samples})
 
     def prepare(self, flow: Flow, job: Job) -> None:
@@ -61,10 +56,9 @@ class Adoption(DatasetSink):
         context = AdoptionContext(job.workspace, self._token_key, self._given, self._samples)
         with progress_bar("adopt", sum(step.weight for step in todo), "B") as bar:
 
-            def on_done(step: IndexFile, receipt: Receipt) -> list[Step]:
+            def on_done(step: IndexFile, receipt: Receipt) -> None:
                 receipts[shard_key(step.number)] = receipt
                 bar.update(step.weight)
-                return []
 
             job.runner.run(todo, context, on_done)
         own = [receipts[shard_key(step.number)] for step in steps]
@@ -95,19 +89,14 @@ def _manifest(
     if name := next((name for name in given if name not in schema and name not in known), None):
         raise InputError(f'No record has "{name}" (found: {", ".join(schema)}). Check the schema.')
     given = survey.as_stored(given)
-    is_stream = token_key or (
-        set(schema) <= {TOKEN_KEY, STARTS_KEY}
-        and all(f.shape for f in schema.values())
-        and not given
-    )
+    is_like_ours = set(schema) <= {TOKEN_KEY, STARTS_KEY} and all(f.shape for f in schema.values())
+    is_stream = token_key or (is_like_ours and not given)
     if is_stream and all(shard.records <= 1 for shard in shards):
         raise InputError(f"Each file is one long record, so it cannot be sought in. {RESHARD}")
+    if samples > 1:
+        return _of_samples(survey, given, shards, samples)
     if not token_key:
-        return (
-            _of_samples(survey, given, shards, samples)
-            if samples > 1
-            else Manifest("rows", schema | given, shards, adopted=True)
-        )
+        return Manifest("rows", schema | given, shards, adopted=True)
     schema |= {name: Field("int32", (-1,)) for name in (token_key, STARTS_KEY) if name in schema}
     full = {length for receipt in receipts for length in receipt["full"]}
     longest = max([*full, *(length for receipt in receipts for length in receipt["last"])])

@@ -1,7 +1,6 @@
 """The step that checks and indexes one existing TFRecord file."""
 
 import dataclasses
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +56,10 @@ class IndexFile:
             counts.append(np.column_stack(columns))
         table, index_name = np.concatenate(counts), layout.shard_index(self.number)
         size, *totals = table.sum(axis=0).tolist()
-        name = _relative(self.name, context.workspace.out_dir)
+        # The name is relative, so that the dataset and its files can be moved together.
+        workspace, key = context.workspace, shard_key(self.number)
+        if (name := self.name.removeprefix(f"{workspace.out_dir}/")) == self.name:
+            name = storage.relative(self.name, workspace.out_dir)
         receipt: Receipt = {
             "shard": vars(Shard(name, size, checksum_text(crc), index_name, len(table), *totals)),
             "survey": vars(survey),
@@ -72,12 +74,10 @@ class IndexFile:
                 "last": lengths[-1:].tolist(),
             }
         content = index.encode(table)
-        context.workspace.retire(shard_key(self.number), self.identity)
-        with context.workspace.create_output(index_name) as file:
+        workspace.retire(key, self.identity)
+        with workspace.create_output(index_name) as file:
             file.write(content)
-            context.workspace.save_receipt(
-                shard_key(self.number), receipt, {index_name: len(content)}
-            )
+            workspace.save_receipt(key, receipt, {index_name: len(content)})
         return receipt
 
     def _check_schema(
@@ -110,13 +110,3 @@ class IndexFile:
 def is_shared(name: str, field: Field, survey: Survey) -> bool:
     """Whether a record that holds several rows has one value of a field for them all."""
     return not field.shape and not field.raw_dtype and survey.features.get(name, [1] * 4)[3] == 1
-
-
-def _relative(url: str, folder: str) -> str:
-    """Returns a file's path relative to the dataset's folder, so both can be moved together."""
-    if url.startswith(f"{folder}/"):
-        return url.removeprefix(f"{folder}/")
-    if storage.is_local(url) and storage.is_local(folder):
-        real = storage.join(os.path.realpath(storage.parent(url)), storage.base_name(url))
-        return os.path.relpath(real, os.path.realpath(folder))
-    return url

@@ -7,6 +7,7 @@ have which value. One last step merges the notes with SQLite's own sort, which n
 import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
 import shutil
 import sqlite3
@@ -25,7 +26,6 @@ from tfshards._format.encode import scalar_spans
 from tfshards._format.field_index import CHUNK_ROWS, TABLES, to_key
 from tfshards._format.framing import Records
 from tfshards._format.schema import STRINGS, Field, Schema
-from tfshards._format.shard import SummingFile
 from tfshards._storage import storage
 
 _NOTED_BYTES = 1 << 25  # Notes are written out once they take about this much memory.
@@ -121,11 +121,7 @@ class BuildFieldIndex:
                 raise StorageError(
                     f"{self.name}: {error}. It needs room in out_dir and in TMPDIR."
                 ) from None
-            with workspace.create_output(self.name) as raw:
-                file = SummingFile(raw)
-                shutil.copyfileobj(database, file)
-                workspace.save_receipt(self.name, {}, {self.name: file.size})
-        return {"size": file.size, "crc32c": file.checksum}
+            return workspace.write_file(self.name, functools.partial(shutil.copyfileobj, database))
 
     def _fill(self, connection: sqlite3.Connection, workspace: Workspace) -> None:
         connection.executescript(

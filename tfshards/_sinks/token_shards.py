@@ -74,19 +74,16 @@ class TokenShards(DatasetSink):
         job.declare(Settings(options={"shard_tokens": self._sizes.shard_tokens}))
         if not self._only_packs:
             lasting = {"record_tokens": self._sizes.record_tokens}
-            job.declare(
-                Settings(lasting=lasting, options={"drop_remainder": self._sizes.drop_remainder})
-            )
+            options = {"drop_remainder": self._sizes.drop_remainder}
+            job.declare(Settings(lasting=lasting, options=options))
 
     def write(self, flow: Flow, job: Job) -> Manifest:
         content, earlier, sizes = flow.content, job.earlier, self._sizes
-        plan = _TokenPlan(
-            sizes, self._store_as, content, (earlier.vocab_size or 1) - 1 if earlier else 0
-        )
+        largest_id = (earlier.vocab_size or 1) - 1 if earlier else 0
+        plan = _TokenPlan(sizes, self._store_as, content, largest_id)
         new_writer = functools.partial(TokenPartWriter, plan.part_dtype)
-        _, shards, files = write_parts(
-            job, flow, new_writer, (plan.part_dtype, content.span_keys), plan
-        )
+        form = plan.part_dtype, content.span_keys
+        _, shards, files = write_parts(job, flow, new_writer, form, plan)
         if content.noun:
             job.check_result(sum(s.tokens for s in shards) + plan.remainder, content.noun)
         if plan.remainder and not shards:

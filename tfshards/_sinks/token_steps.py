@@ -15,7 +15,7 @@ from tfshards._build.parts import Part, PartContext, PartRange, read_into
 from tfshards._build.receipts import Receipt
 from tfshards._build.workspace import digest
 from tfshards._flow.batch import Batch
-from tfshards._flow.tokens import Tokens, between
+from tfshards._flow.tokens import Tokens, joined
 from tfshards._format import layout
 from tfshards._format.columns import Ragged
 from tfshards._format.encode import encode_records
@@ -101,34 +101,25 @@ class WriteTokenShard:
     def _batches(self, context: PartContext) -> Iterator[Batch[Tokens]]:
         """Yields the shard's tokens in batches. Every batch but the last fills whole records."""
         records = min(max(_BATCH_TOKENS // self.record_tokens, 1), _BATCH_RECORDS)
-        size = min(
-            records * self.record_tokens, sum(each.stop - each.start for each in self.ranges)
-        )
-        ids, filled, starts, origins = np.empty(size, self.part_dtype), 0, [], []
-        marks = np.empty(size, np.uint8) if TARGETS_KEY in self.schema else None
-        for part, position, stop in self.ranges:
-            if position == stop:
-                continue
+        size, filled, pieces = records * self.record_tokens, 0, []
+        for part, start, stop in (each for each in self.ranges if each.start < each.stop):
             url = context.workspace.part_url(part.name)
             with storage.reporting(url), storage.open_file(url) as file:
-                table, all_marks, all_origins = _table_of(file, url, part)
-                while position < stop:
-                    count = min(stop - position, size - filled)
-                    read_into(file, url, position * ids.itemsize, ids[filled : filled + count])
-                    if marks is not None:
-                        marks[filled : filled + count] = all_marks[position : position + count]
-                    first, last = np.searchsorted(table, [position, position + count])
-                    starts.append(table[first:last] + (filled - position))
-                    origins.append(all_origins.between(first, last))
-                    position, filled = position + count, filled + count
+                starts, marks, origins = _table_of(file, url, part)
+                while start < stop:
+                    end = min(stop, start + size - filled)
+                    ids = np.empty(end - start, self.part_dtype)
+                    read_into(file, url, start * ids.itemsize, ids)
+                    first, last = np.searchsorted(starts, [start, end])
+                    own_marks = marks[start:end] if TARGETS_KEY in self.schema else None
+                    tokens = Tokens(ids, starts[first:last] - start, own_marks)
+                    pieces.append(Batch(tokens, origins.between(first, last)))
+                    start, filled = end, filled + len(ids)
                     if filled == size:
-                        yield Batch(
-                            Tokens(ids, np.concatenate(starts), marks), Origins.joined(origins)
-                        )
-                        filled, starts, origins = 0, [], []
-        if filled:
-            whole = Batch(Tokens(ids, np.concatenate(starts), marks), Origins.joined(origins))
-            yield between(whole, 0, filled)
+                        yield joined(pieces)
+                        filled, pieces = 0, []
+        if pieces:
+            yield joined(pieces)
 
     def _write(self, writer: ShardWriter, tokens: Tokens) -> None:
         splits = np.append(np.arange(0, len(tokens.ids), self.record_tokens), len(tokens.ids))
@@ -141,6 +132,5 @@ class WriteTokenShard:
             if key in self.schema and tokens.marks is not None:
                 columns[key] = spans_of(is_inside := tokens.marks == MARK_OF_KEY[key], splits)
                 writer.marked[count] += int(np.count_nonzero(is_inside))
-        writer.write(
-            encode_records(dict(columns), self.schema), np.diff(splits), np.diff(start_splits)
-        )
+        records = encode_records(dict(columns), self.schema)
+        writer.write(records, np.diff(splits), np.diff(start_splits))

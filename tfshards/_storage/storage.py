@@ -69,6 +69,13 @@ def resolve(folder: str, name: str) -> str:
     return join(folder, name)
 
 
+def relative(url: str, folder: str) -> str:
+    """Returns the name that `resolve` turns into `url`. An object store has no `..`."""
+    if is_local(url) and is_local(folder):
+        return os.path.relpath(join(real_url(parent(url)), base_name(url)), real_url(folder))
+    return url.removeprefix(f"{folder}/")
+
+
 def real_url(url: str) -> str:
     return os.path.realpath(url) if is_local(url) else url
 

@@ -65,9 +65,7 @@ def arrays_of(data: Stored, flow: Flow, runner: Runner) -> Arrays:
 def _row_arrays(data: Stored, flow: Flow, runner: Runner) -> Arrays:
     schema = data.manifest.schema
     columns = {name: ColumnFacts(field, data.num_rows) for name, field in schema.items()}
-    variable = {
-        name: field for name, field in schema.items() if field.is_ragged or field.dtype in STRINGS
-    }
+    variable = {name: f for name, f in schema.items() if f.is_ragged or f.dtype in STRINGS}
     for name, field in variable.items():
         if field.is_ragged and field.dtype in STRINGS:
             raise DatasetError(

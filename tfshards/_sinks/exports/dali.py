@@ -35,9 +35,7 @@ class Dali(Export):
     def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
         data, out_dir = self.data, self.out_dir
         shards = _index_names(data)
-        described = {
-            name: {"shard": without_secrets(data.url(s.name))} for name, s in shards.items()
-        }
+        described = {n: {"shard": without_secrets(data.url(s.name))} for n, s in shards.items()}
 
         def is_written(name: str) -> bool:  # Whether an interrupted export wrote this file.
             url = storage.join(out_dir, name)

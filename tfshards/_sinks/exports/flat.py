@@ -33,9 +33,8 @@ class Flat(Export):
         # kNN-LM opens a datastore as headerless files called PREFIX_keys.npy and PREFIX_vals.npy.
         is_store = {"keys", "vals"} <= set(arrays.columns) <= {"keys", "vals", "lang"}
         pattern = "{}.npy" if with_header else "dstore_{}.npy" if is_store else "{}.bin"
-        files = [
-            f for each in arrays.columns.items() for f in _flat_files(*each, pattern, with_header)
-        ]
+        columns = arrays.columns.items()
+        files = [file for each in columns for file in _flat_files(*each, pattern, with_header)]
         described = {file.name: file.describe() for file in files}
         if length := self.data.manifest.pack_length:
             described[pattern.format(PADDING_COLUMN)]["pack_length"] = length

@@ -2,7 +2,6 @@
 
 import json
 import os
-import posixpath
 import re
 from collections.abc import Callable, Collection
 from typing import Any
@@ -95,7 +94,10 @@ class Tfds(Export):
         through symbolic links, which are named by the template `links`.
         """
         urls = [self.data.url(shard.name) for shard in self.data.manifest.shards]
-        names = [_relative(url, out_dir) for url in urls]
+        names = [storage.relative(url, out_dir) for url in urls]
+        if outside := [url for url, name in zip(urls, names, strict=True) if url == name]:
+            folder = storage.parent(outside[0])
+            raise OptionError(f"out_dir must be a folder that holds the shards, such as {folder}.")
         first = names[0].replace("{", "{{").replace("}", "}}")
         for template in (re.sub(r"(.*)0{5,}(?!\d)", r"\1{SHARD_INDEX}", first, count=1), links):
             numbered = [tfds.shard_name(template, "", "", n, len(names)) for n in range(len(names))]
@@ -168,14 +170,3 @@ class Tfds(Export):
 
 def _feature(python_class: str, key: str, content: Any) -> dict[str, Any]:
     return {"pythonClassName": f"{_CLASSES}.{python_class}", key: content}
-
-
-def _relative(url: str, folder: str) -> str:
-    if storage.is_local(url) and storage.is_local(folder):
-        real = storage.join(storage.real_url(storage.parent(url)), storage.base_name(url))
-        return os.path.relpath(real, storage.real_url(folder))
-    if not url.startswith(f"{folder}/"):  # An object store has no `..`.
-        raise OptionError(
-            f"out_dir must be a folder that holds the shards, such as {posixpath.dirname(url)}."
-        )
-    return url.removeprefix(f"{folder}/")

@@ -155,11 +155,12 @@ def _message(item: Any) -> Message:
     elif "content" not in message and not reasoning:
         raise BadRowError(f'a message has no "content": {item!r:.60}')
     content = message.get("content", "")
-    if role not in ("tool", "ipython") and not isinstance(content, list):
+    if isinstance(content, list):
+        kinds = (part.get("type") for part in content if isinstance(part, dict))
+        if media := [each for each in kinds if str(each).startswith(("image", "audio", "video"))]:
+            raise BadRowError(f"a message holds {media[0]!r:.40}, and only text can be kept")
+    elif role not in ("tool", "ipython"):
         _text(content, "content")
-    for part in content if isinstance(content, list) else ():
-        if isinstance(part, dict) and str(part.get("type")).startswith(("image", "audio", "video")):
-            raise BadRowError(f"a message holds {part['type']!r:.40}, and only text can be kept")
     if message.get("weight", 1) not in (0, 1):
         raise BadRowError(f"a message has the weight {message['weight']!r:.40}, not 0 or 1")
     return message

@@ -21,7 +21,6 @@ from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.redaction import with_hidden_args
 from tfshards._format.schema import Field, Schema, describe, parse_schema
 from tfshards._inputs.files import InputFile, as_they_are
-from tfshards._inputs.skipped import Skipped
 from tfshards._sources.user import tasks as user_tasks
 from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.fingerprint import fingerprint
@@ -76,7 +75,8 @@ class Rows(Source):
 
         rules = _rules(job, self.schema, self.bad_rows, infer)
         batches = rules.batches(itertools.chain(sample, rest), "", job.skipped)
-        return Flow(_grouped(batches), _given, count, "row", Content(rules.schema))
+        tasks, content = _grouped(batches), Content(rules.schema)
+        return Flow(tasks, lambda work, _: iter(work), count, "row", content)
 
 
 def _grouped(batches: Iterator[Batch]) -> Iterator[Task]:
@@ -89,10 +89,6 @@ def _grouped(batches: Iterator[Batch]) -> Iterator[Task]:
             numbers = range(first, first := first + sum(each.count for each in work))
             yield Task(f"the rows from {numbers.start:,}", work, len(numbers), numbers)
             work, size = [], 0
-
-
-def _given(work: list[Batch], _: Skipped) -> Iterator[Batch]:
-    return iter(work)
 
 
 @dataclasses.dataclass
@@ -183,7 +179,9 @@ def _end_if_appended(job: Job, arguments: Mapping[str, Any], tasks: Mapping[str,
 
     A task's number does not show what the task reads, so each list of arguments is one input.
     """
-    for run in [job.earlier.recipe, *job.earlier.appends] if job.earlier else []:
+    if not job.earlier:
+        return
+    for run in [job.earlier.recipe, *job.earlier.appends]:
         if arguments.items() <= (earlier := with_hidden_args(run["options"])).items():
             if not tasks.items() <= earlier.items():
                 raise InputError(

@@ -1,7 +1,6 @@
 """Running a user's own function, which yields the rows of one task."""
 
 import contextlib
-import functools
 import itertools
 import random
 import reprlib
@@ -74,12 +73,11 @@ def sampled_schema(read_task: ReadTask, tasks: Sequence[Any]) -> Schema:
     return infer_schema(take_sample(rows))
 
 
-def _read(read_task: ReadTask, rules: RowRules, work: Any, skipped: Skipped) -> Iterator[Batch]:
-    return rules.batches(_rows(read_task, *work), f"{task_name(*work)}, ", skipped)
-
-
 def flow_of(read_task: ReadTask, tasks: Sequence[Any], rules: RowRules, first: int = 0) -> Flow:
     """Returns a flow of the user's tasks, numbered from `first`. Each is seeded by its number."""
+
+    def read(work: tuple[int, Any], skipped: Skipped) -> Iterator[Batch]:
+        return rules.batches(_rows(read_task, *work), f"{task_name(*work)}, ", skipped)
+
     planned = (Task(task_name(*work), work, 1) for work in enumerate(tasks, first))
-    read, content = functools.partial(_read, read_task, rules), Content(rules.schema)
-    return Flow(planned, read, len(tasks), "task", content, runs_user_code=True)
+    return Flow(planned, read, len(tasks), "task", Content(rules.schema), runs_user_code=True)

@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfshards._base.errors import OptionError
 from tfshards._sources.records import json_values
@@ -143,11 +143,11 @@ class Template:
         return Renderer(self._sandboxes[key], variables)
 
 
-class Renderer:
-    def __init__(self, sandbox: Sandbox, variables: dict[str, Any]) -> None:
-        self.sandbox, self._variables = sandbox, variables
+class Renderer(NamedTuple):
+    sandbox: Sandbox
+    variables: dict[str, Any]
 
     def __call__(self, messages: Sequence[Message], *, prompt: bool = False, **more: str) -> str:
         """With `prompt`, the text ends in the generation prompt."""
         given = {"messages": messages, "add_generation_prompt": prompt}
-        return self.sandbox.render(self._variables | more | given)
+        return self.sandbox.render(self.variables | more | given)

@@ -64,10 +64,11 @@ class _Shelf:
             return []
         if room in counts:
             return [room]
-        for _ in range(_DRAWS if 2 * sizes[0] <= room <= 2 * sizes[-1] else 0):
-            size = self._draw()
-            if counts.get(room - size, 0) > (room == 2 * size):
-                return [size, room - size]
+        if 2 * sizes[0] <= room <= 2 * sizes[-1]:
+            for _ in range(_DRAWS):
+                size = self._draw()
+                if counts.get(room - size, 0) > (room == 2 * size):
+                    return [size, room - size]
         if room > sizes[-1]:
             return [self._draw()]
         return [sizes[bisect.bisect_right(sizes, room) - 1]]
