@@ -3,10 +3,11 @@
 import json
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import tfshards
-from tests.support.corpus import word_tokenizer, write_lines
+from tests.support.corpus import WORDS, word_tokenizer, write_lines
 from tfshards import Plan
 
 SIZES = {"global_batch_size": 2, "seed": 0}
@@ -32,6 +33,20 @@ def test_ids_must_lie_in_the_vocabulary(dtype, tmp_path, out):
             make()
 
 
+def test_ids_in_rows_must_lie_in_the_vocabulary(tmp_path):
+    def written(last):
+        rows = [{"text": np.array(ids, np.int32)} for ids in [[1, 2]] * 500 + [[], [last]]]
+        return tfshards.write(rows, tmp_path / str(last), schema=text.schema, workers=1)
+
+    write_lines(file := tmp_path / "a.jsonl", 20, 9)
+    options = {"tokenizer": word_tokenizer(tmp_path)["tokenizer"], "workers": 1}
+    text = tfshards.import_table(file, tmp_path / "t", columns="text", tokenize="text", **options)
+    size = len(WORDS)
+    Plan([text, written(size - 1)], **SIZES)
+    with pytest.raises(tfshards.DatasetError, match=f"ids up to {size:,}.*end at {size - 1:,}"):
+        Plan([written(size), text], **SIZES)
+
+
 def labelled(folder, names):
     """A dataset of `import-files` as the releases wrote it, with no `class_names`."""
     for name in names:
@@ -41,6 +56,27 @@ def labelled(folder, names):
     content = {key: value for key, value in data.manifest.items() if key != "class_names"}
     (folder / "out/manifest.json").write_text(json.dumps(content, indent=1))
     return tfshards.open(data.path)
+
+
+@pytest.mark.parametrize("key", ["class_names", "before"])
+def test_class_names_cannot_be_edited(key, tmp_path, out):
+    for name in "ab":
+        features = {
+            "n": {"_type": "ClassLabel", "names": ["cat", "dog", name][: 2 + (name == "b")]}
+        }
+        about = {"huggingface": json.dumps({"info": {"features": features}})}
+        table = pyarrow.table({"n": [ord(name) % 2]}, metadata=about)
+        pyarrow.parquet.write_table(table, file := tmp_path / f"{name}.parquet")
+        content = tfshards.import_table(file, out, append=True, workers=1).manifest
+    names = (
+        content["class_names"]
+        if key == "class_names"
+        else content["appends"][0][key]["class_names"]
+    )
+    names["n"].reverse()
+    (out / "manifest.json").write_text(json.dumps(content))
+    with pytest.raises(tfshards.DatasetError, match="fails its checksum"):
+        tfshards.open(out)
 
 
 def test_class_names_must_agree(tmp_path):

@@ -7,6 +7,7 @@ from typing import NoReturn
 from tfshards._base import log
 from tfshards._build import table_appends
 from tfshards._build.appending import Appending
+from tfshards._build.known_inputs import scanned
 from tfshards._build.options import WriteOptions
 from tfshards._build.receipts import Receipts
 from tfshards._build.recipe import make_recipe
@@ -18,6 +19,7 @@ from tfshards._flow.needs import Needs
 from tfshards._format.manifest import Manifest
 from tfshards._format.recipe import Recipe
 from tfshards._inputs.input_file import InputFile
+from tfshards._inputs.repeats import without_unpacked
 from tfshards._inputs.skipped import Skipped
 
 
@@ -35,6 +37,7 @@ class Job:
         inputs: The inputs as the recipe lists them, or None if they exist only in this process.
         watched: The files that must not change until the job ends.
         taken: What a later append compares its inputs with.
+        task_paths: The files among those that a user's own code reads, and may change.
         total_weight: The sum of the weights of the source's tasks, if known.
         checks: Functions that may refuse the finished manifest, before it is committed.
         workspace: Where steps put what they make. The sink sets it before any stage is applied.
@@ -51,6 +54,7 @@ class Job:
         self.inputs: Sequence[InputFile] | None = None
         self.watched: Sequence[InputFile] = ()
         self.taken: Sequence[InputFile] = ()
+        self.task_paths: Sequence[str] = ()
         self.total_weight: int | None = None
         self.checks: list[Callable[[Manifest], None]] = []
 
@@ -65,6 +69,16 @@ class Job:
             return list(files)
         new = table_appends.new_among(self.appending, files, self.needs, may_repeat=may_repeat)
         return new or self.end_early()
+
+    def without_unpacked(self, files: Sequence[InputFile]) -> list[InputFile]:
+        """Leaves out the repeats where both an archive and its members are among the files."""
+        scan = functools.partial(scanned, self.runner, in_full=True, opens_archives=True)
+        return without_unpacked(files, scan, self.skipped)
+
+    def check_result(self, count: int, noun: str) -> None:
+        """Checks how much was written. An append that adds nothing leaves no empty dataset."""
+        if not self.appending or self.skipped.counts["bad_rows"]:
+            self.skipped.check_result(count, noun)
 
     def end_early(self) -> NoReturn:
         message = f"{self.out_dir} already has all these inputs, so there is nothing to do."

@@ -55,9 +55,6 @@ def import_files(
         dtype: The dtype of a column of the metadata, as for `import_table`.
         bad_rows: Whether a sample that lacks a member, its file or its row of metadata should
             `fail` the run, or be counted and left out (`skip`).
-
-    Returns:
-        The dataset, opened.
     """
     splits, rows = among(options, SplitOptions), among(options, RowOptions)
     found = find_samples(inputs, storage.to_url(out_dir), splits.of_files, bad_rows)

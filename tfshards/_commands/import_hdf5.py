@@ -44,9 +44,6 @@ def import_hdf5(
         split: The split to take from inputs that are named by split, such as `train`, or `all`.
         matlab_rows: Whether the `first` or the `last` axis of MATLAB's arrays counts the rows. With
             `last`, a row's axes are in reverse order, as h5py shows them.
-
-    Returns:
-        The dataset, opened.
     """
     widths = {"max_seq_length": max_seq_length, "max_predictions": max_predictions}
     source = Hdf5Files(inputs, columns, preset, split, matlab_rows, **widths)

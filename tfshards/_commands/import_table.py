@@ -59,9 +59,6 @@ def import_table(
             folder, a `tokenizer.json` or a SentencePiece model.
         lines: In place of the inputs, a text file for each column, as in `source=a.de,target=a.en`.
             Each line gives one row, and the files must be equally long.
-
-    Returns:
-        The dataset, opened.
     """
     splits, rows = among(options, SplitOptions), among(options, RowOptions)
     records, paths = among(options, RecordOptions), paths_by_column(lines)

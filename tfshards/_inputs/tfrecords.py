@@ -20,6 +20,7 @@ from tfshards._inputs.files import Group, InputFile, Inputs, as_they_are, find_g
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
+RESHARD = "Use `tfshards reshard`, which writes a copy that can be."
 _SIDE_FILES = (".json", ".txt", ".md", ".idx", ".index", ".yaml", ".csv", "_SUCCESS")
 _TFDS_NAME = re.compile(r"-\d{5,}-of-\d{5,}$")
 _SAMPLED_FILES = 8
@@ -195,8 +196,9 @@ def _split_problems(folder: tfds.Folder, name: str) -> Iterator[tuple[str, str]]
     # read to find the damaged shard.
     found = sum(f.size or 0 for f in present.values())
     framing = FRAMING_BYTES * sum(shards.values())
-    is_doubtful = size and found not in (size, size + framing) and len(present) == len(shards)
-    for file in present.values() if is_doubtful else ():
+    if not size or found in (size, size + framing) or len(present) < len(shards):
+        return
+    for file in present.values():
         try:
             collections.deque(RecordFile(file, "", folder, name).payloads(), 0)
         except InputError as error:

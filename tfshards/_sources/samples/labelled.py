@@ -129,10 +129,9 @@ class LabelledFiles(Source):
     ) -> None:
         self._samples, self.field = samples, field
         self.labels = numbered_labels(self._samples, labels) if samples[0].label else {}
-        self._skipped = skipped
+        self.skipped = skipped
 
     def open(self, job: Job) -> Flow:
-        job.skipped.update(self._skipped.to_json())
         job.reads(files := job.new_among([each.file for each in self._samples], may_repeat=True))
         new = set(files)
         samples = [each for each in self._samples if each.file in new]

@@ -96,7 +96,7 @@ class TextFiles(RecordFiles):
             splits.Choice(self._split, job.skipped).check_named()
             flow = self._flow_of_strings(strings, ())
         else:
-            job.reads(files := job.new_among(files))
+            job.reads(files := job.without_unpacked(job.new_among(files)))
             flow = self.flow_of(self._settled(files, job), job)
         return dataclasses.replace(flow, early=())
 

@@ -20,8 +20,7 @@ from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.redaction import with_hidden_args
 from tfshards._format.schema import Field, Schema, describe, parse_schema
-from tfshards._inputs.input_file import InputFile
-from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.files import InputFile, as_they_are
 from tfshards._sources.user import tasks as user_tasks
 from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.fingerprint import fingerprint
@@ -76,7 +75,8 @@ class Rows(Source):
 
         rules = _rules(job, self.schema, self.bad_rows, infer)
         batches = rules.batches(itertools.chain(sample, rest), "", job.skipped)
-        return Flow(_grouped(batches), _given, count, "row", Content(rules.schema))
+        tasks, content = _grouped(batches), Content(rules.schema)
+        return Flow(tasks, lambda work, _: iter(work), count, "row", content)
 
 
 def _grouped(batches: Iterator[Batch]) -> Iterator[Task]:
@@ -89,10 +89,6 @@ def _grouped(batches: Iterator[Batch]) -> Iterator[Task]:
             numbers = range(first, first := first + sum(each.count for each in work))
             yield Task(f"the rows from {numbers.start:,}", work, len(numbers), numbers)
             work, size = [], 0
-
-
-def _given(work: list[Batch], _: Skipped) -> Iterator[Batch]:
-    return iter(work)
 
 
 @dataclasses.dataclass
@@ -111,22 +107,31 @@ class Tasks(Source):
         _check_iterable("tasks", self.tasks, "tasks, such as range(8)")
         _check_version(self.version)
         tasks, first = [(task, _as_input(task)) for task in self.tasks], 0
+        files = {each: _file_at(task) for task, each in tasks}
         if job.appending:
-            first = len((known := job.appending.inputs).listed)
+            known = job.appending.inputs
+            first = sum(each.file.url.startswith("task ") for each in known.listed)
             if not first and job.appending.manifest.recipe["options"].get("num_tasks"):
                 raise DatasetError(
                     f"{job.out_dir} was written by version 0.1.0, which did not record its tasks, "
                     "so nothing shows which are new. Write them to another folder, and mix the two."
                 )
-            new = set(known.new_by_stamp([each for _, each in tasks]) or job.end_early())
+            new = known.new_tasks(files) or job.end_early()
             tasks = [pair for pair in tasks if pair[1] in new]
-        job.inputs, job.taken, listed = [], [each for _, each in tasks], [task for task, _ in tasks]
+        listed, named = [task for task, _ in tasks], [f for _, e in tasks if (f := files[e])]
+        job.inputs, job.taken = [], [*(each for _, each in tasks), *named]
+        job.task_paths = [file.url for file in named]
         sample = functools.partial(user_tasks.sampled_schema, read, listed)
         infer = functools.partial(local.call_in_worker, sample, "the first rows")
         rules = _rules(job, self.schema, self.bad_rows, infer)
         hints = {f"read_task{HINT}": fingerprint(read), f"tasks{HINT}": fingerprint(listed)}
         job.declare(Settings(options={"num_tasks": len(listed), "version": self.version, **hints}))
         return user_tasks.flow_of(read, listed, rules, first)
+
+
+def _file_at(task: Any) -> InputFile | None:
+    is_path = isinstance(task, str | os.PathLike) and os.path.isfile(task)
+    return as_they_are([os.path.abspath(task)])[0] if is_path else None
 
 
 def _as_input(task: Any) -> InputFile:
@@ -174,7 +179,9 @@ def _end_if_appended(job: Job, arguments: Mapping[str, Any], tasks: Mapping[str,
 
     A task's number does not show what the task reads, so each list of arguments is one input.
     """
-    for run in [job.earlier.recipe, *job.earlier.appends] if job.earlier else []:
+    if not job.earlier:
+        return
+    for run in [job.earlier.recipe, *job.earlier.appends]:
         if arguments.items() <= (earlier := with_hidden_args(run["options"])).items():
             if not tasks.items() <= earlier.items():
                 raise InputError(
