@@ -130,7 +130,7 @@ def test_appends_tell_partitions_apart(tmp_path, out):
 
 def test_leftovers_are_no_data(tmp_path, out):
     other = as_parquet([{"n": 2}])
-    left = ["_temporary/0/b.parquet", "_spark_metadata/0", "b.parquet._COPYING_", "x_$folder$"]
+    left = ["_temporary/0/b.parquet", "__magic/b.parquet", "b.parquet._COPYING_", "x_$folder$"]
     folder = save(tmp_path / "in", {"a.parquet": ONE} | dict.fromkeys(left, other))
     for inputs in folder, f"{folder}/*", f"{folder}/**/*", list(folder.iterdir()):
         assert imported(inputs, out) == [{"n": 1}]
@@ -139,6 +139,14 @@ def test_leftovers_are_no_data(tmp_path, out):
     with pytest.raises(tfshards.InputError, match="another program has left"):
         imported(folder, out)
     assert imported(folder / "_temporary", out) == [{"n": 2}]
+
+
+def test_a_stream_of_sparks_is_its_committed_files(tmp_path, out):
+    files = {f"k=1/part-{n}.json": as_jsonl([{"n": n}]) for n in range(4)}
+    for name, numbers in {"8": [0], "9.compact": [0, 1], "10": [3]}.items():
+        lines = (json.dumps({"path": f"file:///old/k=1/part-{n}.json"}) for n in numbers)
+        files[f"_spark_metadata/{name}"] = "\n".join(["v1", *lines])
+    assert [row["n"] for row in imported(save(tmp_path / "in", files), out)] == [0, 1, 3]
 
 
 def test_the_caches_of_datasets_are_no_data(tmp_path, out):
@@ -170,7 +178,7 @@ def test_a_delta_table_is_its_live_files(tmp_path, out):
     for inputs in folder, f"{folder}/**/*.parquet", list(folder.iterdir()):
         assert imported(inputs, out) == live
     assert imported(next(folder.glob("city=x*")), out) == live[2:]
-    with pytest.raises(tfshards.InputError, match="no file that its Delta table now lists"):
+    with pytest.raises(tfshards.InputError, match="no file that its table now lists"):
         imported(next(folder.glob("city=a*")), out)
     shutil.rmtree(next(folder.glob("city=x*")))
     with pytest.raises(tfshards.InputError, match="which is missing"):

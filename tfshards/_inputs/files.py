@@ -128,7 +128,7 @@ def find_groups(
             raise InputError(gap)
         groups.append(Group(url, found, is_folder))
     if not groups:
-        raise InputError(f"{url} has no file that its Delta table now lists. Name the whole table.")
+        raise InputError(f"{url} has no file that its table now lists. Name the whole table.")
     choice.check([file for group in groups for file in group.files])
     seen, parts = repeats.Seen(skipped), hive.with_constants(partitions)
     for group in groups:

@@ -1,7 +1,9 @@
 """Tables whose log, and not whose folder, says which files and rows they have."""
 
 import functools
+import json
 import re
+import urllib.parse
 from collections.abc import Collection, Iterable
 from typing import NoReturn
 
@@ -13,9 +15,11 @@ from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage, stores
 
 _HUDI_LOG, _ICEBERG_LOG = ".hoodie", "metadata"
-LOGS = (delta.LOG, _HUDI_LOG, _ICEBERG_LOG)
+_STREAM_LOG = "_spark_metadata"
+LOGS = (delta.LOG, _HUDI_LOG, _ICEBERG_LOG, _STREAM_LOG)
 _DATA = (".parquet", ".orc", ".avro")
 _ICEBERG_VERSION = re.compile(r"(v\d+|\d+-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
+_BATCH = re.compile(r"[0-9]+(\.compact)?")
 _OWN_FILES = re.compile(r"(?P<Lance>\.lance)$|(?P<MDS>/shard\.\d+\.mds(\.\w+)?)$")
 _READERS = {
     "Iceberg": "`pyiceberg` or Spark",
@@ -47,12 +51,13 @@ class LoggedTables:
         self._skipped = skipped
         self._logs_above = functools.cache(_logs_above)
         self._is_iceberg = functools.cache(_is_iceberg)
+        self._committed = functools.cache(_committed)
         self._read_delta = functools.cache(delta.read_table)
 
     def live_files(
         self, files: list[InputFile], root: str, logs: Collection[str], searched: Collection[str]
     ) -> list[InputFile]:
-        """Leaves out the files that a Delta table does not have, and refuses other tables.
+        """Leaves out the files that a log does not list, and refuses other tables.
 
         Args:
             files: What a search has found.
@@ -61,20 +66,33 @@ class LoggedTables:
             searched: The folders of which it has taken everything.
         """
         check_names(file.name for file in files)
-        if not (data := [file.url for file in files if file.name.endswith(_DATA)]):
-            return files
-        logs = {*logs, *self._logs_above(root)}
+        if data := [file.url for file in files if file.name.endswith(_DATA)]:
+            logs = {*logs, *self._logs_above(root)}
         for log in sorted(logs):
             folder, name = storage.parent(log), storage.base_name(log)
+            if name == _STREAM_LOG:
+                files = self._of_stream(log, files)
+                continue
+            if not any(url.startswith(f"{folder}/") for url in data):
+                continue
             if name == _ICEBERG_LOG and storage.join(folder, delta.LOG) in logs:
                 continue  # A Delta table may keep Iceberg's metadata too.
-            if name == _ICEBERG_LOG and not self._is_iceberg(log):
-                continue
-            if any(url.startswith(f"{folder}/") for url in data):
-                if name != delta.LOG:
-                    _refuse(folder, "Hudi" if name == _HUDI_LOG else "Iceberg")
+            if name == delta.LOG:
                 files = self._of_delta_table(folder, files, searched)
+            elif name == _HUDI_LOG or self._is_iceberg(log):
+                _refuse(folder, "Hudi" if name == _HUDI_LOG else "Iceberg")
         return files
+
+    def _of_stream(self, log: str, files: list[InputFile]) -> list[InputFile]:
+        """Leaves out the files that a streaming job of Spark's has written, and not committed."""
+        start, committed = f"{storage.parent(log)}/", self._committed(log)
+        kept = [
+            file
+            for file in files
+            if not file.url.startswith(start) or storage.base_name(file.name) in committed
+        ]
+        self._skipped.add("files_that_the_table_does_not_list", len(files) - len(kept))
+        return kept
 
     def _of_delta_table(
         self, folder: str, files: list[InputFile], searched: Collection[str]
@@ -111,6 +129,25 @@ def _logs_above(root: str) -> list[str]:
     urls = [url for url in urls if storage.is_local(root) or "/" in url.partition("://")[2]]
     exist = storage.for_each(is_known_to_exist, urls, root)
     return [url for url, exists in zip(urls, exist, strict=True) if exists]
+
+
+def _committed(log: str) -> set[str]:
+    """Returns the names in a stream's log. Each batch has a version line, and one for each file."""
+    batches = sorted(filter(_BATCH.fullmatch, storage.listing(log)), key=_batch_number)
+    first = max((n for n, name in enumerate(batches) if name.endswith(".compact")), default=0)
+    urls = [storage.join(log, name) for name in batches[first:]]
+    contents = storage.for_each(storage.read, urls, log)
+    try:
+        paths = [json.loads(line)["path"] for each in contents for line in each.splitlines()[1:]]
+    except (ValueError, LookupError, TypeError):
+        raise InputError(
+            f"{log} is damaged. Fetch it again or, to read all the files, move it away."
+        ) from None
+    return {urllib.parse.unquote(storage.base_name(path)) for path in paths}
+
+
+def _batch_number(name: str) -> int:
+    return int(name.removesuffix(".compact"))
 
 
 def _is_iceberg(log: str) -> bool:
