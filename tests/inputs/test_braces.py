@@ -51,3 +51,6 @@ def test_braces_name_datasets(tmp_path, out):
     for name in "abc":
         tfshards.write([{"name": name}], tmp_path / name)
     assert [row["name"] for row in tfshards.reshard(tmp_path / "{c,a}", out)] == ["c", "a"]
+    for name in "ab":
+        next((tmp_path / name).glob("*.tfrecord")).rename(tmp_path / f"{name}.tfrecord")
+    assert tfshards.inspect(tmp_path / "{a,b}.tfrecord")["num_records"] == 2

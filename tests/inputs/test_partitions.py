@@ -62,7 +62,7 @@ def test_folders_are_columns(tmp_path, out, format):
     assert imported(file, out) == imported(file.parent, out) == TABLE.take([2]).to_pylist()
 
 
-@pytest.mark.parametrize("format", ["parquet", "delta"])
+@pytest.mark.parametrize("format", ["parquet", "csv", "delta"])
 def test_a_null_partition_is_a_null(tmp_path, out, format):
     table = pa.table({"text": ["a", "b"], "city": ["Oslo", None], "year": [None, 7]})
     if format == "delta":
@@ -74,12 +74,15 @@ def test_a_null_partition_is_a_null(tmp_path, out, format):
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet", "a.txt"])
-def test_folders_are_kept_with_documents(tmp_path, out, name):
+def test_folders_are_kept_with_documents(tmp_path, out, name, messages):
     write = {"a.jsonl": as_jsonl, "a.csv": as_csv, "a.parquet": as_parquet}.get(name)
     content = write([{"text": "Hello"}]) if write else "Hello"
     files = {f"n={n}/{name}": content for n in (7, "__HIVE_DEFAULT_PARTITION__")}
     data = tfshards.tokenize(save(tmp_path / "in", files), out, keep="n", workers=1)
     assert kept(data) == [{"n": 7}, {"n": None}]
+    assert not any("no effect" in message for message in messages)
+    data = tfshards.tokenize(tmp_path / "in/n=7", tmp_path / "b", text_key="n", workers=1)
+    assert documents_of(data) == gpt2_documents(["Hello" if name == "a.txt" else "7"])
 
 
 def test_a_folder_gives_the_text_or_the_holdout_key(tmp_path, out):

@@ -2,7 +2,6 @@
 
 import collections
 import concurrent.futures
-import glob
 import itertools
 import re
 from typing import Any
@@ -13,6 +12,7 @@ from tfshards._base.errors import DatasetError, InputError, OptionError, check_c
 from tfshards._build.options import MAX_SHARDS
 from tfshards._format.columns import splits_of
 from tfshards._format.schema import NUMBERS, Field, numpy_dtype
+from tfshards._inputs.braces import is_pattern
 from tfshards._inputs.files import InputFile, find_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._memory import array_file
@@ -104,7 +104,7 @@ def load_sharded_array(
 def open_shards(pattern: storage.PathLike, stride: int, offset: int) -> list[ArrayShard]:
     stride, offset = check_int("stride", stride, 1), check_int("offset", offset, 0)
     url = storage.to_url(pattern)
-    is_prefix = not glob.has_magic(storage.base_name(url)) and not storage.info(url)
+    is_prefix = not is_pattern(storage.base_name(url)) and not storage.info(url)
     files = find_files(f"{url}-[0-9]*-of-[0-9]*" if is_prefix else url, Skipped())
     _check_complete(files)
     if offset >= len(files):

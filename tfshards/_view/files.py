@@ -1,6 +1,5 @@
 """Describes TFRecord files that have no manifest."""
 
-import glob
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from tfshards._format.decode import decode_features, parse_features
 from tfshards._format.features import Survey
 from tfshards._format.schema import describe, parse_schema
 from tfshards._inputs import series, splits
+from tfshards._inputs.braces import is_pattern
 from tfshards._inputs.files import Inputs, as_list
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.tfrecords import (
@@ -41,7 +41,7 @@ def dataset_path(source: Inputs) -> storage.PathLike | None:
     if is_dataset(url := storage.to_url(first)):
         return first
     if not (details := storage.info(url)):
-        return None if glob.has_magic(without_secrets(url)) else first
+        return None if is_pattern(url) else first
     if details["type"] != "directory":
         return first if storage.base_name(url) == layout.MANIFEST else None
     # A folder with indexes but no manifest is a damaged dataset, and must not be read as plain

@@ -47,14 +47,14 @@ def _check(needs: Needs, constants: dict[str, str], name: str, own: dict[str, st
 
 
 def with_constants(
-    batches: Iterator[Batch], constants: Sequence[Constant], needs: Needs, skipped: Skipped
+    batches: Iterator[Batch], constants: Sequence[Constant], skipped: Skipped
 ) -> Iterator[Batch]:
     """Adds the constants after the records' own columns. A record keeps a value that it has."""
     for batch in batches:
         for constant in constants:
             if constant.text is not None and _has_column(batch.columns, constant.name):
                 _note_other_values(batch, constant, skipped)
-        yield batch.with_columns(_added(batch, constants, needs))
+        yield batch.with_columns(_added(batch, constants))
 
 
 def _has_column(table: Table, name: str) -> bool:
@@ -84,7 +84,7 @@ def _differs(value: Any, text: str) -> bool:
     return True
 
 
-def _added(batch: Batch, constants: Sequence[Constant], needs: Needs) -> Table:
+def _added(batch: Batch, constants: Sequence[Constant]) -> Table:
     table, values = batch.columns, {each.name: each.value for each in constants}
     if isinstance(table, Texts):
         return Objects([values | {table.name: text} for text in table.values])
@@ -94,11 +94,10 @@ def _added(batch: Batch, constants: Sequence[Constant], needs: Needs) -> Table:
     lacking = [each for each in constants if not _has_column(table, each.name)]
     if isinstance(table, Arrow):
         return _added_to_arrow(table, lacking, batch.count)
-    # Where the cells are to get types, the folders' values are cells like the others.
-    added = [(each.text or "") if needs.reads_twice else each.value for each in lacking]
-    columns = [*map(table.column, table.names), *([value] * batch.count for value in added)]
+    names = tuple(each.name for each in lacking)
+    columns = [*map(table.column, table.names), *([each.value] * batch.count for each in lacking)]
     cells = [cell for row in zip(*columns, strict=True) for cell in row]
-    return dataclasses.replace(table, names=table.names + [e.name for e in lacking], cells=cells)
+    return dataclasses.replace(table, names=[*table.names, *names], cells=cells, typed=names)
 
 
 def _added_to_arrow(table: Arrow, constants: Sequence[Constant], count: int) -> Arrow:

@@ -73,7 +73,7 @@ class Reader:
             return self._read_own(raw, span, skipped)
         reader = dataclasses.replace(self, needs=constants.needs_beside(added, self.needs))
         batches = reader._read_own(raw, span, skipped)
-        return constants.with_constants(batches, added, self.needs, skipped)
+        return constants.with_constants(batches, added, skipped)
 
     def _read_own(self, raw: BinaryIO, span: Span, skipped: Skipped) -> Iterator[Batch]:
         (file, kind), reading = span.known, self.reading(span.known.file.name, skipped)

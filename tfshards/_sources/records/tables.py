@@ -49,11 +49,13 @@ class Cells(Table):
     Attributes:
         cells: All the cells, row after row. They may be one `bytes` object, which is quicker to
             send to a worker: each cell in UTF-8, followed by a NUL.
+        typed: The columns that the file's folders add. They hold plain values, and not cells.
     """
 
     names: list[str]
     cells: list[str] | bytes
     delimiter: str
+    typed: tuple[str, ...] = ()
 
     def _split(self) -> list[str]:
         if isinstance(self.cells, bytes):
@@ -72,7 +74,7 @@ class Cells(Table):
     def take(self, indexes: list[int]) -> "Cells":
         cells, width = self._split(), len(self.names)
         taken = [cell for n in indexes for cell in cells[n * width : (n + 1) * width]]
-        return Cells(self.names, taken, self.delimiter)
+        return dataclasses.replace(self, cells=taken)
 
 
 @dataclasses.dataclass

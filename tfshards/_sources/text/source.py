@@ -18,6 +18,7 @@ from tfshards._flow.flow import Content, Flow, Transform
 from tfshards._format.origins import Origins
 from tfshards._inputs import kinds, splits
 from tfshards._inputs.files import InputFile, Inputs, find_files
+from tfshards._inputs.input_file import constants_of
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.decoding import text_chunks
@@ -139,7 +140,8 @@ class TextFiles(RecordFiles):
         found, reader = identified(files, self._options), self.reader(job)
         among_text = any(known.format in ("text", "unknown") for known in found)
         for number, (file, kind) in enumerate(found):
-            if kind is not None:
+            has_text = any(each.name == self._layout.text_key for each in constants_of(file))
+            if kind is not None and not (has_text and kind.format in ("csv", "tsv")):
                 peek = kinds.peek_at(file.url) if kind.format not in ("text", "unknown") else bytes
                 reading = reader.reading(file.name, job.skipped)
                 settled = settle(kind, peek, reading, self._layout, among_text)
@@ -151,7 +153,11 @@ class TextFiles(RecordFiles):
             listed = ", ".join(f"{counted(n, 'file')} as {name}" for name, n in counts.items())
             log.info(f"Reading {listed}. --input_format can say otherwise.")
         formats, layout = {known.format for known in found}, self._layout
-        no_keys = formats <= {"text"} and "no input has keys or columns"
+        no_keys = (
+            formats <= {"text"}
+            and not any(map(constants_of, files))
+            and "no input has keys or columns"
+        )
         unused = {
             "text_key": layout.text_key != "text" and no_keys,
             "keep": job.settings.options.get("keep") and no_keys,

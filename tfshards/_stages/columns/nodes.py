@@ -89,7 +89,9 @@ def rows_node(table: Cells | Objects, count: int, options: TableOptions) -> Node
         members = _members(table.objects, None, options, lacking)
         return Node.of(STRUCT, count, members=members, lacking=lacking)
     members = {
-        name: Node.of(VALUE, count, values=table.column(name), delimiter=table.delimiter)
+        name: python_node(list(table.column(name)), Place(name), options)
+        if name in table.typed
+        else Node.of(VALUE, count, values=table.column(name), delimiter=table.delimiter)
         for name in filter(options.wants, table.names)
     }
     return Node.of(STRUCT, count, members=members, lacking=MISSING)
