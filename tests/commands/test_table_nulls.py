@@ -47,7 +47,7 @@ def survives(table, name):
     one = table.select([name])
     try:
         return pq.ParquetFile(io.BytesIO(as_parquet(one))).read().equals(one)
-    except pa.ArrowInvalid:
+    except pa.ArrowException:
         return False
 
 
