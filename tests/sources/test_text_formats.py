@@ -122,7 +122,7 @@ def test_gaps_and_splits_of_a_glob_stay_in_the_manifest(tmp_path, out):
         ("Report\n\ntext,n\none,1\ntwo,2\n", "--header_line=3", {"header_line": 3}),
         ('text,n\n"one,1\ntwo,2\n', "--quoting=none", {"quoting": "none"}),
         ("text,n\none,1\ntwo,2,3\n", "line 3: it has 3 cells", {"bad_rows": "skip"}),
-        ("Text,n\none,1\n", "--text_key=Text", {"text_key": "Text"}),
+        ("Body,n\none,1\n", "--text_key=Body", {"text_key": "Body"}),
         ("text\nà\n".encode("latin-1"), "--text_encoding", {"text_encoding": "latin-1"}),
         ("text\nà\n".encode("utf-16"), "--text_encoding=utf-16", {"text_encoding": "utf-16"}),
     ],

@@ -115,6 +115,8 @@ def test_a_first_line_that_is_data(content):
         "age,city\nNA,Oslo\n31,Lima\n47,Pune\n",
         "answer,points\nyes,1\n4,2\n5,3\n",
         "prompt,completion\nGood?, yes\nTwo and two?, 4\n",
+        "text,label\nA warm film.,#DIV/0!\nA cold film.,0\nA long film.,1\n",
+        "word,count\nthe,9\nof,7\ntotal,2\n",
         'a,b\n1," x"\n2," y"\n',
     ],
 )
@@ -145,6 +147,7 @@ def test_spaces_without_a_header():
     ("header", "names"),
     [
         ("name,weight,price\n,kg,EUR\n", ["name", "weight/kg", "price/EUR"]),
+        ("name,weight,price\n,-,\n", ["name", "weight/-", "price"]),
         ("name,score,\n,math,art\n", ["name", "score/math", "score/art"]),
         ("name,sales,\n,2019,2020\n", ["name", "sales/2019", "sales/2020"]),
         (",a,a\n,x,y\nname,,\n", ["name", "a/x", "a/y"]),  # A MultiIndex of pandas.
@@ -160,6 +163,14 @@ def test_a_second_row_that_only_looks_like_a_header():
     content = "name,size\nfig,small\npear,5\nplum,6\n"
     assert cells_of(content, **remedies(content)[1]) == by_python(content)
     assert remedies("id,answer,\n,short,long\na,yes,yes indeed\n")[0] == {"header_rows": 2}
+
+
+@pytest.mark.parametrize("end", ["TOTAL;3,75\r\n;\r\n", '"Grand total:";3,75'])
+def test_a_spreadsheet_with_capitals_and_a_sum(end, tmp_path, out):
+    path = save(tmp_path, {"a.csv": "Text;kg\r\nfig;1,5\r\npear;2,25\r\n" + end}) / "a.csv"
+    data = tfshards.tokenize(path, out, workers=1)
+    assert documents_of(data) == gpt2_documents(["fig", "pear"])
+    assert data.manifest["skipped"] == {"rows_of_totals": 1}
 
 
 ROWS = [{"text": "a", "n": 5}, {"text": "b", "n": 6}]

@@ -13,7 +13,7 @@ from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
 from tfshards._inputs.compression import Peek
 from tfshards._inputs.kinds import decoded_start
-from tfshards._sources.records import dialects, headers, options, quick_csv
+from tfshards._sources.records import dialects, headers, options, quick_csv, totals
 from tfshards._sources.records.decoding import ENCODING_REMEDY, NUL_RUN, check_start, nul_run_error
 from tfshards._sources.records.reading import LINE, Format, Reading
 from tfshards._sources.records.stray_quotes import StrayQuotes
@@ -46,16 +46,25 @@ def _names(header: list[list[str]], reading: Reading) -> list[str]:
     if reading.options.header_line == 0:
         return [str(number + 1) for number in range(len(header[0]))]
     cells = headers.joined(header)
-    return [" ".join(cell.split()) or f"{UNNAMED}{n}" for n, cell in enumerate(cells)]
+    names = [" ".join(cell.split()) or f"{UNNAMED}{n}" for n, cell in enumerate(cells)]
+    # A column `Text` serves as `text`, if that is asked for and missing.
+    reads, present = reading.needs.reads, set(names)
+    lowered = (name.lower() for name in names)
+    return [
+        lower if lower not in present and reads(lower) and not reads(name) else name
+        for name, lower in zip(names, lowered, strict=True)
+    ]
 
 
 def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Batch]:
     dialect, given = _layout(stream.start, format, reading)[0], reading.options
     table, delimiter, skipped = _Table(dialect, reading), dialect.delimiter, dialect.skipped_lines
+    if total := totals.line_of_totals(stream.start, dialect, reading):
+        reading.skipped.add("rows_of_totals", example=f"{reading.name}, line {total}.")
     if given.is_utf8 and stream.start(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
         stream.read(len(codecs.BOM_UTF8))
     is_regular = given.quoting != "none" and delimiter.isascii() and not dialect.is_spaced
-    if given.is_utf8 and is_regular and not skipped:
+    if given.is_utf8 and is_regular and not (skipped or total):
         size = given.block_size // 16  # The first rows have the header, and take the slow way.
         while rows := quick_csv.first_rows(stream.start(size), delimiter):
             yield from table.quickly(rows)
@@ -65,7 +74,7 @@ def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Batch
     text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 18), encoding, newline="")
     lines = itertools.chain.from_iterable(table.line_blocks(text))
     try:
-        yield from table.parsed(itertools.islice(lines, skipped, None))
+        yield from table.parsed(itertools.islice(lines, skipped, total and total - 1))
     except UnicodeError as error:
         is_placed = isinstance(error, UnicodeDecodeError)
         found = f": it has the byte {error.args[1][error.args[2]]:#04x}" if is_placed else ""

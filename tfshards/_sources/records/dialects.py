@@ -69,6 +69,8 @@ def first_rows(start: str, dialect: Dialect, reading: Reading) -> list[tuple[int
 def find_dialect(start: str, format: str, reading: Reading) -> Dialect:
     """Finds the dialect from `start`, the text of the file's first whole lines."""
     given, declared = reading.options, _DECLARED.match(start)
+    if start.startswith("```"):
+        reading.refuse("it has a code fence of Markdown. Remove both fences.", "line 1")
     skipped = given.header_line - 1 if given.header_line else int(bool(declared))
     candidates = given.delimiter or (declared[1] if declared else _DELIMITERS[format])
     dialects = {each: _with_spacing(start, Dialect(each, skipped), reading) for each in candidates}

@@ -98,13 +98,20 @@ def header_height(rows: Sequence[Row]) -> int:
     columns = _columns(rows)
     if len(columns) < 2:
         return 1
+    if {column[1] for column in columns if column[1:]} - {""} == {"-"}:  # A row of no units.
+        return 2
     # The header ends before the first row that has a number above another.
-    for height in range(1, min(MOST_ROWS + 1, len(columns[0]))):
-        if any(_has_numbers(column[height:]) for column in columns):
-            words = (c[height:] for c in columns if _is_word_over_numbers(c[1], c[height:]))
-            is_tall = sum(len(_filled(c)) for c in words) > 1 or _has_merged_cells(columns)
-            return height if is_tall else 1
-    return 2 if _has_merged_cells(columns) else 1
+    heights = range(1, min(MOST_ROWS + 1, len(columns[0])))
+    height = next((n for n in heights if any(_has_numbers(c[n:]) for c in columns)), 2)
+    if height == 1 or height not in heights or any(_are_alike(c[1], c[height]) for c in columns):
+        return 1
+    under_words = (c[height:] for c in columns if _is_word_over_numbers(c[1], c[height:]))
+    is_tall = sum(len(_filled(cells)) for cells in under_words) > 1 or _has_merged_cells(columns)
+    return height if is_tall else 1
+
+
+def _are_alike(upper: str, lower: str) -> bool:
+    return bool(_shape(upper)) and _shape(upper) == _shape(lower) and not _YEAR.fullmatch(upper)
 
 
 def _has_numbers(cells: Row) -> bool:
@@ -117,11 +124,6 @@ def _has_numbers(cells: Row) -> bool:
 
 def _has_merged_cells(columns: list[Row]) -> bool:
     """Whether a name of the first row spans columns that the second row names."""
-    if len(columns[0]) < 3:
-        return False
-    for _, second, third, *_ in columns:
-        if _shape(second) and _shape(second) == _shape(third) and not _YEAR.fullmatch(second):
-            return False
     return any(
         left[0] and right[0] in ("", left[0]) and left[1] and right[1] and left[1] != right[1]
         for left, right in itertools.pairwise(columns)
