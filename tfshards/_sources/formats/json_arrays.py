@@ -112,33 +112,39 @@ def _items(text: _Text) -> Iterator[tuple[Any, bool]]:
         is_first = False
 
 
-def _rows(text: _Text, reading: Reading) -> Iterator[tuple[int, dict[str, Any], int]]:
-    """Yields each good row, with its number and its share of the text."""
-    layout, number, start = reading.options.json_rows, 0, 0
+def _rows(text: _Text, reading: Reading) -> Iterator[tuple[Any, int]]:
+    """Yields each row, or the error in its place, with its share of the text."""
+    layout, start = reading.options.json_rows, 0
     for value, is_whole in _items(text):
-        try:
-            if is_whole and isinstance(value, dict) and not layout:
-                rows = json_layouts.rows_of_file(value, reading)
-            else:
-                rows = json_layouts.rows_as_told(value, layout, reading)
-        except BadRowError as error:
-            reading.reject(error, _ITEM(number := number + 1))
+        size = text.position - start
+        start += size
+        if not (layout or (is_whole and isinstance(value, dict))):
+            yield value, size
             continue
-        size, start = (text.position - start) // max(len(rows), 1), text.position
-        for row in rows:
-            number += 1
-            try:
-                yield number, json_layouts.checked_row(row), size
-            except BadRowError as error:
-                reading.reject(error, _ITEM(number))
+        try:
+            rows = (
+                json_layouts.rows_as_told(value, layout, reading)
+                if layout
+                else json_layouts.rows_of_file(value, reading)
+            )
+        except BadRowError as error:
+            rows = [error]
+        yield from ((row, size // len(rows)) for row in rows)
 
 
 def read_stream(stream: Stream, reading: Reading) -> Iterator[Batch]:
     objects, numbers, size = list[dict[str, Any]](), list[int](), 0
-    for number, row, own_size in _rows(_Text(stream, reading), reading):
-        objects.append(row)
+    for number, (row, own_size) in enumerate(_rows(_Text(stream, reading), reading), 1):
+        size += own_size
+        try:
+            if isinstance(row, BadRowError):
+                raise row
+            objects.append(json_layouts.checked_row(row))
+        except BadRowError as error:
+            reading.reject(error, _ITEM(number))
+            continue
         numbers.append(number)
-        if (size := size + own_size) >= reading.options.block_size:
+        if size >= reading.options.block_size:
             yield reading.batch(Objects(objects), numbers, size, _ITEM)
             objects, numbers, size = [], [], 0
     if objects:

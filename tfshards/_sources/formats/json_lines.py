@@ -96,7 +96,7 @@ def _read(
             try:
                 if value is None:
                     value, is_slow = _parse_slowly(line, reading), True
-                rows = json_layouts.rows_as_told(value, layout, reading)
+                rows = json_layouts.rows_as_told(value, layout, reading) if layout else [value]
                 objects += list(map(json_layouts.checked_row, rows))
                 kept += [number] * len(rows)
             except BadRowError as error:

@@ -31,17 +31,15 @@ def checked_row(value: Any) -> Record:
     return json_values.checked_record(value)
 
 
-def rows_as_told(value: Any, layout: str | None, reading: Reading) -> list[Any]:
+def rows_as_told(value: Any, layout: str, reading: Reading) -> list[Any]:
     """Returns the rows in a value, for a value of `--json_rows`."""
-    if layout is None:
-        return [value]
     rows = member(value, layout) if isinstance(value, dict) else None
     if isinstance(rows, list) and (not rows or isinstance(rows[0], dict | list)):
         _count_other_keys(value, layout, reading)
         return list(map(_by_position, rows))
     if layout in ("whole", "values"):
         return [_by_position(value) if layout == "values" else value]
-    parts = list(value.values()) if isinstance(value, dict) else [None]
+    parts: list[Any] = list(value.values()) if isinstance(value, dict) else []
     if layout == "index" and _all_of(dict, parts):
         return _with_index(parts, _labels(value))
     if layout == "columns" and _all_of(dict, parts):

@@ -22,8 +22,8 @@ class Rows(NamedTuple):
         lines: The number of lines before each row, and lastly the total number of lines.
         cells: The cells in UTF-8, each followed by a NUL.
         width: The number of cells in each row, or 0 if it varies or a row may be blank.
-        doubtful: The index and the bytes of each row of several lines whose first and last lines
-            both have as many delimiters as a whole row.
+        doubtful: The index and the bytes of each row of several lines of which most
+            have as many delimiters as a whole row.
         has_quoting: Whether another row has a delimiter or a line break inside a cell.
     """
 
@@ -76,12 +76,14 @@ def first_rows(start: bytes, delimiter: str) -> Rows | None:
     is_mark = found == mark
     if lines[-1] == len(row_ends):
         return Rows(data, lines, cells, width, [], bool((is_mark & is_inside).any()))
-    marks_of_lines = np.diff(np.cumsum(is_mark, dtype=np.int32)[is_break], prepend=0)
-    fits, is_tall = marks_of_lines == width - 1, np.diff(lines) > 1
-    is_doubtful = is_tall & fits[lines[:-1]] & fits[lines[1:] - 1]
+    breaks = np.flatnonzero(is_break)
+    fits = np.diff(np.searchsorted(np.flatnonzero(is_mark), breaks), prepend=0) == width - 1
+    is_misfit = ~fits & (np.diff(places[breaks], prepend=-1) > 2)  # A blank line is none.
+    misfits, heights = np.add.reduceat(is_misfit, lines[:-1], dtype=np.int32), np.diff(lines)
+    is_doubtful = (heights > 1) & (5 * misfits <= heights)
     bounds, indexes = np.append(0, places[row_ends] + 1), np.flatnonzero(is_doubtful).tolist()
     doubtful = [(index, data[bounds[index] : bounds[index + 1]]) for index in indexes]
-    has_quoting = ((is_tall | ~fits[lines[:-1]]) & ~is_doubtful).any()
+    has_quoting = (misfits[~is_doubtful]).any()
     return Rows(data, lines, cells, width, doubtful, bool(has_quoting))
 
 

@@ -26,10 +26,12 @@ class StrayQuotes:
 
     def see(self, cells: list[str], width: int, line: int) -> None:
         """Takes a row that begins at `line`, in a table of `width` columns."""
+        if self._may_be_prose and f"{self._delimiter} " in "\0".join(cells):
+            self.has_quoting |= len(cells) == width
+            return
         lines = [each for each in re.split(r"[\r\n]", self._delimiter.join(cells)) if each.strip()]
         rows = [row for each in lines if len(row := each.split(self._delimiter)) == width]
-        is_prose = self._may_be_prose and any(f"{self._delimiter} " in cell for cell in cells)
-        if width < 2 or len(rows) < 2 or 5 * len(rows) < 4 * len(lines) or is_prose:
+        if width < 2 or len(rows) < 2 or 5 * len(rows) < 4 * len(lines):
             self.has_quoting |= len(cells) == width and (len(lines) > 1 or not rows)
             return
         has_numbers = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))
