@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 
 import tfshards
-from tests.support.datasets import listed, numbered_rows, token_dataset, write_files
+from tests.support.datasets import listed, numbered_rows, numpy_listed, token_dataset, write_files
 
 pytestmark = pytest.mark.slow
 OPTIONS = {"global_batch_size": 8, "seq_len": 4, "seed": 0}
@@ -182,15 +182,17 @@ def service():
 
 
 def tally(batches):
-    return collections.Counter(str(batch["inputs"]) for batch in listed(batches))
+    return collections.Counter(str(batch["inputs"]) for batch in batches)
 
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_a_data_service_with_two_workers(mixed, data, service, tmp_path):
     source = {data: 1, token_dataset(tmp_path / "b", range(500, 900)): 1} if mixed else data
     finite = tfshards.train_batches(source, epochs=2, start_step=3, **OPTIONS)
-    assert tally(finite.apply(service("OFF"))) == tally(finite.repeat(2))
+    once = numpy_listed(tfshards.numpy.train_batches(source, epochs=2, start_step=3, **OPTIONS))
+    assert tally(listed(finite.apply(service("OFF")))) == tally(once * 2)
     endless = tfshards.train_batches(source, **OPTIONS)
-    shared = tally(endless.apply(service("DYNAMIC")).take(60))
+    shared = tally(listed(endless.apply(service("DYNAMIC")).take(60)))
     assert len(shared) == 60
-    assert set(shared) <= set(tally(endless.take(400)))
+    run = numpy_listed(tfshards.numpy.train_batches(source, stop_step=400, **OPTIONS))
+    assert set(shared) <= set(tally(run))

@@ -85,19 +85,16 @@ assert child.exitcode == 0
 
 @pytest.mark.parametrize("store", ["gs", "hf", "http"])
 def test_every_reader_gives_what_it_gives_locally(store, cloud, rows):
-    def everything(path):
-        size = {"global_batch_size": 8}
-        return [
-            listed(tfshards.train_batches(path, seed=1, epochs=1, **size)),
-            listed(tfshards.eval_batches(path, **size)),
-            listed(tfshards.read(path, stride=2, offset=1)),
-            listed(tfshards.read(f"{path}/*.tfrecord")),
-            plain(tfshards.numpy.train_batches(path, seed=1, epochs=1, **size)),
-            list(tfshards.open(path).where("label", 2)),
-            tfshards.verify(path).replace(path, ""),
-        ]
-
-    assert everything(f"{root(cloud, store)}/rows") == everything(rows.path)
+    path, size = f"{root(cloud, store)}/rows", {"global_batch_size": 8}
+    training = plain(tfshards.numpy.train_batches(rows, seed=1, epochs=1, **size))
+    for module in (tfshards, tfshards.numpy):
+        assert plain(module.train_batches(path, seed=1, epochs=1, **size)) == training
+    evaluation = plain(tfshards.numpy.eval_batches(rows, **size))
+    assert listed(tfshards.eval_batches(path, **size)) == evaluation
+    assert listed(tfshards.read(path, stride=2, offset=1)) == rows[45:]
+    assert listed(tfshards.read(f"{path}/*.tfrecord")) == list(rows)
+    assert list(tfshards.open(path).where("label", 2)) == rows[2::3]
+    assert tfshards.verify(path) == tfshards.verify(rows).replace(rows.path, path)
 
 
 @pytest.mark.parametrize(
@@ -194,8 +191,12 @@ def test_a_refusal_is_named_and_not_waited_for(store, refusal, message, cloud, r
     assert not any("Trying again" in each for each in messages)
 
 
-def test_readers_and_writers_ride_out_an_outage(cloud, rows, messages, monkeypatch, out):
-    monkeypatch.setattr("tfshards._storage.outages._LONGEST_WAIT", 0.02)
+@pytest.fixture
+def short_sleeps(monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.02)))
+
+
+def test_readers_and_writers_ride_out_an_outage(cloud, rows, messages, short_sleeps, out):
     cloud.objects["a.jsonl"], failures, lock = LINES, {}, threading.Lock()
 
     def refuse(*request):
@@ -212,9 +213,8 @@ def test_readers_and_writers_ride_out_an_outage(cloud, rows, messages, monkeypat
     assert any("Trying again for up to 330 s" in each for each in messages)
 
 
-def test_a_long_outage_ends_in_one_sentence(cloud, rows, monkeypatch):
+def test_a_long_outage_ends_in_one_sentence(cloud, rows, short_sleeps, monkeypatch):
     monkeypatch.setenv("TFSHARDS_RETRY_SECONDS", "0.2")
-    monkeypatch.setattr("tfshards._storage.outages._LONGEST_WAIT", 0.02)
     options = {"global_batch_size": 9, "seed": 0, "epochs": 1}
     readers = [m.train_batches(f"{cloud.web}/rows", **options) for m in (tfshards, tfshards.numpy)]
     cloud.refuse, start = lambda *_: (503, "Try later."), time.monotonic()
