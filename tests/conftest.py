@@ -3,6 +3,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import uuid
@@ -15,6 +16,8 @@ from loguru import logger
 from tests.support import s3
 from tests.support.cloud import Cloud
 from tests.support.text import built_tokenizers
+from tfshards._base import log
+from tfshards._cli.main import main
 from tfshards._tokenizers import files
 
 # oneDNN searches every new graph for floating-point ops, which is a sixth of a pipeline's start.
@@ -105,6 +108,34 @@ def run(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def call(tmp_path, capfd):
+    """Like `run`, but in this process, which saves half a second. `code` may be a tuple of codes.
+
+    The command takes over the log, so use its `stderr` in place of `messages`.
+    """
+
+    def call(*arguments, code=0):
+        capfd.readouterr()
+        handler, found = signal.getsignal(signal.SIGTERM), 0
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(tmp_path)
+            try:
+                main(list(map(str, arguments)))
+            except SystemExit as stop:
+                found = stop.code
+            finally:
+                signal.signal(signal.SIGTERM, handler)
+                log.use_only(None)
+        done = subprocess.CompletedProcess(arguments, found, *capfd.readouterr())
+        assert found in (code if isinstance(code, tuple) else [code]), done.stderr
+        return done
+
+    yield call
+    logger.remove()
+    logger.add(lambda message: sys.stderr.write(message))
 
 
 @pytest.fixture

@@ -2,19 +2,19 @@
 
 import fcntl
 import json
+import multiprocessing
 import os
 import struct
 import subprocess
 import sys
 import termios
-import types
+import time
 
 import pytest
 import tensorflow as tf
 
 import tfshards
 from tests.support.text import documents_of, gpt2_documents, one_shot
-from tfshards._build import progress
 from tfshards._cli.commands import COMMANDS
 
 
@@ -68,8 +68,8 @@ def test_standard_input(stdin, flags, texts, run, out):
         (["head", "."], 1, "is not a dataset"),
     ],
 )
-def test_a_mistake_gives_a_message_and_no_traceback(arguments, code, message, run):
-    done = run(*arguments, code=code)
+def test_a_mistake_gives_a_message_and_no_traceback(arguments, code, message, call):
+    done = call(*arguments, code=code)
     assert message in done.stderr
     assert "Traceback" not in done.stderr
     assert not done.stdout
@@ -115,12 +115,12 @@ def test_make_tfrecords(run, tmp_path, out):
     assert (out / "notes").read_text() == (out / "tokens-mine.tfrecord").read_text() == "old"
 
 
-def test_a_count_appears_once_and_its_example_still_does(run, tmp_path):
+def test_a_count_appears_once_and_its_example_still_does(call, tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n' + "{\n" * 37)
-    done = run("tokenize", "a.jsonl", "--out_dir=out", "--bad_rows=skip")
+    done = call("tokenize", "a.jsonl", "--out_dir=out", "--bad_rows=skip")
     assert (done.stdout + done.stderr).count("bad rows: 37") == 1
     assert "a.jsonl, line 2" in done.stderr
-    assert "Took" not in run("tokenize", "a.jsonl", "--out_dir=out", "--bad_rows=skip").stdout
+    assert "Took" not in call("tokenize", "a.jsonl", "--out_dir=out", "--bad_rows=skip").stdout
 
 
 def test_a_terminal_gets_a_bar(tmp_path):
@@ -133,14 +133,17 @@ def test_a_terminal_gets_a_bar(tmp_path):
     os.close(ours), os.close(theirs)
 
 
-def test_a_log_gets_a_line_now_and_then(messages, monkeypatch):
-    clock = iter([0, 10, 30, 40, 70])
-    monkeypatch.setattr(progress, "time", types.SimpleNamespace(monotonic=clock.__next__))
+def test_a_log_gets_a_line_now_and_then(messages, monkeypatch, out):
+    clock = multiprocessing.RawValue("i", 0)  # The tasks run in a worker.
+
+    def read_task(second):
+        clock.value = second
+        return [{"n": second}]
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock.value)
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
-    with progress.progress_bar("tokenize", 4000, "B") as bar:
-        for _ in range(4):
-            bar.update(1000)
-    assert [each.split()[:3] for each in messages] == [
-        ["tokenize:", "50%", "2.00k/4.00k"],
-        ["tokenize:", "100%", "4.00k/4.00k"],
+    tfshards.write_tasks(read_task, [10, 30, 40, 70], out, schema={"n": "int64"}, workers=1)
+    assert [each.split()[1:3] for each in messages if "%" in each] == [
+        ["50%", "2.00/4.00"],
+        ["100%", "4.00/4.00"],
     ]

@@ -86,11 +86,11 @@ def test_a_short_last_record_is_seen_by_the_inference(tmp_path):
     assert read(write_files(tmp_path, rows, [2501]))[-2:] == rows[-2:]
 
 
-def test_adopted_rows_stay_untouched_and_move_with_their_manifest(run, tmp_path):
+def test_adopted_rows_stay_untouched_and_move_with_their_manifest(call, tmp_path):
     folder = write_files(tmp_path / "old/files", ROWS, [20, 0, 30], name="tokens-{:05}.tfrecord")
     (folder / "README.md").write_text("x^2 begins as zlib does.")
     before = {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
-    assert "50 records in 3 shards" in run("adopt", "old/files", "--out_dir=old/data").stdout
+    assert "50 records in 3 shards" in call("adopt", "old/files", "--out_dir=old/data").stdout
     for _ in range(2):
         assert plain(tfshards.adopt(folder, overwrite=True)) == ROWS
     with pytest.raises(tfshards.DatasetError, match="is in the way"):

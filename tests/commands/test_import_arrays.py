@@ -20,7 +20,7 @@ def as_rows(**columns):
     ]
 
 
-def test_columns_from_every_kind_of_file(small_tasks, run, tmp_path, out):
+def test_columns_from_every_kind_of_file(small_tasks, call, tmp_path, out):
     x = np.random.default_rng(0).random((90, 2, 3)).astype("f4")
     y, words = np.arange(90, dtype="u8") << 57, np.array([f"é{n}" for n in range(90)])
     np.save(tmp_path / "x0.npy", np.asfortranarray(x[:25]))
@@ -30,7 +30,7 @@ def test_columns_from_every_kind_of_file(small_tasks, run, tmp_path, out):
     np.savez_compressed(tmp_path / "b.npz", y[7:60])
     np.savez_compressed(tmp_path / "c.npz", late=y[60:], words=words)
     inputs = ["x=x?.npy", "y=a.npz", "y=b.npz", "y=c.npz:late", "words=c.npz"]
-    run("import-memmap", *inputs, "--dtype=x:float32", "--shape=x:2,3", "--out_dir=out")
+    call("import-memmap", *inputs, "--dtype=x:float32", "--shape=x:2,3", "--out_dir=out")
     expected = as_rows(x=x, y=y, words=words.tolist())
     assert_same_rows(tfshards.open(out), expected)
     inputs = {
@@ -137,13 +137,13 @@ def test_a_datastore_comes_back_byte_for_byte(preset, small_tasks, tmp_path, out
         ).read_bytes()
 
 
-def test_unfilled_rows_are_counted_and_dropped_on_request(run, tmp_path, out):
+def test_unfilled_rows_are_counted_and_dropped_on_request(call, tmp_path, out):
     keys, vals = store(tmp_path / "dstore_gpt2_20_6", 20, "knn-transformers")
     keys[[5, 18, 19]] = 0
     keys.tofile(tmp_path / "dstore_gpt2_20_6_keys.npy")
     assert (
         "Found unfilled rows: 3"
-        in run("import-datastore", "dstore_gpt2_20_6", "--out_dir=out").stdout
+        in call("import-datastore", "dstore_gpt2_20_6", "--out_dir=out").stdout
     )
     assert len(tfshards.open(out)) == 20
     data = tfshards.import_datastore(

@@ -241,9 +241,9 @@ def test_limits(table):
         table("a.jsonl", as_jsonl([{"a": 1}, {"b": 1}]), bad_rows="skip")
 
 
-def test_the_command(run, tmp_path):
+def test_the_command(call, tmp_path):
     save(tmp_path, {"a.csv": ",text,age,\n0,one,NA,\n1,two,3,\n"})
-    done = run("import-table", "a.csv", "--tokenize=text", "--tokenizer=gpt2", "--out_dir=out")
+    done = call("import-table", "a.csv", "--tokenize=text", "--tokenizer=gpt2", "--out_dir=out")
     assert '"age" stays text' in done.stderr and "empty columns: 1" in done.stdout
     assert "text: 'two' (1 token)" in repr(tfshards.head(tmp_path / "out"))
 

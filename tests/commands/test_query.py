@@ -69,11 +69,11 @@ def test_names_and_values_stay_text(labelled):
     assert [len(labelled.where("label", v)) for v in (0.0, 0.5, 10**30, math.nan)] == [600, 0, 0, 0]
 
 
-def test_the_command(labelled, run):
-    assert "label: int64" in run("query", labelled.path).stdout
-    counts = run("query", labelled.path, "--field=label", "--page_size=2").stdout
+def test_the_command(labelled, call):
+    assert "label: int64" in call("query", labelled.path).stdout
+    counts = call("query", labelled.path, "--field=label", "--page_size=2").stdout
     assert counts.split()[2:6] == ["600", "0", "1,200", "1"] and "--page=1" in counts
-    page = run("query", labelled.path, "--field=label", "--value=0", "--page=2", "--page_size=2")
+    page = call("query", labelled.path, "--field=label", "--value=0", "--page=2", "--page_size=2")
     assert [line for line in page.stdout.split("\n") if line.startswith("n:")] == ["n: 20", "n: 25"]
     assert "600 rows with label = 0. This is page 2 of pages 0 to 299." in page.stdout
     assert len(tfshards.query(labelled, field=ODD, value="1")) == 20

@@ -169,9 +169,9 @@ def test_short_strings_become_plain_arrays(tmp_path, out):
         assert file["../name"].asstr()[2].tolist() == ["é", "long"]
 
 
-def test_export_replaces_only_its_own_files(run, tmp_path, out):
+def test_export_replaces_only_its_own_files(call, tmp_path, out):
     data = token_dataset(tmp_path / "a", range(100), [0, 40])
-    assert "text.npy" in run("export", "a", "--to=npy", "--out_dir=out").stdout
+    assert "text.npy" in call("export", "a", "--to=npy", "--out_dir=out").stdout
     np.testing.assert_array_equal(
         np.load(out / "text.npy"), np.arange(100, dtype="u2"), strict=True
     )

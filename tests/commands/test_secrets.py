@@ -1,14 +1,13 @@
 """No password, token or signature is shown or stored."""
 
 import json
-import re
+from pathlib import Path
 
 import pytest
 
 import tfshards
 from tests.support.chat import byte_tokenizer, talk
 from tests.support.jobs import files_of
-from tfshards._cli.main import main
 
 SECRET = "hunter2"
 TEXT = "See https://me:mine@example.org/a?b=c"  # A user's own text, which must stay as it is.
@@ -63,20 +62,14 @@ def test_a_url_in_a_message(given, shown):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capfd, messages):
-    """Runs a command in this process, and returns what it printed, which must hold no secret."""
+def command(call, tmp_path, monkeypatch):
+    """Runs a command, and returns what it printed, which must hold no secret."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("tfshards._base.log.use_only", lambda _: None)
 
     def command(*arguments, fails=False):
-        if fails:
-            with pytest.raises(SystemExit):
-                main(list(arguments))
-        else:
-            main(list(arguments))
-        printed = "".join(capfd.readouterr())
-        assert SECRET not in printed + str(messages)
+        done = call(*arguments, code=(1, 2) if fails else 0)
+        printed = done.stdout + done.stderr
+        assert SECRET not in printed
         return printed
 
     return command
@@ -165,17 +158,19 @@ def test_a_plugins_arguments_are_told_apart_but_not_kept(command, tmp_path, out)
     assert_none_stored(tmp_path)
 
 
-def test_what_earlier_releases_stored_is_not_shown_or_copied(cloud, command, tmp_path, monkeypatch):
+def test_what_earlier_releases_stored_is_not_shown_or_copied(cloud, command, tmp_path):
     web, old = cloud.web.replace("://", f"://{SECRET}@"), tmp_path / "old"
     cloud.put(files_of(byte_tokenizer(tmp_path / "t")) | {"a.txt": b"Some text."}, "in")
     (tmp_path / "mr_api.py").write_text(PLUGIN)
-    with monkeypatch.context() as release:
-        release.setattr("tfshards._base.words._TOKEN", re.compile("(?!)()"))
-        release.setattr("tfshards._sources.user.sources.with_hidden_args", dict)
-        tfshards.tokenize(
-            f"{web}/in/a.txt", old / "text", tokenizer=f"{web}/in/tokenizer.json", workers=1
-        )
-        tfshards.convert(".", old / "rows", args=[SECRET], version="1")
+    tokenizer = f"{web}/in/tokenizer.json"
+    text = tfshards.tokenize(f"{web}/in/a.txt", old / "text", tokenizer=tokenizer, workers=1)
+    rows = tfshards.convert(".", old / "rows", args=[SECRET], version="1")
+    # Those releases stored a URL's token and a plug-in's arguments as they were given.
+    rows.manifest["recipe"]["options"]["args"] = [SECRET]
+    del rows.manifest["recipe"]["options"]["args_sha256"]
+    for data in (text, rows):
+        content = json.dumps({k: v for k, v in data.manifest.items() if k != "checksum"})
+        Path(data.path, "manifest.json").write_text(content.replace(cloud.web, web))
     for name in ("text", "rows"):
         assert SECRET in (old / name / "manifest.json").read_text()
         command("inspect", f"old/{name}", f"--html=new/{name}.html")

@@ -19,11 +19,6 @@ from tfshards._format.schema import NUMBERS
 from tfshards.memory import load_memory, load_sharded_array, save_sharded_array
 
 
-@pytest.fixture(autouse=True)
-def small_records(monkeypatch):
-    monkeypatch.setattr("tfshards._memory.array_file._RECORD_BYTES", 50)
-
-
 def padded_shards(array, count, multiple):
     parts = np.array_split(array, count)
     size = -(-len(parts[0]) // multiple) * multiple
@@ -64,6 +59,26 @@ def test_padding_is_dropped_exactly_and_tensorflow_reads_the_files(tmp_path):
     assert (about["rows"], about["padded_rows"], about["dtype"]) == (5, 8, "float32")
     data = b"".join(record["values"].bytes_list.value[0] for record in records)
     assert data == array[:5].astype("<f4").tobytes()
+
+
+def test_a_shard_of_several_records(tmp_path):
+    array = np.arange(3 * 220_001, dtype=np.int32).reshape(-1, 3)
+    path = Path(save_sharded_array(array, tmp_path / "a", 1, 1, 0, 1000)[0])
+    assert_same_value(load_sharded_array(path, 1, 0), padded_shards(array, 1, 1000)[0])
+    _, *records = tf.data.TFRecordDataset(str(path)).as_numpy_iterator()
+    features = [tf.train.Example.FromString(record).features.feature for record in records]
+    assert b"".join(each["values"].bytes_list.value[0] for each in features) == array.tobytes()
+    assert len(records) == 3
+    # A record has 12 bytes before it and 4 after it.
+    whole = path.read_bytes()
+    last = len(whole) - len(records[-1]) - 16
+    places = [*range(last - 8, last + 30, 2), len(whole) // 2, len(whole) - 1]
+    for place in places:
+        flipped = whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :]
+        for damaged in (whole[:place], flipped):
+            path.write_bytes(damaged)
+            with pytest.raises(tfshards.Error, match=path.name):
+                load_sharded_array(path, 1, 0)
 
 
 def test_processes_save_at_once_without_tensorflow(tmp_path):

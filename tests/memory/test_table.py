@@ -15,8 +15,7 @@ def found(table, hashes):
 
 @pytest.mark.parametrize("on_collision", ["miss", "first"])
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
-def test_lookups_against_a_loop(dtype, on_collision, monkeypatch):
-    monkeypatch.setattr("tfshards._memory.table._PIECE_BYTES", 100)
+def test_lookups_against_a_loop(dtype, on_collision):
     rng = np.random.default_rng(0)
     hashes, values = random_values(rng, dtype, 200), rng.random((200, 2))
     table = MemoryTable(values, hashes, on_collision=on_collision)
@@ -30,6 +29,12 @@ def test_lookups_against_a_loop(dtype, on_collision, monkeypatch):
     for got, hit in (table.lookup(queries), next(iter(mapped))):
         assert hit.numpy().ravel().tolist() == hits
         assert_same_value(got.numpy().reshape(-1, 2), expected)
+
+
+def test_a_table_of_ten_megabytes_is_filled_piece_by_piece():
+    values = np.arange(2_500_000, dtype=np.int32).reshape(500, -1)
+    hashes = np.random.default_rng(0).permutation(500)
+    assert_same_value(MemoryTable(values, hashes).lookup(hashes)[0].numpy(), values)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

@@ -31,10 +31,10 @@ def records_of(files):
     return [list(each.features.feature["text"].int64_list.value) for each in examples]
 
 
-def test_the_tfrecord_package_reads_through_the_indexes(out, run, tmp_path):
+def test_the_tfrecord_package_reads_through_the_indexes(out, call, tmp_path):
     ids = np.random.default_rng(0).integers(0, 50_000, 2500)
     data = token_dataset(out, ids, record_tokens=10)
-    indexes = run("export", out, "--to=dali", f"--out_dir={out}").stdout.splitlines()
+    indexes = call("export", out, "--to=dali", f"--out_dir={out}").stdout.splitlines()
     read = []
     for shard, index in zip(data.files, indexes, strict=True):
         command = [sys.executable, "-c", THEIR_READER, shard, index, tmp_path / "theirs"]

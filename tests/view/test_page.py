@@ -39,10 +39,10 @@ class Page(html.parser.HTMLParser):
             self.rows[self._heading][-1].append(text)
 
 
-def test_the_figures_of_a_small_dataset_are_exact(out, run, tmp_path):
+def test_the_figures_of_a_small_dataset_are_exact(out, call, tmp_path):
     texts = ["one two " * n + "three" for n in range(40)]
     tfshards.tokenize(iter(texts), out, shard_tokens=500, record_tokens=64, workers=1)
-    assert "Made by" in run("inspect", out, "--html=pages/a.html").stdout
+    assert "Made by" in call("inspect", out, "--html=pages/a.html").stdout
     page = Page((tmp_path / "pages/a.html").read_text())
     documents = gpt2_documents(texts)
     counts = collections.Counter(int(each) for ids in documents for each in ids)
@@ -63,7 +63,7 @@ def test_the_figures_of_a_small_dataset_are_exact(out, run, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["tokens", "rows"])
-def test_users_text_stays_text(kind, tmp_path, run):
+def test_users_text_stays_text(kind, tmp_path, call):
     out = tmp_path / "<b onclick='x'>&"
     if kind == "tokens":
         data = tfshards.tokenize(iter([HOSTILE]), out, workers=1)
@@ -78,7 +78,7 @@ def test_users_text_stays_text(kind, tmp_path, run):
         assert out.name in page.texts
         assert any("<script>alert(1)</script>" in each and "&amp;" in each for each in page.texts)
         assert not {"\x1b", "\u202e"} & set(text)
-    assert not {"\x1b", "\u202e"} & set(run("head", out).stdout)
+    assert not {"\x1b", "\u202e"} & set(call("head", out).stdout)
 
 
 def test_images_and_indexed_values(out):
