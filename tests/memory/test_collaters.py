@@ -327,12 +327,15 @@ def own_row(batch):
     return np.stack([batch["text_identifiers"], batch["mention_start_positions"]], 1)
 
 
+GENERATED = 50
+
+
 @pytest.fixture(params=["generated", "real"])
 def passages(request, tmp_path):
     if request.param == "generated":
-        raw, _ = random_passages(random.Random(0), 50)
+        raw, _ = random_passages(random.Random(0), GENERATED)
         return tfshards.write(
-            ({k: v[n] for k, v in raw.items()} for n in range(50)), tmp_path / "p"
+            ({k: v[n] for k, v in raw.items()} for n in range(GENERATED)), tmp_path / "p"
         )
     if not REAL.exists():
         pytest.skip("needs the Mention Memory test file")
@@ -363,6 +366,8 @@ def test_every_linked_mention_finds_its_own_row(bits, marked_length, passages, o
         hits += map(tuple, rows)
     linked = sum(row["dense_span_starts"] @ row["dense_mention_mask"] for row in passages)
     assert len(hits) == len(set(hits)) == linked > 0
+    if not marked_length or len(passages) != GENERATED:
+        return  # One case is enough for what follows, which depends only on the seeds.
 
     def steps(**options):
         batches = tfshards.train_batches(

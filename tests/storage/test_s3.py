@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support import jobs, s3
-from tests.support.datasets import global_batches, listed, token_dataset, write_files
+from tests.support.datasets import listed, numpy_listed, token_dataset, write_files
 from tests.support.jobs import Running, complete, files_of
 from tfshards import memory
 
@@ -95,29 +95,28 @@ def test_readers_give_what_they_give_locally(bucket, tmp_path):
     tfshards.adopt(write_files(tmp_path / "uneven", uneven, [150, 50]), token_key="ids")
     upload(files_of(tmp_path), bucket)
 
-    def plain(batches):
-        return [{name: values.tolist() for name, values in batch.items()} for batch in batches]
+    def batches(module, root):
+        both, size = {f"{root}/tokens": 1, f"{root}/uneven": 2}, {"global_batch_size": 4}
+        part = {"start_step": 70, "stop_step": 79, "stride": 2, "offset": 1}
+        return [
+            module.train_batches(both, seed=1, seq_len=50, **part, **size),
+            module.eval_batches(f"{root}/tokens", seq_len=999, segments=True, **size),
+            module.train_batches(f"{root}/rows", seed=1, epochs=1, **size),
+        ]
 
     def everything(root):
-        train, evaluate, size = (
-            tfshards.train_batches,
-            tfshards.eval_batches,
-            {"global_batch_size": 4},
-        )
-        both = {f"{root}/tokens": 1, f"{root}/uneven": 2}
         return [
-            global_batches(train, both, 2, 9, seed=1, seq_len=50, start_step=70, **size),
-            global_batches(evaluate, f"{root}/tokens", seq_len=999, segments=True, **size),
-            global_batches(train, f"{root}/rows", seed=1, epochs=1, **size),
             listed(tfshards.read(f"{root}/rows", stride=2, offset=1, cycle_length=2)),
             listed(tfshards.read(tfshards.open(f"{root}/rows").where("label", 2))),
             listed(tfshards.read(f"{root}/uneven/*.tfrecord", cycle_length=2)),
-            plain(tfshards.numpy.train_batches(both, seed=1, seq_len=50, stop_step=9, **size)),
-            plain(tfshards.numpy.eval_batches(f"{root}/rows", **size)),
+            numpy_listed(tfshards.numpy.eval_batches(f"{root}/rows", global_batch_size=4)),
             tfshards.open(f"{root}/tokens").document(30).tolist(),
             tfshards.open(f"{root}/rows").counts("label"),
         ]
 
+    expected = list(map(numpy_listed, batches(tfshards.numpy, tmp_path)))
+    assert list(map(listed, batches(tfshards, bucket))) == expected
+    assert list(map(numpy_listed, batches(tfshards.numpy, bucket))) == expected
     assert everything(bucket) == everything(tmp_path)
 
 
