@@ -21,7 +21,7 @@ BEAM = "--runner=beam"
 IN_THREADS = {"runner": "beam", "beam_options": ["--direct_running_mode=in_memory"], "workers": 1}
 
 
-@pytest.mark.parametrize("kind", jobs.KINDS)
+@pytest.mark.parametrize("kind", ["tokenize", "convert"])  # Dask's two processes get the third.
 def test_two_processes_give_the_bytes_of_a_local_run(kind, tmp_path, out):
     arguments = jobs.job(kind, tmp_path)
     complete(arguments, out, BEAM, "--beam_options=--runner=FnApiRunner --direct_num_workers=2")

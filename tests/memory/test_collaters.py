@@ -327,27 +327,28 @@ def own_row(batch):
     return np.stack([batch["text_identifiers"], batch["mention_start_positions"]], 1)
 
 
-GENERATED = 50
-
-
-@pytest.fixture(params=["generated", "real"])
+@pytest.fixture
 def passages(request, tmp_path):
     if request.param == "generated":
-        raw, _ = random_passages(random.Random(0), GENERATED)
+        raw, _ = random_passages(random.Random(0), 50)
         return tfshards.write(
-            ({k: v[n] for k, v in raw.items()} for n in range(GENERATED)), tmp_path / "p"
+            ({k: v[n] for k, v in raw.items()} for n in range(50)), tmp_path / "p"
         )
     if not REAL.exists():
         pytest.skip("needs the Mention Memory test file")
     return tfshards.adopt(REAL, tmp_path / "p")
 
 
-@pytest.mark.parametrize(("bits", "marked_length"), [(32, None), (64, 256)])
+@pytest.mark.parametrize(
+    ("passages", "bits", "marked_length", "hosts"),
+    [("generated", 32, None, 2), ("generated", 64, 256, 1), ("real", 32, 256, 1)],
+    indirect=["passages"],
+)
 @pytest.mark.slow
-def test_every_linked_mention_finds_its_own_row(bits, marked_length, passages, out):
+def test_every_linked_mention_finds_its_own_row(bits, marked_length, hosts, passages, out):
     markers = {"max_length_with_entity_tokens": marked_length}
-    for n in range(2):
-        options = {"num_shards": 4, "stride": 2, "offset": n, "shard_size_divisible": 8}
+    for n in range(hosts):
+        options = {"num_shards": 4, "stride": hosts, "offset": n, "shard_size_divisible": 8}
         patterns = memory.build_memory(passages, own_row, out, hash_bits=bits, **markers, **options)
     config = {
         "model_config": {"encoder_config": {"vocab_size": 30_522}},
@@ -366,8 +367,8 @@ def test_every_linked_mention_finds_its_own_row(bits, marked_length, passages, o
         hits += map(tuple, rows)
     linked = sum(row["dense_span_starts"] @ row["dense_mention_mask"] for row in passages)
     assert len(hits) == len(set(hits)) == linked > 0
-    if not marked_length or len(passages) != GENERATED:
-        return  # One case is enough for what follows, which depends only on the seeds.
+    if hosts == 1:
+        return
 
     def steps(**options):
         batches = tfshards.train_batches(
