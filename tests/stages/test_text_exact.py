@@ -10,7 +10,6 @@ import tfshards
 from tests.support.text import EOT, HUB, awkward_text, documents_of, gpt2_documents, one_shot
 from tfshards._stages.text import cuts, documents, rules
 from tfshards._tokenizers.files import TokenizerFile
-from tfshards._tokenizers.library import LibraryTokenizer
 
 BUILT = [
     "prefix-on-everything",
@@ -43,9 +42,14 @@ def pieces(monkeypatch):
     return lengths
 
 
-@pytest.mark.parametrize("name", HUB + BUILT)
-def test_a_long_document_has_its_one_shot_ids(name, built, sizes, pieces, tmp_path, out):
-    tokenizer = built.get(name, name)
+@pytest.fixture(scope="module", params=HUB + BUILT)
+def any_name(request):
+    """The scope makes pytest run a tokenizer's tests together, while it is still loaded."""
+    return request.param
+
+
+def test_a_long_document_has_its_one_shot_ids(any_name, built, sizes, pieces, tmp_path, out):
+    name, tokenizer = any_name, built.get(any_name, any_name)
     text = awkward_text(random.Random(name), 80_000)
     sizes(block=301, task=5003)
     data = tfshards.tokenize(
@@ -58,10 +62,9 @@ def test_a_long_document_has_its_one_shot_ids(name, built, sizes, pieces, tmp_pa
         assert len(pieces) > (5 if name == "one-word" else 40)
 
 
-@pytest.mark.parametrize("name", HUB + BUILT)
 @pytest.mark.parametrize("special_tokens", ["match", "text"])
-def test_short_documents_have_their_one_shot_ids(name, special_tokens, built, sizes, out):
-    tokenizer, rng = built.get(name, name), random.Random(name)
+def test_short_documents_have_their_one_shot_ids(any_name, special_tokens, built, sizes, out):
+    tokenizer, rng = built.get(any_name, any_name), random.Random(any_name)
     texts = [awkward_text(rng, rng.choice([1, 1, 5, 40, 2500])) for _ in range(120)]
     sizes(block=200, task=5000)
     options = {"bos": "none", "eos": "none", "special_tokens": special_tokens, "workers": 1}
@@ -144,7 +147,7 @@ def test_a_stretch_past_the_limit_is_refused(built, sizes, monkeypatch, tmp_path
 
 def test_real_tokenizers_can_be_cut():
     for name in HUB:
-        description = LibraryTokenizer(TokenizerFile.find(name).content, name).description
+        description = json.loads(TokenizerFile.find(name).content)
         assert rules.cut_places(description) >= rules.Places.SPACES, name
 
 
