@@ -79,7 +79,8 @@ def test_short_documents_have_their_one_shot_ids(any_name, special_tokens, built
 def test_separators_split_as_str_split_does(separator, seed, sizes, tmp_path, out):
     rng = random.Random(seed)
     text = awkward_text(rng, 30_000) + " word" * 900 + separator * rng.randint(0, 3)
-    sizes(block=rng.choice([7, 64, 1000]), task=rng.choice([11, 700, 2500]))
+    sizes(block=rng.choice([7, 64, 1000]), task=(task := rng.choice([11, 700, 2500])))
+    text = text[: 300 * task] + text[-100 * task :] if task < 100 else text  # Tasks take the time.
     line_end = ["\n", "\r\n", "\r"][seed]
     path = write(tmp_path / "a.txt", "\ufeff" * (seed == 1) + text.replace("\n", line_end))
     data = tfshards.tokenize(path, out, separator=separator, workers=1, record_tokens=100)
