@@ -115,13 +115,14 @@ def test_the_order_is_pinned(tmp_path):
     tokens = token_dataset(tmp_path / "tokens", np.arange(3_000_001), [0], 2**20, 8192)
     rows = numbered_rows(tmp_path / "rows", [5000])
     options = {"global_batch_size": 4, "seed": 42, "start_step": 1000}
-    first = next(train_batches(tokens, seq_len=1000, **options).as_numpy_iterator())
+    # `tests/released` pins the graph's order for single sources.
+    first = next(iter(tfshards.numpy.train_batches(tokens, seq_len=1000, **options)))
     assert (
         (first["inputs"][:, 0] // 1000).tolist()
         == epoch_order(3000, 4, 42, 1, 132)[250]
         == [1947, 2340, 720, 195]
     )
-    assert next(iter(train_batches(rows, **options)))["n"].numpy().tolist() == [
+    assert next(iter(tfshards.numpy.train_batches(rows, **options)))["n"].tolist() == [
         3145,
         4438,
         4622,
@@ -316,7 +317,9 @@ def test_a_host_reads_its_own_share_of_the_bytes(kind, out):
         data = token_dataset(out, np.arange(9_000_000) % 50_000, [0], 2**22, 8192)
         options["seq_len"] = 2048
     else:
-        data = tfshards.adopt(write_files(out, itertools.repeat({"x": range(128)}), [30_000]))
+        file = write_files(out, [{"x": range(128)}], [1]) / "part-000.tfrecord"
+        file.write_bytes(file.read_bytes() * 30_000)
+        data = tfshards.adopt(out)
     batches = train_batches(data, **options)
     list(batches.take(1))  # Whatever TensorFlow loads on first use.
     before = bytes_read()

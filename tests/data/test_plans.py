@@ -14,7 +14,6 @@ from tests.support.datasets import (
     numpy_listed,
     share_of,
     token_dataset,
-    write_files,
 )
 from tests.support.release import repeated
 from tfshards import Plan, train_batches
@@ -64,6 +63,7 @@ def test_a_run_with_every_kind_of_change(shuffle, texts):
     host = {"stride": 2, "offset": 1} if shuffle == "fine" else {"stride": 1, "offset": 0}
     found = listed(train_batches(plan, **host, **options))
     assert found == share_of([expected(plan, step) for step in range(4, 230)], **host)
+    assert numpy_listed(tfshards.numpy.train_batches(plan, **host, **options)) == found
 
 
 def test_shapes_are_static_where_nothing_changes(texts):
@@ -100,19 +100,6 @@ def test_a_released_job_goes_on_under_a_plan(texts):
     rows = [row[0] for batch in after for row in batch]
     assert len(set(rows)) == len(rows)
     assert sum(token >= 10_000 for token in rows) > 299 - 3 * 4 - 10
-
-
-def test_rows_that_are_stored_in_different_ways(tmp_path):
-    def rows(first, count):
-        return ({"n": n, "pair": [n, -n]} for n in range(first, first + count))
-
-    plain = tfshards.write(rows(0, 90), tmp_path / "0", store_as="bytes", workers=1)
-    packs = ({"n": [n, n + 1], "pair": [n, -n, n + 1, -n - 1]} for n in range(1000, 1080, 2))
-    packed = tfshards.adopt(write_files(tmp_path / "1", packs, [25, 15]), samples_per_example=2)
-    plan = Plan({plain: 1, packed: 2}, global_batch_size=4, seed=0)
-    for step, batch in enumerate(listed(train_batches(plan, stop_step=50))):
-        numbers = [each.start + 1000 * int(each.dataset[-1]) for each in plan.examples(step)]
-        assert batch == {"n": numbers, "pair": [[n, -n] for n in numbers]}
 
 
 @pytest.mark.slow

@@ -50,10 +50,10 @@ def texts(tmp_path_factory):
     return [*made, tfshards.adopt(write_files(folder / "u", uneven, [300, 100]), token_key="ids")]
 
 
-@pytest.mark.parametrize("shuffle", ["fine", "coarse", "full"])
-def test_a_plan_with_every_kind_of_change(shuffle, texts):
-    rng, texts = random.Random(shuffle), texts if shuffle == "fine" else texts[:1]
-    plan = Plan(texts, global_batch_size=6, seq_len=3, max_seq_len=12, seed=1, shuffle=shuffle)
+def test_a_plan_with_every_kind_of_change(texts):
+    """`tests/data/test_plans.py` compares the readers under the other shuffles."""
+    rng = random.Random("fine")
+    plan = Plan(texts, global_batch_size=6, seq_len=3, max_seq_len=12, seed=1, shuffle="fine")
     for step in range(20, 300, 20):
         chosen = rng.sample(texts, rng.randint(1, len(texts)))
         plan = plan.change(step, source={each: rng.random() for each in chosen})
@@ -82,11 +82,17 @@ def test_rows_of_every_dtype_and_shape(store_as, out):
 
 
 def test_packed_rows_beside_plain_ones(tmp_path):
-    plain = tfshards.write(({"n": n, "pair": [n, -n]} for n in range(90)), tmp_path / "0")
+    plain = tfshards.write(
+        ({"n": n, "pair": [n, -n]} for n in range(90)), tmp_path / "0", store_as="bytes"
+    )
     packs = ({"n": [n, n + 1], "pair": [n, -n, n + 1, -n - 1]} for n in range(1000, 1080, 2))
     packed = tfshards.adopt(write_files(tmp_path / "1", packs, [25, 15]), samples_per_example=2)
     plan = Plan({plain: 1, packed: 2}, global_batch_size=4, seed=0)
     assert_same("train_batches", plan, stop_step=70)
+    for step, batch in enumerate(tfshards.numpy.train_batches(plan, stop_step=70)):
+        numbers = [each.start + 1000 * int(each.dataset[-1]) for each in plan.examples(step)]
+        assert batch["n"].tolist() == numbers
+        assert batch["pair"].tolist() == [[n, -n] for n in numbers]
 
 
 @pytest.mark.parametrize(
