@@ -50,7 +50,8 @@ FORBIDDEN = {
         for each in ("flow", "build", "sources", "stages", "sinks", "view", "commands")
     ),
 }
-FROM_THE_TOP = {"tfshards.__version__", "tfshards.inspect"}  # `Dataset._repr_html_` calls the last.
+# The methods of datasets and selections call these commands.
+FROM_THE_TOP = {f"tfshards.{name}" for name in ("__version__", "inspect", "select", "split")}
 
 
 def imports_of(path):

@@ -27,6 +27,8 @@ from ._commands.inspect import inspect as inspect
 from ._commands.pack import pack as pack
 from ._commands.query import query as query
 from ._commands.reshard import reshard as reshard
+from ._commands.select import select as select
+from ._commands.split import split as split
 from ._commands.tokenize import tokenize as tokenize
 from ._commands.tokenize_chat import tokenize_chat as tokenize_chat
 from ._commands.trace import trace as trace

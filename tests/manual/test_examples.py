@@ -49,6 +49,11 @@ def write_text(folder):
         for n, each in enumerate(text.split("\n\n")[:200])
     )
     save(folder, {"crawl/pages.jsonl": "".join(json.dumps(each) + "\n" for each in pages)})
+    scored = (
+        {"text": each, "lang": ["en", "de"][n % 2], "score": n % 100 / 100, "url": f"page/{n}"}
+        for n, each in enumerate(text.split("\n\n")[:600])
+    )
+    write_lines(folder / "scored.jsonl", scored)
     sums = (talk(f"What is {n} + {n}?", f"It is {2 * n}.") for n in range(40))
     write_lines(folder / "chats.jsonl", ({"messages": each} for each in sums))
     (folder / "chat.jinja").write_text(CHATML)

@@ -13,38 +13,26 @@ _NO = ("0", "f", "false", "n", "no", "none", "null", "off")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class WriteOptions:
-    """How a dataset is written.
+class RunOptions:
+    """How a job runs.
 
     Attributes:
-        store_as: How numbers are stored. `list` stores them as Int64List and FloatList, which any
-            TFRecord reader expects. `bytes` stores arrays as raw bytes, which is faster to write
-            and to read.
         workers: The number of worker processes. By default, one for each CPU that this process may
             use.
-        overwrite: Replace the dataset in `out_dir`. Only files that tfshards wrote are removed.
-        append: Add to the dataset in `out_dir`. Only the inputs that are not yet in it are read.
+        overwrite: Replace what `out_dir` holds. Only files that tfshards wrote are removed.
         runner: Where the work runs: `local` on this machine's cores, or `beam` as Apache Beam
             pipelines.
         beam_options: Beam's own flags, such as `--runner=DataflowRunner`. Can be given more than
             once.
     """
 
-    store_as: str = "list"
     workers: int | None = None
     overwrite: bool = False
-    append: bool = False
     runner: str = "local"
     beam_options: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        check_choice("store_as", self.store_as, STORE_AS)
-        for name in ("overwrite", "append"):
-            # Text from a configuration file would count as true, and a dataset would be replaced.
-            if isinstance(value := getattr(self, name), str) and value.strip().lower() in _NO:
-                raise OptionError(f"{name} must be True or False; got the text {value!r}.")
-        if self.append and self.overwrite:
-            raise OptionError("--append keeps a dataset, and --overwrite replaces it. Pass one.")
+        _check_is_bool("overwrite", self.overwrite)
         if self.workers is not None:
             check_int("workers", self.workers, 1)
         check_choice("runner", self.runner, ("local", "beam"))
@@ -63,6 +51,12 @@ class WriteOptions:
         return os.cpu_count() or 1
 
 
+def _check_is_bool(name: str, value: object) -> None:
+    # Text from a configuration file would count as true, and a dataset would be replaced.
+    if isinstance(value, str) and value.strip().lower() in _NO:
+        raise OptionError(f"{name} must be True or False; got the text {value!r}.")
+
+
 def _beam_flags(given: Sequence[str]) -> tuple[str, ...]:
     """Returns a flat tuple of flags. Each given string may hold one flag or several.
 
@@ -74,6 +68,28 @@ def _beam_flags(given: Sequence[str]) -> tuple[str, ...]:
         raise OptionError(f"beam_options must be a list of flags; got {given!r}.")
     flags = (flag for each in listed for flag in re.split(r"\s+(?=--)", each.strip()))
     return tuple(part for flag in flags for part in ([flag] if "=" in flag else flag.split()))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WriteOptions(RunOptions):
+    """How a dataset is written. It has all of `RunOptions`, and the attributes below.
+
+    Attributes:
+        store_as: How numbers are stored. `list` stores them as Int64List and FloatList, which any
+            TFRecord reader expects. `bytes` stores arrays as raw bytes, which is faster to write
+            and to read.
+        append: Add to the dataset in `out_dir`. Only the inputs that are not yet in it are read.
+    """
+
+    store_as: str = "list"
+    append: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("store_as", self.store_as, STORE_AS)
+        _check_is_bool("append", self.append)
+        if self.append and self.overwrite:
+            raise OptionError("--append keeps a dataset, and --overwrite replaces it. Pass one.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

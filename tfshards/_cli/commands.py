@@ -100,6 +100,18 @@ COMMANDS = {
             "my_plugin --index_fields=label --out_dir=data/rows -- --data_dir=raw",
         ),
         Command(
+            "select",
+            "DATASET",
+            "Filter or sample a dataset, without a copy",
+            "data/train --where='num_tokens >= 64' --out_dir=data/long",
+        ),
+        Command(
+            "split",
+            "DATASET",
+            "Divide a dataset by shares or by a field, without a copy",
+            "data/train --shares=train:98,validation:2 --out_dir=data/parts",
+        ),
+        Command(
             "reshard",
             "DATASET...",
             "Merge, split, shuffle or re-encode datasets and TFRecord files",
@@ -108,7 +120,7 @@ COMMANDS = {
         Command(
             "export",
             "DATASET",
-            "A dataset to Parquet, HDF5 or arrays, or metadata for TFDS or DALI",
+            "A dataset to Parquet, JSON Lines, HDF5 or arrays, or for TFDS or DALI",
             "data/knn --to=npy --out_dir=knn-back",
         ),
         Command(

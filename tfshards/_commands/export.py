@@ -4,11 +4,12 @@ from tfshards._base.errors import OptionError, check_choice
 from tfshards._base.words import without_secrets
 from tfshards._build.build import build
 from tfshards._build.options import WriteOptions
-from tfshards._format.stored import Stored
+from tfshards._format.selection import Selection, opened
 from tfshards._sinks.exports.dali import Dali
 from tfshards._sinks.exports.export import Export
 from tfshards._sinks.exports.flat import Flat
 from tfshards._sinks.exports.hdf5 import Hdf5
+from tfshards._sinks.exports.json_lines import JsonLines
 from tfshards._sinks.exports.parquet import Parquet
 from tfshards._sinks.exports.tfds import Tfds
 from tfshards._sources.datasets.source import AsStored
@@ -26,7 +27,7 @@ class Exported(list[str]):
 
 
 def export(
-    dataset: storage.PathLike,
+    dataset: storage.PathLike | Selection,
     out_dir: storage.PathLike | None = None,
     *,
     to: str,
@@ -39,12 +40,13 @@ def export(
     Values keep their dtypes. `export.json` describes the files.
 
     Args:
-        dataset: The dataset's folder.
+        dataset: A dataset or a selection.
         out_dir: The folder for the exported files. It is required, except for `tfds`, where the
             default is the dataset's own folder.
         to: The format: `parquet`, `hdf5`, `npy` for one `.npy` file per column, or `memmap` for one
-            headerless file per column. `tfds` writes the metadata with which TensorFlow Datasets
-            reads the shards, and `dali` writes their indexes for NVIDIA DALI.
+            headerless file per column. `jsonl` gives each document's text and kept fields, or each
+            row's values. `tfds` writes the metadata with which TensorFlow Datasets reads the
+            shards, and `dali` writes their indexes for NVIDIA DALI.
         split: For `tfds`, the name of the split. A new split is added to those in `out_dir`.
         workers: The number of worker processes. By default, one for each CPU that this process may
             use.
@@ -53,10 +55,17 @@ def export(
     Returns:
         The paths of the files. Those of `dali` are in the order of the dataset's `files`.
     """
-    check_choice("to", to, ("memmap", "npy", "hdf5", "parquet", "tfds", "dali"))
+    check_choice("to", to, ("memmap", "npy", "hdf5", "parquet", "jsonl", "tfds", "dali"))
     if out_dir is None and to != "tfds":
         raise OptionError("out_dir is required. It says where the files go.")
-    data = Stored(dataset)
+    data = opened(dataset)
+    if data.choice and to in ("tfds", "dali"):
+        raise OptionError(
+            f"--to={to} describes whole shards, and a selection has none of its own. Export the "
+            "copy that `tfshards reshard` makes of it."
+        )
+    if to not in ("parquet", "jsonl"):
+        data.check_has_copy()
     out_dir = data.path if out_dir is None else storage.to_url(out_dir)
     sink: Export
     if to == "tfds":
@@ -64,7 +73,9 @@ def export(
     elif to in ("memmap", "npy"):
         sink = Flat(data, out_dir, with_header=to == "npy")
     else:
-        sink = {"hdf5": Hdf5, "parquet": Parquet, "dali": Dali}[to](data, out_dir)
+        sink = {"hdf5": Hdf5, "parquet": Parquet, "jsonl": JsonLines, "dali": Dali}[to](
+            data, out_dir
+        )
     if data.path.startswith("memory://"):  # No other process sees what lies there.
         workers = 1
     options = WriteOptions(workers=workers, overwrite=overwrite)

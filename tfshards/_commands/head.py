@@ -6,15 +6,16 @@ from typing import Any
 from tfshards._base.errors import OptionError, RangeError, check_int
 from tfshards._base.words import counted
 from tfshards._format.dataset import Dataset
+from tfshards._format.selection import Selection, opened
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
 from tfshards._view.display import Listing, field_texts, row_text
-from tfshards._view.samples import decoder, excerpt
+from tfshards._view.samples import decoder, excerpt, number_of
 
 
 def head(
-    dataset: Inputs,
+    dataset: Inputs | Selection,
     *,
     count: int = 3,
     start: int = 0,
@@ -25,7 +26,7 @@ def head(
     """Shows a few records. Tokens are decoded with the tokenizer that the dataset keeps.
 
     Args:
-        dataset: The dataset's folder, or a file, folder or glob of any TFRecord files.
+        dataset: A dataset, a selection, or a file, folder or glob of any TFRecord files.
         count: The number of records to show.
         start: The number of the first record to show, counted from 0.
         documents: Show a token dataset's documents instead of its records.
@@ -41,10 +42,10 @@ def head(
         if documents:
             raise OptionError("documents needs a token dataset, and these are files. Drop it.")
         return _head_of_files(files.found(dataset, split), start, count, max_length)
-    data = Dataset(path)
+    data = Dataset(opened(path))
     noun, total = ("document", data.num_documents) if documents else ("record", len(data))
     if start >= max(total, 1):
-        raise RangeError(f"{data.path} has {counted(total, noun)}; --start is {start:,}.")
+        raise RangeError(f"{data._stored.name} has {counted(total, noun)}; --start is {start:,}.")
     numbers = range(start, min(start + count, total))
     token_key, samples, blocks = data.manifest.get("token_key"), list[Any](), []
     encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
@@ -53,7 +54,8 @@ def head(
         if token_key is None:
             samples.append(row := data[number])
             texts = {name: _decoded(row[name], max_length, decode) for name in encoded}
-            blocks.append(row_text(number, field_texts(row, max_length, data.class_names) | texts))
+            texts = field_texts(row, max_length, data.class_names) | texts
+            blocks.append(row_text(number_of(data, number), texts))
             continue
         label, text, runs = excerpt(data, number, documents, max_length, decode)
         samples.append(text)

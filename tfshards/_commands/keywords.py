@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 
-class WriteKeywords(TypedDict, total=False):
-    store_as: str
+class RunKeywords(TypedDict, total=False):
     workers: int | None
     overwrite: bool
-    append: bool
     runner: str
     beam_options: Sequence[str]
+
+
+class WriteKeywords(RunKeywords, total=False):
+    store_as: str
+    append: bool
 
 
 class RowKeywords(WriteKeywords, total=False):

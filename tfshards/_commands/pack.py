@@ -7,9 +7,9 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import takes
 from tfshards._commands.keywords import WriteKeywords
 from tfshards._format.dataset import Dataset
-from tfshards._inputs.files import Inputs
-from tfshards._sinks.token_shards import SHARD_TOKENS, TokenShards, TokenSizes
-from tfshards._sources.datasets.opening import Opened
+from tfshards._format.manifest import SHARD_TOKENS
+from tfshards._sinks.token_shards import TokenShards, TokenSizes
+from tfshards._sources.datasets.opening import Datasets, Opened
 from tfshards._sources.datasets.source import Documents
 from tfshards._stages.packing.stage import Pack
 from tfshards._storage import storage
@@ -17,7 +17,7 @@ from tfshards._storage import storage
 
 @takes(WriteOptions)
 def pack(
-    inputs: Inputs,
+    inputs: Datasets,
     out_dir: storage.PathLike,
     *,
     seq_len: int,
@@ -32,7 +32,7 @@ def pack(
     target.
 
     Args:
-        inputs: A token dataset, or a list or a glob of them.
+        inputs: A token dataset or a selection of one, or a list or a glob of them.
         out_dir: The new dataset's folder.
         seq_len: The number of tokens in a pack, which is the length that you will train at.
         too_long: What happens to a document that is longer than `seq_len`. It can `fail` the run,

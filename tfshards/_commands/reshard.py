@@ -9,10 +9,10 @@ from tfshards._build.signatures import takes
 from tfshards._commands.keywords import RowKeywords
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import ONLY_ROWS
-from tfshards._inputs.files import Inputs
+from tfshards._format.manifest import RECORD_TOKENS, SHARD_TOKENS
 from tfshards._sinks.row_shards import RowShards
-from tfshards._sinks.token_shards import RECORD_TOKENS, SHARD_TOKENS, TokenShards, TokenSizes
-from tfshards._sources.datasets.opening import Opened
+from tfshards._sinks.token_shards import TokenShards, TokenSizes
+from tfshards._sources.datasets.opening import Datasets, Opened
 from tfshards._sources.datasets.source import DatasetRows, DatasetTokens
 from tfshards._stages.columns.copying import KeepNesting
 from tfshards._stages.shuffle import Shuffle
@@ -21,7 +21,7 @@ from tfshards._storage import storage
 
 @takes(RowOptions)
 def reshard(
-    inputs: Inputs,
+    inputs: Datasets,
     out_dir: storage.PathLike,
     *,
     shard_tokens: int | None = None,
@@ -34,10 +34,12 @@ def reshard(
 ) -> Dataset:
     """Merges, splits, shuffles or re-encodes datasets, or anybody's TFRecord files.
 
-    With a seed, it shuffles the rows of a row dataset, or the whole documents of a token dataset.
+    It also makes the copy of a selection. With a seed, it shuffles the rows of a row dataset, or
+    the whole documents of a token dataset.
 
     Args:
-        inputs: Datasets, or files, folders or globs of TFRecord files, compressed or not.
+        inputs: Datasets or selections, or files, folders or globs of TFRecord files, compressed
+            or not.
         out_dir: The new dataset's folder.
         shard_tokens: For a token dataset, the number of tokens in every shard but the last. By
             default, 16,777,216.

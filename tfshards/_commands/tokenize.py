@@ -9,8 +9,9 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import among, takes
 from tfshards._commands.keywords import DocumentKeywords
 from tfshards._format.dataset import Dataset
+from tfshards._format.manifest import RECORD_TOKENS, SHARD_TOKENS
 from tfshards._inputs.files import Inputs
-from tfshards._sinks.token_shards import RECORD_TOKENS, SHARD_TOKENS, TokenShards, TokenSizes
+from tfshards._sinks.token_shards import TokenShards, TokenSizes
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.text.plain import Layout
 from tfshards._sources.text.source import TextFiles

@@ -10,8 +10,9 @@ from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import among, takes
 from tfshards._commands.keywords import DocumentKeywords
 from tfshards._format.dataset import Dataset
+from tfshards._format.manifest import SHARD_TOKENS
 from tfshards._inputs.files import Inputs
-from tfshards._sinks.token_shards import SHARD_TOKENS, TokenShards, TokenSizes
+from tfshards._sinks.token_shards import TokenShards, TokenSizes
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.source import RecordFiles
 from tfshards._stages.chat.keys import CONVERSATIONS, QUESTIONS

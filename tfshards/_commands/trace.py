@@ -6,8 +6,10 @@ from typing import Any
 from tfshards._base.errors import OptionError, check_int
 from tfshards._base.words import counted, without_secrets
 from tfshards._format.manifest import has_manifest
+from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
 from tfshards._plan import tracing
+from tfshards._plan.parts import shards_known
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 from tfshards._view import samples, traces
@@ -33,7 +35,7 @@ def trace(
     step: int | None = None,
     *,
     document: int | None = None,
-    dataset: storage.PathLike | None = None,
+    dataset: storage.PathLike | Selection | None = None,
     json: bool = False,
     html: storage.PathLike | None = None,
     max_length: int | None = None,
@@ -87,10 +89,10 @@ def _load_plan(plan: storage.PathLike | Plan) -> Plan:
     return Plan.load(plan)
 
 
-def _dataset_to_search(plan: Plan, dataset: storage.PathLike | None) -> Stored:
-    paths = list(dict.fromkeys(plan.datasets))
+def _dataset_to_search(plan: Plan, dataset: storage.PathLike | Selection | None) -> Stored:
+    paths = list(map(without_secrets, shards_known(plan._timeline)))
     if dataset is None and len(paths) > 1:
-        names = ", ".join(map(without_secrets, paths))
+        names = ", ".join(paths)
         raise OptionError(f"dataset is needed, since the plan has several: {names:.500}.")
     return plan._dataset(paths[0] if dataset is None else dataset)
 

@@ -10,7 +10,9 @@ from tfshards._base.words import counted, without_secrets
 from tfshards._build.options import WriteOptions
 from tfshards._build.progress import progress_bar
 from tfshards._format import layout
+from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import EDITED, Manifest, find_manifest, load_manifest
+from tfshards._format.selection import Selection, is_selection, opened, selection_of
 from tfshards._format.stored import REMEDY, pinned_by
 from tfshards._format.verify import checksum_problem, index_problem, size_problems
 from tfshards._inputs.files import Inputs
@@ -20,11 +22,12 @@ from tfshards._view import files
 from tfshards._view.facts import contents
 
 
-def verify(dataset: Inputs, *, quick: bool = False) -> str:
+def verify(dataset: Inputs | Selection, *, quick: bool = False) -> str:
     """Checks every file of a dataset against its manifest, or every record of other files.
 
     Args:
-        dataset: The dataset's folder, or a file, folder or glob of any TFRecord files.
+        dataset: A dataset, or a file, folder or glob of any TFRecord files. Of a selection, both it
+            and its dataset are checked.
         quick: Check only that each file exists and has the right size. Of files with no manifest,
             check only the first record.
 
@@ -36,8 +39,11 @@ def verify(dataset: Inputs, *, quick: bool = False) -> str:
     """
     if (folder := files.dataset_path(dataset)) is None:
         return _verify_files(dataset, quick)
-    path = storage.to_url(folder)
-    pinned = pinned_by(folder)
+    if is_selection(folder):
+        data = opened(folder)
+        checked = verify(Dataset(data.whole), quick=quick)
+        return f"The selection is whole: {selection_of(data)}. {checked}"
+    path, pinned = storage.to_url(folder), pinned_by(folder)
     manifest = pinned.manifest if pinned else find_manifest(path) or load_manifest(path)
     problems = size_problems(path, manifest)
     if not quick:

@@ -12,6 +12,7 @@ from tfshards._data.pipeline import Examples, Pipeline, Step
 from tfshards._data.row_ops import Rows, padded
 from tfshards._data.shards import reader_of
 from tfshards._data.windows import Windows
+from tfshards._format.selection import Selection
 from tfshards._order.host import Host, checked_offset
 from tfshards._plan import reading
 from tfshards._plan.datasets import Sources
@@ -84,7 +85,7 @@ def train_batches(
 
 
 def eval_batches(
-    source: storage.PathLike,
+    source: storage.PathLike | Selection,
     *,
     global_batch_size: int,
     seq_len: int | None = None,
@@ -102,7 +103,7 @@ def eval_batches(
     or target token, and 0 for padding.
 
     Args:
-        source: The dataset.
+        source: The dataset, or a selection of it.
         global_batch_size: The number of rows in a batch, over all hosts.
         seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
             defaults to the length of the packs.
@@ -136,7 +137,7 @@ def _batches(
     arrangement = Arrangement(run.datasets, lambda data: can_read(data.places, gcs_client))
     decoders: list[Examples] = []
     for group in arrangement.groups:
-        reader = reader_of(group.datasets, run.host.stride, gcs_client)
+        reader = reader_of(group.stored, run.host.stride, gcs_client)
         decoders.append(
             Windows(group, reader, segments=run.segments, weights=run.has_masks)
             if group.has_tokens

@@ -73,20 +73,41 @@ class RangedReader:
         return datasets.map(traced(lambda numbers: _call(check, [numbers], tf.int64, [None])))
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
-        step = max(_STREAMED_BYTES // max(self._datasets[0].record_bytes, 1), 1)
+        return _streamed(self._records, self._datasets[0], runs, cycle_length)
 
-        @traced
-        def pieces(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
-            piece = traced(lambda first: (shard, first, tf.minimum(first + step, stop)))
-            return tf.data.Dataset.range(start, stop, step).map(piece)
 
-        def fetch(pieces: tf.data.Dataset) -> tf.data.Dataset:
-            calls = max(_STREAMED_CALLS // cycle_length, 1)
-            return pieces.map(traced(lambda *run: self._records(*run)), **_waiting(calls)).unbatch()
+def made_records(
+    data: Stored, runs: tf.data.Dataset, cycle_length: int, size: int
+) -> tf.data.Dataset:
+    """Like `Reader.stream`, for a selection whose records must be made in Python."""
 
-        if cycle_length == 1:  # Read ahead across runs, since a selection's runs are tiny.
-            return fetch(runs.flat_map(pieces))
-        return runs.interleave(traced(lambda *run: fetch(pieces(*run))), cycle_length)
+    def make(shard: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        base = int(data.record_splits[shard])
+        batches = data.records(base + int(start), base + int(stop))
+        return np.array([bytes(record) for _, batch, _ in batches for record in batch], object)
+
+    return _streamed(
+        lambda *run: _call(make, list(run), tf.string, [None]), data, runs, cycle_length
+    )
+
+
+def _streamed(
+    records: Callable[..., tf.Tensor], data: Stored, runs: tf.data.Dataset, cycle_length: int
+) -> tf.data.Dataset:
+    step = max(_STREAMED_BYTES // max(data.record_bytes, 1), 1)
+
+    @traced
+    def pieces(shard: tf.Tensor, start: tf.Tensor, stop: tf.Tensor) -> tf.data.Dataset:
+        piece = traced(lambda first: (shard, first, tf.minimum(first + step, stop)))
+        return tf.data.Dataset.range(start, stop, step).map(piece)
+
+    def fetch(pieces: tf.data.Dataset) -> tf.data.Dataset:
+        calls = max(_STREAMED_CALLS // cycle_length, 1)
+        return pieces.map(traced(lambda *run: records(*run)), **_waiting(calls)).unbatch()
+
+    if cycle_length == 1:  # Read ahead across runs, since a selection's runs are tiny.
+        return fetch(runs.flat_map(pieces))
+    return runs.interleave(traced(lambda *run: fetch(pieces(*run))), cycle_length)
 
 
 def _call(

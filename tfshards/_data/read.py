@@ -1,6 +1,6 @@
 """`tfshards.read`: parsed records, in stored order or interleaved."""
 
-import os
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +13,12 @@ from tfshards._data.features import check_features
 from tfshards._data.files import CHECKED_RECORDS, file_records
 from tfshards._data.graph import PARALLEL, Batch, for_this_host, int64, traced, unless
 from tfshards._data.parse import parse_records, parse_rows
+from tfshards._data.ranged import made_records
 from tfshards._data.shards import reader_of, split_at_shards
+from tfshards._format.chosen import Chosen
+from tfshards._format.ranges import Ranges
 from tfshards._format.schema import Schema, describe, parse_schema
-from tfshards._format.selection import Selection, as_ranges
+from tfshards._format.selection import Selection, opened
 from tfshards._format.stored import Stored
 from tfshards._inputs import series
 from tfshards._inputs.files import Inputs, as_list
@@ -55,8 +58,8 @@ def read(
     `stride` of them.
 
     Args:
-        source: A dataset, a `Selection` from `Dataset.where`, or a file, folder or glob of TFRecord
-            files from any program, compressed or not.
+        source: A dataset, a selection, or a file, folder or glob of TFRecord files from any
+            program, compressed or not. A selection of documents gives the records of its copy.
         stride: The number of readers.
         offset: This reader's number, from 0. It is required if `stride` is above 1.
         cycle_length: How many files to take records from in turn. With 1, the records come in
@@ -69,23 +72,16 @@ def read(
     """
     host = Host(stride, checked_offset(stride, offset))
     cycle_length = check_int("cycle_length", cycle_length, 1)
-    options = host.stride, cycle_length, schema, gcs_client
-    if isinstance(source, Selection):
-        if split is not None:
-            raise OptionError("split is for a folder of TFDS, and a selection has none.")
-        share = host.share(len(source))
-        starts, stops = as_ranges(source.row_numbers(share.start, share.stop))
-        return _read_ranges(source._stored, starts, stops, *options)
-    paths = as_list(source)
+    if split is not None and isinstance(source, Selection):
+        raise OptionError("split is for a folder of TFDS, and a selection has none.")
+    paths: list[Any] = [source] if isinstance(source, Selection) else as_list(source)
     if split is None and (datasets := list(filter(is_dataset, paths))):
         if len(paths) > 1:
             raise OptionError(
-                f"{os.fspath(datasets[0])} is a dataset, and read takes one at a time. "
+                f"{datasets[0]} is a dataset, and read takes one at a time. "
                 "Concatenate the results, or merge them with `tfshards reshard`."
             )
-        data = Stored(datasets[0])
-        share = host.share(data.num_records)
-        return _read_ranges(data, [share.start], [share.stop], *options)
+        return _read_dataset(opened(datasets[0]), host, cycle_length, schema, gcs_client)
     skipped = Skipped()
     files = find_record_files(paths, skipped, split=split)
     series.note_gaps([each.file.name for each in files], skipped)
@@ -123,28 +119,37 @@ def _restored_only_with(content: Any) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensors(int64(own)).flat_map(zeros)
 
 
-def _read_ranges(
+def _read_dataset(
     data: Stored,
-    starts: Any,
-    stops: Any,
-    stride: int,
+    host: Host,
     cycle_length: int,
     schema: Mapping[str, Any] | None,
     gcs_client: str | None,
 ) -> tf.data.Dataset:
     data.check_readable()
-    fields, count = _chosen_fields(data, schema), int(np.subtract(stops, starts).sum())
-    runs = split_at_shards(data.record_splits, int64(starts), int64(stops))
+    data.check_has_copy()
+    share, manifest = host.share(data.num_records), data.manifest
+    ranges, splits = Ranges(np.array([share.start, share.stop])), data.record_splits
+    reader = reader_of([data.whole], host.stride, gcs_client)
+    stream = reader.stream
+    if isinstance(data, Chosen) and (data.choice.tokens or manifest.samples_per_record > 1):
+        stream, manifest = functools.partial(made_records, data), data.record_manifest
+    elif data.choice:
+        ranges, splits = data.choice.numbers.part(share.start, share.stop), data.whole.record_splits
+    fields = {
+        name: manifest.schema[name]
+        for name in _chosen_fields(data, schema)
+        if name in manifest.schema
+    }
+    runs = split_at_shards(splits, int64(ranges.starts), int64(ranges.stops))
     size = min(max(_PARSE_BYTES // max(data.record_bytes, 1), 1), _PARSE_RECORDS)
-    reader = reader_of([data], stride, gcs_client)
-    records = reader.stream(tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size)
+    records = stream(tf.data.Dataset.from_tensor_slices(tuple(runs)), cycle_length, size)
     # Each batch waits for a check, made after it was read, that the dataset is still the same.
     checks = reader.unchanged(_restored_only_with(data))
     checked = tf.data.Dataset.zip(records.batch(size * _CHECKED_BATCHES), checks)
     batches = checked.map(traced(lambda batch, _: batch)).rebatch(size)
-    parse = traced(lambda batch: parse_rows(batch, data.manifest, fields))
-    rows = batches.map(parse, **PARALLEL).unbatch()
-    return for_this_host(rows, count * data.manifest.samples_per_record)
+    rows = batches.map(traced(lambda batch: parse_rows(batch, manifest, fields)), **PARALLEL)
+    return for_this_host(rows.unbatch(), len(share) * manifest.samples_per_record)
 
 
 def _chosen_fields(data: Stored, schema: Mapping[str, Any] | None) -> Schema:

@@ -12,6 +12,7 @@ from tfshards._data.ops import GRAPH
 from tfshards._data.parse import parse_flat
 from tfshards._data.pipeline import Compact
 from tfshards._data.shards import Reader, split_at_shards
+from tfshards._data.stretches import Chosen, moved
 from tfshards._format import index
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
@@ -32,6 +33,7 @@ class Windows:
         self.group, self.reader = group, reader
         self._segments, self._weights, self._notes = segments, weights, group.notes(segments)
         self._splits, self._manifest = int64(group.splits), group.manifest
+        self._chosen = Chosen(group.chosen) if group.chosen else None
         self._key = str(self._manifest.token_key)
         self._id_dtype = tf.as_dtype(group.id_dtype)
         self.dtypes: Sequence[tf.DType] = [tf.int64, *[tf.string] * len(self._notes)]
@@ -45,6 +47,14 @@ class Windows:
     def find(self, starts: tf.Tensor, firsts: tf.Tensor, seq_len: Any) -> tuple[Runs, Any]:
         lows, highs = GRAPH.take(starts, firsts[:-1]), GRAPH.take(starts, firsts[1:] - 1) + seq_len
         stops = tf.minimum(highs + self.group.overlap, self.group.size)
+        cuts: tuple[tf.Tensor, ...] = ()
+        if self._chosen:
+            # A run's last target may be the next run's first token, and is then read with that.
+            stops = tf.minimum(stops, tf.concat([lows[1:], stops[-1:]], 0))
+            own = GRAPH.count_to(lows, starts) - 1
+            pieces = starts + GRAPH.take(GRAPH.before(stops - lows) - lows, own)
+            starts, lengths, lows, stops = self._chosen.stretches(lows, stops)
+            cuts = pieces, lengths
         runs = split_at_shards(self._splits, lows, stops)
         first, before = self._find(runs.shard, runs.start)
         after = self._find(runs.shard, runs.stop - 1)[0] + 1
@@ -54,22 +64,30 @@ class Windows:
         # run.
         record = GRAPH.take(GRAPH.before(after - first), run)
         behind = starts - GRAPH.take(base + before, run)
-        return Runs(runs.shard, first, after), (record, behind, runs)
+        return Runs(runs.shard, first, after), (record, behind, runs, cuts)
 
     def decode(self, records: tf.Tensor, places: Any, seq_len: Any) -> Compact:
-        (record, behind, runs), dtype = places, self._id_dtype
+        (record, behind, runs, cuts), dtype = places, self._id_dtype
         (ids, lengths), *notes = self._parse(records, runs)
         offsets = GRAPH.before(lengths)
         places = GRAPH.take(offsets, record) + behind
+        found = {
+            key: tf.cast(within, tf.int64) + GRAPH.take(offsets, GRAPH.owners(counts))
+            for key, (within, counts) in zip(self._notes, notes, strict=True)
+        }
+        if cuts:  # The places are those of stretches, and the pieces lie in their concatenation.
+            ids = tf.strings.reduce_join(_slices(ids, dtype, places, cuts[1]))
+            for key in found:
+                found[key] = moved(found[key], places, cuts[1], as_spans=key != STARTS_KEY)
+            places = cuts[0]
         cut = _slices(ids, dtype, places, tf.zeros_like(places) + seq_len + self.group.overlap)
         size = tf.cast(self._words(seq_len) * 8, tf.int32)
         windows = tf.io.decode_raw(cut, tf.int64, fixed_length=size)
         listed = []
-        for key, (within, counts) in zip(self._notes, notes, strict=True):
-            found = tf.cast(within, tf.int64) + GRAPH.take(offsets, GRAPH.owners(counts))
+        for key, own in found.items():
             # A piece's targets begin one token after its inputs.
             firsts = places + 1 if key == TARGETS_KEY else places
-            listed.append(_places_inside(found, firsts, seq_len, as_spans=key != STARTS_KEY))
+            listed.append(_places_inside(own, firsts, seq_len, as_spans=key != STARTS_KEY))
         return windows, *listed
 
     def _parse(self, records: tf.Tensor, runs: Runs) -> list[Any]:

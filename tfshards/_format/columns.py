@@ -95,12 +95,16 @@ class Cursor:
             stop = self._position + min(count, left)
             parts.append(slice_rows(self._block, self._position, stop))
             count, self._position = count - (stop - self._position), stop
-        if len(parts) == 1:
-            return parts[0]
-        if not isinstance(parts[0], Ragged):
-            return np.concatenate(parts)
-        lengths = np.concatenate([np.diff(part.splits) for part in parts])
-        return Ragged(np.concatenate([part.values for part in parts]), splits_of(lengths))
+        return concatenated(parts)
+
+
+def concatenated(parts: list[Any]) -> Column:
+    if len(parts) == 1:
+        return parts[0]
+    if not isinstance(parts[0], Ragged):
+        return np.concatenate(parts)
+    lengths = np.concatenate([np.diff(part.splits) for part in parts])
+    return Ragged(np.concatenate([part.values for part in parts]), splits_of(lengths))
 
 
 def rows_of(columns: Columns, schema: Schema) -> Iterator[dict[str, Any]]:

@@ -14,12 +14,13 @@ from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.schema import Schema, describe
-from tfshards._format.selection import Selection
+from tfshards._format.selection import Selectable, Selection, resolved
 from tfshards._format.stored import Stored
+from tfshards._format.where import Where
 from tfshards._storage import storage
 
 
-class Dataset:
+class Dataset(Selectable):
     """Gives random access to a dataset's records, tokens and documents.
 
     `tfshards.open` returns one. It holds no open file, so it can be shared between threads and sent
@@ -37,8 +38,8 @@ class Dataset:
         class_names: For each field whose numbers stand for classes, the names of the classes.
     """
 
-    def __init__(self, path: storage.PathLike, *, version: int | None = None) -> None:
-        self._stored = Stored(path, version)
+    def __init__(self, path: storage.PathLike | Stored, *, version: int | None = None) -> None:
+        self._stored = path if isinstance(path, Stored) else Stored(path, version)
         self.version = self._stored.version
         self.path, self._manifest = self._stored.path, self._stored.manifest
         self.schema: Schema = self._manifest.schema
@@ -54,12 +55,6 @@ class Dataset:
         version = f" at version {self.version}" if self._stored.is_pinned else ""
         name = f"{without_secrets(self.path)!r}{version}"
         return f"<tfshards.Dataset {name}: {records} of {describe(self.schema)}>"
-
-    def _repr_html_(self) -> str | None:
-        # This is the only import from a higher layer. A notebook asks the object for its view.
-        from tfshards import inspect
-
-        return inspect(self)._repr_html_()
 
     @functools.cached_property
     def manifest(self) -> dict[str, Any]:
@@ -102,7 +97,10 @@ class Dataset:
             field: The name of one of the `index_fields`.
             value: The value to look for.
         """
-        return Selection(self._stored, self._field_index.find(field, value), field, value)
+        matches = self._field_index.find(field, value)
+        found = Selection(self._stored, matches, str(Where.of(self._stored, field, value)))
+        found.field, found.value = field, value
+        return found
 
     @property
     def num_tokens(self) -> int:
@@ -123,13 +121,8 @@ class Dataset:
             start: The position of the first token.
             stop: The position after the last token. By default it is the end of the stream.
         """
-        total = self.num_tokens
-        start, stop = operator.index(start), total if stop is None else operator.index(stop)
-        if not 0 <= start <= stop <= total:
-            raise RangeError(f"{self.path} has {total:,} tokens; asked for {start:,} to {stop:,}.")
-        if start == stop:
-            return np.empty(0, np.int32)
-        return documents.read_tokens(self._stored, start, stop).ids
+        self._check_has_tokens()
+        return documents.ids_between(self._stored, start, stop)
 
     def document(self, number: int) -> np.ndarray:
         """Returns the ids of one document, with its BOS and EOS.
@@ -213,12 +206,16 @@ class Dataset:
         return number % count
 
 
-def open(path: storage.PathLike, *, version: int | None = None) -> Dataset:
-    """Opens a dataset for random access. Only its manifest is read now.
+def open(path: storage.PathLike | Selection, *, version: int | None = None) -> Any:
+    """Opens a dataset for random access, or a saved selection. No shard is read now.
 
     Args:
-        path: The dataset's folder, or its URL.
+        path: The folder, or its URL.
         version: Open the dataset as it was at this version: 1 after the first write, and one more
             after each append. The result then stands for that version wherever you pass it.
+
+    Returns:
+        A `Dataset`, or a `Selection`.
     """
-    return Dataset(path, version=version)
+    found = resolved(path, version)
+    return Dataset(found) if isinstance(found, Stored) else found

@@ -1,18 +1,25 @@
 """The tokens of a dataset by their position, and where its documents lie."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
 
+from tfshards._base.errors import RangeError
 from tfshards._format import index
-from tfshards._format.columns import flatten, in_stream
+from tfshards._format.columns import Columns, Ragged, flatten, in_stream, splits_of
 from tfshards._format.decode import decode_records
-from tfshards._format.manifest import STARTS_KEY
-from tfshards._format.marks import TARGET, marks_of
+from tfshards._format.manifest import RECORD_TOKENS, STARTS_KEY
+from tfshards._format.marks import MARK_OF_KEY, TARGET, marks_of, spans_of
+from tfshards._format.ranges import Ranges
+from tfshards._format.schema import Schema
 from tfshards._format.stored import Stored
 from tfshards._storage import storage
 
 _RUN_BYTES = 1 << 22
+_RUN_TOKENS = 1 << 21
+# A smaller gap between selected tokens is read through, since it may not hold a whole record.
+NEAR_TOKENS = 2 * RECORD_TOKENS
 
 
 def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
@@ -20,6 +27,10 @@ def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
 
     The number one past the last document gives the end of the stream. No record is read twice.
     """
+    if data.choice and data.choice.tokens:
+        inside = numbers[numbers < data.count]
+        found = data.choice.tokens.before(starts_of(data.whole, data.numbers_at(inside)))
+        return np.append(found, np.full(len(numbers) - len(inside), data.num_tokens))
     cuts = np.searchsorted(numbers, data.document_splits)
     parts = [
         _in_shard(data, shard, numbers[cuts[shard] : cuts[shard + 1]] - data.document_splits[shard])
@@ -68,6 +79,10 @@ class TokenRange(NamedTuple):
 
 def read_tokens(data: Stored, start: int, stop: int) -> TokenRange:
     """Reads the tokens from `start` up to `stop`. The range must not be empty."""
+    if data.choice and data.choice.tokens:
+        cut = read_ranges(data.whole, data.choice.tokens.part(start, stop))
+        (before,) = data.choice.numbers.before(np.array([cut.first_document])).tolist()
+        return cut._replace(start=start, first_document=before)
     key = str(data.manifest.token_key)
     (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]
     ids, found = np.empty(stop - start, np.int32), [np.zeros(0, np.int64)]
@@ -86,6 +101,47 @@ def read_tokens(data: Stored, start: int, stop: int) -> TokenRange:
     later = starts[(starts > 0) & (starts < len(ids))]
     marks = np.broadcast_to(np.uint8(TARGET), len(ids)) if marks is None else marks
     return TokenRange(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later), marks)
+
+
+def ids_between(data: Stored, start: int, stop: int | None) -> np.ndarray:
+    """Returns the ids in a range that a user has asked for."""
+    total = data.num_tokens
+    start, stop = operator.index(start), total if stop is None else operator.index(stop)
+    if not 0 <= start <= stop <= total:
+        raise RangeError(f"{data.name} has {total:,} tokens; asked for {start:,} to {stop:,}.")
+    return read_tokens(data, start, stop).ids if start < stop else np.empty(0, np.int32)
+
+
+def read_ranges(data: Stored, tokens: Ranges) -> TokenRange:
+    """Reads some ranges of tokens, end to end. Each but the first must start with a document."""
+
+    def read(cluster: Ranges) -> TokenRange:
+        found, is_kept = read_tokens(data, *cluster.span), cluster.flags
+        starts = cluster.before(found.starts[is_kept[found.starts]] + found.start)
+        return found._replace(ids=found.ids[is_kept], starts=starts, marks=found.marks[is_kept])
+
+    parts = storage.for_each(read, tokens.clusters(NEAR_TOKENS, _RUN_TOKENS), data.path)
+    offsets = splits_of([len(part.ids) for part in parts])
+    return parts[0]._replace(
+        ids=np.concatenate([part.ids for part in parts]),
+        starts=np.concatenate([p.starts + at for p, at in zip(parts, offsets, strict=False)]),
+        marks=np.concatenate([part.marks for part in parts]),
+    )
+
+
+def as_records(
+    ids: np.ndarray, starts: np.ndarray, marks: np.ndarray | None, size: int, schema: Schema
+) -> Columns:
+    """Cuts tokens into records of one size. The first field of the schema is for the ids."""
+    splits = np.append(np.arange(0, len(ids), size), len(ids))
+    columns: Columns = {
+        next(iter(schema)): Ragged(ids, splits),
+        STARTS_KEY: Ragged(starts % size, np.searchsorted(starts, splits)),
+    }
+    for key, mark in MARK_OF_KEY.items():
+        if marks is not None and key in schema:
+            columns[key] = spans_of(marks == mark, splits)
+    return columns
 
 
 def _record_at(data: Stored, token: int) -> tuple[int, int, int]:

@@ -16,12 +16,14 @@ from tfshards._storage import storage, stores
 from tfshards._storage.outages import GaveUpError
 
 FORMAT = "tfshards"
+SELECTION_FORMAT = "tfshards-selection"
 # The highest version. A dataset gets version 1 unless a reader of that version would misread it.
 FORMAT_VERSION = 2
 
 TOKEN_KEY = "text"
 STARTS_KEY = "document_starts"
 MAX_TOKEN_ID = 2**31 - 1
+SHARD_TOKENS, RECORD_TOKENS = 1 << 24, 1 << 13  # The default sizes.
 
 # A reader compares the bytes `MARK` of the manifest file to notice that a dataset was replaced.
 # They lie within the checksum that the manifest had before any append, at `_MARK_IN_CHECKSUM`.
@@ -43,6 +45,10 @@ _COUNTS = ("records", "tokens", "documents", "targets", "padding")
 _OPTIONAL = ("index_fields", "warnings", "appends", "layouts", "lengths", "splits", "class_names")
 EDITED = "fails its checksum, so it has been edited or damaged."
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
+
+
+class IsSelectionError(DatasetError):
+    """A folder holds a saved selection where a dataset was expected."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -319,6 +325,11 @@ def find_manifest(folder: str) -> Manifest | None:
         return None
     try:
         content = json.loads(data)
+        if isinstance(content, dict) and content.get("format") == SELECTION_FORMAT:
+            raise IsSelectionError(
+                f"{folder} is a saved selection, and no dataset. Choose another folder, or make "
+                "a dataset of it with `tfshards reshard`."
+            )
         if not isinstance(content, dict) or content.get("format") != FORMAT:
             raise DatasetError(f"{url} was not written by tfshards. Choose another folder.")
         if check_int("format_version", content["format_version"], 1) > FORMAT_VERSION:
@@ -342,6 +353,8 @@ def has_manifest(folder: str) -> bool:
     """
     try:
         return find_manifest(folder) is not None
+    except IsSelectionError:
+        return True
     except GaveUpError:
         raise
     except Error:

@@ -5,6 +5,7 @@ one free axis, so values with more are stored flat, beside fields of lengths, as
 """
 
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -131,6 +132,34 @@ def changed(
         for key, member in kind.members.items()
     }
     return dataclasses.replace(kind, members=members)
+
+
+def python_values(columns: Columns, kind: ColumnType, name: str | None, count: int) -> list[Any]:
+    """Returns a column of `count` rows as lists, dicts and None. With no name, it is whole rows."""
+    leaves = {leaf.name: leaf for leaf in leaves_of(kind, name)}
+
+    def values(kind: ColumnType, name: str | None, axis: int, count: int) -> list[Any]:
+        leaf = leaves[next(leaves_of(kind, name)).name]
+        if kind.optional:
+            has, required = leaf.lengths(columns, axis), dataclasses.replace(kind, optional=False)
+            present = iter(values(required, name, axis + 1, int(has.sum())))
+            return [next(present) if each else None for each in has.tolist()]
+        if kind.form == "struct":
+            members = (
+                values(m, member_name(name, k), axis, count) for k, m in kind.members.items()
+            )
+            return [dict(zip(kind.members, row, strict=True)) for row in zip(*members, strict=True)]
+        if kind.items:
+            lengths = np.full(count, kind.size) if kind.size >= 0 else leaf.lengths(columns, axis)
+            splits = splits_of(lengths).tolist()
+            items = values(kind.items, name, axis + 1, splits[-1])
+            return [items[start:stop] for start, stop in itertools.pairwise(splits)]
+        flat = flatten(columns[leaf.field_name]).values.tolist()
+        return (
+            [e.decode("utf-8", "surrogateescape") for e in flat] if kind.dtype == "string" else flat
+        )
+
+    return values(kind, name, 0, count)
 
 
 def plain_type(schema: Schema) -> ColumnType:

@@ -17,6 +17,7 @@ from tfshards._base.words import without_secrets
 from tfshards._format import layout
 from tfshards._format.manifest import Shard
 from tfshards._format.origins import Origins
+from tfshards._format.ranges import Ranges
 from tfshards._format.shard import SummingFile
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._storage import storage
@@ -24,6 +25,7 @@ from tfshards._storage import storage
 PAGE_DOCUMENTS = 256
 PAGE_ROWS = 4096
 _PAGES_AT_ONCE = 64
+_LONGEST_READ = 1 << 16
 
 
 def root_of(names: Iterable[str]) -> str:
@@ -68,6 +70,8 @@ def roots_of(data: Stored) -> list[str]:
 
 def read_origins(data: Stored, start: int, stop: int) -> Origins:
     """Returns the origins of a range of documents or rows. Unknown ones have the row 0."""
+    if data.choice:
+        return origins_in(data.whole, data.choice.numbers.part(start, stop))
     if data.manifest.kind == "tokens":
         splits, page = data.document_splits, PAGE_DOCUMENTS
     else:
@@ -83,6 +87,14 @@ def read_origins(data: Stored, start: int, stop: int) -> Origins:
         start += count
     data.check_unchanged()
     return Origins.joined(parts)
+
+
+def origins_in(data: Stored, numbers: Ranges) -> Origins:
+    def read(cluster: Ranges) -> Origins:
+        return read_origins(data, *cluster.span).only(cluster.flags)
+
+    clusters = numbers.clusters(PAGE_ROWS, _LONGEST_READ)
+    return Origins.joined(storage.for_each(read, clusters, data.path))
 
 
 def _read_pages(

@@ -4,6 +4,7 @@ import bisect
 import contextlib
 import copy
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from tfshards._format.schema import Schema
 from tfshards._format.verify import size_problems
 from tfshards._storage import storage
 from tfshards._storage.outages import GaveUpError
+
+if TYPE_CHECKING:
+    from tfshards._format.choice import Choice
 
 _READ_BYTES = 1 << 20
 _REMOTE_READ_BYTES = 1 << 23
@@ -32,6 +36,8 @@ class Stored:
     `source` is a path or a `Dataset`. By default, `version` is the one that `source` was opened
     with, or else the latest. `is_pinned` says whether the version was asked for by its number.
     """
+
+    choice: "Choice | None" = None  # Only the subclass `Chosen` has one.
 
     def __init__(self, source: storage.PathLike, version: int | None = None) -> None:
         self.path = storage.to_url(source)
@@ -65,6 +71,32 @@ class Stored:
         self.size = sum(shard.size for shard in shards)
         self.record_bytes = self.size // max(self.num_records, 1)
         self._indexes: dict[int, np.ndarray] = {}
+
+    @property
+    def whole(self) -> "Stored":
+        """The dataset that a selection was made from. Any other is its own."""
+        return self
+
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.path
+
+    @property
+    def noun(self) -> str:
+        return "document" if self.manifest.kind == "tokens" else "row"
+
+    @property
+    def count(self) -> int:
+        """The number of its documents, or of its rows."""
+        return int(self.document_splits[-1]) if self.manifest.kind == "tokens" else self.num_rows
+
+    def numbers_at(self, indexes: np.ndarray) -> np.ndarray:
+        """Returns the numbers that some of its documents or rows have in the `whole` dataset."""
+        return indexes
+
+    def check_has_copy(self) -> None:
+        """Refuses a selection that cannot be read or written as a dataset of the same kind."""
 
     def part(self, shards: range) -> "Stored":
         """Returns some of the shards, as if they were the whole dataset."""

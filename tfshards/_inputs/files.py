@@ -42,9 +42,7 @@ class Group(NamedTuple):
 
 def as_list(inputs: Inputs) -> list[storage.PathLike]:
     if isinstance(inputs, Selection):
-        raise OptionError(
-            f"{inputs!r} has no path. To copy its rows, call tfshards.write(selection, out_dir)."
-        )
+        raise OptionError(f"{inputs!r} is no file. `reshard`, `pack` and `export` take selections.")
     listed = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
     if not listed:
         raise InputError("No input was given. Name at least one file, folder or glob.")

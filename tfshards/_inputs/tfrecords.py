@@ -13,8 +13,15 @@ from tfshards._format import foreign, layout
 from tfshards._format.decode import decode_features
 from tfshards._format.features import Survey
 from tfshards._format.framing import FRAMING_BYTES
-from tfshards._format.manifest import find_manifest, has_manifest, is_unfinished, load_manifest
+from tfshards._format.manifest import (
+    IsSelectionError,
+    find_manifest,
+    has_manifest,
+    is_unfinished,
+    load_manifest,
+)
 from tfshards._format.schema import Schema
+from tfshards._format.selection import Selection, SelectionName
 from tfshards._inputs import kinds, series, splits, tfds
 from tfshards._inputs.files import Group, InputFile, Inputs, as_they_are, find_groups, side_files
 from tfshards._inputs.skipped import Skipped
@@ -56,14 +63,19 @@ class RecordFile(NamedTuple):
         return foreign.in_batches(self.payloads())
 
 
-def is_dataset(path: storage.PathLike) -> bool:
-    """Whether `path` is the folder of a dataset, finished or not, rather than other files."""
+def is_dataset(path: storage.PathLike | Selection) -> bool:
+    """Whether `path` is a dataset, finished or not, or a selection, rather than other files."""
+    if isinstance(path, Selection | SelectionName):
+        return True
     url = storage.to_url(path)
     if not storage.is_local(url) and has_manifest(url):  # A folder may not be listable there.
         return True
     details = storage.info(url)
     is_folder = details is not None and details["type"] == "directory"
-    return is_folder and bool(is_unfinished(url) or find_manifest(url))
+    try:
+        return is_folder and bool(is_unfinished(url) or find_manifest(url))
+    except IsSelectionError:
+        return True
 
 
 def find_record_files(

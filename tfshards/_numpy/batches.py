@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import OptionError
+from tfshards._format.selection import Selection
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline
 from tfshards._numpy.row_examples import Rows, padding_row
 from tfshards._numpy.windows import Windows
@@ -83,7 +84,7 @@ def train_batches(
 
 
 def eval_batches(
-    source: storage.PathLike,
+    source: storage.PathLike | Selection,
     *,
     global_batch_size: int,
     seq_len: int | None = None,
@@ -101,7 +102,7 @@ def eval_batches(
     or target token, and 0 for padding.
 
     Args:
-        source: The dataset.
+        source: The dataset, or a selection of it.
         global_batch_size: The number of rows in a batch, over all hosts.
         seq_len: For a token dataset, the length of `inputs` and `targets`. For a packed dataset it
             defaults to the length of the packs.

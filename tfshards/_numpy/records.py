@@ -31,11 +31,11 @@ class RecordRun(NamedTuple):
 class Records:
     def __init__(self, group: Group, hosts: int) -> None:
         self._group, self._splits = group, group.splits.tolist()
-        self._index = IndexCache(list(group.datasets), hosts)
+        self._index = IndexCache(group.stored, hosts)
 
     def holding(self, low: int, high: int) -> Iterator[RecordRun]:
         """Yields the records that hold the tokens or rows from `low` up to `high`."""
-        each, high = self._group.manifest.samples_per_record, min(high, self._group.size)
+        each, high = self._group.manifest.samples_per_record, min(high, self._splits[-1])
         while low < high:
             number = bisect.bisect_right(self._splits, low) - 1
             base, stop = self._splits[number], min(high, self._splits[number + 1])

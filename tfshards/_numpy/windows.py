@@ -9,12 +9,16 @@ from tfshards._base.errors import DatasetError
 from tfshards._format import index
 from tfshards._format.columns import flatten, in_stream
 from tfshards._format.decode import decode_records
+from tfshards._format.documents import NEAR_TOKENS
 from tfshards._format.encode import feature_prefix
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY, inside
+from tfshards._format.ranges import Ranges
 from tfshards._numpy.pipeline import Batch, Compact
 from tfshards._numpy.records import RecordRun, Records
 from tfshards._plan.groups import Group
+
+_ENDLESS = 1 << 62
 
 
 class Windows:
@@ -37,21 +41,30 @@ class Windows:
         return np.empty((count, seq_len + 1), self.group.id_dtype), *bits
 
     def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
-        stop = int(starts[-1]) + seq_len + self.group.overlap
-        runs = list(self._records.holding(int(starts[0]), stop))
+        first, stop = int(starts[0]), int(starts[-1]) + seq_len + self.group.overlap
+        chosen, spans = self.group.chosen and self.group.chosen.part(first, stop), [(first, stop)]
+        if chosen:
+            spans = [each.span for each in chosen.clusters(NEAR_TOKENS, _ENDLESS)]
+        runs = [run for span in spans for run in self._records.holding(*span)]
         parts = list(itertools.chain.from_iterable(map(self._ids, runs)))
-        parts.append(bytes((max(stop - self.group.size, 0) + 1) * self.group.id_dtype.itemsize))
-        ids, first = np.frombuffer(b"".join(parts), self.group.id_dtype), runs[0].start
-        out[0][rows] = _windows(ids, starts - first, seq_len)
+        zeros = max(stop - self.group.size, 0) + 1
+        parts.append(bytes(zeros * self.group.id_dtype.itemsize))
+        ids = np.frombuffer(b"".join(parts), self.group.id_dtype)
+        # Where each run begins in `ids`.
+        offsets = [0, *itertools.accumulate(_size(run) for run in runs[:-1])]
+        kept, places = slice(None), starts - runs[0].start
+        if chosen:
+            kept, places = _flags_of(chosen, runs, offsets, len(ids), zeros), starts - first
+        out[0][rows] = _windows(ids[kept], places, seq_len)
         if not self.group.overlap:
             out[0][rows, seq_len] = 0
-        notes = [self._places(run, first) for run in runs if self._notes]
+        notes = [self._places(*each) for each in zip(runs, offsets, strict=True) if self._notes]
         for key, bits in zip(self._notes, out[1:], strict=True):
-            places = np.concatenate([each[key] for each in notes])
-            flags = np.zeros(len(ids), bool) if key == STARTS_KEY else inside(places, len(ids))
+            listed = np.concatenate([each[key] for each in notes])
+            flags = np.zeros(len(ids), bool) if key == STARTS_KEY else inside(listed, len(ids))
             if key == STARTS_KEY:
-                flags[places] = True
-            bits[rows] = np.packbits(_windows(flags, starts - first, seq_len), axis=1)
+                flags[listed] = True
+            bits[rows] = np.packbits(_windows(flags[kept], places, seq_len), axis=1)
 
     def _ids(self, run: RecordRun) -> list[Any]:
         """Returns buffers that, end to end, are the records' ids."""
@@ -72,11 +85,11 @@ class Windows:
             )
         return [column.values.astype(self.group.id_dtype)]
 
-    def _places(self, run: RecordRun, first: int) -> dict[str, np.ndarray]:
-        """Returns the positions that each note lists, counted from the group's token `first`."""
+    def _places(self, run: RecordRun, offset: int) -> dict[str, np.ndarray]:
+        """Returns the positions that each note lists, if the run's first token is at `offset`."""
         columns = decode_records(run.payloads, self._notes, run.url)
         befores = run.entries[:, index.TOKENS]
-        splits = befores + (run.start - first - befores[0])
+        splits = befores + (offset - befores[0])
         return {key: in_stream(flatten(column), splits) for key, column in columns.items()}
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
@@ -96,6 +109,21 @@ class Windows:
         if self._weights:
             batch["weights"] = flags(TARGETS_KEY, seq_len + 1, True)[:, 1:].astype(np.float32)
         return batch
+
+
+def _size(run: RecordRun) -> int:
+    return int(run.entries[-1, index.TOKENS] - run.entries[0, index.TOKENS])
+
+
+def _flags_of(
+    chosen: Ranges, runs: list[RecordRun], offsets: list[int], size: int, zeros: int
+) -> Any:
+    """Tells which of the runs' tokens, end to end, are chosen. So are the `zeros` after them."""
+    firsts = [run.start for run in runs]
+    shifts = np.subtract(offsets, firsts)[np.searchsorted(firsts, chosen.starts, "right") - 1]
+    flags = inside(chosen.edges + np.repeat(shifts, 2), size)
+    flags[-zeros:] = True
+    return flags
 
 
 def _windows(values: np.ndarray, places: np.ndarray, seq_len: int) -> np.ndarray:

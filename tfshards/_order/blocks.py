@@ -39,7 +39,7 @@ _FEWEST_STEPS = 8  # A source with fewer examples per lane than this is shuffled
 
 
 class Entry(NamedTuple):
-    """One entry of a mixture: a dataset, and any condition on its rows.
+    """One entry of a mixture: a dataset, and any selection of it.
 
     `copy` tells the entries apart if a mixture names the same dataset more than once.
     """
@@ -54,9 +54,8 @@ class Entry(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ChosenRows:
-    """The ascending numbers of the `rows` that meet the condition `where`, out of `extent` rows."""
+    """The ascending numbers of the selected `rows`, out of `extent` rows."""
 
-    where: Any
     extent: int
     rows: np.ndarray = dataclasses.field(compare=False, repr=False)
 
@@ -74,7 +73,9 @@ class Stream:
         shards: The dataset's shards that it covers.
         start: The token or row of the dataset at which it begins.
         pack_length: If it holds packs, their length. A pack has no target beyond its own end.
-        choice: For a selection, the chosen rows of those shards. `size` then counts only these.
+        where: For a selection, what it is known by. `size` then counts only what is selected. The
+            tokens of selected documents are a stream of their own, which begins at 0.
+        choice: For a selection of rows, those in these shards.
     """
 
     name: str
@@ -85,6 +86,7 @@ class Stream:
     shards: range = range(0)
     start: int = 0
     pack_length: int | None = None
+    where: Any = None
     choice: ChosenRows | None = None
 
     @property
@@ -101,7 +103,7 @@ class Stream:
     @property
     def entry(self) -> Entry:
         """The mixture entry that it belongs to, which all parts of a grown dataset share."""
-        return Entry(self.name, self.copy, self.choice and self.choice.where)
+        return Entry(self.name, self.copy, self.where)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,18 +7,19 @@ import os
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from numbers import Real
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, cast
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError
 from tfshards._base.words import without_secrets
-from tfshards._format.manifest import Manifest
+from tfshards._format.choice import Choice
+from tfshards._format.chosen import Chosen
+from tfshards._format.references import content_digest
 from tfshards._format.schema import STRINGS, numpy_dtype
-from tfshards._format.selection import Selection, Where
+from tfshards._format.selection import Selection, resolved, unnamed
 from tfshards._format.stored import Stored, pinned_by
-from tfshards._order.blocks import ChosenRows, Stream
+from tfshards._format.where import Where
+from tfshards._order.blocks import ChosenRows, Entry, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._storage import storage
 
@@ -35,29 +36,36 @@ class Weighted(NamedTuple):
     """
 
     data: Stored
-    where: Where | None
+    where: Where | Choice | None
     weight: Fraction | None
     shards: int | None
 
     @property
     def stop(self) -> int:
         """The number of the dataset's shards that it covers."""
+        if isinstance(self.where, Choice):
+            return self.where.shards
         return len(self.data.manifest.shards) if self.shards is None else self.shards
 
 
 def open_mixture(source: Sources, known: Mapping[str, Stored]) -> list[Weighted]:
     """Opens a mixture's datasets, except for those that the plan already has in `known`."""
     by_place, found = {each.real_path: each for each in known.values()}, []
-    for each, weight in _weights(source):
-        if isinstance(each, Selection):
-            url, where = each.path, each._where
-        else:
-            url, where = storage.to_url(each), None
-        shards = len(pinned.manifest.shards) if (pinned := pinned_by(each)) else None
+
+    def open_once(url: str) -> Stored | Selection:
         real = url if url in by_place else storage.real_url(url)
         # A loaded plan knows a URL only without its credentials.
-        by_place[real] = by_place.get(real) or by_place.get(without_secrets(real)) or Stored(url)
-        found.append(Weighted(by_place[real], where, weight, shards))
+        data = by_place.get(real) or by_place.get(without_secrets(real)) or resolved(url)
+        return by_place.setdefault(real, data) if isinstance(data, Stored) else data
+
+    for each, weight in _weights(source):
+        data, where = unnamed(each), None
+        data = data if isinstance(data, Selection) else open_once(storage.to_url(each))
+        if isinstance(data, Selection):
+            data._stored.check_unchanged()
+            each, where, data = data, data._where, cast(Stored, open_once(data.path))
+        shards = len(pinned.manifest.shards) if (pinned := pinned_by(each)) else None
+        found.append(Weighted(data, where, weight, shards))
     return found
 
 
@@ -124,7 +132,10 @@ def without_copies(
     return result
 
 
-def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None) -> Stream:
+def stream_of(data: Stored, copy: int, shards: range, where: Where | Choice | None) -> Stream:
+    if isinstance(where, Choice) and where.tokens:
+        Chosen(data, where).check_has_copy()
+        return Stream(data.path, where.tokens.count, None, 1, copy, shards, where=where)
     part, each = data.part(shards), data.manifest.samples_per_record
     if data.manifest.kind == "tokens":
         start = int(data.token_splits[shards.start])
@@ -133,14 +144,19 @@ def stream_of(data: Stored, copy: int, shards: range, where: Where | None = None
     start = int(data.record_splits[shards.start]) * each
     if where is None:
         return Stream(data.path, part.num_rows, row_bytes(part), each, copy, shards, start)
-    rows = where.rows(data, shards) - start if where.value != "null" else np.zeros(0, np.int64)
+    rows = where.rows(data, shards) - start
     if len(rows := rows[(rows >= 0) & (rows < part.num_rows)]) > MAX_SELECTED:
         raise OptionError(
             f"{data.path} has {len(rows):,} rows where {where}, and a selection in a plan may have "
-            f"{MAX_SELECTED:,}. Write them as a dataset of their own."
+            f"{MAX_SELECTED:,}. Copy them with `tfshards reshard`."
         )
-    choice = ChosenRows(where, part.num_rows, rows)
-    return Stream(data.path, len(rows), row_bytes(part), each, copy, shards, start, None, choice)
+    size, choice = row_bytes(part), ChosenRows(part.num_rows, rows)
+    return Stream(data.path, len(rows), size, each, copy, shards, start, None, where, choice)
+
+
+def selected_documents(data: Stored, entry: Entry) -> Chosen | None:
+    """Returns the data of an entry that is a selection of documents, and otherwise None."""
+    return Chosen(data, entry.where) if entry.where and data.manifest.kind == "tokens" else None
 
 
 def row_bytes(data: Stored) -> int:
@@ -154,23 +170,15 @@ def row_bytes(data: Stored) -> int:
     return sum(field.size * numpy_dtype(field.dtype).itemsize for field in fields)
 
 
-def content_digest(manifest: Manifest, shards: int | None = None) -> str:
-    """Hashes what decides the values in a dataset, or in its first `shards`, and nothing else."""
-    content = [
-        manifest.kind,
-        sorted([name, f.dtype, f.shape, f.stored_as] for name, f in manifest.schema.items()),
-        manifest.token_key,
-        manifest.samples_per_record,
-        sorted(manifest.shared_fields),
-        [[each.size, each.crc32c, each.records, each.tokens] for each in manifest.shards[:shards]],
-    ]
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-
 def fingerprint(content: Any) -> int:
     """Returns an int64 by which a saved iterator knows its data: some JSON, or datasets in it."""
-    text = json.dumps(content, default=lambda data: content_digest(data.manifest))
+    text = json.dumps(content, default=_known_by)
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], "big")
+
+
+def _known_by(data: Stored) -> list[str] | str:
+    digest = content_digest(data.manifest)
+    return [digest, data.choice.digest] if data.choice else digest
 
 
 def reopened(data: Stored) -> Stored:

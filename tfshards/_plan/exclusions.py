@@ -5,16 +5,17 @@ import contextlib
 import dataclasses
 import hashlib
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tfshards._base.errors import OptionError, RangeError
-from tfshards._base.words import counted
+from tfshards._base.errors import OptionError
 from tfshards._format import documents
+from tfshards._format.dataset import Dataset
+from tfshards._format.references import content_digest, is_same_dataset
+from tfshards._format.selection import Selection, checked_numbers
 from tfshards._format.stored import Stored
-from tfshards._plan.datasets import content_digest
 
 MAX_EXCLUDED = 10_000_000
 
@@ -38,7 +39,7 @@ class Exclusion:
         Nothing is read if `cache` is what `cached` returned for the same documents of the same
         data.
         """
-        numbers = _checked(data, given)
+        numbers = checked_numbers(data, given)
         bounds = numbers[:, None] + np.arange(2)
         if data.manifest.kind == "tokens":
             known = _from_cache(cache, _key(data, numbers), len(numbers))
@@ -55,25 +56,6 @@ class Exclusion:
     @property
     def value(self) -> tuple[int, str, bytes]:
         return self.step, self.dataset, self.numbers.tobytes()
-
-
-def _checked(data: Stored, given: Any) -> np.ndarray:
-    has_tokens = data.manifest.kind == "tokens"
-    noun, count = ("document", data.document_splits[-1]) if has_tokens else ("row", data.num_rows)
-    is_listed = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    numbers = np.array([None])
-    with contextlib.suppress(ValueError, TypeError):
-        is_array = not is_listed or hasattr(given, "__array__")
-        numbers = np.atleast_1d(np.asarray(given if is_array else list(given)))
-    if numbers.ndim > 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
-        raise OptionError(f"numbers must list {noun}s by their whole numbers; got {given!r:.80}.")
-    if (is_outside := (numbers < 0) | (numbers >= count)).any():
-        raise RangeError(
-            f"{data.path} has {counted(int(count), noun)}, numbered from 0; asked to exclude "
-            f"number {numbers[is_outside][0]:,}."
-        )
-    numbers = np.sort(numbers.astype(np.int64))
-    return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
 def _key(data: Stored, numbers: np.ndarray) -> bytes:
@@ -95,15 +77,39 @@ def check_total(exclusions: Sequence[Exclusion]) -> None:
     if (total := sum(len(each.numbers) for each in exclusions)) > MAX_EXCLUDED:
         raise OptionError(
             f"The plan would exclude {total:,} documents or rows, and the limit is "
-            f"{MAX_EXCLUDED:,}. Write a dataset without them."
+            f"{MAX_EXCLUDED:,}. Train on a selection without them, or on its copy."
         )
 
 
-def merged(exclusions: Sequence[Exclusion], dataset: str) -> np.ndarray:
+def numbers_in(datasets: Sequence[Stored], selection: Selection) -> dict[Stored, np.ndarray]:
+    """Finds a selection's documents or rows in its own dataset, and in those made from it."""
+    source, found = selection._stored, dict[Stored, np.ndarray]()
+    has_own = any(is_same_dataset(data, source) for data in datasets)
+    for data in datasets:
+        writes: list[Any] = [data.manifest.recipe, *data.manifest.appends]
+        inputs = (file["url"] for each in writes for file in each["inputs"].get("files", ()))
+        if is_same_dataset(data, source):
+            found[data] = selection._numbers.rows()
+        elif data.manifest.recipe.get("command") not in ("pack", "reshard"):
+            continue
+        elif not has_own or any(url.partition("#")[0] == source.path for url in inputs):
+            found[data] = Dataset(data).select(selection)._numbers.rows()
+    if not has_own and not (found and (any(map(len, found.values())) or not selection)):
+        raise OptionError(
+            f"Nothing of {selection!r} is in the plan's datasets. Select from one of them, or from "
+            "a dataset that one was packed or resharded from."
+        )
+    return found
+
+
+def merged(exclusions: Sequence[Exclusion], data: Stored) -> np.ndarray:
     """Returns `[3, n]`: the start, stop and first step of each excluded document or row."""
-    own = sorted((each for each in exclusions if each.dataset == dataset), key=lambda e: e.step)
+    own = sorted((each for each in exclusions if each.dataset == data.path), key=lambda e: e.step)
     if not own:
         return np.zeros((3, 0), np.int64)
     _, firsts = np.unique(np.concatenate([each.numbers for each in own]), return_index=True)
     steps = np.repeat([each.step for each in own], [len(each.numbers) for each in own])
-    return np.vstack([np.concatenate([each.bounds for each in own])[firsts].T, steps[firsts]])
+    bounds, steps = np.concatenate([each.bounds for each in own])[firsts].T, steps[firsts]
+    if data.choice and data.choice.tokens:
+        bounds = data.choice.tokens.before(bounds)
+    return np.vstack([bounds, steps])[:, bounds[0] < bounds[1]]

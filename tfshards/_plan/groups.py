@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfshards._format.columns import splits_of
+from tfshards._format.documents import NEAR_TOKENS
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
+from tfshards._format.ranges import Ranges
 from tfshards._format.schema import Schema
 from tfshards._format.stored import Stored
 from tfshards._order.ops import Array, Ops
@@ -17,7 +19,7 @@ from tfshards._plan.datasets import row_bytes
 from tfshards._storage import storage
 
 _LONGEST_RUN_BYTES = 1 << 22
-_NEAR_TOKENS = 1 << 12  # Reading through a gap of this size is cheaper than seeking.
+_GAP_TOKENS = 1 << 12  # Reading through a gap of this size is cheaper than seeking.
 _NEAR_BYTES = 1 << 10
 
 
@@ -29,7 +31,10 @@ class Group:
     Attributes:
         datasets: The datasets, in the order in which they are laid end to end.
         manifest: The first dataset's manifest, which says how the records of all are stored.
-        splits: The unit at which each of their shards begins, and then their total.
+        stored: Those whose files are read. For a selection, that is its whole dataset.
+        splits: The unit at which each of the stored shards begins, and then their total.
+        chosen: If the datasets are selections of documents, their tokens among the stored ones.
+        size: The number of units in `datasets`.
         id_dtype: For tokens, the narrowest dtype that holds them.
         overlap: The number of tokens that a piece shares with the next one: 1, or 0 for packs.
     """
@@ -43,7 +48,9 @@ class Group:
             [s.tokens if self.has_tokens else s.records * each for s in self.shards]
         )
         self.is_local = all(storage.is_local(url) for data in datasets for url in data.places)
-        self.size, self.id_dtype = int(self.splits[-1]), _id_dtype(datasets[0])
+        self.stored, self.id_dtype = [data.whole for data in datasets], _id_dtype(datasets[0])
+        self.chosen = _chosen_tokens(datasets)
+        self.size = self.chosen.count if self.chosen else int(self.splits[-1])
         self.overlap = int(not self.manifest.is_packed)
 
     def notes(self, segments: bool) -> Schema:
@@ -61,11 +68,29 @@ class Group:
         return ops.unique(ops.count_to(ops.int64(splits), starts) - 1)[0]
 
     def runs(self, ops: Ops, missing: Missing, seq_len: Any, load_bytes: int) -> Loads:
-        size = max(*map(unit_bytes, self.datasets), 1)
+        size = max(*(unit_bytes(data) * read_factor(data) for data in self.datasets), 1)
         near = max(_NEAR_BYTES // size, self.manifest.samples_per_record - 1)
         longest, load = (max(each // size, 1) for each in (_LONGEST_RUN_BYTES, load_bytes))
-        near = _NEAR_TOKENS if self.has_tokens else near
+        near = _GAP_TOKENS if self.has_tokens else near
         return runs_of(ops, missing, seq_len, near, longest, load)
+
+
+def _chosen_tokens(datasets: Sequence[Stored]) -> Ranges | None:
+    chosen = [data.choice.tokens for data in datasets if data.choice and data.choice.tokens]
+    if len(chosen) < 2:
+        return chosen[0] if chosen else None
+    bases = splits_of([data.whole.num_tokens for data in datasets])
+    return Ranges(np.concatenate([e.edges + base for e, base in zip(chosen, bases, strict=False)]))
+
+
+def read_factor(data: Stored) -> int:
+    """Returns about how many tokens are read for each that is used, as records are read whole."""
+    if not (data.choice and data.choice.tokens):
+        return 1
+    read = min(
+        data.whole.num_tokens, data.num_tokens + NEAR_TOKENS * len(data.choice.tokens.starts)
+    )
+    return max(round(read / max(data.num_tokens, 1)), 1)
 
 
 def _id_dtype(data: Stored) -> np.dtype:
@@ -85,7 +110,8 @@ def unit_bytes(data: Stored) -> int:
 def _encoding(data: Stored) -> Hashable:
     manifest = data.manifest
     packing = manifest.samples_per_record, tuple(manifest.shared_fields), manifest.record_tokens
-    return frozenset(manifest.schema.items()), manifest.token_key, _id_dtype(data), packing
+    ids = manifest.token_key, _id_dtype(data), data.choice is None
+    return frozenset(manifest.schema.items()), ids, packing
 
 
 class Arrangement:

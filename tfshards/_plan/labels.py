@@ -1,10 +1,10 @@
 """What a plan adds to a training batch: where its rows came from, and the weight of exclusions."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from tfshards._order.blocks import Entry
 from tfshards._order.ops import Array, Ops
 from tfshards._plan import exclusions, parts
 from tfshards._plan.groups import Arrangement
@@ -21,19 +21,21 @@ class Labels:
         self._has_tokens = arrangement.groups[0].has_tokens
         sources, entries = run.timeline.sources, parts.entries_of(run.timeline)
         placed = sorted(
-            ((arrangement.bases[number], sources[number].stream) for number in run.datasets),
+            ((arrangement.bases[n], sources[n].stream, data) for n, data in run.datasets.items()),
             key=lambda each: each[0],
         )
-        self._bases = ops.int64([base for base, _ in placed])
-        self._shifts = ops.int64([stream.start - base for base, stream in placed])
-        self._ids = ops.int64([entries[stream.entry] for _, stream in placed])
+        self._bases = ops.int64([base for base, _, _ in placed])
+        self._shifts = ops.int64([stream.start - base for base, stream, _ in placed])
+        self._ids = ops.int64([entries[stream.entry] for _, stream, _ in placed])
         if not run.exclusions:
             return
         # The tokens or rows from `edges[i]` up to `edges[i + 1]` have weight 0 from `steps[i]` on.
         edges, steps = [np.array([-1])], [np.array([_NEVER])]
-        merged = functools.cache(functools.partial(exclusions.merged, run.exclusions))
-        for base, stream in placed:
-            *ends, since = merged(stream.name)
+        merged = dict[Entry, np.ndarray]()
+        for base, stream, data in placed:
+            if stream.entry not in merged:
+                merged[stream.entry] = exclusions.merged(run.exclusions, data)
+            *ends, since = merged[stream.entry]
             bounds = np.clip(np.stack(ends, 1) - stream.start, 0, stream.extent)
             is_inside = bounds[:, 0] < bounds[:, 1]
             edges.append(bounds[is_inside].ravel() + base)

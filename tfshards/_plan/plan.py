@@ -11,7 +11,8 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import splits_of
-from tfshards._format.selection import Selection
+from tfshards._format.references import content_digest
+from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
 from tfshards._order.batches import Locator
 from tfshards._order.blocks import SHUFFLES, Entry
@@ -27,8 +28,9 @@ from tfshards._order.timeline import (
     divided,
 )
 from tfshards._plan import datasets, messages, mixing, parts, saved
+from tfshards._plan.by_dataset import ByDataset, as_selection, key_of
 from tfshards._plan.datasets import Sources, Weighted
-from tfshards._plan.exclusions import Exclusion, check_total
+from tfshards._plan.exclusions import Exclusion, check_total, numbers_in
 from tfshards._plan.resuming import Unpinned, note_saved
 from tfshards._storage import storage
 
@@ -47,29 +49,6 @@ class Example(NamedTuple):
     stop: int
 
 
-class ByDataset(dict[str, Any]):
-    """A dict keyed by paths without their secrets. Any spelling of a path finds the same entry."""
-
-    def __missing__(self, dataset: Any) -> Any:
-        if isinstance(dataset, Selection):
-            return self[_key(Entry(dataset.path, 0, dataset._where))]
-        if isinstance(dataset, str | os.PathLike):
-            real = without_secrets(storage.real_url(storage.to_url(dataset)))
-            for path, value in self.items():
-                if storage.real_url(path) == real:
-                    return value
-        raise KeyError(dataset)
-
-    def __contains__(self, dataset: object) -> bool:
-        return self.get(dataset) is not None
-
-    def get(self, dataset: Any, default: Any = None) -> Any:
-        try:
-            return self[dataset]
-        except KeyError:
-            return default
-
-
 class Plan:
     """Says which examples each step of a training run gets, through any changes in mid-run.
 
@@ -78,7 +57,7 @@ class Plan:
 
     Args:
         source: A dataset, `{dataset: weight, ...}`, or a list of datasets to weight by their size.
-            A `Selection`, which `Dataset.where` returns, can take the place of a dataset.
+            A `Selection`, or its saved folder, can take the place of a dataset.
         global_batch_size: The number of rows in a batch, over all hosts.
         seed: The seed that decides the order of the examples.
         seq_len: For token datasets, the length of `inputs` and `targets`. With a packed dataset,
@@ -178,20 +157,29 @@ class Plan:
         changed._apply(Change(_checked_step(step), skip=check_int("steps", steps, 0, MAX_STEPS)))
         return changed
 
-    def exclude(self, step: int, dataset: storage.PathLike, numbers: Iterable[int]) -> "Plan":
+    def exclude(
+        self, step: int, dataset: storage.PathLike | Selection, numbers: Iterable[int] | None = None
+    ) -> "Plan":
         """Returns a plan in which some documents, or rows, have weight 0 from a step on.
 
         Every batch of that plan has `weights`. Nothing else in any batch changes.
 
         Args:
             step: The first step at which the documents or rows have weight 0.
-            dataset: One of the plan's datasets.
-            numbers: The numbers of its documents, or of its rows, as `trace` shows them.
+            dataset: The selection to exclude. It may be of a dataset from which one of the plan's
+                was packed or resharded. With `numbers`, this is one of the plan's datasets instead.
+            numbers: The numbers of that dataset's documents or rows, as `trace` shows them.
         """
         step, changed = _checked_step(step), copy.copy(self)
-        data = datasets.reopened(self._dataset(dataset))
-        changed._datasets = self._datasets | {data.path: data}
-        changed._exclusions = (*self._exclusions, Exclusion.of(step, data, numbers))
+        if numbers is not None:
+            found: Any = {datasets.reopened(self._dataset(dataset)): numbers}
+        elif (selection := as_selection(dataset)) is not None:
+            used = (self._datasets[path] for path in parts.shards_known(self._timeline))
+            found = numbers_in(list(map(datasets.reopened, used)), selection)
+        else:
+            raise OptionError("exclude needs a selection, or a dataset and some numbers.")
+        changed._datasets = self._datasets | {data.path: data for data in found}
+        changed._exclusions += tuple(Exclusion.of(step, *each) for each in found.items())
         check_total(changed._exclusions)
         return changed
 
@@ -199,9 +187,17 @@ class Plan:
     def datasets(self) -> list[str]:
         """The paths of the plan's datasets, in order of first appearance.
 
-        A batch's `source_id` is an index into this list. A URL's password or token is left out.
+        A batch's `source_id` is an index into this list. A URL's password or token is left out. A
+        selection of documents has a name here, which `tfshards.open` takes in place of a path.
         """
-        return [without_secrets(entry.name) for entry in parts.entries_of(self._timeline)]
+        return list(map(self._name_of, parts.entries_of(self._timeline)))
+
+    def _name_of(self, entry: Entry) -> str:
+        if not (chosen := datasets.selected_documents(self._datasets[entry.name], entry)):
+            return without_secrets(entry.name)
+        name = SelectionName(key_of(entry))
+        name.data = chosen
+        return name
 
     def examples(self, step: int) -> list[Example]:
         """Returns what each row of a step's global batch holds, without reading any data.
@@ -214,6 +210,11 @@ class Plan:
             `datasets`, and `start` and `stop` give the row's `inputs` in that dataset's token
             stream. For a row dataset, `start` is the row's number and `stop` is one more.
         """
+        places = self._places(step)
+        names = {entry: self._name_of(entry) for entry in {entry for entry, _, _ in places}}
+        return [Example(names[entry], start, stop) for entry, start, stop in places]
+
+    def _places(self, step: int) -> list[tuple[Entry, int, int]]:
         timeline, lanes = self._timeline, self._timeline.settings.lanes
         stage = timeline.stage_at(step := self._reachable(step))
         mixture, size, first_turn = stage.mixture, stage.batch_size, stage.turn_at(step)
@@ -225,11 +226,9 @@ class Plan:
         sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
         streams = [each.source.stream for each in mixture.progress]
         starts = pieces.starts[picks] + ([each.start for each in streams] - bases[:-1])[sources]
-        names = {source: without_secrets(streams[source].name) for source in set(sources.tolist())}
-        return [
-            Example(names[source], start, start + mixture.seq_len)
-            for source, start in zip(sources.tolist(), starts.tolist(), strict=True)
-        ]
+        entries = [stream.entry for stream in streams]
+        pairs = zip(sources.tolist(), starts.tolist(), strict=True)
+        return [(entries[source], start, start + mixture.seq_len) for source, start in pairs]
 
     def epochs(self, step: int) -> dict[str, float]:
         """Returns how many times each dataset or selection has been gone through before a step.
@@ -240,9 +239,9 @@ class Plan:
         Returns:
             The number of epochs by dataset. Look one up by its path, or by the `Selection`.
         """
-        result = ByDataset.fromkeys(map(_key, parts.entries_of(self._timeline)), 0.0)
+        result = ByDataset.fromkeys(map(key_of, parts.entries_of(self._timeline)), 0.0)
         for entry, epochs in parts.epochs_before(self._timeline, self._reachable(step)).items():
-            result[_key(entry)] += epochs
+            result[key_of(entry)] += epochs
         return result
 
     def save(self, path: storage.PathLike, overwrite: bool = False) -> None:
@@ -284,7 +283,7 @@ class Plan:
 
     def _value(self) -> tuple[Any, ...]:
         digests = (
-            datasets.content_digest(self._datasets[path].manifest, shards)
+            content_digest(self._datasets[path].manifest, shards)
             for path, shards in parts.shards_known(self._timeline).items()
         )
         changes = (
@@ -293,13 +292,19 @@ class Plan:
         )
         return self._timeline.settings, *changes, *digests, *(e.value for e in self._exclusions)
 
-    def _dataset(self, path: storage.PathLike) -> Stored:
+    def _dataset(self, given: storage.PathLike | Selection) -> Stored:
+        """Returns one of the plan's datasets. A selection stands for the one that it is of."""
         used = parts.shards_known(self._timeline)
         known = ByDataset({without_secrets(each): self._datasets[each] for each in used})
-        if not isinstance(path, str | os.PathLike) or path not in known:
+        if not (data := known.at(given)) and (selection := as_selection(given)) is not None:
+            data = known.at(selection.path)
+        if not data:
             listed = ", ".join(known)
-            raise OptionError(f"dataset must be one of the plan's ({listed:.500}); got {path!r}.")
-        return known[os.fspath(path)]
+            raise OptionError(
+                f"dataset must be one of the plan's ({listed:.500}); got {given!r}. To exclude "
+                "from a dataset that one was made from, pass data.select(numbers=...) alone."
+            )
+        return data
 
     @property
     def _first_dataset(self) -> Stored:
@@ -331,7 +336,8 @@ class Plan:
             if path in self._datasets:
                 each = each._replace(data=datasets.reopened(each.data))
             if each.shards is None and (each.stop > taken.get(path, 0) or path in later):
-                self._unpinned += (Unpinned(each.data, step),)
+                taken_in = datasets.selected_documents(each.data, entry)
+                self._unpinned += (Unpinned(taken_in.whole if taken_in else each.data, step),)
             entries[entry], wanted[path] = each, max(wanted.get(path, 0), each.stop)
         self._datasets = self._datasets | {e.data.path: e.data for e in entries.values()}
         if wanted != taken:
@@ -354,10 +360,6 @@ class Plan:
                 f"batches from step {later[0].step:,} on have it too. To keep it out of a stage, "
                 "repeat that stage's change with tfshards.open(path, version=N)."
             )
-
-
-def _key(entry: Entry) -> str:
-    return str(entry._replace(name=without_secrets(entry.name)))
 
 
 def _checked_step(step: int) -> int:

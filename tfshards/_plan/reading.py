@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
 from tfshards._format.manifest import STARTS_KEY
-from tfshards._format.selection import Selection
+from tfshards._format.selection import Selection, opened
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Ops
@@ -78,7 +78,7 @@ class Training:
 
 def _non_targets(used: Iterable[Stored]) -> str | None:
     for data in used:
-        if data.manifest.has_mask and data.manifest.totals()["num_targets"] < data.num_tokens:
+        if data.manifest.has_mask and data.manifest.totals()["num_targets"] < data.whole.num_tokens:
             return f"the tokens of {data.path} that are no targets"
     return None
 
@@ -120,7 +120,11 @@ def training(
     numbers = sorted({n for mixture in {each.mixture for each in stages} for n in mixture.leaves})
     sources = timeline.sources
     streams = {number: sources[number].stream for number in numbers}
-    used = {n: plan._datasets[stream.name].part(stream.shards) for n, stream in streams.items()}
+    used = {
+        number: datasets.selected_documents(plan._datasets[stream.name], stream.entry)
+        or plan._datasets[stream.name].part(stream.shards)
+        for number, stream in streams.items()
+    }
     for data in map(plan._datasets.__getitem__, dict.fromkeys(s.name for s in streams.values())):
         if plan is source:  # The plan may be old, so check that its data has not changed.
             datasets.reopened(data)
@@ -189,7 +193,8 @@ class Evaluation:
 
     @property
     def datasets(self) -> dict[int, Stored]:
-        return {0: self.data}
+        """What the reader fetches from. It finds selected rows by their numbers in the dataset."""
+        return {0: self.data if self.data.manifest.kind == "tokens" else self.data.whole}
 
     @property
     def has_masks(self) -> bool:
@@ -256,7 +261,7 @@ class Evaluation:
 
 
 def evaluation(
-    source: storage.PathLike,
+    source: storage.PathLike | Selection,
     *,
     global_batch_size: int,
     seq_len: int | None,
@@ -267,19 +272,18 @@ def evaluation(
     """Checks the arguments of `eval_batches`, and opens the dataset."""
     host.rows(global_batch_size)
     check_choice("padding", padding, ("zeros", "repeat", "none"))
-    if isinstance(source, Selection):
-        raise OptionError("eval_batches takes a whole dataset. tfshards.read takes a selection.")
     if isinstance(source, Mapping | list | Plan):
         raise OptionError(
             "eval_batches takes one dataset. Evaluate a mixture's sources one by one."
         )
-    packs = (data := Stored(source)).manifest.pack_length
+    packs = (data := opened(source)).manifest.pack_length
+    data.check_has_copy()
     seq_len = packs if seq_len is None else seq_len
     segments = data.manifest.is_packed if segments is None else segments
     datasets.check_token_options(data, seq_len is not None, segments)
     length = 1 if seq_len is None else check_int("seq_len", seq_len, 1, MAX_SEQ_LEN)
     check_pack_length(data.path, packs, length)
-    _check_dataset(data, segments, {"weights": "eval_batches"})
+    _check_dataset(data.whole, segments, {"weights": "eval_batches"})
     return Evaluation(data, host, int(global_batch_size), length, bool(segments), padding)
 
 

@@ -1,7 +1,6 @@
 """A plan as a JSON file. `docs/format.md` describes it."""
 
 import json
-import posixpath
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
@@ -18,10 +17,11 @@ from tfshards._base.errors import (
     check_int,
 )
 from tfshards._base.words import without_secrets
-from tfshards._format import layout
-from tfshards._format.manifest import find_manifest, has_manifest
-from tfshards._format.selection import Where
+from tfshards._format import layout, references
+from tfshards._format.choice import Choice
+from tfshards._format.manifest import has_manifest
 from tfshards._format.stored import Stored
+from tfshards._format.where import Where
 from tfshards._order.blocks import SHUFFLES, Entry, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
@@ -31,7 +31,7 @@ from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._storage import storage
 
 _FORMAT = "tfshards-plan"
-# The highest version. A plan gets version 1 unless it has taken in growth.
+# The highest version. A plan gets version 1 unless it has taken in growth, or lists a selection.
 _FORMAT_VERSION = 2
 _MAX_BYTES = 1 << 29
 
@@ -82,16 +82,19 @@ def _text(plan: Saved, folder: str) -> str:
         path, where, shards = without_secrets(data.path), stream.entry.where, stream.shards
         labels[stream] = _new_label(storage.base_name(path), described)
         described[labels[stream]] = part = shapes.Part(
-            path=without_secrets(_relative(data.path, folder)),
+            path=references.relative_path(data.path, folder),
             absolute_path=path,
             copy=stream.copy,
-            where=where and shapes.Condition(where.field, json.loads(where.value)),
             first_shard=shards.start,
             shards=len(shards),
             **_shuffle_sizes(source),
         )
+        if isinstance(where, Choice):
+            part.selection = shapes.Selection(where.description, where.to_bytes())
+        elif where:
+            part.where = shapes.Condition(where.field, json.loads(where.value))
         if stream in last_parts:
-            part.sha256 = datasets.content_digest(data.manifest, shards.stop)
+            part.sha256 = references.content_digest(data.manifest, shards.stop)
     stages = [
         shapes.Stage(
             change.step,
@@ -103,7 +106,8 @@ def _text(plan: Saved, folder: str) -> str:
         for change in (stage.change for stage in timeline.stages)
     ]
     has_growth = len(last_parts) < len(labels)
-    header = {"format": _FORMAT, "format_version": 2 if has_growth else 1, **vars(settings)}
+    version = 2 if has_growth or any(part.selection for part in described.values()) else 1
+    header = {"format": _FORMAT, "format_version": version, **vars(settings)}
     header["max_seq_len"] = settings.max_seq_len if has_tokens else None
     content = header | msgspec.to_builtins({"datasets": described, "stages": stages})
     if has_growth:
@@ -153,30 +157,6 @@ def _shuffle_sizes(source: Source) -> dict[str, Any]:
         "block_size": source.blocks.size if source.blocks else None,
         "mixed_blocks": source.blocks.mixed if source.blocks else None,
     }
-
-
-def _relative(path: str, folder: str) -> str:
-    """Returns a path relative to a folder, or unchanged if it is in another store or bucket."""
-    (root, inside), (own_root, start) = (_split(each) for each in (path, storage.real_url(folder)))
-    if root != own_root:
-        return path
-    relative = posixpath.relpath(inside, start)
-    if relative.startswith("..") and not root:  # A link may lead to the same folder.
-        relative = min(relative, posixpath.relpath(storage.real_url(path), start), key=len)
-    return relative
-
-
-def _split(url: str) -> tuple[str, str]:
-    """Divides a URL into its store and the path within that store.
-
-    >>> _split("s3://bucket/a/b"), _split("/a/b")
-    (('s3://bucket', '/a/b'), ('', '/a/b'))
-    """
-    if storage.is_local(url):
-        return "", url
-    protocol, _, rest = url.partition("://")
-    bucket, _, inside = rest.partition("/")
-    return f"{protocol}://{bucket}", f"/{inside}"
 
 
 def is_plan(url: str) -> bool:
@@ -255,7 +235,7 @@ def _datasets(
     streams, ends = dict[str, Stream](), dict[Entry, int]()
     for label, part in sorted(described.items(), key=lambda each: each[1].first_shard):
         data = found[part.place]
-        where = Where(part.where.field, json.dumps(part.where.value)) if part.where else None
+        where = _selection(label, part, data)
         entry, shards = Entry(data.path, part.copy, where), range(part.first_shard, part.stop)
         if shards.start != ends.get(entry, 0) or shards.stop > len(data.manifest.shards):
             raise OptionError(f"the shards of {label} are not the next ones of {data.path}")
@@ -264,41 +244,33 @@ def _datasets(
     return {data.path: data for data in found.values()}, streams
 
 
+def _selection(label: str, part: shapes.Part, data: Stored) -> Where | Choice | None:
+    if not (saved := part.selection):
+        return Where(part.where.field, json.dumps(part.where.value)) if part.where else None
+    try:
+        return Choice.from_bytes(
+            saved.members, data.first_version_with(part.stop), saved.description
+        )
+    except ValueError as error:
+        raise OptionError(f"the selection of {label} cannot be read: {error}") from None
+
+
 def _open(last: shapes.Part, folder: str, known: Mapping[str, Stored]) -> Stored:
     """Opens the dataset that has this last part, by its relative path or else its absolute one."""
     (path, absolute), digest, shards = last.place, last.sha256, last.stop
     if digest is None:
         raise OptionError(f'the parts of {absolute} differ in "path", or the last has no "sha256"')
-    if storage.is_local(path) and not path.startswith("/"):
-        root, inside = _split(folder)
-        path = root + posixpath.normpath(posixpath.join(inside, path))
-    places = list(dict.fromkeys(map(storage.to_url, (path, absolute))))
-    if len(places) == 2 and storage.real_url(places[0]) == storage.real_url(places[1]):
-        del places[0]
-    others = []
-    for place in places:
-        if data := known.get(without_secrets(storage.real_url(place))) or _dataset_at(place):
-            if datasets.content_digest(data.manifest, shards) == digest:
-                return data
-            others.append(data)
+    places, others = references.places_of(path, absolute, folder), []
+    for data in references.datasets_at(places, known):
+        if references.content_digest(data.manifest, shards) == digest:
+            return data
+        others.append(data)
     for data in others:
         datasets.check_content(data, digest, shards)
     raise DatasetError(
         f"A dataset of the plan is not at {', nor at '.join(places)}. Put it back, or write its "
         'new place as its "path" in the plan, for each of its parts.'
     )
-
-
-def _dataset_at(url: str) -> Stored | None:
-    try:
-        return Stored(url) if find_manifest(url) else None
-    except StorageError as error:
-        if storage.is_local(url):
-            raise
-        raise type(error)(
-            f"{error} A saved plan holds no credentials. If its datasets need any, give them "
-            "through fsspec's configuration."
-        ) from error.__cause__
 
 
 def _timeline(plan: shapes.Plan, streams: dict[str, Stream]) -> Timeline:

@@ -27,6 +27,11 @@ class Condition(_Strict):
     value: Any
 
 
+class Selection(_Strict):
+    description: str
+    members: bytes
+
+
 class Part(Struct, kw_only=True, omit_defaults=True):
     """A dataset, or what was appended to one between two changes."""
 
@@ -35,6 +40,7 @@ class Part(Struct, kw_only=True, omit_defaults=True):
     sha256: str | None = None
     copy: _Number = 0
     where: Condition | None = None
+    selection: Selection | None = None
     first_shard: _Number = 0
     shards: _Count
     examples: int

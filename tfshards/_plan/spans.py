@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from tfshards._format.ranges import Ranges
 from tfshards._order.ops import Ops
-from tfshards._order.spans import Spans, StoredSpans, TrainingSpans
+from tfshards._order.spans import Span, Spans, StoredSpans, TrainingSpans
 from tfshards._plan.groups import Arrangement
 from tfshards._plan.labels import Labels
 from tfshards._plan.reading import Evaluation, Training
@@ -23,5 +24,22 @@ def spans_and_finish(
     if isinstance(run, Training):
         spans = TrainingSpans(ops, run.timeline, run.host, steps, arrangement.bases, sizes)
         return spans, Labels(ops, run, arrangement).added
+    stored: Spans
     stored = StoredSpans(ops, run.examples, run.batch_size, run.host, steps, run.seq_len, sizes[0])
+    if run.data.choice and run.data.manifest.kind == "rows":
+        stored = _OfChosenRows(ops, stored, run.data.choice.numbers)
     return stored, lambda batch, step, starts, _: run.padded(ops, step, starts, batch, zeroed)
+
+
+class _OfChosenRows:
+    """Turns the spans of the first rows of a dataset into those of some chosen ones."""
+
+    def __init__(self, ops: Ops, spans: Spans, rows: Ranges) -> None:
+        self._ops, self._spans, self.count = ops, spans, spans.count
+        self._splits, self._shifts = ops.int64(rows.splits), ops.int64(rows.shifts)
+
+    def __getitem__(self, number: Any) -> Span:
+        ops, span = self._ops, self._spans[number]
+        indexes = span.pieces.starts
+        rows = indexes + ops.take(self._shifts, ops.count_to(self._splits, indexes) - 1)
+        return span._replace(pieces=span.pieces._replace(starts=rows))

@@ -11,7 +11,9 @@ from tfshards._base.words import without_secrets
 from tfshards._format import documents, origins_file
 from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
+from tfshards._format.selection import SelectionName
 from tfshards._format.stored import Stored
+from tfshards._order.blocks import Entry
 from tfshards._order.search import Search
 from tfshards._plan import exclusions
 from tfshards._plan.plan import Example, Plan
@@ -27,21 +29,25 @@ def places_at(plan: Plan, step: int) -> list[Place]:
 
 def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Place]:
     """Returns the batch rows that next hold a document or dataset row, from `first_step` on."""
-    has_tokens, timeline = data.manifest.kind == "tokens", plan._timeline
-    count = int(data.document_splits[-1]) if has_tokens else data.num_rows
-    bounds = check_int("document", number, 0, count - 1) + np.arange(2)
-    start, stop = (documents.starts_of(data, bounds) if has_tokens else bounds).tolist()
+    bounds, timeline = (
+        check_int("document", number, 0, data.count - 1) + np.arange(2),
+        plan._timeline,
+    )
+    if data.manifest.kind == "tokens":
+        bounds = documents.starts_of(data, bounds)
     first_step, steps = check_int("step", first_step, 0, timeline.last_step()), set[int]()
+    wanted = dict[Entry, list[int]]()  # Where it lies in the stream of each entry that has it.
     for source in (each for each in timeline.sources if each.stream.name == data.path):
-        low, high = max(start - source.stream.start, 0), stop - source.stream.start
-        if low < min(high, source.stream.extent):
+        stream, is_selection = source.stream, plan._has_tokens and source.stream.where
+        start, stop = (stream.where.tokens.before(bounds) if is_selection else bounds).tolist()
+        if (low := max(start - stream.start, 0)) < min(high := stop - stream.start, stream.extent):
             steps.update(Search(timeline, source.number, first_step).steps(low, high))
-    places = (place for step in sorted(steps) for place in places_at(plan, step))
-    path = without_secrets(data.path)
+            wanted[stream.entry] = [start, stop]
     return [
-        (step, row, example)
-        for step, row, example in places
-        if example.dataset == path and example.start < stop and start < example.stop
+        (step, row, Example(plan._name_of(entry), start, stop))
+        for step in sorted(steps)
+        for row, (entry, start, stop) in enumerate(plan._places(step))
+        if entry in wanted and start < wanted[entry][1] and wanted[entry][0] < stop
     ]
 
 
@@ -52,7 +58,7 @@ def read_places(
     readers, decoders = dict[str, _Reader](), dict[str | None, Decode]()
     known = {without_secrets(path): data for path, data in plan._datasets.items()}
     for path in {example.dataset for _, _, example in places}:
-        data = known[path]
+        data = path.data if isinstance(path, SelectionName) else known[path]
         # Loading a tokenizer is slow, so each distinct one is loaded once.
         if (digest := (data.manifest.tokenizer or {}).get("sha256")) not in decoders:
             decoders[digest] = decoder_of(data)
@@ -74,7 +80,7 @@ class _Reader:
 
     def __init__(self, data: Stored, decode: Decode, plan: Plan) -> None:
         self._data, self._decode = data, decode
-        self._excluded = exclusions.merged(plan._exclusions, data.path)
+        self._excluded = exclusions.merged(plan._exclusions, data)
 
     def row(self, step: int, number: int) -> dict[str, Any]:
         data, schema = self._data, self._data.manifest.schema
@@ -94,9 +100,10 @@ class _Reader:
         starts = stretch.starts[first - stretch.first_document :].tolist()
         origins = origins_file.read_origins(self._data, first, first + len(starts))
         are_excluded = self._are_excluded(np.add(starts, stretch.start), step)
+        numbers = self._data.numbers_at(first + np.arange(len(starts))).tolist()
         found = [
             {
-                "number": first + index,
+                "number": numbers[index],
                 "start": stretch.start + low,
                 "stop": stretch.start + high,
                 "excluded": are_excluded[index],

@@ -13,13 +13,11 @@ from tfshards._build.schedule import write_parts
 from tfshards._build.settings import Settings
 from tfshards._flow.flow import Content, Flow
 from tfshards._flow.tokens import narrowest_dtype
-from tfshards._format.manifest import TOKEN_KEY, Manifest, token_schema
+from tfshards._format.manifest import RECORD_TOKENS, TOKEN_KEY, Manifest, token_schema
 from tfshards._format.schema import Schema
 from tfshards._sinks.token_steps import TokenPartWriter, WriteTokenShard
 from tfshards._storage import storage
 
-SHARD_TOKENS = 1 << 24
-RECORD_TOKENS = 1 << 13
 # A record must stay under 2 GiB, at up to 5 bytes for each id and 4 for each document start.
 MAX_RECORD_TOKENS = 200_000_000
 

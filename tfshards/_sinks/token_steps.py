@@ -7,7 +7,7 @@ each token), and the documents' origins.
 
 import dataclasses
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,10 +17,10 @@ from tfshards._build.workspace import digest
 from tfshards._flow.batch import Batch
 from tfshards._flow.tokens import Tokens, joined
 from tfshards._format import layout
-from tfshards._format.columns import Ragged
+from tfshards._format.documents import as_records
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import STARTS_KEY, TOKEN_KEY
-from tfshards._format.marks import MARK_OF_KEY, PADDING_KEY, TARGETS_KEY, spans_of
+from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
 from tfshards._format.origins import Origins
 from tfshards._format.origins_file import PAGE_DOCUMENTS
 from tfshards._format.schema import Schema
@@ -122,15 +122,10 @@ class WriteTokenShard:
             yield joined(pieces)
 
     def _write(self, writer: ShardWriter, tokens: Tokens) -> None:
-        splits = np.append(np.arange(0, len(tokens.ids), self.record_tokens), len(tokens.ids))
-        start_splits = np.searchsorted(tokens.starts, splits)
-        columns = {
-            TOKEN_KEY: Ragged(tokens.ids, splits),
-            STARTS_KEY: Ragged(tokens.starts % self.record_tokens, start_splits),
-        }
+        ids, starts, marks = tokens.ids, tokens.starts, tokens.marks
+        columns: Any = as_records(ids, starts, marks, self.record_tokens, self.schema)
         for key, count in [(TARGETS_KEY, "targets"), (PADDING_KEY, "padding")]:
-            if key in self.schema and tokens.marks is not None:
-                columns[key] = spans_of(is_inside := tokens.marks == MARK_OF_KEY[key], splits)
-                writer.marked[count] += int(np.count_nonzero(is_inside))
-        records = encode_records(dict(columns), self.schema)
-        writer.write(records, np.diff(splits), np.diff(start_splits))
+            if key in columns:
+                writer.marked[count] += int(np.diff(columns[key].values)[::2].sum())
+        counts = (np.diff(columns[key].splits) for key in (TOKEN_KEY, STARTS_KEY))
+        writer.write(encode_records(columns, self.schema), *counts)

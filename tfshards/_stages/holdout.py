@@ -27,7 +27,12 @@ from tfshards._storage import storage
 # could well have done that by chance.
 _FAR, _DEVIATIONS = 2, 6
 _SIBLINGS = 200  # The other split is looked for among this many folders beside the dataset.
-_RETYPING = {"columns": "--columns", "dtypes": "--dtype", "fill": "--fill"}
+_RETYPING = {
+    "columns": "--columns",
+    "dtypes": "--dtype",
+    "fill": "--fill",
+    "optional": "--optional",
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,7 @@ import torch
 
 from tfshards._base.errors import OptionError, check_int
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.selection import Selection
 from tfshards._numpy import batches
 from tfshards._numpy.pipeline import Batch
 from tfshards._order.host import Host
@@ -70,7 +71,7 @@ def train_batches(
 
 
 def eval_batches(
-    source: storage.PathLike,
+    source: storage.PathLike | Selection,
     *,
     global_batch_size: int,
     seq_len: int | None = None,

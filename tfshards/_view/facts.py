@@ -12,6 +12,9 @@ _SHOWN_CLASSES = 20
 def contents(manifest: dict[str, Any]) -> str:
     """Returns one line that says what a dataset holds."""
     nouns = ("document", "token") if manifest["kind"] == "tokens" else ("record",)
+    if selection := manifest.get("selection"):
+        wholes = {noun: counted(selection[f"of_{noun}s"], noun) for noun in nouns}
+        return ", ".join(f"{manifest[f'num_{noun}s']:,} of {wholes[noun]}" for noun in nouns)
     counts = ", ".join(counted(manifest[f"num_{noun}s"], noun) for noun in nouns)
     if (each := manifest.get("samples_per_record", 1)) > 1:
         counts = f"{counted(each * manifest['num_records'], 'row')} in {counts},"
@@ -54,6 +57,12 @@ def classes(report: dict[str, Any]) -> str:
 
 def facts(report: dict[str, Any]) -> dict[str, str]:
     """Returns the main facts of a report in words, by label."""
+    if selection := report.get("selection"):
+        return {
+            "Selection": selection["description"],
+            "Of": f"{selection['dataset']}, version {selection['version']:,}",
+            **_of_content(report),
+        }
     recipe = report["recipe"]
     options, hidden = recipe.get("options", {}), ("sha256", "_hint", "schema")
     shown = {k: v for k, v in options.items() if v is not None and not k.endswith(hidden)}
@@ -72,9 +81,19 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
             f"{counted(report['num_shards'], 'shard')} written. Run its command again to finish."
         )
         return {"Dataset": report["path"], "State": state, **history}
-    tokenizer = report.get("tokenizer")
     return {
         "Dataset": report["path"],
+        **_of_content(report),
+        "Skipped": skipped_counts(report) or "nothing",
+        "Found": skipped_counts(report, "noted"),
+        "Warnings": " ".join(report.get("warnings", ())),
+        **history,
+    }
+
+
+def _of_content(report: dict[str, Any]) -> dict[str, str]:
+    tokenizer = report.get("tokenizer")
+    return {
         "Holds": contents(report),
         "Records": f"{report['num_records']:,}" if report["kind"] == "tokens" else "",
         **training_facts(report),
@@ -82,10 +101,6 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
         "Classes": classes(report),
         "Indexed": ", ".join(report.get("index_fields", ())),
         "Tokenizer": f"{tokenizer['name']} ({tokenizer['sha256'][:12]})" if tokenizer else "",
-        "Skipped": skipped_counts(report) or "nothing",
-        "Found": skipped_counts(report, "noted"),
-        "Warnings": " ".join(report.get("warnings", ())),
-        **history,
     }
 
 

@@ -12,6 +12,7 @@ from tfshards._format.columns import rows_of
 from tfshards._format.decode import decode_features, parse_features
 from tfshards._format.features import Survey
 from tfshards._format.schema import describe, parse_schema
+from tfshards._format.selection import Selection
 from tfshards._inputs import series, splits
 from tfshards._inputs.braces import is_pattern
 from tfshards._inputs.files import Inputs, as_list
@@ -31,16 +32,18 @@ from tfshards._view.facts import classes
 _COUNTED_BYTES = 1 << 25  # Records are counted only if the files' total size is at most this.
 
 
-def dataset_path(source: Inputs) -> storage.PathLike | None:
-    """Returns the path that should be a dataset, or None if the source is TFRecord files."""
+def dataset_path(source: Inputs | Selection) -> Any:
+    """Returns what should be a dataset or a selection, or None if the source is TFRecord files."""
+    if isinstance(source, Selection):
+        return source
     first, *others = paths = as_list(source if isinstance(source, list | tuple) else [source])  # type: ignore[list-item]
     if others:
         if (path := next(filter(is_dataset, paths), None)) is not None:
-            raise OptionError(f"{os.fspath(path)} is a dataset. Look at one at a time.")
+            raise OptionError(f"{path} is a dataset. Look at one at a time.")
         return None
-    if is_dataset(url := storage.to_url(first)):
+    if is_dataset(first):
         return first
-    if not (details := storage.info(url)):
+    if not (details := storage.info(url := storage.to_url(first))):
         return None if is_pattern(url) else first
     if details["type"] != "directory":
         return first if storage.base_name(url) == layout.MANIFEST else None

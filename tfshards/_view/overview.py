@@ -5,7 +5,7 @@ from typing import Any
 from tfshards._format.dataset import Dataset
 from tfshards._format.field_index import FieldIndex
 from tfshards._storage import storage
-from tfshards._view import plans, samples
+from tfshards._view import kept, plans, samples
 from tfshards._view.facts import facts
 from tfshards._view.files import file_facts
 from tfshards._view.page import Page
@@ -26,8 +26,11 @@ def overview(report: dict[str, Any], data: Dataset | None) -> Page:
         return Page("facts.html", title, summary=known.pop("State"), facts=known)
     del known["Schema"]  # It has a table of its own.
     common: dict[str, Any] = {"summary": known.pop("Holds"), "facts": known, "data": data}
-    common["shards"] = report["shards"]  # The report's names have no secrets.
+    common["shards"] = report.get("shards")  # The report's names have no secrets.
     if report.get("token_key") and data.num_tokens:
+        fields = report.get("kept", {}).get("fields", {})
+        common["kept"] = {f"{n} ({e['type']:.200})": kept.rows_of(e) for n, e in fields.items()}
+        common["kept_scope"] = fields and kept.scope(report)
         return Page("tokens.html", title, **common, **_token_samples(data))
     if not report.get("token_key") and len(data):
         return Page("rows.html", title, **common, **_row_samples(data))
@@ -64,8 +67,10 @@ def _histogram(lengths: list[int]) -> dict[str, int]:
 
 def _row_samples(data: Dataset) -> dict[str, Any]:
     index = FieldIndex(data._stored)
+    indexed = [] if data._stored.choice else data.index_fields  # The index counts all rows.
+    picked = samples.pick(len(data), _SAMPLES)
     return {
         "max_values": _INDEXED_VALUES,
-        "indexed": {name: index.counts(name, 0, _INDEXED_VALUES + 1) for name in data.index_fields},
-        "rows": {number: data[number] for number in samples.pick(len(data), _SAMPLES)},
+        "indexed": {name: index.counts(name, 0, _INDEXED_VALUES + 1) for name in indexed},
+        "rows": {samples.number_of(data, index): data[index] for index in picked},
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfshards._base.errors import check_int
 from tfshards._base.words import counted, without_secrets
+from tfshards._format.choice import Choice
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry, Stream
 from tfshards._order.timeline import Stage, trained
@@ -57,6 +58,8 @@ def plan_facts(plan: Plan, steps: int | None) -> dict[str, Any]:
 def _source(data: Stored, entry: Entry, parts: list[Stream]) -> dict[str, Any]:
     """Returns a source's size in the plan, and how much it has grown beyond that."""
     growth = range(parts[-1].shards.stop, len(data.manifest.shards))
+    if isinstance(entry.where, Choice):  # Such a selection never grows.
+        growth = range(0)
     return {
         "path": without_secrets(str(entry)),
         "size": sum(part.size for part in parts),

@@ -52,19 +52,27 @@ def excerpt(
         if length:
             _, ids, _, _, marks = read_tokens(data._stored, start, min(stop, start + limit))
     else:
-        (columns,) = data._stored.rows(number, number + 1, data.schema)
+        (columns,) = data._stored.rows(
+            number, number + 1, manifest.token_fields(str(manifest.token_key))
+        )
         ids, splits = flatten(columns[str(manifest.token_key)])
         if (marks := marks_of(columns, splits)) is not None:
             ids, marks = ids[marks != PADDING], marks[marks != PADDING][:limit]
         ids, length = ids[:limit], len(ids)
     shown = f"the first {len(ids):,} of " if len(ids) < length else ""
-    label = f"{'document' if is_document else 'record'} {number}: {shown}{counted(length, 'token')}"
+    name = f"document {number_of(data, number)}" if is_document else f"record {number}"
+    label = f"{name}: {shown}{counted(length, 'token')}"
     text = decode(ids)
     if not manifest.has_mask or marks is None:
         return Excerpt(label, text, [(text, False)])
     edges = np.flatnonzero(np.diff(marks, prepend=PADDING, append=PADDING)).tolist()
     runs = [(decode(ids[a:b]), bool(marks[a] == TARGET)) for a, b in itertools.pairwise(edges)]
     return Excerpt(label, text, runs)
+
+
+def number_of(data: Dataset, index: int) -> int:
+    """Returns the number that a selection's document or row has in its dataset."""
+    return int(data._stored.numbers_at(np.array([index]))[0])
 
 
 def pick(total: int, count: int) -> list[int]:

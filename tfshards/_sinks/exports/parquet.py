@@ -2,30 +2,26 @@
 
 import dataclasses
 import functools
-import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import import_extra
 from tfshards._build.job import Job
-from tfshards._build.survey import run_in_order
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Flow
-from tfshards._flow.needs import Needs
 from tfshards._flow.tokens import Tokens
-from tfshards._format import layout, origins_file
+from tfshards._format import origins_file
 from tfshards._format.columns import splits_of
 from tfshards._format.marks import PADDING, TARGET
 from tfshards._format.origins import Origins
 from tfshards._format.schema import numpy_dtype
 from tfshards._format.stored import Stored
 from tfshards._format.token_columns import MASK_COLUMN
-from tfshards._inputs.skipped import Skipped
 from tfshards._sinks.exports import arrow_rows
-from tfshards._sinks.exports.export import Export, claimed
+from tfshards._sinks.exports.export import FilePerTask
 from tfshards._storage import storage
 
 _ROW_GROUP_BYTES = 1 << 25
@@ -33,57 +29,35 @@ _KEPT_AT_ONCE = 1 << 16
 _KEPT_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
 
 
-class Parquet(Export):
-    """Each task of the dataset becomes one file, which a worker writes."""
-
-    needs = Needs(whole_documents=True)
-
+class Parquet(FilePerTask):
     def run(self, job: Job, flow: Callable[[], Flow]) -> list[str]:
         import_extra("pyarrow.parquet", "parquet", "Writing Parquet")
         data, source, none = self.data, flow(), np.zeros(0, np.int64)
         empty: Any = Tokens(none, none, none if source.content.span_keys else None)
-        tasks = list(source.tasks)
+        source = dataclasses.replace(source, tasks=list(source.tasks))
         if data.manifest.kind == "rows":
-            rows = arrow_rows.Rows.of(data, dataclasses.replace(source, tasks=tasks), job.runner)
+            rows = arrow_rows.Rows.of(data, source, job.runner)
             convert: Callable[[Batch], Any] = rows.table
             empty = {n: np.zeros(0, numpy_dtype(f.dtype)) for n, f in data.manifest.schema.items()}
         else:
             convert = functools.partial(_document_batch, _kept_types(data))
         schema = convert(Batch(empty, Origins.unknown(0))).schema
-        count = max(len(tasks), 1)
-        names = [f"part-{number:05d}-of-{count:05d}.parquet" for number in range(count)]
-        urls = [storage.join(self.out_dir, name) for name in names]
-        tasks = [
-            task._replace(work=(task.work, url)) for task, url in zip(tasks, urls, strict=False)
-        ]
-        write = functools.partial(_write_task, source.mapped(convert).read, schema)
-        writing = dataclasses.replace(source, tasks=tasks, read=write, label="export")
-        described: dict[str, Any] = {name: {} for name in names}
-        with claimed(self.out_dir, described, job.options.overwrite, listing=layout.HIDDEN_EXPORT):
-            if not tasks:
-                _write_file(urls[0], schema, [])
-            run_in_order(job.runner, writing, list, lambda _: None)
-        return names
+        write = functools.partial(_write_file, schema)
+        return self.write_files(job, source.mapped(convert), "parquet", write)
 
 
-def _write_task(
-    read: Callable[..., Iterator[Any]], schema: Any, work: Any, skipped: Skipped
-) -> Iterator[None]:
-    yield _write_file(work[1], schema, read(work[0], skipped))  # type: ignore[func-returns-value]
-
-
-def _write_file(url: str, schema: Any, batches: Iterable[Any]) -> None:
+def _write_file(schema: Any, url: str, batches: Iterable[Any]) -> None:
     import pyarrow.parquet
 
     with storage.create(url) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         group, size = [], 0
-        for batch in itertools.chain(batches, [None]):
-            if batch is not None:
-                group.append(batch)
-                size += batch.nbytes
-            if group and (batch is None or size >= _ROW_GROUP_BYTES):
+        for batch in batches:
+            group.append(batch)
+            if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES:
                 writer.write_table(pyarrow.Table.from_batches(group, schema))
                 group, size = [], 0
+        if group:
+            writer.write_table(pyarrow.Table.from_batches(group, schema))
 
 
 def _kept_types(data: Stored) -> dict[str, str]:

@@ -9,17 +9,18 @@ from typing import NamedTuple
 from tfshards._base.errors import Error
 from tfshards._build.known_inputs import listed_inputs
 from tfshards._format.manifest import Manifest
+from tfshards._format.references import content_digest
 from tfshards._format.stored import Stored
 from tfshards._inputs.input_file import InputFile
 from tfshards._inputs.matching import Known
 from tfshards._inputs.tfrecords import RecordFile
 from tfshards._storage import storage
 
-APPEND = "#append-"
+APPEND, SELECTION = "#append-", "#selection-"
 
 
 class Part(NamedTuple):
-    """A bare file, or a dataset's first write or one of its appends.
+    """A bare file, or a selection, or a dataset's first write or one of its appends.
 
     Attributes:
         sources: The stamps of the parts that it is a copy of, or else its own.
@@ -38,6 +39,10 @@ def digest(manifest: Manifest) -> str:
 def parts_of(data: Stored | RecordFile) -> Iterator[Part]:
     if isinstance(data, RecordFile):
         yield Part(data, data.file, {data.file.stamp})
+        return
+    if data.choice:
+        own = _hash([content_digest(data.manifest), data.choice.digest])
+        yield Part(data, InputFile(f"{data.path}{SELECTION}{own[:8]}", data.size, own), {own})
         return
     recipe, seen = data.manifest.recipe, set[str]()
     is_copy = recipe.get("command") in ("reshard", "pack") and not recipe["options"].get(

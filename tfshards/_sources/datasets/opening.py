@@ -1,28 +1,35 @@
 """Opening the inputs of `reshard` and `pack`. One of them may be `out_dir` itself."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from tfshards._base.errors import OptionError
+from tfshards._base.words import counted
 from tfshards._build import commit
 from tfshards._build.job import Job
 from tfshards._build.lock import locked
 from tfshards._format import layout
 from tfshards._format.manifest import find_manifest
 from tfshards._format.recipe import Recipe
+from tfshards._format.references import is_same_dataset
+from tfshards._format.selection import Selection, selection_of
+from tfshards._format.selection import opened as open_data
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import Inputs, as_list, find_folders
 from tfshards._inputs.repeats import Seen
 from tfshards._inputs.skipped import Skipped
 from tfshards._inputs.splits import ALL
 from tfshards._inputs.tfrecords import RecordFile, check_finished, find_record_files, is_dataset
-from tfshards._sources.datasets.lineage import APPEND
+from tfshards._sources.datasets.lineage import APPEND, SELECTION
 from tfshards._sources.datasets.rows import Input
 from tfshards._storage import storage
 
+Datasets = Inputs | Selection | Sequence[storage.PathLike | Selection]
+
 
 class Opened:
-    """A command's inputs, each a dataset or a bare TFRecord file.
+    """A command's inputs, each a dataset, a selection or a bare TFRecord file.
 
     Attributes:
         inputs: They, in order. One that is named again is left out.
@@ -30,11 +37,13 @@ class Opened:
     """
 
     def __init__(
-        self, command: str, inputs: Inputs, out_dir: storage.PathLike, split: str | None = None
+        self, command: str, inputs: Datasets, out_dir: storage.PathLike, split: str | None = None
     ) -> None:
         self._out_dir, self.skipped = storage.to_url(out_dir), Skipped()
         self._completed = _complete_in_place(command, self._out_dir)
-        self.inputs = _opened(command, as_list(inputs), self._out_dir, self.skipped, split)
+        given: Any = inputs
+        listed = as_list([given] if isinstance(inputs, Selection) else given)
+        self.inputs = _opened(command, listed, self._out_dir, self.skipped, split)
 
     @property
     def has_tokens(self) -> bool:
@@ -72,7 +81,7 @@ def _call(recipe: Recipe, out_dir: str) -> Any:
 
 
 def is_in(url: str, folder: str) -> bool:
-    url = url.partition(APPEND)[0]
+    url = url.partition(APPEND)[0].partition(SELECTION)[0]
     return storage.real_url(folder) in map(storage.real_url, (url, storage.parent(url)))
 
 
@@ -80,7 +89,7 @@ def _opened(
     command: str, paths: list[storage.PathLike], out_dir: str, skipped: Skipped, split: str | None
 ) -> list[Input]:
     """Opens the inputs, in order. One that is named again is left out."""
-    opened, folders, files = list[Input](), set[tuple[str, int]](), Seen(skipped)
+    opened, folders, files = list[Input](), set[object](), Seen(skipped)
     found = [(path, _datasets_at(command, path, out_dir)) for path in paths]
     for is_files, group in itertools.groupby(found, lambda each: not each[1]):
         if is_files:
@@ -90,23 +99,37 @@ def _opened(
         for data in (data for _, datasets in group for data in datasets):
             if split not in (None, ALL):
                 raise OptionError(f"split is for files, and {data.path} is a dataset. Drop it.")
-            if (data.real_path, data.version) in folders:
+            if (data.real_path, data.version, data.choice) in folders:
                 skipped.add("repeated_datasets", example=data.path)
                 continue
             data.check_sizes()
-            folders.add((data.real_path, data.version))
+            _check_apart(data, opened)
+            folders.add((data.real_path, data.version, data.choice))
             opened.append(data)
     return opened
+
+
+def _check_apart(data: Stored, earlier: list[Input]) -> None:
+    """Refuses a selection that shares documents or rows with another input."""
+    for other in earlier:
+        if isinstance(other, RecordFile) or not (data.choice or other.choice):
+            continue
+        if is_same_dataset(data, other) and (both := selection_of(data) & selection_of(other)):
+            raise OptionError(
+                f"{data.name} and {other.name} share {counted(len(both), data.noun)}, which would "
+                "be written twice. Join them with | in Python, or take one out of the other with "
+                "`tfshards select --without`."
+            )
 
 
 def _datasets_at(command: str, path: storage.PathLike, out_dir: str) -> list[Stored]:
     """Returns the datasets that a path or a glob stands for, unless it stands for files."""
     if is_dataset(path):
-        return [Stored(path)]
+        return [open_data(path)]
     if out_dir in (folders := find_folders(path)) and out_dir != storage.to_url(path):
         folders.remove(out_dir)
         _check_is_earlier_result(command, out_dir, path)
-    return list(map(Stored, folders)) if all(map(is_dataset, folders)) else []
+    return list(map(open_data, folders)) if all(map(is_dataset, folders)) else []
 
 
 def _files_at(

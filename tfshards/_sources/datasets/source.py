@@ -12,12 +12,14 @@ from tfshards._flow.flow import Content, Flow
 from tfshards._format.classes import common_class_names
 from tfshards._format.redaction import redacted
 from tfshards._format.same_tokenizer import check_same_tokenizer
+from tfshards._format.selection import selection_of
 from tfshards._format.stored import Stored
 from tfshards._inputs.files import InputFile, as_they_are
 from tfshards._inputs.matching import Known
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._plan.mixing import check_vocabularies
 from tfshards._sources.datasets import lineage, rows, tokens
+from tfshards._sources.datasets.matching import matched
 from tfshards._sources.datasets.opening import Opened, is_in
 from tfshards._sources.datasets.rows import Input
 from tfshards._sources.datasets.schemas import common_schema
@@ -34,7 +36,7 @@ class _Datasets(Source):
 
     def _taken(self, job: Job, *, in_parts: bool = False) -> list[Input]:
         """Tells the job of its inputs, and returns those to read."""
-        inputs = self._opened.inputs
+        inputs = _without_known(job, self._opened.inputs) if job.appending else self._opened.inputs
         parts = _new_parts(job, inputs)
         job.inputs = [part.file for part in parts]
         job.taken = [p.file._replace(stamp=each) for p in parts for each in sorted(p.sources)]
@@ -77,6 +79,8 @@ class DatasetTokens(_Datasets):
         inputs, ids, is_shuffled = self._taken(job), self._ids, job.needs.whole_documents
         for each in inputs:
             _check_tokens(each, ids.key, is_shuffled and not ids.document_per_record)
+        for data in _stored(inputs):
+            data.check_has_copy()
         lengths = {e.manifest.pack_length if isinstance(e, Stored) else None for e in inputs}
         if any(lengths) and (len(lengths) > 1 or is_shuffled):
             raise OptionError(
@@ -186,6 +190,25 @@ def _check_tokens(each: Input, token_key: str | None, shuffling: bool) -> None:
         )
 
 
+def _without_known(job: Job, inputs: list[Input]) -> list[Input]:
+    """Where an append involves selections, takes out what the dataset already has.
+
+    A selection may overlap the earlier inputs in any way, so each member is looked up.
+    """
+    assert job.appending
+    listed, target, result = job.appending.inputs.listed, Stored(job.out_dir), list[Input]()
+    had_selections = any(lineage.SELECTION in each.file.url for each in listed)
+    for each in inputs:
+        is_alike = isinstance(each, Stored) and each.manifest.kind == target.manifest.kind
+        if isinstance(each, Stored) and is_alike and each.count and (each.choice or had_selections):
+            known = matched(job.runner, members := selection_of(each), target).sources
+            if len(known):
+                job.skipped.add(f"{each.noun}s_that_were_there_already", len(known))
+                each = (members - members.select(numbers=known))._chosen
+        result.append(each)
+    return result
+
+
 def _new_parts(job: Job, opened: list[Input]) -> list[lineage.Part]:
     """Returns the parts of the inputs: all, or those that an append lacks."""
     parts = [part for each in opened for part in lineage.parts_of(each)]
@@ -221,4 +244,6 @@ def _fingerprint(each: Input) -> InputFile:
     """Returns the recipe's entry for an input."""
     if isinstance(each, RecordFile):
         return each.file
+    if each.choice:
+        return next(lineage.parts_of(each)).file
     return InputFile(each.path, each.size, lineage.digest(each.manifest))
