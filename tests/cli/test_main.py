@@ -80,7 +80,7 @@ def test_help(name, run):
     text = run(name, "--help").stdout
     assert f"Example:\n  tfshards {name} " in text
     assert ("--append" in text) == (
-        name not in ["export", "inspect", "trace", "head", "query", "verify"]
+        name not in ["select", "split", "export", "inspect", "trace", "head", "query", "verify"]
     )
 
 

@@ -177,7 +177,9 @@ class Plan:
             used = (self._datasets[path] for path in parts.shards_known(self._timeline))
             found = numbers_in(list(map(datasets.reopened, used)), selection)
         else:
-            raise OptionError("exclude needs a selection, or a dataset and some numbers.")
+            raise OptionError(
+                "exclude needs a selection, or a dataset and the numbers of its documents or rows."
+            )
         changed._datasets = self._datasets | {data.path: data for data in found}
         changed._exclusions += tuple(Exclusion.of(step, *each) for each in found.items())
         check_total(changed._exclusions)
