@@ -15,7 +15,7 @@ import numpy as np
 from tfshards._flow.batch import Absent, Batch, Table
 from tfshards._flow.tokens import Tokens
 from tfshards._format import documents, layout, origins_file
-from tfshards._format.columns import Columns, concatenated, splits_of
+from tfshards._format.columns import Columns, concatenated, ranges, splits_of
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import Shard
 from tfshards._format.marks import PADDING, TARGET
@@ -99,14 +99,11 @@ class Facts(Table):
         """Each document's kept fields. Parsing them as one list is several times faster."""
         import msgspec  # Imported late, since it would slow down `--help`.
 
-        content, splits = self._kept_bytes, self.origins.kept.splits
-        joined = content.replace(b"}{", b"},{")
-        # That fails if a document has no fields, or a string has those two characters.
-        if len(joined) - len(content) != len(self.numbers) - 1 or not np.diff(splits).all():
-            joined = b",".join(
-                content[a:b] or b"{}" for a, b in itertools.pairwise(splits.tolist())
-            )
-        listed = b"[" + joined + b"]"
+        values, splits = self.origins.kept
+        # A comma goes before each object, and "{}" stands for a document with no fields.
+        counts = np.where(np.diff(splits), 1, 3)
+        added = np.frombuffer(b",{}", np.uint8)[ranges(counts * 0, counts)]
+        listed = b"[%b]" % np.insert(values, np.repeat(splits[:-1], counts), added)[1:].data
         try:
             return msgspec.json.decode(listed)
         except (msgspec.DecodeError, UnicodeError):  # It takes neither NaN nor half a character.

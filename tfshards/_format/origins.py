@@ -1,5 +1,6 @@
 """Where records came from: the file and the row of each, and any fields that were kept with it."""
 
+import itertools
 import json
 import struct
 from collections.abc import Sequence
@@ -109,15 +110,28 @@ class Origins(NamedTuple):
         return b"".join([_HEAD.pack(self.size, len(names)), names, *(c.tobytes() for c in columns)])
 
     @classmethod
-    def from_bytes(cls, data: Buffer) -> "Origins":
-        count, size = _HEAD.unpack_from(data)
-        names, start = json.loads(bytes(data[_HEAD.size : _HEAD.size + size])), _HEAD.size + size
-        files, steps, sizes = (
-            np.frombuffer(data, dtype, count, start + count * before)
-            for dtype, before in [("<i4", 0), ("<i8", 4), ("<u4", 12)]
-        )
-        values = np.frombuffer(data, np.uint8)[start + count * _ENTRY_BYTES :]
-        return cls(names, files, np.cumsum(steps), Ragged(values, splits_of(sizes)))
+    def from_bytes(cls, *pages: Buffer) -> "Origins":
+        """Joins what some calls of `to_bytes` gave. Arrays for each small page would be slow."""
+        names, counts, shifts, last = list[str](), [], [], b""
+        columns: list[list[memoryview]] = [[], [], [], []]
+        for page in map(memoryview, pages):
+            count, size = _HEAD.unpack_from(page)
+            listed, rest = bytes(page[_HEAD.size :][:size]), page[_HEAD.size + size :]
+            if listed != last:
+                shift, last = len(names), listed
+                names += json.loads(listed)
+            counts.append(count)
+            shifts.append(shift)
+            cuts = 0, 4 * count, 12 * count, _ENTRY_BYTES * count, None
+            for column, (start, stop) in zip(columns, itertools.pairwise(cuts), strict=True):
+                column.append(rest[start:stop])
+        dtypes = "<i4", "<i8", "<u4", "u1"
+        files, steps, sizes, values = map(np.frombuffer, map(b"".join, columns), dtypes)
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        files = np.array([numbers[n] for n in names], np.int32)[files + np.repeat(shifts, counts)]
+        totals = splits_of(steps)  # Each page's steps begin at 0.
+        rows = totals[1:] - np.repeat(totals[splits_of(counts)[:-1]], counts)
+        return cls(list(numbers), files, rows, Ragged(values, splits_of(sizes)))
 
 
 def _joined(kept: Sequence[Buffer], count: int) -> Ragged:

@@ -116,7 +116,7 @@ def _read_pages(
             pages = [zlib.decompress(content[a:b]) for a, b in itertools.pairwise(bounds.tolist())]
         except (ValueError, zlib.error) as error:
             raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None
-        origins, before = Origins.joined(list(map(Origins.from_bytes, pages))), first * page
+        origins, before = Origins.from_bytes(*pages), first * page
         origins = origins.between(max(start - before, 0), min(stop - before, origins.size))
         yield origins._replace(
             names=[name and without_secrets(root + name) for name in origins.names]

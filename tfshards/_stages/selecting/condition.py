@@ -12,6 +12,7 @@ from tfshards._flow.flow import Flow
 from tfshards._inputs.skipped import Skipped
 from tfshards._stages.selecting import sql
 from tfshards._stages.selecting.field_types import (
+    TEXT,
     Present,
     Types,
     joined,
@@ -48,7 +49,8 @@ class Condition(Stage):
             columns = {}
             for name, kind in self._used.items():
                 columns[name] = values, _ = Present.among(batch.column(name), kind)
-                if not batch.columns.row_type and joined(kind, type_of(values)) != kind:
+                may_differ = not batch.columns.row_type and kind != TEXT  # Text holds any value.
+                if may_differ and joined(kind, type_of(values)) != kind:
                     raise self._error(f"{name} has values of another type")
                 reason = f'{batch.columns.data.noun}s that lack "{name}"'
                 skipped.note(reason, batch.count - len(values), _NO_MATCH)

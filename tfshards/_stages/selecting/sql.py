@@ -112,7 +112,7 @@ def _array(present: Present, kind: Type) -> np.ndarray:
     """Returns values in a form that DuckDB reads quickly: numbers, bytes, or else text."""
     (values, has), dtype = present, _NUMPY_DTYPES.get(str(kind), object)
     blank = 0 if dtype is not object else b"" if kind == "BLOB" else ""
-    array = np.array(_as_text(values, kind) if blank == "" else values, dtype)
+    array = np.fromiter(_as_text(values, kind) if blank == "" else values, dtype, len(values))
     return array if has.all() else np.insert(array, np.cumsum(has)[~has], blank)
 
 
