@@ -1,12 +1,10 @@
 """Batches of a dataset's own documents or rows, of which only what is asked for is read."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import itertools
 import json
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,11 +60,9 @@ class Facts(Table):
             own = {key: schema[key] for leaf in leaves_of(kind, name) for key in leaf.fields()}
             return python_values(self.stored(own), kind, name, len(self.numbers))
         if name not in OF_DOCUMENTS:
-            with contextlib.suppress(KeyError):  # This is twice as fast, if all have the field.
-                return list(map(operator.itemgetter(name), self.kept))
             return [each.get(name, Absent) for each in self.kept]
         facts = self._fact(name)
-        if f'"{name}":'.encode() not in self._kept_bytes:
+        if f'"{name}":'.encode() not in self.kept_json:
             return facts
         return [each.get(name, fact) for each, fact in zip(self.kept, facts, strict=True)]
 
@@ -91,23 +87,22 @@ class Facts(Table):
         return origins_file.origins_in(self.data, Ranges.of(self.numbers))
 
     @functools.cached_property
-    def _kept_bytes(self) -> bytes:
-        return self.origins.kept.values.tobytes()
-
-    @functools.cached_property
-    def kept(self) -> list[dict[str, Any]]:
-        """Each document's kept fields. Parsing them as one list is several times faster."""
-        import msgspec  # Imported late, since it would slow down `--help`.
-
+    def kept_json(self) -> bytes:
+        """The documents' kept fields as one list, which parses several times faster."""
         values, splits = self.origins.kept
         # A comma goes before each object, and "{}" stands for a document with no fields.
         counts = np.where(np.diff(splits), 1, 3)
         added = np.frombuffer(b",{}", np.uint8)[ranges(counts * 0, counts)]
-        listed = b"[%b]" % np.insert(values, np.repeat(splits[:-1], counts), added)[1:].data
+        return b"[%b]" % np.insert(values, np.repeat(splits[:-1], counts), added)[1:].tobytes()
+
+    @functools.cached_property
+    def kept(self) -> list[dict[str, Any]]:
+        import msgspec  # Imported late, since it would slow down `--help`.
+
         try:
-            return msgspec.json.decode(listed)
+            return msgspec.json.decode(self.kept_json)
         except (msgspec.DecodeError, UnicodeError):  # It takes neither NaN nor half a character.
-            return json.loads(listed)
+            return json.loads(self.kept_json)
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:

@@ -114,7 +114,7 @@ class Origins(NamedTuple):
         """Joins what some calls of `to_bytes` gave. Arrays for each small page would be slow."""
         names, counts, shifts, last = list[str](), [], [], b""
         columns: list[list[memoryview]] = [[], [], [], []]
-        for page in map(memoryview, pages):
+        for page in (memoryview(each) for each in pages):
             count, size = _HEAD.unpack_from(page)
             listed, rest = bytes(page[_HEAD.size :][:size]), page[_HEAD.size + size :]
             if listed != last:

@@ -12,11 +12,11 @@ from tfshards._flow.flow import Flow
 from tfshards._inputs.skipped import Skipped
 from tfshards._stages.selecting import sql
 from tfshards._stages.selecting.field_types import (
-    TEXT,
     Present,
     Types,
     joined,
     listed,
+    plain_columns,
     type_of,
     with_members,
 )
@@ -46,14 +46,15 @@ class Condition(Stage):
 
     def _filtered(self, batches: Iterator[Batch[Facts]], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
-            columns = {}
+            facts = batch.columns
+            columns = {} if facts.row_type else plain_columns(facts, self._used)
             for name, kind in self._used.items():
-                columns[name] = values, _ = Present.among(batch.column(name), kind)
-                may_differ = not batch.columns.row_type and kind != TEXT  # Text holds any value.
-                if may_differ and joined(kind, type_of(values)) != kind:
-                    raise self._error(f"{name} has values of another type")
-                reason = f'{batch.columns.data.noun}s that lack "{name}"'
-                skipped.note(reason, batch.count - len(values), _NO_MATCH)
+                if name not in columns:
+                    columns[name] = Present.among(batch.column(name), kind)
+                    if not facts.row_type and joined(kind, type_of(columns[name].values)) != kind:
+                        raise self._error(f"{name} has values of another type")
+                reason = f'{facts.data.noun}s that lack "{name}"'
+                skipped.note(reason, batch.count - len(columns[name].values), _NO_MATCH)
             yield batch.only(self._matches(columns, batch.count))
 
     def _matches(self, columns: dict[str, Present], count: int = 0) -> sql.Flags:

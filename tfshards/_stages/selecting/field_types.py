@@ -5,9 +5,10 @@ JSON, so their types come from their values.
 """
 
 import itertools
+import operator
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,33 @@ class Present(NamedTuple):
             return cls(values, np.ones(len(values), bool))
         has = [each not in nulls for each in values]
         return cls(list(itertools.compress(values, has)), np.array(has))
+
+
+def plain_columns(facts: Facts, types: Types) -> dict[str, Present]:
+    """Returns those kept fields that have a plain JSON type, or none if a value has another.
+
+    Having the parser check the types, and make no dicts, halves the time of a usual condition.
+    """
+    import msgspec  # Imported late, since it would slow down `--help`.
+
+    whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+    plain: dict[str, Any] = {TEXT: str, "BIGINT": whole, "DOUBLE": float, "BOOLEAN": bool}
+    own = (n for n, kind in types.items() if str(kind) in plain and n not in OF_DOCUMENTS)
+    names = {f"field{number}": name for number, name in enumerate(own)}
+    # A document that lacks a name with a slash may have it as a member.
+    fields: Any = [
+        (key, plain[types[name]] | None, msgspec.NODEFAULT if "/" in name else None)
+        for key, name in names.items()
+    ]
+    try:
+        record: Any = msgspec.defstruct("Kept", fields, rename=names, kw_only=True, gc=False)
+        records = msgspec.json.decode(facts.kept_json, type=list[record]) if names else []
+    except (msgspec.DecodeError, ValueError):
+        return {}
+    return {
+        name: Present.among(list(map(operator.attrgetter(key), records)), TEXT)
+        for key, name in names.items()
+    }
 
 
 def type_of(values: list[Any], depth: int = 0) -> Type:
