@@ -166,7 +166,7 @@ def test_arrows_own_types(table):
 
 def test_a_row_of_totals_is_mentioned(table):
     data = table("a.csv", "id,zip,name\n1,00501,a\n2,94110,7\n3,10001,b\nTotal,,\n")
-    assert data.manifest["noted"] == {"columns_kept_as_text": 1}
+    assert data.manifest["noted"] == {"columns_kept_as_text": 1, "last_rows_called_total": 1}
     assert "--dtype=id:int64 finds them" in data.manifest["warnings"][0]
 
 

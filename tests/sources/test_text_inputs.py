@@ -126,7 +126,6 @@ def test_a_bad_byte_is_placed(sizes, refused):
 BAD_LINES = {
     '{"text": "unclosed': r"broken JSON \(Unterminated string",
     '{"content": "a", "id": 3}': r'no "text" key \(found: content, id\). Pass --text_key=content',
-    '{"text": null}': '"text" is null',
     '{"text": ["a"]}': '"text" is a list',
     '{"text": "\\ud83d"}': "half of a character",
     '["text"]': "a JSON array",
@@ -145,6 +144,12 @@ def test_a_bad_line_is_placed_or_counted(line, task, sizes, tokenize, refused):
     data = tokenize("a.jsonl", content, bad_rows="skip")
     assert documents_of(data) == gpt2_documents([*TEXTS, "after"])
     assert data.manifest["skipped"] == {"bad_rows": 1, "empty_documents": 1}
+
+
+def test_a_null_text_is_counted_like_an_empty_one(tokenize):
+    data = tokenize("a.jsonl", as_jsonl([None, "", "after"]))
+    assert documents_of(data) == gpt2_documents(["after"])
+    assert data.manifest["skipped"] == {"empty_documents": 1, "null_texts": 1}
 
 
 def test_skipping_every_row_is_an_error(refused):
@@ -195,14 +200,13 @@ def test_parquet(kind, task, sizes, tokenize):
 
 def test_bad_parquet(tokenize, refused):
     content = as_parquet({"n": [1, 2, 3], "text": ["a", "b", None]}, row_group_size=2)
-    refused("a.parquet", content, r'row 3: "text" is null')
     refused("a.parquet", content, r'no "body" column \(found: n, text\)', text_key="body")
     refused("a.parquet", content, 'column "n" holds int64', text_key="n")
     refused("a.parquet", content[:-20], "not a whole Parquet file")
     twice = pyarrow.Table.from_arrays([["a"], ["b"]], ["text", "text"])
     refused("a.parquet", as_parquet(twice), "several columns")
     refused("a.parquet", b"", "not a whole Parquet file")
-    assert tokenize("a.parquet", content, bad_rows="skip").manifest["skipped"] == {"bad_rows": 1}
+    assert tokenize("a.parquet", content).manifest["skipped"] == {"null_texts": 1}
 
 
 def test_an_empty_input_gives_an_empty_dataset(tokenize):

@@ -116,13 +116,22 @@ def test_a_first_line_that_is_data(content):
         "answer,points\nyes,1\n4,2\n5,3\n",
         "prompt,completion\nGood?, yes\nTwo and two?, 4\n",
         "text,label\nA warm film.,#DIV/0!\nA cold film.,0\nA long film.,1\n",
-        "word,count\nthe,9\nof,7\ntotal,2\n",
         'a,b\n1," x"\n2," y"\n',
+        "prompt,chosen,rejected\nTwo and two?, 4, 5\nThe capital?, Oslo, Rome\n",
+        "prompt,answer,why\nTwo and two?, 4, Count\nTwo and one?, 3, Add\n",
+        "question,answer\nThe capital?,Paris\nTwo and two?,4\nTwo and one?,3\n",
+        "text,label,\nWin,spam,odd\nHi,ham,\n",
+        'id,text\n1,"x,1\ny,2\nz,3\nq,4\nw,5\ne,6"\n',
+        "text,spam\nWin,spam\nHi,ham\nBuy,spam\nBye,ham\n",
+        "word,0,1,2,3\nthe,1,5,2,7\nof,3,4,0,1\n",
+        ",16.5,17.5\n71,0,1\n70,2,5\n",
+        "word,count\nthe,1\nof,1\ntotal,2\n",
+        'y\n1.5\n""\n2.5\n',
     ],
 )
 def test_an_ordinary_file_needs_no_flag(content):
     names, *rows = cells_of(content)
-    assert [[name.replace("Unnamed: 0", "") for name in names], *rows] == by_python(content)
+    assert [[re.sub("Unnamed: .", "", name) for name in names], *rows] == by_python(content)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +149,10 @@ def test_spaces_after_delimiters(content):
 
 
 def test_spaces_without_a_header():
-    assert cells_of("39, Private\n50, State\n", header_line=0)[1] == ["39", "Private"]
+    adults = "39, Private, 13, 40\n50, State, 9, 13\n"
+    assert cells_of(adults, header_line=0)[1] == ["39", "Private", "13", "40"]
+    assert cells_of("Good?, yes\nBad?, no\n", header_line=0)[1] == ["Good?", " yes"]
+    assert cells_of('a\tb\nSay\t "Hi"\n', "tsv")[1] == ["Say", ' "Hi"']
 
 
 @pytest.mark.parametrize(
@@ -169,16 +181,15 @@ def test_a_second_row_that_only_looks_like_a_header():
 def test_a_spreadsheet_with_capitals_and_a_sum(end, tmp_path, out):
     path = save(tmp_path, {"a.csv": "Text;kg\r\nfig;1,5\r\npear;2,25\r\n" + end}) / "a.csv"
     data = tfshards.tokenize(path, out, workers=1)
-    assert documents_of(data) == gpt2_documents(["fig", "pear"])
-    assert data.manifest["skipped"] == {"rows_of_totals": 1}
+    assert documents_of(data) == gpt2_documents(["fig", "pear", end.split(";")[0].strip('"')])
+    assert "a.csv, line 4 is kept" in data.manifest["warnings"][0]
 
 
 ROWS = [{"text": "a", "n": 5}, {"text": "b", "n": 6}]
 FIELDS = [{"name": name} for name in ("index", "text", "n")]
 JSON_TABLES = {
     "wrapped": {"version": "1", "data": ROWS},
-    "only key": {"reviews": ROWS},
-    "deep": {"status": "ok", "response": {"total": 2, "docs": ROWS}},
+    "deep": {"status": "ok", "response": {"total": 2, "records": ROWS}},
     "columns": {"text": {"0": "a", "1": "b"}, "n": {"0": 5, "1": 6}},
     "index": {"0": ROWS[0], "1": ROWS[1]},
     "split": {"columns": ["text", "n"], "index": [0, 1], "data": [["a", 5], ["b", 6]]},
@@ -205,6 +216,9 @@ def test_an_index_that_says_something_is_a_column():
     [
         ({"train": ROWS, "test": ROWS[:1]}, ROWS),
         ({"title": "x", "comments": ROWS}, ROWS),
+        ({"turns": ROWS}, ROWS),
+        ({"label": 1, "data": ROWS}, ROWS),
+        ({"description": "A cat", "boxes": ROWS}, ROWS),
         ({"text": ["a", "b"], "n": [5, 6]}, ROWS),
         ({"text": {"p": "a"}, "n": {"p": 5}}, [{"index": "p"} | ROWS[0]]),
     ],
@@ -223,6 +237,8 @@ def test_json_whose_rows_are_unclear(value, first):
         {"messages": [{"role": "user", "content": "Hi"}]},
         {"a": {"x": 1}, "b": {"y": 2}},
         {"name": "x", "data": [1, 2]},
+        {"schema": {"v": 1}, "data": 5},
+        {"a": {}, "b": {}},
     ],
 )
 def test_a_file_of_one_record_stays_one(value):

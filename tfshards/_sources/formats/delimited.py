@@ -13,7 +13,7 @@ from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
 from tfshards._inputs.compression import Peek
 from tfshards._inputs.kinds import decoded_start
-from tfshards._sources.records import dialects, headers, options, quick_csv, totals
+from tfshards._sources.records import dialects, headers, options, quick_csv
 from tfshards._sources.records.decoding import ENCODING_REMEDY, NUL_RUN, check_start, nul_run_error
 from tfshards._sources.records.reading import LINE, Format, Reading
 from tfshards._sources.records.stray_quotes import StrayQuotes
@@ -25,6 +25,7 @@ MAX_COLUMNS = 1_000_000
 _READ_CHARACTERS = 1 << 14
 _LONG_TEXT = 1 << 20
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum)[\s:]*", re.IGNORECASE)
 
 
 def _layout(peek: Peek, format: str, reading: Reading) -> tuple[dialects.Dialect, str]:
@@ -57,14 +58,27 @@ def _names(header: list[list[str]], reading: Reading) -> list[str]:
 
 
 def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Batch]:
+    last = None
+    for batch in _batches(format, stream, reading):
+        last = batch if batch.count else last
+        yield batch
+    # Such a row stays, since nothing tells a spreadsheet's totals from a row about that word.
+    if (
+        last
+        and len(names := last.columns.names) > 1
+        and _TOTAL.fullmatch(last.column(names[0])[-1])
+    ):
+        advice = f"{last.place(last.count - 1)} is kept. If it sums up the others, delete it."
+        reading.skipped.note("last_rows_called_total", 1, advice)
+
+
+def _batches(format: str, stream: Stream, reading: Reading) -> Iterator[Batch]:
     dialect, given = _layout(stream.start, format, reading)[0], reading.options
     table, delimiter, skipped = _Table(dialect, reading), dialect.delimiter, dialect.skipped_lines
-    if total := totals.line_of_totals(stream.start, dialect, reading):
-        reading.skipped.add("rows_of_totals", example=f"{reading.name}, line {total}.")
     if given.is_utf8 and stream.start(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8:
         stream.read(len(codecs.BOM_UTF8))
     is_regular = given.quoting != "none" and delimiter.isascii() and not dialect.is_spaced
-    if given.is_utf8 and is_regular and not (skipped or total):
+    if given.is_utf8 and is_regular and not skipped:
         size = given.block_size // 16  # The first rows have the header, and take the slow way.
         while rows := quick_csv.first_rows(stream.start(size), delimiter):
             yield from table.quickly(rows)
@@ -74,7 +88,7 @@ def read_stream(format: str, stream: Stream, reading: Reading) -> Iterator[Batch
     text = io.TextIOWrapper(io.BufferedReader(stream, 1 << 18), encoding, newline="")
     lines = itertools.chain.from_iterable(table.line_blocks(text))
     try:
-        yield from table.parsed(itertools.islice(lines, skipped, total and total - 1))
+        yield from table.parsed(itertools.islice(lines, skipped, None))
     except UnicodeError as error:
         is_placed = isinstance(error, UnicodeDecodeError)
         found = f": it has the byte {error.args[1][error.args[2]]:#04x}" if is_placed else ""
@@ -161,9 +175,10 @@ class _Table:
         held, numbers, size, empty = list[str](), list[int](), 0, 0
         for cells in reader:
             line, self.line = self.line, first + reader.line_num
-            if not cells and len(names) != 1:  # In a single column, a blank line is an empty cell.
+            if not cells and len(names) != 1:  # In a single column, a blank line is counted.
                 continue
-            if not any(map(str.strip, cells)):
+            is_null = cells == [""] and len(names) == 1  # Written as `""`, which is no blank line.
+            if not (is_null or any(map(str.strip, cells))):
                 empty += 1
                 continue
             if self._dialect.is_padded:

@@ -17,6 +17,7 @@ _SAMPLE_ROWS = 50
 _MOST_TITLES = 8
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;"}
 _DECLARED = re.compile(r"sep=(.)\r?[\r\n]")  # The first line with which Excel declares a delimiter.
+_SPACED_NUMBER = re.compile(r" +-?[\d.]+")
 
 
 class Dialect(NamedTuple):
@@ -98,7 +99,8 @@ def _with_spacing(start: str, dialect: Dialect, reading: Reading) -> Dialect:
     """Finds whether the spaces around delimiters are layout.
 
     A text may begin with a space, as completions often do. So the header must have the spaces too,
-    or else they must come before a quote, or before numbers and in several columns.
+    or else they must come before quotes, or throughout before several columns of numbers and one of
+    words. A writer that uses tabs adds no spaces, so there only the header counts.
     """
     text = start if reading.options.quoting == "none" else re.sub(r'"[^"]*"', '"', start)
     lines = itertools.islice(io.StringIO(text, newline=""), dialect.skipped_lines, None)
@@ -112,10 +114,12 @@ def _with_spacing(start: str, dialect: Dialect, reading: Reading) -> Dialect:
     if spaced[0] is header and reading.options.header_line != 0:
         is_padded = any(cell.endswith(" ") and cell.strip() for cell in header[:-1])
         return dialect._replace(is_spaced=True, is_padded=is_padded)
-    telling = re.compile(r' +("|-?[\d.]+$)' if len(header) > 2 else ' +"')
-    is_told = any(telling.match(cell) for row in spaced for cell in row[1:])
-    is_bare = reading.options.header_line == 0 and len(spaced) == len(rows)
-    return dialect._replace(is_spaced=is_bare or (is_told and len(spaced) >= len(rows) - 1))
+    if dialect.delimiter == "\t" or len(spaced) < len(rows) - (reading.options.header_line != 0):
+        return dialect
+    columns = list(zip(*spaced, strict=False))[1:]
+    has_quotes = any(cell.lstrip(" ").startswith('"') for column in columns for cell in column)
+    numeric = sum(all(map(_SPACED_NUMBER.fullmatch, column)) for column in columns)
+    return dialect._replace(is_spaced=has_quotes or 1 < numeric < len(columns))
 
 
 def _refuse_data_as_header(rows: list[tuple[int, list[str]]], line: int, reading: Reading) -> None:

@@ -8,6 +8,8 @@ Row = Sequence[str]
 
 MOST_ROWS = 3  # The most rows of a header that are noticed.
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "nil", "-", "?", ".", "\\n", "inf"}
+_USUAL_NAMES = {"text", "label", "sentence", "prompt", "question", "instruction"}
+_NAME = re.compile(r"[\w()/%$€°-]*( [\w()/%$€°-]+){0,2}")  # A short name, a unit or nothing.
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _NUMBER = "number"
 _SHAPES = {
@@ -47,6 +49,10 @@ def _is_word_over_numbers(top: str, below: Row) -> bool:
     return is_word and bool(values := _filled(below)) and all(map(_is_numeric, values))
 
 
+def _is_name(top: str, below: Row) -> bool:
+    return (top.lower() in _USUAL_NAMES and top not in below) or _is_word_over_numbers(top, below)
+
+
 def _columns(rows: Sequence[Row]) -> list[Row]:
     """Returns the columns of the rows that fit the first, and that do not repeat it."""
     first, *rest = rows
@@ -61,10 +67,10 @@ def value_in_header(rows: Sequence[Row]) -> str | None:
     ('1', None)
     """
     columns = _columns(rows)
-    if any(_is_word_over_numbers(top, below) for top, *below in columns):
+    if any(_is_name(top, below) for top, *below in columns):
         return None
     top, *index = columns[0]
-    if not top and index and index == list(map(str, range(len(index)))):  # As pandas writes it.
+    if not top and index and len({top, *index}) > len(index):  # An index, as pandas and R write it.
         return None
     numbered = [column for column in columns if _shape(column[0]) == _NUMBER]
     if numbered and _are_names(numbered, len(columns)):
@@ -83,10 +89,14 @@ def _are_names(columns: list[Row], width: int) -> bool:
     tops, below = [c[0] for c in columns], _filled([cell for c in columns for cell in c[1:]])
     if all(map(_YEAR.fullmatch, tops)) and len(set(tops)) == len(tops):
         return 2 * len(list(filter(_YEAR.fullmatch, below))) < len(below) or len(tops) > 2
-    is_count = len(tops) == width > 1 and tops == list(map(str, range(width)))
-    if is_count and width == 2:
+    is_count = tops in ([str(first + n) for n in range(len(tops))] for first in (0, 1))
+    if len(tops) > 3:
+        return is_count
+    if not (is_count and len(tops) == width > 1 and tops[0] == "0"):
+        return False
+    if width == 2:
         return any(_shape(cell) != _NUMBER for cell in below)
-    return is_count and not all(cell.isdigit() for cell in below)
+    return not all(cell.isdigit() for cell in below)
 
 
 def header_height(rows: Sequence[Row]) -> int:
@@ -105,9 +115,11 @@ def header_height(rows: Sequence[Row]) -> int:
     height = next((n for n in heights if any(_has_numbers(c[n:]) for c in columns)), 2)
     if height == 1 or height not in heights or any(_are_alike(c[1], c[height]) for c in columns):
         return 1
-    under_words = (c[height:] for c in columns if _is_word_over_numbers(c[1], c[height:]))
-    is_tall = sum(len(_filled(cells)) for cells in under_words) > 1 or _has_merged_cells(columns)
-    return height if is_tall else 1
+    under_words = [c[height:] for c in columns if _is_word_over_numbers(c[1], c[height:])]
+    # One word above numbers may be a label such as `unknown`, so the whole row must be names.
+    has_names = len(under_words) > 1 or all(_NAME.fullmatch(column[1]) for column in columns)
+    is_tall = has_names and sum(len(_filled(cells)) for cells in under_words) > 1
+    return height if is_tall or _has_merged_cells(columns) else 1
 
 
 def _are_alike(upper: str, lower: str) -> bool:
@@ -125,7 +137,7 @@ def _has_numbers(cells: Row) -> bool:
 def _has_merged_cells(columns: list[Row]) -> bool:
     """Whether a name of the first row spans columns that the second row names."""
     return any(
-        left[0] and right[0] in ("", left[0]) and left[1] and right[1] and left[1] != right[1]
+        all([left[0], left[1], *right[1:3]]) and right[0] in ("", left[0]) and left[1] != right[1]
         for left, right in itertools.pairwise(columns)
     )
 

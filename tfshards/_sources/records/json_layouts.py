@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 _ROWS_KEYS = {"data", "rows", "records", "examples", "instances"}
 # The keys that describe a file or an API's page, and that a row alone would hardly have.
-_FILE_KEYS = {"version", "meta", "metadata", "info", "status", "success", "license", "description"}
+_FILE_KEYS = {"version", "meta", "metadata", "info", "status", "success", "license"}
 _FILE_KEYS |= {"count", "total", "page", "next", "previous", "limit", "offset"}
 _RECORD_KEYS = ("id", "_id", "text")
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
@@ -70,7 +70,9 @@ def rows_of_file(value: Record, reading: Reading) -> list[Any]:
         return [value]
     if len(lists) == 1 and not is_record:
         (path,) = lists
-        if usual or {key.lower() for key in _other_keys(value, path)} <= _FILE_KEYS:
+        signs = bool(usual), {key.lower() for key in _other_keys(value, path)} <= _FILE_KEYS
+        # For a table, the objects may as well be the turns or the boxes of one row.
+        if any(signs) if can_tell else all(signs):
             return rows_as_told(value, path, reading)
     choices = [path for path, rows in lists.items() if rows and _is_usable(rows[0], reading)]
     if not (choices or tables):
@@ -112,11 +114,8 @@ def _from_pandas(value: Record, reading: Reading) -> list[Any] | None:
     data, schema = value.get("data"), value.get("schema")
     if isinstance(data, list) and value.keys() <= {"columns", "name", "index", "data"}:
         return _split(value, reading)
-    if (
-        value.keys() == {"schema", "data"}
-        and isinstance(schema, dict)
-        and _all_of(dict, data or ())
-    ):
+    has_rows = isinstance(data, list) and _all_of(dict, data)
+    if has_rows and value.keys() == {"schema", "data"} and isinstance(schema, dict):
         if schema.get("primaryKey") != ["index"]:
             return data
         labels = [row.pop("index", None) for row in value["data"]]
@@ -125,7 +124,7 @@ def _from_pandas(value: Record, reading: Reading) -> list[Any] | None:
         is_series = len(value) > 1 and list(value) == list(map(str, range(len(value))))
         return [{"value": part} for part in parts] if is_series else None
     are_rows = all(map(_LABEL.fullmatch, value))
-    are_columns = all(map(_LABEL.fullmatch, set().union(*parts)))
+    are_columns = any(parts) and all(map(_LABEL.fullmatch, set().union(*parts)))
     if are_rows == are_columns:
         return None
     return rows_as_told(value, "index" if are_rows else "columns", reading)

@@ -31,7 +31,8 @@ class StrayQuotes:
             return
         lines = [each for each in re.split(r"[\r\n]", self._delimiter.join(cells)) if each.strip()]
         rows = [row for each in lines if len(row := each.split(self._delimiter)) == width]
-        if width < 2 or len(rows) < 2 or 5 * len(rows) < 4 * len(lines):
+        begins_as_row = bool(rows) and rows[0] == lines[0].split(self._delimiter)
+        if width < 2 or len(rows) < 2 or 5 * len(rows) < 4 * len(lines) or not begins_as_row:
             self.has_quoting |= len(cells) == width and (len(lines) > 1 or not rows)
             return
         has_numbers = any(all(map(_NUMBER.fullmatch, column)) for column in zip(*rows, strict=True))

@@ -67,6 +67,9 @@ class Documents:
 
     def _checked(self, batch: Batch, index: int, value: Any, skipped: Skipped) -> str | None:
         what = "it" if isinstance(batch.columns, Texts) else f'"{self.text_key}"'
+        if value is None and what != "it":
+            skipped.add("null_texts", example=f"{what} in {batch.origins.names[0]}.")
+            return None
         try:
             if value is Absent:
                 raise missing_from(batch.columns.take([index]).records()[0], self.text_key)
