@@ -18,7 +18,7 @@ from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import Manifest, find_manifest, is_unfinished
 from tfshards._inputs import exported, series
 from tfshards._inputs.content import FileIdentity
-from tfshards._inputs.files import as_they_are
+from tfshards._inputs.files import existing_files
 from tfshards._inputs.matching import Known
 from tfshards._inputs.watching import ChangedError, unchanged
 from tfshards._storage import storage
@@ -129,7 +129,7 @@ def _known_inputs(job: Job) -> list[Known]:
     read = {name: FileIdentity(*each) for name, each in job.skipped.identities.items()}
     found = dict(job.appending.inputs.identities) if job.appending else {}
     found |= {file: read[file.url] for file in job.watched if file.url in read}
-    lacking = {*job.watched, *as_they_are(job.task_paths)}.difference(found)
+    lacking = {*job.watched, *existing_files(job.task_paths)}.difference(found)
     scans = scanned(job.runner, [f for f in job.taken if f in lacking and f.size is not None])
     found |= {file: scan.identity for file, scan in scans.items()}
     members = sorted(read.keys() - {file.name for file in job.taken})

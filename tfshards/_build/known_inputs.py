@@ -17,7 +17,7 @@ from tfshards._format import layout
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._inputs import content, matching
 from tfshards._inputs.content import FileIdentity, Scan
-from tfshards._inputs.files import InputFile, as_they_are
+from tfshards._inputs.files import InputFile, existing_files
 from tfshards._inputs.matching import Known
 from tfshards._storage import storage, stores
 
@@ -147,7 +147,7 @@ class KnownInputs:
         """Reads those of some listed files that are still as they were, and returns them."""
         # A link whose query is not recorded cannot be asked for.
         urls = sorted(file.url for file in files if not stores.is_web(file.url))
-        unchanged = [file for file in as_they_are(urls) if file in files]
+        unchanged = [file for file in existing_files(urls) if file in files]
         for file, scan in self._scanned(unchanged, in_full=in_full).items():
             members = (as_member(f"{file.name}:{n}", e.identity) for n, e in scan.members.items())
             self.learned += [Known(file, scan.identity), *members]

@@ -8,7 +8,7 @@ from tfshards._build.appending import Appending
 from tfshards._flow.needs import Needs
 from tfshards._inputs import delta, hive
 from tfshards._inputs.content import FileIdentity
-from tfshards._inputs.files import as_they_are
+from tfshards._inputs.files import existing_files
 from tfshards._inputs.input_file import InputFile, TablePart, constants_of
 from tfshards._inputs.matching import Known
 
@@ -58,7 +58,7 @@ def _check_not_renamed(
 ) -> None:
     """Refuses a new file that equals one of a partition that is gone."""
     twins = [(old, new[each]) for old, each in partition if each and each.start and each in new]
-    if twins and not as_they_are([old.url for old, _ in twins]):
+    if twins and not existing_files([old.url for old, _ in twins]):
         old, file = twins[0]
         appending.refuse(
             f"{file.name} has the data of {old.name}, which is gone, so its partition seems to "

@@ -169,7 +169,7 @@ def _partitions(files: list[InputFile], root: str) -> dict[InputFile, hive.Parti
     return {file: own for file in plain if (own := hive.partition_of(file.url, top))}
 
 
-def as_they_are(urls: Sequence[str]) -> list[InputFile]:
+def existing_files(urls: Sequence[str]) -> list[InputFile]:
     """Returns the current size and stamp of each of these files, and leaves out missing ones."""
     found = storage.infos(urls)
     return [_input_file(url, details) for url in urls if (details := found[url])]

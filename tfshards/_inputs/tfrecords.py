@@ -23,7 +23,7 @@ from tfshards._format.manifest import (
 from tfshards._format.schema import Schema
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._inputs import kinds, series, splits, tfds
-from tfshards._inputs.files import Group, InputFile, Inputs, as_they_are, find_groups, side_files
+from tfshards._inputs.files import Group, InputFile, Inputs, existing_files, find_groups, side_files
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
@@ -201,7 +201,7 @@ def _is_own_shard(url: str) -> bool:
 
 def _split_problems(folder: tfds.Folder, name: str) -> Iterator[tuple[str, str]]:
     shards, size = folder.splits[name]
-    present = {file.url: file for file in as_they_are(list(shards))}
+    present = {file.url: file for file in existing_files(list(shards))}
     for url in (url for url in shards if url not in present):
         yield url, f"{url} is missing, and {tfds.INFO} lists it. Copy the folder again."
     # TFDS has recorded sizes both with and without the framing. If neither matches, the records are

@@ -14,7 +14,7 @@ from tfshards._format.redaction import redacted
 from tfshards._format.same_tokenizer import check_same_tokenizer
 from tfshards._format.selection import selection_of
 from tfshards._format.stored import Stored
-from tfshards._inputs.files import InputFile, as_they_are
+from tfshards._inputs.files import InputFile, existing_files
 from tfshards._inputs.matching import Known
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._plan.mixing import check_vocabularies
@@ -45,7 +45,7 @@ class _Datasets(Source):
         else:  # The order of a shuffle depends on where its inputs begin.
             job.inputs = list(map(_fingerprint, inputs))
         # An adopted shard can change while its manifest stays the same, so it is watched too.
-        adopted = as_they_are([url for each in _stored(inputs) for url in each.places[1:]])
+        adopted = existing_files([url for each in _stored(inputs) for url in each.places[1:]])
         job.watched = [each.file for each in inputs if isinstance(each, RecordFile)] + adopted
         return inputs
 

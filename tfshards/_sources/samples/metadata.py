@@ -13,7 +13,7 @@ from tfshards._flow.batch import Batch, Table
 from tfshards._flow.needs import Needs
 from tfshards._format.origins import Origins
 from tfshards._inputs import hive, kinds
-from tfshards._inputs.files import Group, InputFile, as_they_are
+from tfshards._inputs.files import Group, InputFile, existing_files
 from tfshards._inputs.probing import is_known_to_exist
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.options import RecordOptions
@@ -77,7 +77,7 @@ def _may_name_files(file: InputFile) -> bool:
 
 def _existing(urls: list[str]) -> list[InputFile]:
     exist = storage.for_each(is_known_to_exist, urls, "".join(urls[:1]))
-    return as_they_are(list(itertools.compress(urls, exist)))
+    return existing_files(list(itertools.compress(urls, exist)))
 
 
 def _folders_to_look_in(group: Group) -> set[str]:
@@ -165,7 +165,7 @@ def check_files_exist(table: Metadata, found: set[str], bad_rows: str, skipped: 
     others = [path for path in table.rows if path not in found]
     folder = storage.parent(hive.plain_path(table.file.url))
     inside = [path for path in others if path.startswith(f"{folder}/")]
-    present = {file.url for file in as_they_are(inside)}
+    present = {file.url for file in existing_files(inside)}
     for path in others:
         rows = table.rows[path]
         if path in present:

@@ -14,7 +14,7 @@ from tfshards._format import layout
 from tfshards._format.marks import TARGET
 from tfshards._format.origins import Origins
 from tfshards._inputs import braces
-from tfshards._inputs.files import InputFile, Inputs, as_list, as_they_are, find_files, find_groups
+from tfshards._inputs.files import InputFile, Inputs, as_list, existing_files, find_files, find_groups
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.tokens import exports, masks
@@ -122,7 +122,7 @@ def _pieces_of(prefix: str) -> tuple[InputFile, ...]:
         return ()
     urls = [storage.join(storage.parent(prefix), n) for n in storage.sizes(storage.parent(prefix))]
     own = {int(m[2]): m[0] for m in map(PIECE.fullmatch, urls) if m and m[1] == prefix}
-    return tuple(as_they_are([own[number] for number in sorted(own)])) if len(own) > 1 else ()
+    return tuple(existing_files([own[number] for number in sorted(own)])) if len(own) > 1 else ()
 
 
 def pack_length(files: Sequence[TokenFile]) -> int | None:

@@ -20,7 +20,7 @@ from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Task
 from tfshards._format.redaction import with_hidden_args
 from tfshards._format.schema import Field, Schema, describe, parse_schema
-from tfshards._inputs.files import InputFile, as_they_are
+from tfshards._inputs.files import InputFile, existing_files
 from tfshards._sources.user import tasks as user_tasks
 from tfshards._sources.user.dicts import RowRules
 from tfshards._sources.user.fingerprint import fingerprint
@@ -131,7 +131,7 @@ class Tasks(Source):
 
 def _file_at(task: Any) -> InputFile | None:
     is_path = isinstance(task, str | os.PathLike) and os.path.isfile(task)
-    return as_they_are([os.path.abspath(task)])[0] if is_path else None
+    return existing_files([os.path.abspath(task)])[0] if is_path else None
 
 
 def _as_input(task: Any) -> InputFile:
