@@ -1,6 +1,9 @@
 """The metadata beside files, and the label numbers of sibling splits."""
 
+import json
+
 import fsspec
+import pyarrow
 import pytest
 
 import tfshards
@@ -49,6 +52,14 @@ def test_transcripts_with_splits_and_labels(tmp_path, out):
     assert {row["label"] for row in imported(folder, out, split="all")} == {7}
 
 
+def test_the_folder_of_a_split_is_no_label(tmp_path, out):
+    files = {"1.png": "a", "metadata.csv": "file_name,text\n1.png,x\n"}
+    for split in "train", "test":
+        save(tmp_path / "in" / split, files)
+    rows = imported(tmp_path / "in", out, split="test")
+    assert rows == [{"image": b"a", "file": "test/1.png", "text": "x"}]
+
+
 def test_holdouts_and_appends_of_captioned_files(tmp_path, out):
     rows = [row | {"group": row["n"] // 3} for row in ROWS]
     folder = save(tmp_path / "in", FILES | {"metadata.jsonl": as_jsonl(rows)})
@@ -86,6 +97,39 @@ def test_metadata_that_does_not_fit(tmp_path, out, rows, problem, remedy, count)
     with pytest.raises(tfshards.InputError, match=problem):
         imported(folder, out)
     assert len(imported(folder, out, **remedy)) == count
+
+
+def test_an_append_notices_edited_captions(tmp_path, out):
+    folder = save(tmp_path / "in", FILES | {"metadata.jsonl": as_jsonl(ROWS)})
+    imported(folder, out)
+    again = {"00.png": FILES["00.png"], "metadata.csv": as_csv([ROWS[0] | {"text": "again"}])}
+    assert len(imported(save(tmp_path / "more", again), out, append=True)) == 31
+    folder = folder.rename(tmp_path / "moved")
+    save(folder, {"metadata.jsonl": as_jsonl(ROWS[::-1])})
+    assert len(imported(folder, out, append=True)) == 31
+    save(folder, {"metadata.jsonl": as_jsonl([*ROWS[:-1], ROWS[-1] | {"text": "edited"}])})
+    with pytest.raises(tfshards.InputError, match=r"23\.png, with other values"):
+        imported(folder, out, append=True)
+
+
+def test_metadata_keeps_its_class_names(tmp_path, out):
+    features = {"n": {"_type": "ClassLabel", "names": list(map(str, range(100, 130)))}}
+    about = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = as_parquet(pyarrow.Table.from_pylist(ROWS, metadata=about))
+    assert imported(save(tmp_path / "in", FILES | {"metadata.parquet": table}), out) == JOINED
+    assert tfshards.open(out).manifest["class_names"] == {"n": features["n"]["names"]}
+
+
+@pytest.mark.parametrize(
+    "table", ["class,count\ncat,1\n", "filename,n\n1.png,1\n", b"file;\xe9", ""]
+)
+def test_labelled_folders_beside_a_table_about_something_else(tmp_path, out, table):
+    folder = save(tmp_path / "in", {"cat/1.png": "a", "dog/2.png": "b", "metadata.csv": table})
+    assert [row["label_name"] for row in imported(folder, out)] == ["cat", "dog"]
+    assert tfshards.open(out).manifest["skipped"] == {"other_files": 1}
+    with pytest.raises(tfshards.InputError, match="describes none of the files"):
+        imported(save(folder, {"metadata.csv": "file_name,text\n1.png,a\n"}), out)
+    assert len(imported(f"{folder}/*/*", out)) == 2
 
 
 def test_metadata_that_names_no_files_is_not_lost_in_silence(tmp_path, out):

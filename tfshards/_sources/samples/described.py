@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import posixpath
+import zlib
 from collections.abc import Iterator, Sequence
 
 from tfshards._base.errors import InputError
@@ -13,20 +14,25 @@ from tfshards._build.job import Job
 from tfshards._build.settings import Settings
 from tfshards._flow import flow as flows
 from tfshards._flow.bad_rows import BadRowError, reject
-from tfshards._flow.batch import Batch
+from tfshards._flow.batch import Absent, Batch
 from tfshards._flow.flow import Content, Flow, Reads, Task, Transform
+from tfshards._flow.needs import Needs
 from tfshards._format.origins import Origins
 from tfshards._format.origins_file import root_of
 from tfshards._inputs.companions import may_be_companion
 from tfshards._inputs.files import Group, InputFile
 from tfshards._inputs.hive import plain_path
 from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.splits import is_split
+from tfshards._sources.records.tables import Arrow
 from tfshards._sources.records.tasks import Splitter
 from tfshards._sources.samples import labelled
 from tfshards._sources.samples.labelled import LabelledFiles, Sample
-from tfshards._sources.samples.metadata import Metadata, check_files_exist, is_metadata
+from tfshards._sources.samples.metadata import Metadata, check_files_exist
+from tfshards._storage import storage
 
 _LABEL_FIELDS = ("label", "label_name")
+_ROWS = "rows of metadata"  # What a dataset's list of inputs calls them.
 
 
 def described_samples(
@@ -44,9 +50,10 @@ def described_samples(
             )
         described |= dict.fromkeys(table.rows, table)
     endings, samples = set(map(_ending, described)), []
+    table_files = {table.file for table in tables}
     for url, files, _ in groups:
         own = []
-        for file in (file for file in files if not is_metadata(file)):
+        for file in (file for file in files if file not in table_files):
             is_usual = may_be_companion(file.url) or labelled.is_litter(file.url)
             if plain_path(file.url) in described:
                 own.append(file)
@@ -56,10 +63,9 @@ def described_samples(
             else:
                 skipped.add("other_files", example=None if is_usual else file.name)
         samples += labelled.placed_under(url, own)
-    if not samples:
-        raise InputError(f"{tables[0].file.name} describes none of the files. Check its names.")
     has_own_labels = any(name in table.columns for table in tables for name in _LABEL_FIELDS)
-    if has_own_labels or not all(each.label for each in samples):
+    labels = {each.label for each in samples}
+    if has_own_labels or "" in labels or all(map(is_split, labels)):
         return [each._replace(label="") for each in samples]
     return samples
 
@@ -85,20 +91,43 @@ class DescribedFiles(LabelledFiles):
         field = "image" if all(labelled.is_image(each.path) for each in samples) else "data"
         super().__init__(samples, field, labels, skipped)
         self._tables, self._bad_rows = tables, bad_rows
+        self._table_of = {path: table for table in tables for path in table.rows}
         self.settings = Settings(options={"bad_rows": bad_rows})
 
+    def new_among(self, files: list[InputFile], job: Job) -> list[InputFile]:
+        """Also refuses an append if the rows of the earlier files have been edited."""
+        self._digests = _digests(self._tables, files, job.needs)
+        if not job.appending:
+            return files
+        inputs = job.appending.inputs
+        new = set(inputs.new_among(files, may_repeat=True))
+        digests = {d for file, _ in inputs.listed if file.url == _ROWS for d in file.stamp.split()}
+        urls: dict[object, str] = {each: file.url for file, each in inputs.listed if each}
+        for file in files:
+            if file in new or not digests or self._digests[file] in digests:
+                continue
+            # A copy of a file that is still in its place is another sample.
+            original = urls.get(inputs.identities.get(file), file.url)
+            if original == file.url or not storage.info(original):
+                table = self._table_of[plain_path(file.url)].file.name
+                job.appending.refuse(
+                    f"it has {file.name}, with other values than {table} now gives that file",
+                    "Undo the change, or write the whole dataset again with --overwrite.",
+                )
+            new.add(file)
+        return [file for file in files if file in new] or job.end_early()
+
     def flow_of(self, samples: list[Sample], job: Job) -> Flow:
-        # An append looks only at the files, since the tables grow with them.
+        # A table grows with its files, so an append compares its rows, and not its bytes.
+        rows = InputFile(_ROWS, 0, " ".join(self._digests[each.file] for each in samples))
+        job.taken = [*job.taken, rows]
         job.inputs = job.watched = [*job.watched, *(table.file for table in self._tables)]
-        table_of = {path: table for table in self._tables for path in table.rows}
 
         def tasks() -> Iterator[Task]:
-            for table, own in itertools.groupby(
-                samples, lambda e: table_of[plain_path(e.file.url)]
-            ):
-                yield from (
-                    _task(table, some) for some in labelled.groups(list(own), flows.TASK_BYTES)
-                )
+            by_table = itertools.groupby(samples, lambda e: self._table_of[plain_path(e.file.url)])
+            for table, own in by_table:
+                for some in labelled.groups(list(own), flows.TASK_BYTES):
+                    yield _task(table, some)
 
         def flow(transforms: Sequence[Transform]) -> Flow:
             content = Content(origins_root=root_of(each.file.name for each in samples))
@@ -108,8 +137,26 @@ class DescribedFiles(LabelledFiles):
         return dataclasses.replace(flow(()), bad_rows=self._bad_rows, per_file=flow)
 
 
+def _digests(
+    tables: Sequence[Metadata], files: Sequence[InputFile], needs: Needs
+) -> dict[InputFile, str]:
+    """Returns a checksum of each file's size and rows. It stays the same if the file moves."""
+    by_path, digests = {plain_path(file.url): file for file in files}, {}
+    for table in tables:
+        columns = {n: table.batch.column(n) for n in sorted(filter(needs.reads, table.columns))}
+        for path in by_path.keys() & table.rows:
+            values = (own[row] for row in table.rows[path] for own in columns.values())
+            texts = [str(value) for value in values if value is not Absent and value is not None]
+            checksum = zlib.crc32(ascii([by_path[path].size, *filter(None, texts)]).encode())
+            digests[by_path[path]] = f"{checksum:08x}"
+    return digests
+
+
 def _task(table: Metadata, samples: Sequence[Sample]) -> Task:
-    batches = [_batch(table, some) for some in labelled.groups(samples, 8 * flows.BATCH_BYTES)]
+    parts = list(labelled.groups(samples, 8 * flows.BATCH_BYTES))
+    if isinstance(table.batch.columns, Arrow):  # A batch with no rows gives the names of classes.
+        parts.insert(0, [])
+    batches = [_batch(table, some) for some in parts]
     reads = Reads([table.file.url, *(each.file.url for each in samples)], "")
     return Task(samples[0].file.name, batches, labelled.size_of(samples), reads=reads)
 
@@ -118,6 +165,8 @@ def _batch(table: Metadata, samples: Sequence[Sample]) -> Batch:
     pairs = [(each, row) for each in samples for row in table.rows[plain_path(each.file.url)]]
     kept = [json.dumps({"sample": each}).encode() for each, _ in pairs]
     origins = Origins.listed([each.file.name for each, _ in pairs], [1] * len(pairs), kept)
+    if not pairs:
+        origins = Origins.of(table.file.name, [])
     name_of = functools.partial(_row_in, table.file.name)
     return Batch(table.batch.columns.take([row for _, row in pairs]), origins, name_of=name_of)
 

@@ -131,8 +131,11 @@ class LabelledFiles(Source):
         self.labels = numbered_labels(self._samples, labels) if samples[0].label else {}
         self.skipped = skipped
 
+    def new_among(self, files: list[InputFile], job: Job) -> list[InputFile]:
+        return job.new_among(files, may_repeat=True)
+
     def open(self, job: Job) -> Flow:
-        job.reads(files := job.new_among([each.file for each in self._samples], may_repeat=True))
+        job.reads(files := self.new_among([each.file for each in self._samples], job))
         new = set(files)
         samples = [each for each in self._samples if each.file in new]
         if large := next((file for file in files if (file.size or 0) > _MAX_FILE), None):

@@ -12,7 +12,7 @@ from tfshards._flow.bad_rows import BadRowError, reject
 from tfshards._flow.batch import Batch, Table
 from tfshards._flow.needs import Needs
 from tfshards._format.origins import Origins
-from tfshards._inputs import hive, kinds
+from tfshards._inputs import content, hive, kinds
 from tfshards._inputs.files import Group, InputFile, existing_files
 from tfshards._inputs.probing import is_known_to_exist
 from tfshards._inputs.skipped import Skipped
@@ -20,11 +20,12 @@ from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.source import Reader, check_formats, identified
 from tfshards._sources.records.streams import Span, open_raw
 from tfshards._sources.records.tables import Arrow, Cells, Objects
-from tfshards._sources.samples.labelled import folder_of
+from tfshards._sources.samples.labelled import folder_of, placed_under
 from tfshards._storage import storage, stores
 
 _NAMES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 _NAME = re.compile(r"metadata\.(jsonl|csv|parquet)(\.(gz|zst|bz2|xz))?", re.IGNORECASE)
+_DECLARED = re.compile(r"(^|_)file_names?$", re.IGNORECASE)  # As Hugging Face names the column.
 _FILE_COLUMNS = ("file_name", "filename", "file", "path")
 
 
@@ -44,35 +45,42 @@ class Metadata:
     rows: dict[str, list[int]]
 
 
-def is_metadata(file: InputFile) -> bool:
-    return bool(_NAME.fullmatch(storage.base_name(file.name)))
-
-
 def find_metadata(groups: Sequence[Group], bad_rows: str, skipped: Skipped) -> list[Metadata]:
-    """Reads the tables that are among some inputs' files, or lie beside them and describe some."""
-    found = [file for group in groups for file in group.files if is_metadata(file)]
-    tables = []
-    for file in found:
-        if not (table := _read(file, bad_rows, skipped)):
-            raise InputError(
-                f"{file.name} needs a header, a column file_name and at least one other column. To "
-                "import labelled folders without it, name their files with a glob: 'FOLDER/*/*'."
-            )
-        tables.append(table)
+    """Reads the tables that describe some inputs' files, and lie among them or beside them."""
+    files = [file for group in groups for file in group.files]
+    found = [file for file in files if _NAME.fullmatch(storage.base_name(file.name))]
     folders = sorted({folder for group in groups for folder in _folders_to_look_in(group)})
     beside = _existing([storage.join(folder, name) for folder in folders for name in _NAMES])
-    for file in (file for file in beside if file not in found):
-        paths = (hive.plain_path(each.url) for group in groups for each in group.files)
-        # It may be about something else, and must then not stop the import.
-        table = _read(file, bad_rows, skipped) if _may_name_files(file) else None
-        if table and not table.rows.keys().isdisjoint(paths):
+    paths = {hive.plain_path(file.url) for file in files}
+    placed = (each for url, own, _ in groups if found for each in placed_under(url, own))
+    has_labels, tables = len({each.label for each in placed} - {""}) > 1, []
+    for file in dict.fromkeys([*found, *beside]):
+        words, counts = _first_words(file), Skipped()
+        is_declared = any(map(_DECLARED.search, words))
+        may_fit = is_declared or file.name.endswith(".parquet") or words & {*_FILE_COLUMNS}
+        # Any other table may be about something else, and must then not stop the import.
+        is_needed = file in found and (is_declared or not has_labels)
+        try:
+            table = _read(file, bad_rows, counts) if is_needed or may_fit else None
+        except InputError:
+            if is_needed or is_declared:
+                raise
+            continue
+        if table and not paths.isdisjoint(table.rows):
             tables.append(table)
+            skipped.update(counts.to_json())
+        elif is_needed:
+            raise InputError(
+                f"{file.name} describes none of the files. It needs a header, a column file_name "
+                "with their paths from its own folder, and another column. To import labelled "
+                "folders without it, name their files with a glob: 'FOLDER/*/*'."
+            )
     return tables
 
 
-def _may_name_files(file: InputFile) -> bool:
-    line = storage.read(file.url, 0, 1 << 20).lstrip().partition(b"\n")[0].lower()
-    return file.name.endswith(".parquet") or any(name.encode() in line for name in _FILE_COLUMNS)
+def _first_words(file: InputFile) -> set[str]:
+    line = content.head_of(file)[0].lstrip().partition(b"\n")[0]
+    return set(re.findall(r"\w+", line.decode(errors="ignore").lower()))
 
 
 def _existing(urls: list[str]) -> list[InputFile]:
@@ -86,10 +94,11 @@ def _folders_to_look_in(group: Group) -> set[str]:
         return set()
     top = folder_of(group.url, group.files)
     folders = {top, storage.parent(top)}
-    for folder in () if group.is_folder else {storage.parent(file.url) for file in group.files}:
-        while len(folder) > len(top):
-            folders.add(folder)
-            folder = storage.parent(folder)
+    if not group.is_folder:
+        for folder in {storage.parent(file.url) for file in group.files}:
+            while len(folder) > len(top):
+                folders.add(folder)
+                folder = storage.parent(folder)
     return {folder for folder in folders if not folder.endswith(":/")}
 
 
@@ -105,9 +114,10 @@ def _read(file: InputFile, bad_rows: str, skipped: Skipped) -> Metadata | None:
         try:
             batches = list(reader.read(raw, Span(known, 0, file.size or 0), skipped))
         except InputError as error:
+            cause = str(error).partition(". ")[0].rstrip(".")  # The rest names others' flags.
             raise InputError(
-                f"{error} import-files has no flags for a table's layout, so it needs one in "
-                "UTF-8, whose first line names file_name and the other columns."
+                f"{cause}. import-files needs a table in UTF-8, whose first line names file_name "
+                "and the other columns."
             ) from None
     skipped.lines.clear()
     names = list(dict.fromkeys(name for batch in batches for name in _names(batch.columns)))
@@ -135,7 +145,7 @@ def _names(table: Any) -> Iterator[str]:
 
 def _file_column(names: Sequence[str], file: InputFile) -> str | None:
     by_lower = {name.lower(): name for name in names}
-    marked = [name for name in names if re.search(r"(^|_)file_names?$", name.lower())]
+    marked = [name for name in names if _DECLARED.search(name)]
     if marked[1:] or (marked and marked[0].endswith("s")):
         raise InputError(
             f"{file.name} names several files in each row, in {', '.join(marked)}, and a sample "
