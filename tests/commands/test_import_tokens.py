@@ -125,10 +125,11 @@ def cut(path, count):
     [
         (nanogpt, {}, "a.bin does not record its dtype"),
         (lambda f: (nanogpt(f), cut(f / "b.bin", 1)), {"dtype": "uint16"}, "b.bin.*do not divide"),
+        (dolma, {"dtype": "uint8"}, "Pass --dtype=uint16"),
         (
-            dolma,
-            {"dtype": "uint8"},
-            rf"a.csv.gz ends at token {len(STREAM):,}, but .*a.npy has {2 * len(STREAM):,}",
+            lambda f: (dolma(f), cut(f / "a.npy", 2)),
+            {"dtype": "uint16"},
+            rf"a.csv.gz ends at token {len(STREAM):,}, but .*a.npy has {len(STREAM) - 1:,}",
         ),
         (lambda f: (megatron(f), cut(f / "m.bin", 4)), {}, "m.bin is cut short"),
         (lambda f: (megatron(f), cut(f / "m.idx", 8)), {}, "m.idx is cut short"),

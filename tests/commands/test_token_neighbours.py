@@ -67,6 +67,12 @@ def test_a_loss_mask_comes_along(files, tmp_path, out, small_tasks):
         assert (documents_of(data), mask_of(data)) == (DOCUMENTS, MASK.tolist())
 
 
+def test_positions_and_types_are_no_ids(tmp_path, out):
+    others = dict.fromkeys(["token_type_ids.npy", "position_ids.npy"], npy(np.arange(1000)))
+    data = imported(save(tmp_path / "in", {"input_ids.npy": npy(IDS)} | others), out)
+    assert (documents_of(data), data.manifest["skipped"]) == (DOCUMENTS, {"other_files": 2})
+
+
 def test_masks_in_a_store_and_prefixes_in_braces(tmp_path, out, bucket):
     folder = save(tmp_path / "in", MASKED["GPT-NeoX"] | megatron("b_chat", IDS))
     fsspec.filesystem("s3").put(str(folder), bucket, recursive=True)

@@ -14,7 +14,14 @@ from tfshards._format import layout
 from tfshards._format.marks import TARGET
 from tfshards._format.origins import Origins
 from tfshards._inputs import braces
-from tfshards._inputs.files import InputFile, Inputs, as_list, existing_files, find_files, find_groups
+from tfshards._inputs.files import (
+    InputFile,
+    Inputs,
+    as_list,
+    existing_files,
+    find_files,
+    find_groups,
+)
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.tokens import exports, masks
@@ -47,10 +54,8 @@ def find_token_files(
     once, even if a shell's wildcard names several of those.
     """
     files: list[tuple[InputFile, ...]] = []
-    urls, suffixes = (
-        [url for path in as_list(inputs) for url in _with_endings(path)],
-        (*SUFFIXES, *SIDECAR_SUFFIXES),
-    )
+    urls = [url for path in as_list(inputs) for url in _with_endings(path)]
+    suffixes = (*SUFFIXES, *SIDECAR_SUFFIXES)
     for _, found, _ in find_groups(urls, skipped, out_dir=out_dir, suffixes=suffixes, split=split):
         arrays = (exports.ids_of(f) for f in found if storage.base_name(f.name) != layout.EXPORT)
         files += _with_their_sidecars_left_out({file.url: file for file in arrays}, skipped)
@@ -61,15 +66,17 @@ def find_token_files(
     if not (files := list(by_url.values())):
         raise InputError(f"{layout.EXPORT} holds no ids. Name the folder that it lies in.")
     exports.check_no_rows([group[0] for group in files])
-    return {group: neighbours.masks_of(group[0]) for group in files}
+    others = [group[0].name for group in files if neighbours.is_about_ids(group[0])]
+    skipped.add("other_files", len(others), next(iter(others), None))
+    return {group: neighbours.masks_of(group[0]) for group in files if group[0].name not in others}
 
 
 def _with_endings(path: storage.PathLike) -> list[storage.PathLike]:
     """Completes a Megatron prefix, or each of those that its braces stand for."""
     urls = braces.expanded(path)
-    return (
-        [path] if urls[1:] and _with_ending(urls[0]) == urls[0] else list(map(_with_ending, urls))
-    )
+    if urls[1:] and _with_ending(urls[0]) == urls[0]:
+        return [path]
+    return list(map(_with_ending, urls))
 
 
 def _with_ending(url: str) -> str:

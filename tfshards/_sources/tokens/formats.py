@@ -19,8 +19,13 @@ from tfshards._storage import storage
 
 SUFFIXES = (".bin", ".ds", ".npy")
 # Maps the ending of each kind of index, mask or metadata file to the ending of its token file.
-SIDECAR_SUFFIXES = {".idx": ".bin", ".ds.index": ".ds", ".ds.metadata": ".ds", ".csv.gz": ".npy"}
-SIDECAR_SUFFIXES[".ds.loss"] = ".ds"
+SIDECAR_SUFFIXES = {
+    ".idx": ".bin",
+    ".ds.index": ".ds",
+    ".ds.loss": ".ds",
+    ".ds.metadata": ".ds",
+    ".csv.gz": ".npy",
+}
 
 _LLMC_DTYPES = {(20240520, 1): "<u2", (20240801, 7): "<u4"}
 _LLMC_EVALUATION = 20240522

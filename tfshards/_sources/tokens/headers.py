@@ -32,8 +32,7 @@ def _format_of(file: InputFile) -> str | None:
     if file.name.endswith(".pbin"):
         return "a packed file of Modalities"
     if 4 * (first + 2) < second < size and litdata.ends_its_offsets(file, first):
-        return (
-            "an MDS shard" if storage.read(file.url, 4 * first + 8, 4 * first + 9) == b"{" else None
-        )
+        has_settings = storage.read(file.url, 4 * first + 8, 4 * first + 9) == b"{"
+        return "an MDS shard" if has_settings else None
     is_counted = third and size - _START_BYTES in (2 * third, 4 * third)
     return "a variant of llm.c's files" if is_counted and not any(start[64:]) else None

@@ -25,6 +25,8 @@ _ID_ENDINGS = {"bin", "npy", "ds"}
 _MASK_ENDINGS = {*_ID_ENDINGS, "loss", "mask", "npz", "pt", "safetensors"}
 _ROLES = {*_FLAGS, *_LABELS, *_MASK_ENDINGS, "attention", "assistant", "completion"}
 _ROLES |= {"input", "id", "ids", "token", "tokens", "text", "part"}
+# The words of other arrays that go with ids, as in `token_type_ids.npy`.
+_ABOUT_IDS = {"type", "position", "positions", "segment", "offsets", "lengths"}
 # What to try where a folder cannot be listed: a part of a token file's name, and that of its mask.
 _USUAL_NAMES = [
     (".ds", ".ds.loss"),
@@ -69,6 +71,9 @@ class Neighbours:
 
     def __init__(self, files: Sequence[InputFile]) -> None:
         self._files = files
+        self._subjects = {
+            (storage.parent(file.name), _subject(storage.base_name(file.name))) for file in files
+        }
         self._names_in = functools.cache(self._listed)
 
     def _listed(self, folder: str) -> dict[tuple[str, ...], list[str]]:
@@ -91,6 +96,12 @@ class Neighbours:
                 return owners
         _check_is_no_mask(file)
         return [file]
+
+    def is_about_ids(self, file: InputFile) -> bool:
+        """Whether a file has the positions, types or lengths of a token file that is named too."""
+        subject = _subject(storage.base_name(file.name))
+        rest = tuple(word for word in subject if word not in _ABOUT_IDS)
+        return rest != subject and (storage.parent(file.name), rest) in self._subjects
 
     def masks_of(self, file: InputFile) -> list[InputFile]:
         if _is_mask(storage.base_name(file.name)):  # It has such a word for another reason.
