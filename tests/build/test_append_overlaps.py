@@ -76,6 +76,16 @@ def test_an_archive_beside_its_folder(state, small):
     assert small.append().manifest["skipped"] == {"repeated_files": 1}
 
 
+def test_an_archive_in_two_formats(small):
+    folder = with_a_compressed_file(small, "x")
+    packed = [archive(folder, format, small.root) for format in ("gztar", "zip")]
+    assert small.append(packed).num_documents == len(small.texts)
+    small.add("x/c.jsonl")
+    archive(folder, "zip", small.root)
+    with pytest.raises(tfshards.InputError, match="share some of their files"):
+        tfshards.tokenize(packed, small.root / "other", **small.options)
+
+
 def test_a_file_that_is_split_or_cut_short(corpus):
     lines = (path := corpus.add("in/a.jsonl")).read_bytes().splitlines(True)
     corpus.check()
@@ -231,6 +241,21 @@ def test_large_objects_in_a_store(tmp_path, monkeypatch):
 def read_numbers(path):
     with open(path) as file:
         yield from ({"n": int(line)} for line in file)
+
+
+def read_folder(folder):
+    for path in sorted(folder.iterdir()):
+        yield from read_numbers(path)
+
+
+def test_a_task_that_is_a_folder(tmp_path, out):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.txt").write_text("1\n")
+    for _ in range(2):
+        assert len(tfshards.write_tasks(read_folder, [folder], out, append=True, workers=1)) == 1
+    (folder / "b.txt").write_text("2\n")
+    with pytest.raises(tfshards.InputError, match="has changed"):
+        tfshards.write_tasks(read_folder, [folder], out, append=True, workers=1)
 
 
 def test_tasks_that_are_paths(tmp_path, out):

@@ -110,6 +110,7 @@ def taken(tmp_path):
         ("00.txt 01.txt 02.txt", "val.txt", "test.txt"),
         ("train/00.jsonl", "val.jsonl", "test.jsonl"),
         ("train.jsonl", "eval.jsonl", ""),
+        ("split=fit/0.jsonl", "split=val/0.jsonl", ""),
         ("train.jsonl", "dev.jsonl", "eval.jsonl"),
         ("train.csv", "val.csv", "dev.csv sample_submission.csv"),
         ("myTrainData/a.txt", "myValData/a.txt", "notes.txt"),
@@ -139,6 +140,7 @@ def test_which_files_a_split_has(train, validation, neither, taken):
         "index.md training.md testing.md",
         "emma.txt the-great-train-robbery.txt a-test-of-courage.txt",
         "car/1.npy train/2.npy",
+        "env=dev/0.jsonl env=prod/0.jsonl",
         "war-and-peace-1-of-3.txt emma.txt",
     ],
 )

@@ -100,6 +100,11 @@ def test_a_folder_gives_the_text_or_the_holdout_key(tmp_path, out):
     assert 0 < len(held[0]) < 12
 
 
+def test_a_key_may_have_any_characters(tmp_path, out):
+    table = pa.table({"text": ["a"], "dc:größe (cm)": [1]})
+    assert imported(partitioned(tmp_path / "in", table=table), out) == table.to_pylist()
+
+
 def test_conversations_keep_their_folders(tmp_path, out):
     folder = save(
         tmp_path / "in", {"lang=de/a.jsonl": as_jsonl([{"prompt": "a", "completion": "b"}])}
@@ -129,6 +134,38 @@ def test_appends_tell_partitions_apart(tmp_path, out):
         appended(moved, out)
     (moved / "month=11").rename(moved / "month=10")
     assert len(appended(moved, out)) == 4
+
+
+def test_a_file_that_merely_lies_in_such_a_folder(tmp_path, out):
+    folder = save(tmp_path, {"lr=0.1/a.parquet": ONE, "lr=0.2/a.parquet": ONE})
+    first, second = sorted(folder.glob("lr=*/a.parquet"))
+    assert imported(first, out) == imported(f"{first.parent}/*", out) == [{"n": 1}]
+    for options in {"columns": "n,lr"}, {"dtype": "lr:float64"}:
+        assert imported(first, out, **options) == [{"n": 1, "lr": 0.1}]
+    assert imported(f"{folder}/lr=*1/a.parquet", out) == [{"n": 1, "lr": 0.1}]
+    assert [row["lr"] for row in imported([first, second], out)] == [0.1, 0.2]
+
+
+def test_an_append_keeps_the_columns_and_types_of_its_dataset(tmp_path, out):
+    """Release 0.2.0 gave folders no columns, as `columns` does here."""
+    folder = save(tmp_path / "in", {"month=12/a.parquet": ONE})
+    appended(folder, tmp_path / "older", columns="n")
+    appended(folder, out)
+    save(folder, {"month=01/a.parquet": as_parquet([{"n": 2}])})
+    assert appended(folder, tmp_path / "older") == [{"n": 1}, {"n": 2}]
+    assert tfshards.open(tmp_path / "older").manifest["skipped"] == {"columns_of_folders": 1}
+    assert appended(folder, out) == [{"n": 1, "month": 12}, {"n": 2, "month": 1}]
+
+
+def test_databricks_files_that_are_replaced_or_not_committed(tmp_path, out):
+    names = {n: f"part-00000-tid-{n}-ab-1-1-c000.snappy.parquet" for n in (1, 2, 3)}
+    files = {name: as_parquet([{"n": n}]) for n, name in names.items()}
+    files |= {f"_started_{n}": "" for n in names}
+    files["_committed_1"] = json.dumps({"added": [names[1]], "removed": []})
+    files["_committed_2"] = json.dumps({"added": [names[2]], "removed": [names[1]]})
+    folder = save(tmp_path / "in", files)
+    for inputs in folder, f"{folder}/*.parquet", list(folder.glob("*.parquet")):
+        assert imported(inputs, out) == [{"n": 2}]
 
 
 def test_leftovers_are_no_data(tmp_path, out):
@@ -161,6 +198,8 @@ def test_the_caches_of_datasets_are_no_data(tmp_path, out):
     assert imported(list(folder.glob("*.arrow")), out) == [{"n": 1}]
     assert imported(folder / caches[0], out) == [{"n": 2}]
     state = {"_data_files": [{"filename": "toy-train.arrow"}], "_indices_data_files": [{}]}
+    save(folder, {"state.json": json.dumps(state | {"_indices_data_files": []})})
+    assert imported(list(folder.iterdir()), out) == [{"n": 1}]
     with pytest.raises(tfshards.InputError, match="flatten_indices"):
         imported(save(folder, {"state.json": json.dumps(state)}), out)
 

@@ -214,6 +214,8 @@ def test_splits_gather_in_one_folder(tmp_path, out):
     for split, sizes in [("train", [2, 0, 3]), ("test", [1, 0, 1])]:
         tfshards.export(numbered_rows(tmp_path / split, sizes), out, to="tfds", split=split)
     assert [len(list(read_back(out, split))) for split in ("train", "test")] == [5, 2]
+    with pytest.raises(tfshards.InputError, match=f"belong in .*{tmp_path / 'train'}"):
+        tfshards.reshard(out, tmp_path / "copy")
     with pytest.raises(tfshards.DatasetError, match="earlier export"):
         tfshards.export(tmp_path / "test", out, to="tfds", split="test")
     other = tfshards.write([{"x": 1.0}], tmp_path / "other", workers=1)

@@ -98,7 +98,8 @@ class KnownInputs:
     def new_tasks(self, tasks: Mapping[InputFile, InputFile | None]) -> set[InputFile]:
         """Returns the new ones among tasks, given the file that each of them is the path of."""
         stamps = {each.file.stamp for each in self.listed}
-        tasks = {task: file for task, file in tasks.items() if task.stamp not in stamps}
+        # Release 0.2.0 recorded only the first word of a folder's stamp.
+        tasks = {t: f for t, f in tasks.items() if stamps.isdisjoint([t.stamp, t.stamp.split()[0]])}
         files = {None, *self.new_among(list(filter(None, tasks.values())), may_repeat=True)}
         self.check_names(new := {task for task, file in tasks.items() if file in files})
         return new

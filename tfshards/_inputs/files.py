@@ -109,8 +109,9 @@ def find_groups(
             continue
         url, found, is_folder = storage.to_url(path), list[InputFile](), False
         for search, own in _searches(path, out_dir, suffixes, skipped):
-            found += (own := tables.live_files(own, search.root, search.logs, search.searched))
-            partitions |= _partitions(own, search.root)
+            live = tables.live_files(own, search.root, search.logs, search.searched)
+            found += live
+            partitions |= _partitions(live, search.root)
             is_folder = search.searched == [url]
         if not found:
             continue
@@ -126,7 +127,7 @@ def find_groups(
             raise InputError(gap)
         groups.append(Group(url, found, is_folder))
     if not groups:
-        raise InputError(f"{url} has no file that its table now lists. Name the whole table.")
+        raise InputError(f"{url} has no file that its table now lists. Check the path.")
     choice.check([file for group in groups for file in group.files])
     seen, parts = repeats.Seen(skipped), hive.with_constants(partitions)
     for group in groups:

@@ -15,7 +15,7 @@ from tfshards._storage import storage, stores
 Partition = dict[str, str | None]
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
-_FOLDER = re.compile(r"([\w%][\w%. -]*)=([^=]*)")  # Writers escape an `=` in a value.
+_FOLDER = re.compile(r"([\w%][^=]*)=([^=]*)")  # Writers escape an `=` in a value.
 _PARSERS = {"int64": int, "float64": float, "string": str}
 
 
@@ -44,6 +44,17 @@ def partition_of(url: str, top: str = "") -> Partition:
     folders = plain_path(url)[len(plain_path(top)) :].split("/")[:-1]
     pairs = (map(urllib.parse.unquote, m.groups()) for m in map(_FOLDER.fullmatch, folders) if m)
     return {key: None if text == _NULL else text for key, text in pairs}
+
+
+def surrounding_keys(inputs: Collection[str], files: Collection[InputFile]) -> set[str]:
+    """Returns the keys of folders that files or patterns merely lie in, as `lr=0.1/a.csv` does.
+
+    A table's folders differ from file to file, or hold numbered parts such as `part-0.parquet`.
+    """
+    if any(re.match(r"[^.]*\d", storage.base_name(file.name)) for file in files):
+        return set()
+    first, *others = (partition_of(url).items() for url in {*inputs, *(f.url for f in files)})
+    return {key for key, _ in set(first).intersection(*others)}
 
 
 def with_constants(partitions: Mapping[InputFile, Partition]) -> dict[InputFile, TablePart]:

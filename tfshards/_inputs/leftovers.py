@@ -30,6 +30,8 @@ def caches(urls: Sequence[str]) -> set[str]:
     found, states = set(), {url for url in urls if url.endswith("/state.json")}
     for folder, beside in arrow_files.items():
         own = _listed_in(state) if (state := storage.join(folder, "state.json")) in states else None
+        if own:
+            found |= {state, storage.join(folder, "dataset_info.json")}.intersection(urls)
         own = own or {url for url in beside if not _CACHE.fullmatch(storage.base_name(url))}
         if own:
             found |= set(beside) - own

@@ -20,6 +20,7 @@ LOGS = (delta.LOG, _HUDI_LOG, _ICEBERG_LOG, _STREAM_LOG)
 _DATA = (".parquet", ".orc", ".avro")
 _ICEBERG_VERSION = re.compile(r"(v\d+|\d+-[0-9a-f-]{36})(\.gz)?\.metadata\.json(\.gz)?")
 _BATCH = re.compile(r"[0-9]+(\.compact)?")
+_TRANSACTION = re.compile(r"-tid-(\d+)-[^/]*$")  # In the name of a file that Databricks writes.
 _OWN_FILES = re.compile(r"(?P<Lance>\.lance)$|(?P<MDS>/shard\.\d+\.mds(\.\w+)?)$")
 _READERS = {
     "Iceberg": "`pyiceberg` or Spark",
@@ -52,6 +53,7 @@ class LoggedTables:
         self._logs_above = functools.cache(_logs_above)
         self._is_iceberg = functools.cache(_is_iceberg)
         self._committed = functools.cache(_committed)
+        self._dropped_in = functools.cache(_dropped_in)
         self._read_delta = functools.cache(delta.read_table)
 
     def live_files(
@@ -66,6 +68,7 @@ class LoggedTables:
             searched: The folders of which it has taken everything.
         """
         check_names(file.name for file in files)
+        count = len(files)
         if data := [file.url for file in files if file.name.endswith(_DATA)]:
             logs = {*logs, *self._logs_above(root)}
         for log in sorted(logs):
@@ -81,18 +84,20 @@ class LoggedTables:
                 files = self._of_delta_table(folder, files, searched)
             elif name == _HUDI_LOG or self._is_iceberg(log):
                 _refuse(folder, "Hudi" if name == _HUDI_LOG else "Iceberg")
+        folders = {storage.parent(file.url) for file in files if _TRANSACTION.search(file.url)}
+        dropped = set[str]().union(*map(self._dropped_in, folders))
+        files = [file for file in files if file.url not in dropped]
+        self._skipped.add("files_that_the_table_does_not_list", count - len(files))
         return files
 
     def _of_stream(self, log: str, files: list[InputFile]) -> list[InputFile]:
         """Leaves out the files that a streaming job of Spark's has written, and not committed."""
         start, committed = f"{storage.parent(log)}/", self._committed(log)
-        kept = [
+        return [
             file
             for file in files
             if not file.url.startswith(start) or storage.base_name(file.name) in committed
         ]
-        self._skipped.add("files_that_the_table_does_not_list", len(files) - len(kept))
-        return kept
 
     def _of_delta_table(
         self, folder: str, files: list[InputFile], searched: Collection[str]
@@ -105,8 +110,6 @@ class LoggedTables:
                 kept.append(file)
             elif (constants := table.files.get(path.removeprefix(start))) is not None:
                 kept.append(TablePart.of(file, constants, (table.id, folder)))
-            else:
-                self._skipped.add("files_that_the_table_does_not_list")
         whole = tuple(f"{hive.plain_path(each)}/" for each in searched)
         for path in (start + name for name in table.files if whole):
             if path.startswith(whole) and path not in found:
@@ -140,10 +143,27 @@ def _committed(log: str) -> set[str]:
     try:
         paths = [json.loads(line)["path"] for each in contents for line in each.splitlines()[1:]]
     except (ValueError, LookupError, TypeError):
-        raise InputError(
-            f"{log} is damaged. Fetch it again or, to read all the files, move it away."
-        ) from None
+        raise _damaged(log) from None
     return {urllib.parse.unquote(storage.base_name(path)) for path in paths}
+
+
+def _dropped_in(folder: str) -> set[str]:
+    """Returns the files that Databricks has replaced, or has written and not committed."""
+    names, dropped = storage.listing_if_allowed(folder) or {}, set[str]()
+    for marker in (storage.join(folder, n) for n in names if n.startswith("_committed_")):
+        try:
+            dropped.update(json.loads(storage.read(marker) or b"{}").get("removed", ()))
+        except (ValueError, AttributeError, TypeError):
+            raise _damaged(marker) from None
+    for name in names:
+        match = _TRANSACTION.search(name)
+        if match and f"_started_{match[1]}" in names and f"_committed_{match[1]}" not in names:
+            dropped.add(name)
+    return {storage.join(folder, name) for name in dropped}
+
+
+def _damaged(log: str) -> InputError:
+    return InputError(f"{log} is damaged. Fetch it again or, to read all the files, move it away.")
 
 
 def _batch_number(name: str) -> int:

@@ -88,8 +88,9 @@ class Matching:
     def new_among(self, scans: Mapping[InputFile, Scan]) -> dict[InputFile, Scan]:
         """Returns the files that the dataset lacks, and refuses any that it may have in part."""
         new = {file: scan for file, scan in scans.items() if not self._has(file, scan)}
-        for piece in [] if self._may_repeat else list(self._pieces(new)):
-            new.pop(piece, None)
+        if not self._may_repeat:
+            pieces = set(self._pieces(new))
+            new = {file: scan for file, scan in new.items() if file not in pieces}
         sizes = collections.Counter(file.size for file in self._gone)
         for file in self._gone:
             # A size is evidence only if it is unlikely to be met by chance.
@@ -209,10 +210,9 @@ class Matching:
         """Whether a file is a short document, such as a licence, and was not renamed as it grew."""
         if not self._has_texts or size >= START_BYTES or kinds.is_data(earlier.name):
             return False
-        is_prose = kinds.by_name(earlier.name).format == "text" and not may_be_companion(
-            earlier.url
-        )
-        return not is_prose or earlier in self._named or os.path.exists(earlier.url)
+        if kinds.by_name(earlier.name).format != "text" or may_be_companion(earlier.url):
+            return True
+        return earlier in self._named or os.path.exists(earlier.url)
 
     def _earlier_selves(self, file: InputFile, scan: Scan) -> Iterable[Known]:
         """Yields the inputs that a file seems to be a later state of."""

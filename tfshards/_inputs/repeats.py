@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,8 @@ from tfshards._inputs.input_file import InputFile
 from tfshards._inputs.matching import data_members
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
+
+_Scanned = Callable[[Sequence[InputFile]], dict[InputFile, Scan]]
 
 
 class Seen:
@@ -56,13 +59,38 @@ def _differ(one: str, other: str) -> InputError:
     )
 
 
+def _is_archive(file: InputFile) -> bool:
+    return bool(file.size) and kinds.by_name(file.name).format in kinds.ARCHIVES
+
+
+def _without_repacked(
+    files: Sequence[InputFile], scanned: _Scanned, skipped: Skipped
+) -> list[InputFile]:
+    """Leaves out an archive that is another in a second format, as `x.zip` is `x.tar.gz`."""
+    namesakes, repeated = collections.defaultdict(list), set()
+    for file in filter(_is_archive, files):
+        namesakes[compression.without_ending(file.name).rpartition(".")[0]].append(file)
+    scans = scanned([file for own in namesakes.values() if own[1:] for file in own])
+    held = {f: {e.identity.whole for e in data_members(scan).values()} for f, scan in scans.items()}
+    for own in namesakes.values():
+        for first, second in itertools.combinations(own, 2):
+            if held[first] and held[first] == held[second]:
+                repeated.add(second)
+                skipped.add("repeated_files", example=f"{second.name} is {first.name} again.")
+            elif held[first] & held[second]:
+                raise InputError(
+                    f"{first.name} and {second.name} share some of their files. One may be out of "
+                    "date. Remove that one, or unpack both into one folder."
+                )
+    return [file for file in files if file not in repeated]
+
+
 def without_unpacked(
-    files: Sequence[InputFile],
-    scanned: Callable[[Sequence[InputFile]], dict[InputFile, Scan]],
-    skipped: Skipped,
+    files: Sequence[InputFile], scanned: _Scanned, skipped: Skipped
 ) -> list[InputFile]:
     """Leaves out an archive that lies unpacked among the files, or else its members that do."""
-    packed = {f for f in files if f.size and kinds.by_name(f.name).format in kinds.ARCHIVES}
+    files = _without_repacked(files, scanned, skipped)
+    packed = set(filter(_is_archive, files))
     loose = {file.name: file for file in files if file.size and file not in packed}
     if not (packed and loose):
         return list(files)
@@ -78,9 +106,10 @@ def without_unpacked(
         roots = {root for root in roots if root.endswith("/")}
         lacking = [name for name in found if not found[name]]
         # A file that equals a member by chance does not show where the archive was unpacked.
-        for root in roots if len(found) >= 2 * len(lacking) else ():
-            if name := next((name for name in lacking if root + name in loose), None):
-                raise _differ(f"{archive.name}:{name}", root + name)
+        if len(found) >= 2 * len(lacking):
+            for root, name in itertools.product(roots, lacking):
+                if root + name in loose:
+                    raise _differ(f"{archive.name}:{name}", root + name)
         if own and not lacking:
             repeated[archive] = f"{archive.name} lies unpacked among the inputs."
         else:

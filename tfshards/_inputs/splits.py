@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, NoReturn
 
 from tfshards._base.errors import InputError, OptionError
-from tfshards._inputs import kinds
+from tfshards._inputs import hive, kinds
 from tfshards._inputs.input_file import InputFile
 from tfshards._inputs.skipped import Skipped
 
@@ -110,7 +110,10 @@ class _Tree:
         is_setting = self._has_code and path.endswith(".json")
         # A lone `train/` may be a class. Its files are training data either way.
         is_class = words[-1].split == "train" and words[-1].folder != folder
-        return words[-1] if is_data and not is_setting and not is_class else None
+        # A lone `env=dev/` beside `env=prod/` is a column's value.
+        own = path[len(words[-1].folder) :].lstrip("/").partition("/")[0]
+        is_value = own != name and hive.is_partition(own) and "split" not in own.lower()
+        return words[-1] if is_data and not (is_setting or is_class or is_value) else None
 
 
 def splits_of(names: Sequence[str]) -> list[str]:

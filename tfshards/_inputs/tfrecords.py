@@ -127,6 +127,12 @@ def find_record_files(
     elif problems:
         raise InputError(next(iter(problems.values())))
     if not found and not problems:
+        for folder in filter(None, folders.values()):
+            if homes := {storage.parent(url) for s in folder.splits.values() for url in s.shards}:
+                raise InputError(
+                    f"The inputs have only the metadata in {folder.url}, whose shards belong in "
+                    f"{', '.join(sorted(homes))}. Name the folder of those that you want."
+                )
         if files:
             kinds.require(files[0].name, files[0].url, ["tfrecord"])
         raise InputError(f"There is no TFRecord file in {inputs}. Check the path.")

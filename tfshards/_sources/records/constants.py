@@ -3,37 +3,56 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from tfshards._build.job import Job
 from tfshards._flow.batch import Absent, Batch, Table
 from tfshards._flow.needs import Needs
 from tfshards._inputs import hive
-from tfshards._inputs.input_file import Constant, InputFile, TablePart
+from tfshards._inputs.files import Group
+from tfshards._inputs.input_file import Constant, InputFile, TablePart, constants_of
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.tables import Arrow, Cells, Objects, Texts
 
 
-def as_needed(file: InputFile, job: Job) -> InputFile:
+def unwanted_keys(groups: Sequence[Group], job: Job) -> set[str]:
+    """Returns the keys of folders that give no column, though a job takes all the columns."""
+    files, options = [file for group in groups for file in group.files], job.settings.options
+    keys = {each.name for file in files for each in constants_of(file) if each.text is not None}
+    if not keys or job.command != "import-table" or options["columns"]:
+        return set()
+    if job.earlier:
+        if keys := keys - job.earlier.schema.keys():
+            remark = f"The dataset has no {', '.join(sorted(keys))}. --overwrite would add that."
+            job.skipped.add("columns_of_folders", len(keys), remark=remark)
+        return keys
+    if any(group.is_folder for group in groups):
+        return set()
+    surrounding = hive.surrounding_keys([group.url for group in groups], files)
+    return (keys & surrounding).difference(options["dtypes"] or ())
+
+
+def as_needed(file: InputFile, job: Job, unwanted: Collection[str] = ()) -> InputFile:
     """Returns a file with only the constants that the job reads, in the types that it asks for."""
     if not isinstance(file, TablePart):
         return file
-    constants = (_retyped(each, job) for each in file.constants if job.needs.reads(each.name))
-    return TablePart.of(file, constants, file.delta_table)
+    needed = (e for e in file.constants if job.needs.reads(e.name) and e.name not in unwanted)
+    return TablePart.of(file, (_retyped(each, job) for each in needed), file.delta_table)
 
 
 def _retyped(constant: Constant, job: Job) -> Constant:
     name, lasting = constant.name, job.settings.lasting
     if constant.text is None:
         return constant
-    given = (job.settings.options.get("dtypes") or {}).get(name, "")
-    if "int" in given or "float" in given:
-        return hive.constant(name, constant.text, "int64" if "int" in given else "float64")
     earlier = job.earlier.schema.get(name) if job.earlier else None
+    dtype = (job.settings.options.get("dtypes") or {}).get(name, earlier.dtype if earlier else "")
     is_tokenized = name == lasting.get("text_key") or name in (lasting.get("tokenize") or ())
-    is_text = is_tokenized or (given or (earlier and earlier.dtype)) in ("string", "bytes")
-    return hive.constant(name, constant.text, "string") if is_text else constant
+    if is_tokenized or dtype in ("string", "bytes"):
+        return hive.constant(name, constant.text, "string")
+    if "int" in dtype or "float" in dtype:
+        return hive.constant(name, constant.text, "int64" if "int" in dtype else "float64")
+    return constant
 
 
 def needs_beside(constants: Sequence[Constant], needs: Needs) -> Needs:

@@ -137,9 +137,11 @@ class RecordFiles(Source):
             if job.needs.reads_twice
             else {"auto", *formats.by_name()}
         )
-        tables = []
-        for group in find_groups(self._inputs, job.skipped, out_dir=job.out_dir, split=self._split):
-            found = identified(group.files, self._options)
+        groups = find_groups(self._inputs, job.skipped, out_dir=job.out_dir, split=self._split)
+        tables, unwanted = [], constants.unwanted_keys(groups, job)
+        for group in groups:
+            files = [constants.as_needed(file, job, unwanted) for file in group.files]
+            found = identified(files, self._options)
             own = [known for known in found if known.format in taken]
             for known in (known for known in found if known.format not in taken):
                 is_named_as_table = kinds.by_name(known.file.name).format in kinds.TABLES
@@ -154,7 +156,6 @@ class RecordFiles(Source):
         return Reader(self._options, job.needs)
 
     def flow_of(self, files: Sequence[KnownFile], job: Job) -> Flow:
-        files = [known._replace(file=constants.as_needed(known.file, job)) for known in files]
         _declare_tables([known.file for known in files], job)
         reader, is_local = self.reader(job), job.options.runner == "local"
         splitter = Splitter(self._options.task_size, reader.has_spans, reader.read)

@@ -21,6 +21,7 @@ from tfshards._inputs.files import InputFile, Inputs, find_files
 from tfshards._inputs.input_file import constants_of
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
+from tfshards._sources.records.constants import as_needed
 from tfshards._sources.records.decoding import text_chunks
 from tfshards._sources.records.options import RecordOptions
 from tfshards._sources.records.reading import Reading
@@ -97,6 +98,7 @@ class TextFiles(RecordFiles):
             splits.Choice(self._split, job.skipped).check_named()
             flow = self._flow_of_strings(strings, ())
         else:
+            files = [as_needed(file, job) for file in files]
             job.reads(files := job.without_unpacked(job.new_among(files)))
             flow = self.flow_of(self._settled(files, job), job)
         return dataclasses.replace(flow, early=())

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import glob
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from pathlib import Path
 from typing import Any
 
 from tfshards._base import log
@@ -106,7 +108,7 @@ class Tasks(Source):
             raise OptionError(f"read_task must be a function of one task; got {read!r:.80}.")
         _check_iterable("tasks", self.tasks, "tasks, such as range(8)")
         _check_version(self.version)
-        tasks, first = [(task, _as_input(task)) for task in self.tasks], 0
+        tasks, first = [(task, _as_input(task, job.out_dir)) for task in self.tasks], 0
         files = {each: _file_at(task) for task, each in tasks}
         if job.appending:
             known = job.appending.inputs
@@ -134,16 +136,26 @@ def _file_at(task: Any) -> InputFile | None:
     return existing_files([os.path.abspath(task)])[0] if is_path else None
 
 
-def _as_input(task: Any) -> InputFile:
+def _as_input(task: Any, out_dir: str) -> InputFile:
     """Describes a task as an input file, so that an append can tell whether it is new.
 
     The URL is a digest of the task's value. The stamp also covers any local files that the task
-    names.
+    names, and after a space those in the folder that it is the path of.
     """
     value, state = (fingerprint([task], with_files=each)[:24] for each in (False, True))
     name = os.fspath(task) if isinstance(task, str | os.PathLike) else ""
     url = f"task {value} {storage.base_name(without_secrets(name))[:80]}".rstrip()
+    # A task such as "." or "/" is no folder of data.
+    own = (os.path.abspath(each) for each in (".", out_dir))
+    if os.path.isdir(name) and not any(Path(e).is_relative_to(os.path.abspath(name)) for e in own):
+        state += f" {fingerprint(_sizes_in(Path(name)), with_files=False)[:24]}"
     return InputFile(url, 0, state)
+
+
+def _sizes_in(folder: Path) -> list[tuple[str, int]]:
+    """Returns the name and size of each file in a folder, at any depth, that is not hidden."""
+    names = glob.glob("**", root_dir=folder, recursive=True)
+    return sorted((n, os.path.getsize(folder / n)) for n in names if os.path.isfile(folder / n))
 
 
 @dataclasses.dataclass
