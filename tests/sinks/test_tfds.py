@@ -210,12 +210,17 @@ def test_metadata_goes_with_the_shards_that_it_describes(to, how, out, messages)
     assert tfshards.export(out, out, to=to)
 
 
+def test_an_export_says_where_its_shards_lie(tmp_path, out):
+    data = tfshards.write([{"x": 1}], tmp_path / "data", workers=1)
+    tfshards.export(data, out, to="tfds")
+    with pytest.raises(tfshards.InputError, match=f"belong in {data.path}"):
+        tfshards.reshard(out, tmp_path / "copy")
+
+
 def test_splits_gather_in_one_folder(tmp_path, out):
     for split, sizes in [("train", [2, 0, 3]), ("test", [1, 0, 1])]:
         tfshards.export(numbered_rows(tmp_path / split, sizes), out, to="tfds", split=split)
     assert [len(list(read_back(out, split))) for split in ("train", "test")] == [5, 2]
-    with pytest.raises(tfshards.InputError, match=f"belong in .*{tmp_path / 'train'}"):
-        tfshards.reshard(out, tmp_path / "copy")
     with pytest.raises(tfshards.DatasetError, match="earlier export"):
         tfshards.export(tmp_path / "test", out, to="tfds", split="test")
     other = tfshards.write([{"x": 1.0}], tmp_path / "other", workers=1)
