@@ -66,6 +66,8 @@ def test_wrong_marks_are_found_and_a_memory_refuses_them(out, tmp_path):
         memory.check_passages(data)
     with pytest.raises(tfshards.InputError, match=problem):
         memory.build_memory(data, lambda batch: batch["mention_mask"], tmp_path / "memory")
+    with pytest.raises(tfshards.InputError, match="the first is number 2"):
+        memory.build_memory(data.select(numbers=[0, 2]), dict, tmp_path / "memory")
     with pytest.raises(tfshards.OptionError, match="no offset"):
         memory.build_memory(data, lambda batch: batch["mention_mask"], tmp_path / "m", stride=2)
 

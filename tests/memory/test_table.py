@@ -78,6 +78,8 @@ def test_an_imported_datastore(tmp_path, out):
     assert found(table, [0, 2, 3]) == [[0, 0], [3, 4], None]
     assert table.lookup_entity_ids([1])[0] == [8]
     assert found(MemoryTable.from_dataset(data, "keys", "vals"), [8]) == [[1, 2]]
+    some = MemoryTable.from_dataset(data.select("number > 0"), "keys")
+    assert found(some, [0, 2]) == [None, [3, 4]]
     with pytest.raises(tfshards.OptionError, match='no field "values"'):
         MemoryTable.from_dataset(data, "values")
 

@@ -11,7 +11,7 @@ from tfshards._base.errors import OptionError, check_int
 from tfshards._build.progress import progress_bar
 from tfshards._data.batches import eval_batches
 from tfshards._data.graph import Batch
-from tfshards._format.dataset import Dataset
+from tfshards._format.selection import Selection, opened
 from tfshards._memory.collaters import mention_collater
 from tfshards._memory.hashes import mention_hash
 from tfshards._memory.making import check_passages, passage_fields
@@ -28,7 +28,7 @@ _CONFIG_KEYS = {
 
 
 def build_memory(
-    dataset: storage.PathLike,
+    dataset: storage.PathLike | Selection,
     encoder: Callable[[Batch], Any],
     out_dir: storage.PathLike,
     *,
@@ -47,7 +47,7 @@ def build_memory(
     its size while its batches are joined.
 
     Args:
-        dataset: A dataset of passages.
+        dataset: A dataset of passages, or a selection of one.
         encoder: A function that gets an unmasked batch from `mention_collater`, as numpy arrays,
             and returns an array with one row for each mention slot.
         out_dir: The folder for the sharded arrays.
@@ -67,23 +67,23 @@ def build_memory(
     Returns:
         The arrays' file patterns, under the config keys of `make_collater_fn` and `load_memory`.
     """
-    data, folder = Dataset(dataset), storage.to_url(out_dir)
-    passage_fields(data.path, data.schema)
+    data, folder = opened(dataset), storage.to_url(out_dir)
+    passage_fields(data.path, data.manifest.schema)
     stride, offset = check_int("stride", stride, 1), checked_offset(stride, offset)
     count = stride if num_shards is None else check_int("num_shards", num_shards, 1)
     if count % stride:
         raise OptionError(f"num_shards is {count:,}, which stride {stride:,} does not divide.")
-    slots = data.schema["text_ids"].size if max_mentions is None else max_mentions
+    slots = data.manifest.schema["text_ids"].size if max_mentions is None else max_mentions
     collate = mention_collater(
         max_mentions=slots,
         max_mention_targets=slots,
         max_length_with_entity_tokens=max_length_with_entity_tokens,
     )
     if not offset:  # One check is enough, since no memory loads without this process's files.
-        log.info(check_passages(data))
+        log.info(check_passages(dataset))
     size = check_int("batch_size", batch_size, 1) * stride
     batches = eval_batches(
-        data, global_batch_size=size, stride=stride, offset=offset, collate=collate
+        dataset, global_batch_size=size, stride=stride, offset=offset, collate=collate
     )
     parts, left_out = collections.defaultdict(list), 0
     with progress_bar("build_memory", len(batches), "batch") as bar:

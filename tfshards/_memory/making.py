@@ -10,7 +10,7 @@ import numpy as np
 from tfshards._base.errors import InputError, OptionError, check_int
 from tfshards._base.words import counted
 from tfshards._format.schema import Schema
-from tfshards._format.stored import Stored
+from tfshards._format.selection import Selection, opened
 from tfshards._storage import storage
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import frame_of
@@ -112,11 +112,11 @@ def _dense(
     return dense
 
 
-def check_passages(dataset: storage.PathLike) -> str:
+def check_passages(dataset: storage.PathLike | Selection) -> str:
     """Checks that the features of every passage agree with each other.
 
     Args:
-        dataset: A dataset of passages.
+        dataset: A dataset of passages, or a selection of one.
 
     Returns:
         A line that counts the passages, their mentions and the linked ones.
@@ -125,13 +125,13 @@ def check_passages(dataset: storage.PathLike) -> str:
         InputError: If any passage has a fault. The message names each kind of fault, how many
             passages have it, and the first such passage.
     """
-    data, counts, firsts = Stored(dataset), collections.Counter[str](), dict[str, int]()
+    data, counts, firsts = opened(dataset), collections.Counter[str](), dict[str, int]()
     passages = mentions = linked = 0
     for batch in data.rows(0, data.num_rows, passage_fields(data.path, data.manifest.schema)):
         for fault, places in _faults(batch).items():
             if len(rows := np.flatnonzero(places.any(1))):
                 counts[fault] += len(rows)
-                firsts.setdefault(fault, passages + int(rows[0]))
+                firsts.setdefault(fault, int(data.numbers_at(passages + rows)[0]))
         starts = np.not_equal(batch["dense_span_starts"], 0)
         passages += len(starts)
         mentions += int(starts.sum())

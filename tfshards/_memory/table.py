@@ -10,6 +10,7 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, check_choice
 from tfshards._base.words import counted
 from tfshards._format.schema import NUMBERS, Field, describe
+from tfshards._format.selection import Selection, opened
 from tfshards._format.stored import Stored
 from tfshards._memory import array_file
 from tfshards._memory.array_file import ArrayShard
@@ -110,7 +111,7 @@ class MemoryTable:
     @classmethod
     def from_dataset(
         cls,
-        dataset: storage.PathLike,
+        dataset: storage.PathLike | Selection,
         values: str,
         hashes: Any = None,
         entity_ids: Any = None,
@@ -120,21 +121,21 @@ class MemoryTable:
         """Builds a table from a row dataset.
 
         Args:
-            dataset: The dataset.
+            dataset: The dataset, or a selection of it.
             values: The name of the field that holds the table's rows.
             hashes: The name of the field that holds the hashes, or an array of them. By default, a
-                row's hash is its row number.
+                row's hash is its row number in the dataset.
             entity_ids: The name of the field that holds the entity ids, or an array of them.
             on_collision: As for `MemoryTable`.
         """
-        data = Stored(dataset)
+        data = opened(dataset)
 
         def column(given: Any) -> Any:
             if not isinstance(given, str):
                 return given
             return np.concatenate([*_dataset_rows(data, given).pieces] or [np.zeros(0, np.int64)])
 
-        keys = np.arange(data.num_rows) if hashes is None else column(hashes)
+        keys = data.numbers_at(np.arange(data.num_rows)) if hashes is None else column(hashes)
         rows = _dataset_rows(data, values)
         return cls(rows, keys, column(entity_ids), on_collision=on_collision, has_padding=False)
 
