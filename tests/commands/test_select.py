@@ -63,6 +63,7 @@ def test_a_condition_gives_the_documents_that_meet_it(data, condition, test):
 def test_a_selection_is_a_sequence_and_can_be_narrowed(data):
     few = data.select(numbers=[300, 1, 4, 1, 899])
     assert numbers(few) == [1, 4, 300, 899] == numbers(pickle.loads(pickle.dumps(few)))
+    assert [n for n in np.arange(6) if n in few] == [1, 4]
     assert few[-1].tolist() == ids_of(PAGES[899])
     assert [ids.tolist() for ids in few[::-2]] == [ids_of(PAGES[899]), ids_of(PAGES[4])]
     assert numbers(few.select("number > 3")) == [4, 300, 899]
@@ -158,6 +159,17 @@ def test_types_are_those_of_the_whole_dataset(tmp_path):
     assert list(data.group_by("meta/site")) == ["x", None]
 
 
+def test_a_nan_is_a_missing_value_of_any_type(tmp_path, messages):
+    """That is how pandas writes one."""
+    lacking = dict.fromkeys(["lang", "url", "score"], math.nan)
+    records = [{"text": "a", "lang": "en", "url": ["x"], "score": 0.5}]
+    data = crawl(tmp_path, records + [{"text": str(n), **lacking} for n in range(40)])
+    for condition in ("lang <> 'de'", "list_contains(url, 'x')", "score > 0"):
+        assert numbers(data.select(condition)) == [0]
+        assert '": 40.' in messages[-1]
+    assert min(map(len, data.split({"a": 1, "b": 1}, key="lang").values())) > 9
+
+
 def test_numbers_that_were_kept_from_a_csv_file_compare_as_numbers(tmp_path):
     rows = [["text", "score", "zip"], ["a", "9", "007"], ["b", "10.5", "7"], ["c", "", "7"]]
     with (path := tmp_path / "a.csv").open("w", newline="") as file:
@@ -211,10 +223,14 @@ def test_a_condition_on_rows_sees_nulls_lists_and_members(tmp_path):
 
 
 def test_a_lookup_in_the_index_combines_with_the_rest(tmp_path):
-    rows = ({"n": n, "label": n % 3, "raw": bytes([n % 2, 255])} for n in range(20))
+    rows = (
+        {"n": n, "label": n % 3, "raw": bytes([n % 2, 255]), "all": [bytes([n + 90, 255])]}
+        for n in range(20)
+    )
     data = tfshards.write(rows, tmp_path / "out", index_fields=["label"], workers=1)
     assert numbers(data.where("label", 1) & data.select("n > 9")) == [10, 13, 16, 19]
     assert numbers(data.where("label", 1).select("n < 5")) == [1, 4]
+    assert numbers(data.select(r"""list_contains("all", 'a\xFF'::BLOB)""")) == [7]
     assert list(data.group_by("raw")) == [b"\0\xff", b"\1\xff"]
 
 
@@ -266,6 +282,25 @@ def test_samples_are_independent_of_each_other_and_of_splits(data, tmp_path):
     assert set(
         collections.Counter(PAGES[n]["url"] for n in numbers(data.sample(0.3, key="url"))).values()
     ) == {3}
+
+
+def test_the_copy_of_a_sample_or_a_part_can_be_divided_again(data, tmp_path):
+    halves, some = {"a": 1, "b": 1}, data.sample(0.7).split({"a": 1, "b": 1})["a"]
+    copy = tfshards.reshard(some, tmp_path / "copy", workers=1)
+    packs = tfshards.pack(copy, tmp_path / "packs", seq_len=99, workers=1)
+    tfshards.Plan(some, global_batch_size=1, seed=0, seq_len=8).save(tmp_path / "plan.json")
+    of_plan = tfshards.open(tfshards.Plan.load(tmp_path / "plan.json").datasets[0])
+    expected = len(some.sample(0.5)), len(some.split(halves)["b"])
+    assert all(is_near(count, len(some), 0.5) for count in expected)
+    for each in (copy, copy.select(numbers=range(len(some))), packs, of_plan):
+        assert (len(each.sample(0.5)), len(each.split(halves)["b"])) == expected
+
+
+def test_a_selection_of_the_same_tokens_does_not_bring_its_fields(data, tmp_path):
+    data.select("number < 99").save(tmp_path / "first")
+    bare = crawl(tmp_path, PAGES, keep=()).select(numbers=range(50))
+    found = tfshards.select(tmp_path / "first", without=bare, where="lang = 'en'")
+    assert numbers(found) == [n for n in range(50, 99) if PAGES[n]["lang"] == "en"]
 
 
 def test_answers_to_one_prompt_stay_in_one_part(tmp_path):
@@ -357,13 +392,13 @@ def test_a_saved_selection_is_small_and_notices_damage(data, out):
         tfshards.open(out)
 
 
-def test_the_commands_count_save_and_leave_out(data, tmp_path, run):
+def test_the_commands_count_save_and_leave_out(data, tmp_path, call):
     english = meeting(lambda r: r["lang"] == "en")
     tokens = sum(len(ids_of(PAGES[n])) for n in english)
     counts = f"{len(english)} of 900 documents, with {tokens:,} of {data.num_tokens:,} tokens"
-    assert f"\nen: {counts}\n" in run("split", data.path, "--by=lang", "--out_dir=by").stdout
+    assert f"\nen: {counts}\n" in call("split", data.path, "--by=lang", "--out_dir=by").stdout
     flags = "--where=number >= 0", "--without=by/de,by/fr", "--workers=2"
-    assert run("select", data.path, *flags, "--out_dir=rest").stdout == f"{counts}\n"
+    assert call("select", data.path, *flags, "--out_dir=rest").stdout == f"{counts}\n"
     assert numbers(tfshards.open(tmp_path / "rest")) == english
     assert sorted(path.name for path in (tmp_path / "by").iterdir()) == ["de", "en", "fr"]
 
@@ -376,6 +411,8 @@ def test_no_part_of_an_earlier_split_stays_beside_the_new_ones(data, out):
     tfshards.split(data, out, shares="train:90%,validation:10%", overwrite=True)
     assert sorted(path.name for path in out.iterdir()) == ["de", "en", "fr", "train", "validation"]
     assert len(tfshards.open(out / "train")) + len(tfshards.open(out / "validation")) == 900
+    tfshards.split(data.select("number > 9"), out, shares="train:1,test:1", overwrite=True)
+    assert sorted(path.name for path in out.iterdir()) == ["de", "en", "fr", "test", "train"]
 
 
 def test_any_value_gets_a_folder_inside_out_dir(tmp_path, out):

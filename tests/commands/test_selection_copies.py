@@ -119,6 +119,16 @@ def test_exports_have_only_the_selection(english, tmp_path, small_tasks):
         tfshards.export(english, tmp_path / "tfds", to="tfds")
 
 
+def test_a_masked_selection_is_exported_as_its_copy_is(tmp_path):
+    some = chat.chat_dataset(tmp_path, chat.conversations(30)).select("id % 3 > 0")
+    copy = tfshards.reshard(some, tmp_path / "copy", workers=1)
+    found, expected = (
+        tfshards.export(each, tmp_path / name, to="memmap", workers=1)
+        for name, each in [("a", some), ("b", copy)]
+    )
+    assert [Path(e).read_bytes() for e in found] == [Path(e).read_bytes() for e in expected]
+
+
 def test_json_lines_give_the_text_back_for_another_tokenizer(
     english, tmp_path, small_tasks, messages
 ):

@@ -13,7 +13,7 @@ import tfshards
 from tests.support import chat
 from tests.support.crawl import crawl, ids_of, numbers, pages
 from tests.support.datasets import listed, numpy_listed, share_of, write_files
-from tfshards import InputError, OptionError, Plan
+from tfshards import DatasetError, InputError, OptionError, Plan
 
 # The long pages leave gaps that a reader jumps over, and the others gaps that it reads through.
 PAGES = [{**e, "text": e["text"] * 900} if n % 50 == 9 else e for n, e in enumerate(pages(300))]
@@ -170,10 +170,22 @@ def test_a_conversation_is_excluded_from_the_packs_that_were_made_of_it(datasets
     assert plan.exclude(1, datasets["chat"].select(numbers=[3, 77])) == plan.exclude(
         1, packs, found
     )
+    again = tfshards.reshard(packs, tmp_path / "again", store_as="bytes", workers=1)
+    both, two = plan.change(1, source=[chats, again]), datasets["chat"].select(numbers=[3, 77])
+    expected = both.exclude(1, packs, found).exclude(1, chats, [3, 77]).exclude(1, again, found)
+    assert both.exclude(1, two) == expected
     with pytest.raises(OptionError, match=r"Nothing of .* is in the plan's datasets"):
         plan.exclude(1, datasets["list"].select(numbers=[3]))
     with pytest.raises(OptionError, match="needs a selection"):
         plan.exclude(1, packs)
+
+
+def test_a_plan_calls_a_selection_by_its_condition(datasets):
+    data, sizes = datasets["list"], {"global_batch_size": 2, "seed": 0, "seq_len": 8}
+    with pytest.raises(DatasetError, match=r"where lang = 'xx' .* has 0 tokens"):
+        Plan(data.select("lang = 'xx'"), **sizes)
+    shown = repr(tfshards.inspect(Plan(data.select("url <> 'a/b'"), **sizes)))
+    assert "  data where url <> 'a/b' [" in shown
 
 
 def test_a_run_on_a_selection_resumes_after_an_append(tmp_path):

@@ -250,6 +250,12 @@ def test_a_password_stays_out_of_results_and_plans(cloud, rows, tmp_path):
     url = f"{cloud.web}/rows".replace("://", "://me:secret@")
     tfshards.Plan(url, global_batch_size=2, seed=0).save(tmp_path / "plan.json")
     assert "secret" not in (tmp_path / "plan.json").read_text() + tfshards.verify(url)
+    some = tfshards.select(url, tmp_path / "some", where="number < 9")
+    tfshards.Plan(some, global_batch_size=2, seed=0).save(tmp_path / "some.json")
+    tfshards.reshard(some, tmp_path / "copy", workers=1)
+    names = ["some/manifest.json", "some.json", "copy/manifest.json"]
+    shown = [repr(some), repr(tfshards.inspect(some, json=True)), tfshards.verify(some)]
+    assert "secret" not in "".join([*shown, *((tmp_path / name).read_text() for name in names)])
 
 
 def test_a_manifest_that_the_store_keeps_compressed(cloud, rows):

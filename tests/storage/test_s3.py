@@ -14,6 +14,7 @@ import tensorflow as tf
 
 import tfshards
 from tests.support import jobs, s3
+from tests.support.crawl import crawl, numbers, pages
 from tests.support.datasets import listed, numpy_listed, token_dataset, write_files
 from tests.support.jobs import Running, complete, files_of
 from tfshards import memory
@@ -154,6 +155,27 @@ def test_one_host_of_eight_fetches_an_eighth(server, bucket, tmp_path, monkeypat
     assert eighth * 0.99 < sent.total() < eighth * 1.15
     assert blocks <= requests[".tfrecord"] <= blocks * 1.5
     assert requests.total() <= requests[".tfrecord"] + 12
+
+
+def test_a_selection_costs_few_requests(server, bucket, tmp_path, monkeypatch):
+    local = crawl(tmp_path, pages(3000), shard_tokens=50_000, record_tokens=1024)
+    data = upload(files_of(local.path), f"{bucket}/data")
+    parts = tfshards.split(tfshards.select(data, where="lang = 'en'"), bucket, shares="a:1,b:1")
+    own, sizes = (
+        local.select("lang = 'en'").split({"a": 1, "b": 1})["a"],
+        {"seed": 0, "seq_len": 64},
+    )
+    assert numbers(parts["a"]) == numbers(own)
+    with s3.relay(server.port) as (port, requests, _):
+        s3.aim_at(port, monkeypatch)
+        plans = [tfshards.Plan(each, global_batch_size=4, **sizes) for each in (f"{bucket}/a", own)]
+        assert not requests[".tfrecord"]
+        found, expected = (numpy_listed(tfshards.numpy.train_batches(e, epochs=1)) for e in plans)
+        assert found == expected
+        assert tfshards.trace(plans[0], 3)[0]["text"] == tfshards.trace(plans[1], 3)[0]["text"]
+        assert tfshards.inspect(f"{bucket}/a")["kept"] == tfshards.inspect(own)["kept"]
+        assert len(tfshards.select(data, where="num_tokens > 0")) == 3000
+    assert requests.total() < 150
 
 
 def test_listings_of_over_a_thousand_objects(bucket):

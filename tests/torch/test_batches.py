@@ -55,6 +55,21 @@ def test_windows_are_those_of_numpy(text):
             assert_same_value(tensors[name].numpy(), values)
 
 
+def test_workers_read_only_a_selection(text, rows, out):
+    some = text.select(numbers=range(1, 2000, 3))
+    plans = (
+        Plan(each, global_batch_size=4, seq_len=8, seed=0)
+        for each in (some, tfshards.reshard(some, out, workers=1))
+    )
+    found, expected = (tfshards.torch.train_batches(plan, stop_step=9) for plan in plans)
+    found = pickle.loads(pickle.dumps(found))
+    assert plain(DataLoader(found, batch_size=None, num_workers=2)) == plain(expected)
+    batches = tfshards.torch.eval_batches(
+        rows.select(numbers=range(0, 99, 9)), global_batch_size=11
+    )
+    assert [batch["n"] for batch in plain(batches)] == [list(range(0, 99, 9))]
+
+
 @pytest.mark.parametrize("shape", [(), (2, 3), (2, -1)])
 def test_every_dtype_keeps_its_bits(shape, out):
     schema = {dtype: Field(dtype, shape) for dtype in DTYPES}

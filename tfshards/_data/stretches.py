@@ -27,7 +27,7 @@ class Stretches(NamedTuple):
     highs: tf.Tensor
 
 
-class Chosen:
+class ChosenTokens:
     """The positions of selected tokens, as tensors."""
 
     def __init__(self, tokens: Ranges) -> None:

@@ -12,7 +12,7 @@ from tfshards._data.ops import GRAPH
 from tfshards._data.parse import parse_flat
 from tfshards._data.pipeline import Compact
 from tfshards._data.shards import Reader, split_at_shards
-from tfshards._data.stretches import Chosen, moved
+from tfshards._data.stretches import ChosenTokens, moved
 from tfshards._format import index
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.marks import PADDING_KEY, TARGETS_KEY
@@ -33,7 +33,7 @@ class Windows:
         self.group, self.reader = group, reader
         self._segments, self._weights, self._notes = segments, weights, group.notes(segments)
         self._splits, self._manifest = int64(group.splits), group.manifest
-        self._chosen = Chosen(group.chosen) if group.chosen else None
+        self._chosen = ChosenTokens(group.chosen) if group.chosen else None
         self._key = str(self._manifest.token_key)
         self._id_dtype = tf.as_dtype(group.id_dtype)
         self.dtypes: Sequence[tf.DType] = [tf.int64, *[tf.string] * len(self._notes)]

@@ -19,6 +19,7 @@ from tfshards._storage import storage
 _BATCH_RECORDS = 128
 _BATCH_BYTES = 1 << 22
 _NEAR_BYTES = 1 << 16  # Reading through a gap of this size is cheaper than another read.
+_NEAR_RECORDS = 200  # On a disk, checking more records than these costs more than another read.
 
 
 class Chosen(Stored):
@@ -119,6 +120,8 @@ class Chosen(Stored):
         """Divides some rows into batches, and each batch into what is read at once."""
         size = max(self._whole.record_bytes // self.manifest.samples_per_record, 1)
         step, near = max(_BATCH_BYTES // size, 1), _NEAR_BYTES // size
+        if storage.is_local(self.path):
+            near = min(near, _NEAR_RECORDS * self.manifest.samples_per_record)
         for first in range(start, stop, step):
             yield self.choice.numbers.part(first, min(first + step, stop)).clusters(near, step)
 

@@ -5,12 +5,11 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
-from typing import NamedTuple
 
 from tfshards._base.errors import DatasetError
 from tfshards._base.words import without_secrets
 from tfshards._format import layout, references
-from tfshards._format.choice import Choice
+from tfshards._format.choice import Choice, Draws
 from tfshards._format.manifest import (
     SELECTION_FORMAT,
     IsSelectionError,
@@ -21,17 +20,6 @@ from tfshards._format.stored import Stored
 from tfshards._storage import storage
 
 _FORMAT_VERSION = 1
-
-
-class Draws(NamedTuple):
-    """How many samples and splits have led to a selection.
-
-    The counts salt the next one's hash. Otherwise a part of a split would not split again, since
-    its members' hashes all lie in one narrow range.
-    """
-
-    samples: int = 0
-    splits: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,7 +86,7 @@ def _damaged(url: str, reason: object) -> DatasetError:
 
 
 def writer(
-    folder: str, data: Stored, choice: Choice, draws: Draws, overwrite: bool, family: str | None
+    folder: str, data: Stored, choice: Choice, overwrite: bool, family: str | None
 ) -> Callable[[], None]:
     """Checks that a selection may be saved in a folder, and returns the function that does it."""
     members, old = choice.to_bytes(), found_in(folder)
@@ -112,7 +100,7 @@ def writer(
         data.version,
         choice.shards,
         references.content_digest(data.manifest, choice.shards),
-        *draws,
+        *choice.draws,
         hashlib.sha256(members).hexdigest(),
         family,
     )
@@ -147,7 +135,7 @@ def remove(folder: str) -> None:
     storage.remove_empty_folder(folder)
 
 
-def read(folder: str) -> tuple[Stored, Choice, Draws]:
+def read(folder: str) -> tuple[Stored, Choice]:
     """Reads a selection, and opens its dataset at the version that it was made from."""
     saved = _described(folder)
     data = _dataset_of(saved, folder).first_version_with(saved.shards)
@@ -155,11 +143,11 @@ def read(folder: str) -> tuple[Stored, Choice, Draws]:
     members = storage.read_if_present(url := storage.join(folder, saved.members))
     if members is None or hashlib.sha256(members).hexdigest() != saved.members_sha256:
         raise _damaged(url, "it is missing, or fails its checksum")
+    draws = Draws(saved.samples, saved.splits)
     try:
-        choice = Choice.from_bytes(members, data, saved.description)
+        return data, Choice.from_bytes(members, data, saved.description, draws)
     except ValueError as error:
         raise _damaged(url, error) from None
-    return data, choice, Draws(saved.samples, saved.splits)
 
 
 def _dataset_of(saved: _Saved, folder: str) -> Stored:

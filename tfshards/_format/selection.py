@@ -12,7 +12,7 @@ import numpy as np
 from tfshards._base.errors import DatasetError, OptionError, RangeError, StorageError
 from tfshards._base.words import counted, without_secrets
 from tfshards._format import documents, saved_selection
-from tfshards._format.choice import Choice
+from tfshards._format.choice import Choice, Draws
 from tfshards._format.chosen import Chosen
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import Matches
@@ -20,7 +20,6 @@ from tfshards._format.manifest import IsSelectionError
 from tfshards._format.marks import PADDING
 from tfshards._format.ranges import Ranges
 from tfshards._format.references import is_same_dataset
-from tfshards._format.saved_selection import Draws
 from tfshards._format.stored import Stored
 from tfshards._format.where import Where
 from tfshards._storage import storage
@@ -148,7 +147,8 @@ class Selection(Selectable, Sequence[Any]):
         if isinstance(members, Ranges):
             check_size(len(members.starts), stored)
         self.path, self.version = stored.path, stored.version
-        self._stored, self._members, self._tokens, self._draws = stored, members, tokens, draws
+        self._stored, self._members, self._tokens = stored, members, tokens
+        self._draws = Draws.most([draws, Draws.of(stored)])
         self._description = description[:_DESCRIPTION_CHARACTERS]
 
     @functools.cached_property
@@ -162,8 +162,8 @@ class Selection(Selectable, Sequence[Any]):
         data = self._stored
         if data.manifest.kind == "tokens" and self._tokens is None:
             self._tokens = Ranges(documents.starts_of(data, self._numbers.edges))
-        shards = len(data.manifest.shards)
-        return Chosen(data, Choice(self._numbers, self._tokens, shards, self._description))
+        about = len(data.manifest.shards), self._description, self._draws
+        return Chosen(data, Choice(self._numbers, self._tokens, *about))
 
     @property
     def _where(self) -> Where | Choice:
@@ -186,9 +186,17 @@ class Selection(Selectable, Sequence[Any]):
     def __len__(self) -> int:
         return self._members.count
 
+    def __contains__(self, item: object) -> bool:
+        """A whole number is in a selection if the document or row with that number is."""
+        if isinstance(item, int | np.integer):
+            return bool(self._numbers.has(np.array(item)))
+        return super().__contains__(item)
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return list(self._items(range(len(self))[index]))
+            indexes = range(len(self))[index]
+            order = 1 if indexes.step > 0 else -1
+            return list(self._items(indexes[::order]))[::order]
         if not -len(self) <= index < len(self):
             noun = self._stored.noun
             raise RangeError(f"{len(self):,} {noun}s were selected; asked for number {index:,}.")
@@ -201,8 +209,6 @@ class Selection(Selectable, Sequence[Any]):
         data, step = self._stored, _PAGE_ROWS
         if data.manifest.kind == "tokens":
             step = max(min(_PAGE_TOKENS * data.count // max(data.num_tokens, 1), step), 1)
-        if indexes.step < 0:
-            step = 1
         for start in range(0, len(indexes), step):
             numbers = Ranges.of(self._members.rows(indexes[start : start + step]))
             page, schema = Selection(data, numbers, "")._chosen, data.manifest.schema
@@ -272,8 +278,7 @@ class Selection(Selectable, Sequence[Any]):
         self._writer(storage.to_url(path), overwrite is True)()
 
     def _writer(self, url: str, overwrite: bool, family: str | None = None) -> Callable[[], None]:
-        content = self._stored, self._chosen.choice, self._draws
-        return saved_selection.writer(url, *content, overwrite, family)
+        return saved_selection.writer(url, self._stored, self._chosen.choice, overwrite, family)
 
     def _narrowed(
         self, numbers: Ranges, tokens: Ranges | None, conditions: list[str], draws: Draws
@@ -315,10 +320,15 @@ class Selection(Selectable, Sequence[Any]):
             order = np.argsort(known, kind="stable")
             places = order[np.searchsorted(known[order], numbers.edges)]
             tokens = Ranges(np.concatenate([self._tokens.edges, other._tokens.edges])[places])
-        # Of two equal versions, one that was not named may be another when the code runs again.
-        data = max(self._stored, other._stored, key=lambda each: (each.version, not each.is_pinned))
+
+        def rank(each: Stored) -> tuple[int, bool, int, bool]:
+            # Another folder may keep other fields with the same tokens. Of two equal versions, one
+            # that was not named may be another when the code runs again.
+            return each.count, each.path == self.path, each.version, not each.is_pinned
+
+        data = max(self._stored, other._stored, key=rank)
         description = _joined([self._description, other._description], word)
-        draws = Draws(*map(max, self._draws, other._draws))
+        draws = Draws.most([self._draws, other._draws])
         return Selection(data, numbers, description, tokens=tokens, draws=draws)
 
 
@@ -379,11 +389,13 @@ def unnamed(source: Any) -> Any:
 
 def selection_of(data: Stored) -> Selection:
     """Returns all that some data holds, as a selection of its whole dataset."""
-    return _selection_of(data.whole, data.choice, Draws()) if data.choice else everything_in(data)
+    return _selection_of(data.whole, data.choice) if data.choice else everything_in(data)
 
 
-def _selection_of(data: Stored, choice: Choice, draws: Draws) -> Selection:
-    return Selection(data, choice.numbers, choice.description, tokens=choice.tokens, draws=draws)
+def _selection_of(data: Stored, choice: Choice) -> Selection:
+    return Selection(
+        data, choice.numbers, choice.description, tokens=choice.tokens, draws=choice.draws
+    )
 
 
 def is_selection(source: storage.PathLike | Selection) -> bool:

@@ -313,7 +313,7 @@ def _new_source(
         raise DatasetError(f"{stream.entry} has no {noun}. Leave it out.")
     if not count:
         raise DatasetError(
-            f"{stream.name} has {stream.size:,} tokens, and one window needs {window + 1:,}. "
+            f"{stream.entry} has {stream.size:,} tokens, and one window needs {window + 1:,}. "
             f"Leave it out, or use a smaller {'seq_len' if window == seq_len else 'max_seq_len'}."
         )
     blocks = choose_blocks(settings.shuffle, stream, window, count, settings.lanes, share)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import OptionError
-from tfshards._format import documents
+from tfshards._format import documents, origins_file
 from tfshards._format.dataset import Dataset
 from tfshards._format.references import content_digest, is_same_dataset
 from tfshards._format.selection import Selection, checked_numbers
@@ -84,22 +84,28 @@ def check_total(exclusions: Sequence[Exclusion]) -> None:
 def numbers_in(datasets: Sequence[Stored], selection: Selection) -> dict[Stored, np.ndarray]:
     """Finds a selection's documents or rows in its own dataset, and in those made from it."""
     source, found = selection._stored, dict[Stored, np.ndarray]()
-    has_own = any(is_same_dataset(data, source) for data in datasets)
     for data in datasets:
-        writes: list[Any] = [data.manifest.recipe, *data.manifest.appends]
-        inputs = (file["url"] for each in writes for file in each["inputs"].get("files", ()))
-        if is_same_dataset(data, source):
-            found[data] = selection._numbers.rows()
-        elif data.manifest.recipe.get("command") not in ("pack", "reshard"):
-            continue
-        elif not has_own or any(url.partition("#")[0] == source.path for url in inputs):
-            found[data] = Dataset(data).select(selection)._numbers.rows()
-    if not has_own and not (found and (any(map(len, found.values())) or not selection)):
+        if (is_own := is_same_dataset(data, source)) or _may_be_copy(data, source):
+            numbers = Dataset(data).select(selection)._numbers.rows()
+            if len(numbers) or is_own or not selection:
+                found[data] = numbers
+    if not found:
         raise OptionError(
             f"Nothing of {selection!r} is in the plan's datasets. Select from one of them, or from "
             "a dataset that one was packed or resharded from."
         )
     return found
+
+
+def _may_be_copy(data: Stored, source: Stored) -> bool:
+    """Rules out what needs no reading. A copy's input files lie where its source's do."""
+    is_copy = data.manifest.recipe.get("command") in ("pack", "reshard")
+    if not is_copy or data.manifest.kind != source.manifest.kind:
+        return False
+    own, theirs = set(origins_file.roots_of(data)), origins_file.roots_of(source)
+    if len(theirs) < len(source.manifest.shards):  # What has no origin may be anywhere.
+        return True
+    return any(root.startswith(tuple(own)) for root in set(theirs))
 
 
 def merged(exclusions: Sequence[Exclusion], data: Stored) -> np.ndarray:

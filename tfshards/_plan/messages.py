@@ -24,9 +24,9 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
             log.info(_size_and_pace(source, stage, lanes))
         if weak := [source for source in joined if mixes_poorly(source, lanes)]:
             log.warning(
-                f"The coarse shuffle mixes {weak[0].stream.name} poorly at this size: a row of the "
-                "batch gets neighbouring examples for many steps. If the data is sorted, begin new "
-                'runs with tfshards.Plan(..., shuffle="fine").'
+                f"The coarse shuffle mixes {weak[0].stream.entry} poorly at this size: a row of "
+                "the batch gets neighbouring examples for many steps. If the data is sorted, begin "
+                'new runs with tfshards.Plan(..., shuffle="fine").'
             )
     if before.stages and (tokens := _passed_over(after) - _passed_over(before)) > 0:
         log.info(

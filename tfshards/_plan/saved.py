@@ -18,7 +18,7 @@ from tfshards._base.errors import (
 )
 from tfshards._base.words import without_secrets
 from tfshards._format import layout, references
-from tfshards._format.choice import Choice
+from tfshards._format.choice import Choice, Draws
 from tfshards._format.manifest import has_manifest
 from tfshards._format.stored import Stored
 from tfshards._format.where import Where
@@ -90,7 +90,7 @@ def _text(plan: Saved, folder: str) -> str:
             **_shuffle_sizes(source),
         )
         if isinstance(where, Choice):
-            part.selection = shapes.Selection(where.description, where.to_bytes())
+            part.selection = shapes.Selection(where.description, where.to_bytes(), where.draws)
         elif where:
             part.where = shapes.Condition(where.field, json.loads(where.value))
         if stream in last_parts:
@@ -247,10 +247,9 @@ def _datasets(
 def _selection(label: str, part: shapes.Part, data: Stored) -> Where | Choice | None:
     if not (saved := part.selection):
         return Where(part.where.field, json.dumps(part.where.value)) if part.where else None
+    data = data.first_version_with(part.stop)
     try:
-        return Choice.from_bytes(
-            saved.members, data.first_version_with(part.stop), saved.description
-        )
+        return Choice.from_bytes(saved.members, data, saved.description, Draws(*saved.draws))
     except ValueError as error:
         raise OptionError(f"the selection of {label} cannot be read: {error}") from None
 

@@ -30,6 +30,7 @@ class Condition(_Strict):
 class Selection(_Strict):
     description: str
     members: bytes
+    draws: tuple[_Number, _Number]
 
 
 class Part(Struct, kw_only=True, omit_defaults=True):

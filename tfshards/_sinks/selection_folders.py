@@ -40,7 +40,8 @@ def folder_name(label: Any) -> str:
 def save_parts(out_dir: str, parts: Mapping[Any, Selection], family: str, overwrite: bool) -> None:
     """Saves each part in a folder of its own, once all are known to be free.
 
-    An earlier split of the same `family` goes whole, since a part that stayed would overlap ours.
+    An earlier split goes whole if it is of the same `family`, or if one of its parts is replaced.
+    A part that stayed could overlap ours.
     """
     named = {folder_name(label): part for label, part in parts.items()}
     if len(named) < len(parts):
@@ -49,9 +50,10 @@ def save_parts(out_dir: str, parts: Mapping[Any, Selection], family: str, overwr
         )
     if len(named) > MAX_FOLDERS:
         raise OptionError(f"There are {len(named):,} parts, and at most {MAX_FOLDERS:,} are saved.")
-    present = {n for n, each in storage.listing(out_dir).items() if each["type"] == "directory"}
-    others = (storage.join(out_dir, name) for name in sorted(present - {*named, layout.WORK}))
-    stale = [url for url in others if saved_selection.family_in(url) == family]
+    families = _families_in(out_dir)
+    earlier = {family, *(families[name] for name in named if name in families)}
+    left = sorted(families.keys() - named.keys())
+    stale = [storage.join(out_dir, name) for name in left if families[name] in earlier]
     if stale and not overwrite:
         raise DatasetError(
             f"{stale[0]} is a part of an earlier split, and would overlap the new parts. Choose "
@@ -62,3 +64,12 @@ def save_parts(out_dir: str, parts: Mapping[Any, Selection], family: str, overwr
     ]
     storage.for_each(saved_selection.remove, stale, out_dir)
     storage.for_each(lambda write: write(), writes, out_dir)
+
+
+def _families_in(out_dir: str) -> dict[str, str]:
+    """Returns the family of each part of a split in a folder, by the part's name."""
+    listed = storage.listing(out_dir).items()
+    names = [name for name, each in listed if each["type"] == "directory" and name != layout.WORK]
+    urls = [storage.join(out_dir, name) for name in names]
+    found = storage.for_each(saved_selection.family_in, urls, out_dir)
+    return {name: family for name, family in zip(names, found, strict=True) if family}

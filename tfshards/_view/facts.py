@@ -62,9 +62,10 @@ def facts(report: dict[str, Any]) -> dict[str, str]:
             "Selection": selection["description"],
             "Of": f"{selection['dataset']}, version {selection['version']:,}",
             **_of_content(report),
+            "Records": "",  # Only its copy would have any.
         }
     recipe = report["recipe"]
-    options, hidden = recipe.get("options", {}), ("sha256", "_hint", "schema")
+    options, hidden = recipe.get("options", {}), ("sha256", "_hint", "schema", "draws")
     shown = {k: v for k, v in options.items() if v is not None and not k.endswith(hidden)}
     history = {
         "Made by": recipe.get("command", ""),

@@ -95,9 +95,14 @@ def summary(report: dict[str, Any]) -> str:
     return f"Seed {report['seed']}, {report['shuffle']} shuffle, {lanes}{length}."
 
 
+def _short_name(source: str) -> str:
+    path, where, condition = source.partition(" where ")
+    return storage.base_name(path) + where + condition
+
+
 def tables(report: dict[str, Any]) -> dict[str, Table]:
     paths = [source["path"] for source in report["sources"]]
-    short = [storage.base_name(path) for path in paths]
+    short = list(map(_short_name, paths))
     names = dict(zip(paths, short if len(set(short)) == len(set(paths)) else paths, strict=True))
     unit = "Tokens" if report["max_seq_len"] else "Rows"
     stages = [

@@ -9,6 +9,7 @@ from tfshards._build.build import Source
 from tfshards._build.job import Job
 from tfshards._build.settings import Settings
 from tfshards._flow.flow import Content, Flow
+from tfshards._format.choice import Draws
 from tfshards._format.classes import common_class_names
 from tfshards._format.redaction import redacted
 from tfshards._format.same_tokenizer import check_same_tokenizer
@@ -37,6 +38,8 @@ class _Datasets(Source):
     def _taken(self, job: Job, *, in_parts: bool = False) -> list[Input]:
         """Tells the job of its inputs, and returns those to read."""
         inputs = _without_known(job, self._opened.inputs) if job.appending else self._opened.inputs
+        if any(draws := Draws.most(map(Draws.of, _stored(inputs)))):
+            job.declare(Settings(options={"draws": list(draws)}))
         parts = _new_parts(job, inputs)
         job.inputs = [part.file for part in parts]
         job.taken = [p.file._replace(stamp=each) for p in parts for each in sorted(p.sources)]

@@ -46,6 +46,11 @@ def _contents(facts: Facts, of_prompts: bool) -> Sequence[Key]:
     return [ids[:n] if n > 1 else ids for ids, n in zip(facts.contents(), lengths, strict=True)]
 
 
+def _values(batch: Batch[Facts], field: str) -> list[Any]:
+    """Returns a field, with None where it is missing or NaN."""
+    return [None if each is Absent or each != each else each for each in batch.column(field)]
+
+
 @dataclasses.dataclass(frozen=True)
 class _Draw:
     """Gives each record a number from 0 up to 1, from the `fields` or else from its content."""
@@ -59,9 +64,7 @@ class _Draw:
         if self.fields in ([], [ALL]):
             keys = list(_contents(facts, self.of_prompts and not self.fields))
         else:
-            columns = {
-                n: [None if v is Absent else v for v in batch.column(n)] for n in self.fields
-            }
+            columns = {name: _values(batch, name) for name in self.fields}
             keys = list(by_fields(self.fields).of(batch.with_columns(columns)))
             if lacking := [n for n, key in enumerate(keys) if not key.strip(b"\0")]:
                 reason = f'{facts.data.noun}s that lack "{",".join(self.fields)}"'
@@ -126,7 +129,7 @@ class GroupBy(Stage):
 
     def _labelled(self, batches: Iterator[Batch[Facts]], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
-            values = [None if v is Absent or v != v else v for v in batch.column(self._field)]
+            values = _values(batch, self._field)
             if not {list, dict, complex}.isdisjoint(map(type, values)):
                 raise OptionError(
                     f'"{self._field}" must have a single number or text for each, to group by. '

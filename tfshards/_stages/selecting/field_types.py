@@ -45,11 +45,13 @@ class Present(NamedTuple):
 
     @classmethod
     def among(cls, values: list[Any], kind: Type) -> "Present":
-        """Among numbers, an empty cell is a null too."""
+        """A NaN is a null too, and so is an empty cell among numbers."""
         nulls = [None, Absent, ""] if kind in NUMBERS else [None, Absent]
-        if set(map(type, values)).isdisjoint(map(type, nulls)):
+        kinds = set(map(type, values))
+        has_nan = float in kinds and any(map(operator.ne, values, values))
+        if not has_nan and kinds.isdisjoint(map(type, nulls)):
             return cls(values, np.ones(len(values), bool))
-        has = [each not in nulls for each in values]
+        has = [each not in nulls and each == each for each in values]
         return cls(list(itertools.compress(values, has)), np.array(has))
 
 
@@ -101,8 +103,10 @@ def _type_of_alike(values: list[Any], depth: int) -> Type:
     if kind is str:
         fitting = (name for name, form in _NUMERALS.items() if all(map(form.fullmatch, values)))
         return TEXT if depth else next(fitting, TEXT)
-    if kind not in (list, dict):
-        return "BOOLEAN" if kind is bool else "DOUBLE"
+    if kind is bool:
+        return "BOOLEAN"
+    if kind not in (list, dict):  # pandas writes NaN for a missing value of any type.
+        return "DOUBLE" if any(map(operator.eq, values, values)) else NULL
     members = list(itertools.chain.from_iterable(values))
     if depth >= _MAX_DEPTH or (kind is dict and len(set(members)) > _MAX_KEYS):
         return "JSON"

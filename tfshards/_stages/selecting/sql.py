@@ -122,8 +122,13 @@ def _as_text(values: list[Any], kind: Type) -> list[str]:
             "".join(values).encode()
             return values
     is_text = str if kind != "JSON" else ()
-    texts = (e if isinstance(e, is_text) else json.dumps(e, default=str) for e in values)
+    texts = (e if isinstance(e, is_text) else json.dumps(e, default=_spelled) for e in values)
     return [each.encode(errors="replace").decode() for each in texts]
+
+
+def _spelled(value: object) -> str:
+    """Returns what JSON cannot hold as text. DuckDB casts that of bytes back to them."""
+    return "".join(f"\\x{byte:02X}" for byte in value) if isinstance(value, bytes) else str(value)
 
 
 def _typed(value: str, kind: Type) -> str:
