@@ -163,7 +163,9 @@ def test_databricks_files_that_are_replaced_or_not_committed(tmp_path, out):
     files |= {f"_started_{n}": "" for n in names}
     files["_committed_1"] = json.dumps({"added": [names[1]], "removed": []})
     files["_committed_2"] = json.dumps({"added": [names[2]], "removed": [names[1]]})
-    folder = save(tmp_path / "in", files)
+    appended(folder := save(tmp_path / "in", {names[1]: files[names[1]]}), out)
+    with pytest.raises(tfshards.InputError, match="has since replaced"):
+        appended(save(folder, files), out)
     for inputs in folder, f"{folder}/*.parquet", list(folder.glob("*.parquet")):
         assert imported(inputs, out) == [{"n": 2}]
 
@@ -237,14 +239,14 @@ def test_a_delta_table_that_gains_a_column(tmp_path, out):
 
 
 def test_a_delta_table_may_only_grow_between_appends(tmp_path, out):
-    for n in range(2):
-        deltalake.write_deltalake(tmp_path / "in", pa.table({"n": [n]}), mode="append")
+    for n in range(3):
+        deltalake.write_deltalake(tmp_path / "in", pa.table({"n": [n % 2]}), mode="append")
         assert len(appended(tmp_path / "in", out)) == n + 1
     moved = (tmp_path / "in").rename(tmp_path / "moved")
     deltalake.DeltaTable(moved).optimize.compact()
     with pytest.raises(tfshards.InputError, match="has since replaced"):
         appended(moved, out)
-    assert imported(moved, out) == [{"n": 0}, {"n": 1}]
+    assert imported(moved, out) == [{"n": 0}, {"n": 0}, {"n": 1}]
 
 
 def _delete_first_row(folder):

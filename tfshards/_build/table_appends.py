@@ -3,10 +3,11 @@
 import collections
 import copy
 from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 from tfshards._build.appending import Appending
 from tfshards._flow.needs import Needs
-from tfshards._inputs import delta, hive
+from tfshards._inputs import delta, hive, logged_tables
 from tfshards._inputs.content import FileIdentity
 from tfshards._inputs.files import existing_files
 from tfshards._inputs.input_file import InputFile, TablePart, constants_of
@@ -27,6 +28,11 @@ def new_among(
     """
     for table_id, folder in delta_tables(files).items():
         _check_only_grown(appending, table_id, folder)
+    # Two commits to a table may add equal files.
+    may_repeat = may_repeat or all(isinstance(f, TablePart) and f.delta_table for f in files)
+    dropped = logged_tables.dropped_beside(files)
+    if url := next((e.file.url for e in appending.inputs.listed if e.file.url in dropped), None):
+        _refuse_replaced(appending, url)
     names = {each.name for file in files for each in constants_of(file)}
     keys = {key for file in files for key in hive.partition_of(file.url) if key in names}
     if not (keys := set(filter(needs.reads, keys))):
@@ -75,8 +81,11 @@ def _check_only_grown(appending: Appending, table_id: str, folder: str) -> None:
     for start in {f"{hive.plain_path(each)}/" for each in (folder, *earlier)}:
         for path in (hive.plain_path(known.file.url) for known in appending.inputs.listed):
             if path.startswith(start) and path.removeprefix(start) not in live:
-                appending.refuse(
-                    f"it has the rows of {path}, which the Delta table has since replaced or "
-                    "removed",
-                    "Write the whole dataset again with --overwrite.",
-                )
+                _refuse_replaced(appending, path)
+
+
+def _refuse_replaced(appending: Appending, path: str) -> NoReturn:
+    appending.refuse(
+        f"it has the rows of {path}, which its table has since replaced or removed",
+        "Write the whole dataset again with --overwrite.",
+    )

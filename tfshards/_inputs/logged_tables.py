@@ -4,7 +4,7 @@ import functools
 import json
 import re
 import urllib.parse
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn
 
 from tfshards._base.errors import InputError
@@ -84,8 +84,7 @@ class LoggedTables:
                 files = self._of_delta_table(folder, files, searched)
             elif name == _HUDI_LOG or self._is_iceberg(log):
                 _refuse(folder, "Hudi" if name == _HUDI_LOG else "Iceberg")
-        folders = {storage.parent(file.url) for file in files if _TRANSACTION.search(file.url)}
-        dropped = set[str]().union(*map(self._dropped_in, folders))
+        dropped = dropped_beside(files, self._dropped_in)
         files = [file for file in files if file.url not in dropped]
         self._skipped.add("files_that_the_table_does_not_list", count - len(files))
         return files
@@ -160,6 +159,14 @@ def _dropped_in(folder: str) -> set[str]:
         if match and f"_started_{match[1]}" in names and f"_committed_{match[1]}" not in names:
             dropped.add(name)
     return {storage.join(folder, name) for name in dropped}
+
+
+def dropped_beside(
+    files: Iterable[InputFile], dropped_in: Callable[[str], set[str]] = _dropped_in
+) -> set[str]:
+    """Returns what Databricks has dropped from the folders of those files that it wrote."""
+    folders = {storage.parent(file.url) for file in files if _TRANSACTION.search(file.url)}
+    return set[str]().union(*map(dropped_in, folders))
 
 
 def _damaged(log: str) -> InputError:
