@@ -80,6 +80,8 @@ def test_a_late_null_makes_its_column_optional_or_is_filled(name, table, sizes, 
     assert table(name, rows, fill={"age": 0.5}, dtype="age:float64")[28]["age"] == 0.5
     with pytest.raises(tfshards.OptionError, match='no column "Age"'):
         table(name, rows, fill="Age:0")
+    with pytest.raises(tfshards.OptionError, match="each a --fill of its own"):
+        table(name, rows, fill="age:0,n:0", dtype="age:string")
 
 
 def test_parquet_without_statistics(table, tmp_path):
@@ -135,6 +137,19 @@ def test_a_missing_key_is_a_null_and_a_files_missing_column_is_not(tmp_path, out
         tfshards.import_table(folder, tmp_path / "both", workers=1)
     data = tfshards.import_table(folder, tmp_path / "both", workers=1, optional="label")
     assert (column(data, "n"), column(data, "label")) == ([[1], [], [2]], [[5], [], []])
+
+
+def test_a_split_without_labels_gets_the_same_fields(table):
+    flags = {"optional": "label", "dtype": "label:int64"}
+    schema = table("train.csv", "n,label\n1,5\n", **flags).schema
+    data = table("test.csv", "n\n2\n", **flags)
+    assert (data.schema, plain_rows(data)) == (schema, [{"n": 2, "label": []}])
+
+
+def test_an_optional_field_can_be_tokenized(table, tmp_path):
+    rows = table("a.jsonl", [{"text": None}, {"text": "Hi"}])
+    data = tfshards.tokenize(rows, tmp_path / "tokens", workers=1)
+    assert (data.num_documents, data.manifest["skipped"]) == (1, {"null_texts": 1})
 
 
 def test_objects_whose_keys_are_data(table):

@@ -42,6 +42,10 @@ def test_lines_end_only_at_line_feeds(lines, sizes, tmp_path):
     assert files_of(tmp_path / "two") == files_of(data.path)
 
 
+def test_empty_files_give_an_empty_dataset(lines):
+    assert len(lines({"a.de": "", "a.en": ""})) == 0
+
+
 def test_old_line_ends_and_other_encodings(lines):
     files = {"a.de": "ä\rb\r".encode("utf-16"), "a.en": "1\n2\n".encode("utf-16")}
     data = lines(files, text_encoding="utf-16", dtype="target:int32")

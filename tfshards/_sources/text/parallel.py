@@ -192,6 +192,7 @@ class _Reader:
             raws = [raw, *(stack.enter_context(open_raw(each.file)) for each in files[1:])]
             blocks = list(map(_lines, raws, files, readings))
             held, done = [next(each, []) for each in blocks], 0
+            yield readings[0].batch(Cells(self.columns, [], "\t"), [], 0, LINE)  # For empty files.
             while count := min(map(len, held)):
                 cells = list(itertools.chain.from_iterable(zip(*held, strict=False)))
                 numbers = range(done + 1, (done := done + count) + 1)

@@ -52,6 +52,10 @@ class Choice:
         for name, kind in before.items():
             if options.wants(name) and (kind.optional or options.fills(name, kind.form)):
                 found.setdefault(name, blank())
+        # A split such as `test` may have no labels. A dtype shows that the name is no slip.
+        for name in filter(options.wants, options.optional):
+            if name in options.dtypes and "/" not in name:
+                found.setdefault(name, blank())
         self.row = ColumnType("struct", members=self._members(found, None, before, (), False))
         self._check_names()
 
@@ -165,6 +169,9 @@ class Choice:
             inner = [leaf for each, leaf in leaves.items() if f"{each}/".startswith(f"{name}/")]
             if not inner or (name in values and name not in leaves):
                 raise no_such_column(name, list(leaves))
+        for name, text in options.fill.items():
+            if other := next((each for each in leaves if f",{each}:" in text), None):
+                raise OptionError(f'Give "{name}" and "{other}" each a --fill of its own.')
         if not leaves:
             raise InputError("The inputs hold no columns. Check the path.")
         if name := min(_in_lists(self.row, None).intersection(options.tokenize), default=""):

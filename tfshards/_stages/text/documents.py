@@ -67,7 +67,7 @@ class Documents:
 
     def _checked(self, batch: Batch, index: int, value: Any, skipped: Skipped) -> str | None:
         what = "it" if isinstance(batch.columns, Texts) else f'"{self.text_key}"'
-        if value is None and what != "it":
+        if what != "it" and value in (None, []):  # An optional field has an empty list for a null.
             skipped.add("null_texts", example=f"{what} in {batch.origins.names[0]}.")
             return None
         try:
