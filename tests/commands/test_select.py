@@ -330,6 +330,7 @@ def test_rows_with_one_tokenized_text_stay_in_one_part(tmp_path):
         ({}, "either --shares"),
         ({"shares": {"a": -1, "b": 2}}, "numbers from 0 up"),
         ({"shares": "a:x"}, "numbers from 0 up"),
+        ({"shares": "98,2"}, "a name for each part"),
         ({"shares": "a:0"}, "above 0"),
         ({"shares": "a:1,a:2"}, "twice"),
         ({"shares": "a:1", "key": "ur"}, "names no field: 'ur'"),

@@ -71,7 +71,12 @@ def split(
 def _weights(shares: Sequence[str] | Mapping[str, float]) -> dict[str, Any]:
     if isinstance(shares, Mapping):
         return dict(shares)
-    weights = by_name("shares", listed := as_names("shares", shares))
+    listed = as_names("shares", shares)
+    if not all(":" in each for each in listed):
+        raise OptionError(
+            f"shares needs a name for each part, as in train:98,test:2; got {','.join(listed)!r}."
+        )
+    weights = by_name("shares", listed)
     if len(weights) < len(listed):
         raise OptionError("shares names a part twice.")
     for name, text in weights.items():
