@@ -349,10 +349,11 @@ def test_a_common_key_is_reported(data, messages):
 
 def test_a_saved_selection_follows_its_dataset_and_no_other(tmp_path):
     (old := tmp_path / "old").mkdir()
-    english = crawl(old, PAGES[:200]).select("lang = 'en'")
+    english = (first := crawl(old, PAGES[:200])).select("lang = 'en'")
     english.save(old / "english")
     english.save(old / "english")
     crawl(old, PAGES[200:300], part="b", append=True)
+    assert numbers(first.select("lang = 'en'")) == numbers(english)
     new = old.rename(tmp_path / "new")
     saved, expected = (
         tfshards.open(new / "english"),
@@ -377,6 +378,15 @@ def test_a_saved_selection_follows_its_dataset_and_no_other(tmp_path):
     shutil.rmtree(new / "data")
     with pytest.raises(DatasetError, match="is not at"):
         tfshards.open(new / "english")
+
+
+def test_a_saved_selection_is_no_input_file(data, tmp_path, out):
+    data.select(numbers=[1]).save(tmp_path / "in/some")
+    for command in (tfshards.import_table, tfshards.import_tokens, tfshards.tokenize):
+        with pytest.raises(DatasetError, match="is a saved selection"):
+            command(tmp_path / "in/some", out, workers=1)
+    chat.write_lines(tmp_path / "in/a.jsonl", [{"n": 1}])
+    assert list(tfshards.import_table(tmp_path / "in", out, workers=1)) == [{"n": 1}]
 
 
 def test_a_saved_selection_is_small_and_notices_damage(data, out):
@@ -428,12 +438,15 @@ def test_any_value_gets_a_folder_inside_out_dir(tmp_path, out):
         "x" * 301,
         "\n\0",
         "manifest.json",
+        "en",
+        "EN",
     ]
     data = crawl(tmp_path, [{"text": "a", "lang": each} for each in values], keep="lang")
     tfshards.split(data, out, by="lang")
     assert sorted(n for path in out.iterdir() for n in numbers(tfshards.open(path))) == list(
-        range(10)
+        range(12)
     )
+    assert len({path.name.lower() for path in out.iterdir()}) == 12
 
 
 def test_an_interrupted_job_resumes(tmp_path, out, messages):

@@ -13,6 +13,7 @@ from tfshards._build.options import RunOptions, WriteOptions
 from tfshards._build.runner import Runner
 from tfshards._build.survey import surveyed
 from tfshards._flow.facts import OF_DOCUMENTS
+from tfshards._format.dataset import Dataset
 from tfshards._format.ranges import Ranges
 from tfshards._format.references import is_same_dataset
 from tfshards._format.selection import Selection, everything_in, resolved
@@ -31,8 +32,9 @@ _FEW, _FEW_BYTES = 1 << 17, 1 << 26
 
 
 def as_selection(source: Any) -> Selection:
-    if not isinstance(found := resolved(source), Selection):
-        return everything_in(found)
+    """A dataset that is already open stands for what it held then, also after an append."""
+    found = source._stored if isinstance(source, Dataset) else resolved(source)
+    found = found if isinstance(found, Selection) else everything_in(found)
     found._stored.check_unchanged()
     return found
 

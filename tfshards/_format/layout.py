@@ -18,6 +18,7 @@ INDEX = re.compile(
     r"(index|origins)-\d{5,}\.bin"
     r"|tfshards-(fields(-\d{5,})?\.sqlite|(inputs-\d{5,}|columns)\.json)"
 )
+SELECTION = re.compile(r"selection-[0-9a-f]{16}\.bin")
 _DATA_FILE = re.compile(
     "|".join([SHARD.pattern, INDEX.pattern, *map(re.escape, [TOKENIZER, PIECES])])
 )

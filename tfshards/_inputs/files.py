@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tfshards._base.errors import DatasetError, InputError, OptionError
 from tfshards._base.words import without_secrets
 from tfshards._format import layout
-from tfshards._format.manifest import find_manifest
+from tfshards._format.manifest import IsSelectionError, find_manifest
 from tfshards._format.selection import Selection
 from tfshards._inputs import braces, hive, kinds, logged_tables, repeats, series, splits
 from tfshards._inputs.companions import find_companions, may_be_companion
@@ -324,9 +324,9 @@ class _Search:
             yield from self._walk(url, ancestors)
 
     def _is_written(self, url: str) -> bool:
-        """Whether `url` is one of the files of a dataset, finished or not."""
+        """Whether `url` is one of the files of a selection, or of a dataset, finished or not."""
         name = storage.base_name(url)
-        if name == layout.MANIFEST or layout.is_data_file(name):
+        if name == layout.MANIFEST or layout.is_data_file(name) or layout.SELECTION.fullmatch(name):
             return self._holds_output(storage.parent(url))
         # In a store, asking every folder for a manifest would cost a request each.
         is_near = storage.is_local(url) and self._holds_output(storage.parent(url))
@@ -340,6 +340,8 @@ class _Search:
                     or storage.info(storage.join(folder, layout.WORK))
                     or find_manifest(folder)
                 )
+            except IsSelectionError:
+                self._is_output[folder] = True
             except DatasetError:  # Somebody else's manifest.json.
                 self._is_output[folder] = False
         return self._is_output.get(folder, False)

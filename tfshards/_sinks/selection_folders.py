@@ -1,5 +1,6 @@
 """The folders in which `select` and `split` save their selections."""
 
+import collections
 import hashlib
 import json
 import urllib.parse
@@ -37,6 +38,10 @@ def folder_name(label: Any) -> str:
     return f"{head}({hashlib.sha256(content).hexdigest()[:16]})"
 
 
+def _no_capitals(name: str) -> str:
+    return "".join("%" + c.encode().hex("%").upper() if c.isupper() else c for c in name)
+
+
 def save_parts(out_dir: str, parts: Mapping[Any, Selection], family: str, overwrite: bool) -> None:
     """Saves each part in a folder of its own, once all are known to be free.
 
@@ -44,6 +49,9 @@ def save_parts(out_dir: str, parts: Mapping[Any, Selection], family: str, overwr
     A part that stayed could overlap ours.
     """
     named = {folder_name(label): part for label, part in parts.items()}
+    # Some disks ignore letter case, so of `en` and `EN` the second is spelled `%45%4E`.
+    alike = collections.Counter(map(str.casefold, named))
+    named = {n if alike[n.casefold()] == 1 else _no_capitals(n): e for n, e in named.items()}
     if len(named) < len(parts):
         raise OptionError(
             'Two values, such as 1 and "1", would share a folder. Use select on each.'
