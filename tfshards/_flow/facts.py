@@ -7,15 +7,16 @@ import hashlib
 import itertools
 import json
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfshards._base.errors import OptionError, as_names
 from tfshards._flow.batch import Absent, Batch, Table
 from tfshards._flow.tokens import Tokens
 from tfshards._format import documents, layout, origins_file
-from tfshards._format.columns import Columns, concatenated, splits_of
+from tfshards._format.columns import Columns, concatenated, flatten, splits_of
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import Shard
 from tfshards._format.marks import PADDING, TARGET
@@ -27,6 +28,7 @@ from tfshards._format.selection import Selection
 from tfshards._format.stored import Stored
 
 _BATCH_BYTES, _BATCH_COUNT = 1 << 23, 1 << 14
+_STRETCH_TOKENS = 1 << 21
 # What a condition sees of every row, and of every document, with its SQL type.
 OF_ROWS = {"number": "BIGINT", "file": "VARCHAR", "row": "BIGINT"}
 OF_DOCUMENTS = OF_ROWS | {"num_tokens": "BIGINT", "num_targets": "BIGINT"}
@@ -125,11 +127,33 @@ class Facts(Table):
     @functools.cached_property
     def tokens(self) -> Tokens:
         """The documents, without any padding."""
-        found = documents.read_tokens(self._chosen, 0, self._chosen.num_tokens)
+        return self._unpadded(documents.read_tokens(self._chosen, 0, self._chosen.num_tokens))
+
+    def _unpadded(self, found: documents.TokenRange) -> Tokens:
         if not self.data.manifest.is_packed:
             return Tokens(found.ids, found.starts, found.marks)
         is_real = found.marks != PADDING
         return Tokens(found.ids[is_real], splits_of(is_real)[found.starts], found.marks[is_real])
+
+    def token_ids(self, field: str | None) -> Tokens:
+        """Returns all the ids of one of the `token_fields`, with a start for each record."""
+        if field is None:
+            return self.tokens
+        ids, splits = flatten(self.stored({field: self.data.manifest.schema[field]})[field])
+        return Tokens(ids, splits[:-1])
+
+    def stretches(self, field: str | None) -> Iterator[Tokens]:
+        """Yields `token_ids` in parts of bounded size. A document may go on in the next part."""
+        if field is not None:
+            yield self.token_ids(field)
+            return
+        total, begun = self._chosen.num_tokens, 0
+        for start in range(0, total, _STRETCH_TOKENS):
+            found = documents.read_tokens(self._chosen, start, min(start + _STRETCH_TOKENS, total))
+            if found.first_document < begun:
+                found = found._replace(starts=found.starts[1:])
+            begun += len(found.starts)
+            yield self._unpadded(found)
 
     def contents(self) -> list[memoryview]:
         """Returns each one's ids or values, in a form that does not depend on how it is stored."""
@@ -146,6 +170,25 @@ class Facts(Table):
         """Returns some fields of the rows, as the dataset stores them."""
         batches = list(self._chosen.rows(0, len(self.numbers), schema))
         return {name: concatenated([each[name] for each in batches]) for name in schema}
+
+
+def token_fields(data: Stored, field: str | Sequence[str] | None) -> list[str | None]:
+    """Returns the fields whose ids to look at, by default all. None stands for a document's own."""
+    names = as_names("field", field)
+    if data.manifest.kind == "tokens":
+        if names:
+            raise OptionError(f"--field is for rows, and {data.path} holds documents. Drop it.")
+        return [None]
+    if not (known := (data.manifest.tokenizer or {}).get("fields")):
+        raise OptionError(
+            f"{data.path} holds rows with no tokenized field. Import them with --tokenize=COLUMN, "
+            "or select them by a condition."
+        )
+    if unknown := [name for name in names if name not in known]:
+        raise OptionError(
+            f"--field must name tokenized fields ({', '.join(known)}); got {unknown[0]!r}."
+        )
+    return [name for name in known if name in names or not names]
 
 
 def hashes(keys: Sequence[Any], salt: str) -> np.ndarray:
