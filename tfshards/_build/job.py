@@ -42,10 +42,12 @@ class Job:
         checks: Functions that may refuse the finished manifest, before it is committed.
         workspace: Where steps put what they make. The sink sets it before any stage is applied.
         receipts: Those of the steps that an earlier run has finished.
+        scope: What the keys of its steps begin with, if other jobs share its workspace.
     """
 
     workspace: Workspace
     receipts: Receipts
+    scope = ""
 
     def __init__(self, command: str, out_dir: str, options: WriteOptions, needs: Needs) -> None:
         self.command, self.out_dir, self.options, self.needs = command, out_dir, options, needs

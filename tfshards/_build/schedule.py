@@ -61,7 +61,7 @@ def write_parts(
     """
     context = PartContext(job.workspace, flow.read, new_writer)
     with progress_bar(flow.label or job.command, flow.total_weight, flow.unit) as bar:
-        schedule = _Schedule(job, phase, plan, bar)
+        schedule = _Schedule(job, job.scope + phase, plan, bar)
         steps = schedule.steps(flow.tasks, repr((form, flow.content.origins_root)))
         job.runner.run(steps, context, schedule.on_done, isolated=flow.runs_user_code)
     done = [receipt for _, receipt in sorted(schedule.shards.items())]

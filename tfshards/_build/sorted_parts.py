@@ -3,6 +3,7 @@
 The records are followed by a table, with each one's key, its end and its origin.
 """
 
+import bisect
 import math
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
@@ -22,7 +23,7 @@ _BATCH_BYTES = 1 << 22
 
 
 class Keyed(NamedTuple):
-    """Records, each with a uint64 key. The keys must be spread about evenly.
+    """Records, each with a uint64 key. Sorting is quickest if the keys are spread evenly.
 
     Of `origins`, only the files and the rows go through a sort.
     """
@@ -83,7 +84,7 @@ class SortedPartWriter:
 
     def finish(self) -> tuple[int, ...]:
         keys, sizes = np.concatenate(self._keys), np.concatenate(self._sizes)
-        order = np.argsort(keys, kind="stable")
+        order = _stable_order(keys)
         for records, _ in _reordered(Records(self._held.data, sizes), order):
             self._file.write(records.data)
         table = np.empty(self._count, _entry(self._name_bytes))
@@ -94,14 +95,22 @@ class SortedPartWriter:
         return self._count, self._held.size, self._name_bytes
 
 
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    return np.argsort(keys, kind="stable")
+
+
 def _reordered(records: Records, order: np.ndarray) -> Iterator[tuple[Records, np.ndarray]]:
     """Yields the records in batches, each with its part of `order`."""
     view, splits = memoryview(records.data), splits_of(records.sizes)
     step = min(max(len(order) * _BATCH_BYTES // max(len(view), 1), 1), 1 << 14)
+    has_one_size = (records.sizes == records.sizes[0]).all()
     for first in range(0, len(order), step):
         rows = order[first : first + step]
-        bounds = zip(splits[rows].tolist(), splits[rows + 1].tolist(), strict=True)
-        data = b"".join([view[start:stop] for start, stop in bounds])
+        if has_one_size:
+            data = np.frombuffer(view, np.uint8).reshape(len(order), -1).take(rows, 0).tobytes()
+        else:
+            bounds = zip(splits[rows].tolist(), splits[rows + 1].tolist(), strict=True)
+            data = b"".join([view[start:stop] for start, stop in bounds])
         yield Records(data, records.sizes[rows]), rows
 
 
@@ -112,20 +121,42 @@ def read_slices(
 
     Each part comes with its URL, and holds keys in the range `held`. A range includes both ends.
     """
-    buffer, sizes, keys, origins = _Buffer(), [], [], []
+    low, high = wanted
+    if low == high and len(parts) > 1:  # One key needs no sorting, however many records have it.
+        for each in parts:
+            yield from read_slices([each], held, wanted, root)
+    elif isinstance(found := _gathered(parts, held, wanted, root), int):
+        for narrower in [(low, found - 1), (found, found), (found + 1, high)]:
+            if narrower[0] <= narrower[1]:
+                yield from read_slices(parts, held, narrower, root)
+    elif len(found.keys):
+        order = _stable_order(found.keys)
+        for records, rows in _reordered(found.records, order):
+            yield Keyed(records, found.keys[rows], found.origins.at(rows))
+
+
+def _gathered(
+    parts: Sequence[tuple[Part, str]], held: tuple[int, int], wanted: tuple[int, int], root: str
+) -> Keyed | int:
+    """Reads the wanted records. If they are too many, returns a key at which to divide them."""
+    buffer, sizes, keys = _Buffer(), [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
+    origins, size = [], 0
     for part, url in parts:
         with storage.reporting(url), storage.open_file(url, buffered=False) as file:
             entries, start = _entries(file, url, part, held, wanted)
-            if len(entries):
-                read_into(file, url, start, buffer.room_for(int(entries["end"][-1]) - start))
-                sizes.append(np.diff(entries["end"], prepend=start))
-                keys.append(entries["key"].copy())
-                origins.append(_origins(entries, root).shifted(*part.shift))
-    if keys:
-        all_keys, all_origins = np.concatenate(keys), Origins.joined(origins)
-        order = np.argsort(all_keys, kind="stable")
-        for records, rows in _reordered(Records(buffer.data, np.concatenate(sizes)), order):
-            yield Keyed(records, all_keys[rows], all_origins.at(rows))
+            if not len(entries):
+                continue
+            keys.append(entries["key"].copy())
+            data_bytes = int(entries["end"][-1]) - start
+            size += data_bytes + len(entries) * RECORD_OVERHEAD
+            if origins and size > SORTED_BYTES * 3 // 2:
+                middle = len(all_keys := np.concatenate(keys)) // 2
+                return int(np.partition(all_keys, middle)[middle])
+            read_into(file, url, start, buffer.room_for(data_bytes))
+            sizes.append(np.diff(entries["end"], prepend=start))
+            origins.append(_origins(entries, root).shifted(*part.shift))
+    records = Records(buffer.data, np.concatenate(sizes))
+    return Keyed(records, np.concatenate(keys), Origins.joined(origins))
 
 
 def _origins(entries: np.ndarray, root: str) -> Origins:
@@ -142,18 +173,28 @@ def _entries(
 ) -> tuple[np.ndarray, int]:
     """Returns the table's entries for the wanted keys, and where their data starts.
 
-    The keys are spread evenly, so a key's position in a table of n entries can be predicted to
-    within about sqrt(n). Only that window is read, and it is widened if it misses.
+    Where the keys are spread evenly, a key's position in a table of n entries can be predicted to
+    within about sqrt(n). Only that window is read. If it misses, the table is bisected.
     """
     (low, high), entry = wanted, _entry(part.largest)
-    margin, width = 2 * math.isqrt(part.items) + 1, held[1] + 1 - held[0]
-    while True:
-        first = max(part.items * (low - held[0]) // width - margin, 0)
-        after = min(part.items * (high - held[0]) // width + margin, part.items)
+
+    def read(first: int, after: int) -> np.ndarray:
         window = np.empty(after - first, entry)
-        read_into(file, url, part.data_bytes + first * entry.itemsize, window)
-        start = int(np.searchsorted(window["key"], np.uint64(low), "left"))
-        stop = int(np.searchsorted(window["key"], np.uint64(high), "right"))
-        if (start > 0 or first == 0) and (stop < len(window) or after == part.items):
-            return window[start:stop], int(window["end"][start - 1]) if start else 0
-        margin *= 4
+        return read_into(file, url, part.data_bytes + first * entry.itemsize, window)
+
+    def key_at(number: int) -> int:
+        return int(read(number, number + 1)["key"][0])
+
+    margin, width = 2 * math.isqrt(part.items) + 1, held[1] + 1 - held[0]
+    first = max(part.items * (low - held[0]) // width - margin, 0)
+    after = min(part.items * (high - held[0]) // width + margin, part.items)
+    window = read(first, after)
+    if (first and int(window["key"][0]) >= low) or (
+        after < part.items and int(window["key"][-1]) <= high
+    ):
+        first = bisect.bisect_left(range(part.items), low, key=key_at)
+        after = bisect.bisect_right(range(part.items), high, first, key=key_at)
+        window = read(max(first - 1, 0), after)
+    start = int(np.searchsorted(window["key"], np.uint64(low), "left"))
+    stop = int(np.searchsorted(window["key"], np.uint64(high), "right"))
+    return window[start:stop], int(window["end"][start - 1]) if start else 0

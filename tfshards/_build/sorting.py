@@ -24,7 +24,7 @@ from tfshards._build.receipts import Receipt
 from tfshards._build.schedule import write_parts
 from tfshards._build.sorted_parts import RECORD_OVERHEAD, Keyed, SortedPartWriter
 from tfshards._build.workspace import Workspace, digest
-from tfshards._flow.flow import Content, Flow, Reads, Task
+from tfshards._flow.flow import Flow, Reads, Task
 from tfshards._format.columns import splits_of
 from tfshards._inputs.skipped import Skipped
 
@@ -63,11 +63,11 @@ class _Slices(NamedTuple):
 def sorted_by_key(job: Job, flow: Flow, form: object) -> Flow:
     """Runs a flow of `Keyed` records, and returns one of them in the order of their keys.
 
-    `form` describes the records, as for `write_parts`.
+    Records with one key keep their order. `form` describes the records, as for `write_parts`.
     """
     if not (ranges := _merged_earlier(job)):
         whole = _Range(0, 2**64 - 1, _sorted_parts(job, flow, form, "scatter"))
-        ranges = _narrowed(job, flow.content, whole)
+        ranges = _narrowed(job, flow, whole)
     # A resumed run must have the same tasks as the first, so nothing here depends on the number of
     # workers.
     buckets = [
@@ -77,7 +77,7 @@ def sorted_by_key(job: Job, flow: Flow, form: object) -> Flow:
     ]
     parts = [part for each in ranges for part in each.parts]
     return dataclasses.replace(
-        _flow_of(job.workspace, flow.content, ranges, buckets),
+        _flow_of(job.workspace, flow, ranges, buckets),
         num_rows=sum(part.items for part in parts),
         num_bytes=sum(part.data_bytes for part in parts),
     )
@@ -88,7 +88,7 @@ def _sorted_parts(job: Job, flow: Flow, form: object, phase: str) -> list[Part]:
     return write_parts(job, flow, new_writer, form, phase=phase).parts
 
 
-def _narrowed(job: Job, content: Content, whole: _Range) -> list[_Range]:
+def _narrowed(job: Job, flow: Flow, whole: _Range) -> list[_Range]:
     """Makes as many passes as it takes for a bucket to read only a few slices."""
     size = sorted_parts.SORTED_BYTES
     buckets, most = whole.size / size, max(size // _SLICE_BYTES, _FEWEST_SLICES)
@@ -98,17 +98,15 @@ def _narrowed(job: Job, content: Content, whole: _Range) -> list[_Range]:
     ways, ranges, used = math.ceil(buckets ** (1 / (passes + 1))), [whole], list[str]()
     for number in range(passes):
         used += [part.name for each in ranges for part in each.parts]
-        ranges = _merged(job, content, ranges, ways, f"merge{number}")
+        ranges = _merged(job, flow, ranges, ways, f"merge{number}")
     if job.options.runner == "local":  # On Beam, a step that runs twice needs its parts again.
         saved = Receipt(identity=digest(job.state_of(None)), skipped=job.skipped.to_json())
-        job.workspace.save_receipt(_MERGED, {**saved, "ranges": ranges, "reads": None})
+        job.workspace.save_receipt(job.scope + _MERGED, {**saved, "ranges": ranges, "reads": None})
         job.workspace.remove_parts(used)
     return ranges
 
 
-def _merged(
-    job: Job, content: Content, ranges: list[_Range], ways: int, phase: str
-) -> list[_Range]:
+def _merged(job: Job, flow: Flow, ranges: list[_Range], ways: int, phase: str) -> list[_Range]:
     """Runs one pass, which divides each range of keys into `ways` narrower ranges.
 
     Each task reads one narrow range from a group of parts, and usually writes a single part.
@@ -123,13 +121,13 @@ def _merged(
             for group in itertools.pairwise([*starts.tolist(), len(each.parts)]):
                 slices.append(_Slices(number, *group, *keys))
                 targets.append(narrower[-1])
-    for part in _sorted_parts(job, _flow_of(job.workspace, content, ranges, slices), None, phase):
+    for part in _sorted_parts(job, _flow_of(job.workspace, flow, ranges, slices), None, phase):
         targets[part.task_number].parts.append(part)
     return narrower
 
 
 def _merged_earlier(job: Job) -> list[_Range] | None:
-    saved = job.receipts.get(_MERGED, {})
+    saved = job.receipts.get(job.scope + _MERGED, {})
     if saved.get("identity") != digest(job.state_of(None)):
         return None
     ranges = [_Range(low, high, [Part(*p[:-1]) for p in own]) for low, high, own in saved["ranges"]]
@@ -140,16 +138,14 @@ def _merged_earlier(job: Job) -> list[_Range] | None:
     return ranges
 
 
-def _flow_of(
-    workspace: Workspace, content: Content, ranges: list[_Range], slices: list[_Slices]
-) -> Flow:
-    state = digest(ranges)
+def _flow_of(workspace: Workspace, flow: Flow, ranges: list[_Range], slices: list[_Slices]) -> Flow:
+    state, content, label = digest(ranges), flow.content, flow.label or "shuffle"
     tasks = [
-        Task(f"bucket {n} of the shuffle", each, 1, reads=Reads((), f"{state} {each}"))
+        Task(f"bucket {n} of the sort", each, 1, reads=Reads((), f"{state} {each}"))
         for n, each in enumerate(slices)
     ]
     read = functools.partial(_read, workspace, content.origins_root or "", ranges)
-    return Flow(tasks, read, len(tasks), "bucket", content, label="shuffle")
+    return Flow(tasks, read, len(tasks), "bucket", content, label=label)
 
 
 def _read(
