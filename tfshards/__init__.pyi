@@ -15,6 +15,7 @@ from ._base.errors import UserCodeError as UserCodeError
 from ._base.errors import WorkerError as WorkerError
 from ._commands.adopt import adopt as adopt
 from ._commands.convert import convert as convert
+from ._commands.dedup import dedup as dedup
 from ._commands.export import export as export
 from ._commands.head import head as head
 from ._commands.import_datastore import import_datastore as import_datastore

@@ -112,6 +112,12 @@ COMMANDS = {
             "data/train --shares=train:98,validation:2 --out_dir=data/parts",
         ),
         Command(
+            "dedup",
+            "DATASET",
+            "Leave out equal or similar documents, without a copy",
+            "data/train --near --against=data/validation --out_dir=data/unique",
+        ),
+        Command(
             "reshard",
             "DATASET...",
             "Merge, split, shuffle or re-encode datasets and TFRecord files",

@@ -1,0 +1,1 @@
+"""Finding equal and similar documents."""
