@@ -96,7 +96,14 @@ class SortedPartWriter:
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
-    return np.argsort(keys, kind="stable")
+    """Equals a stable `argsort`, which is quick only if the keys are nearly in order already.
+
+    >>> _stable_order(np.array([9, 3, 9, 2], np.uint64)).tolist()
+    [3, 1, 0, 2]
+    """
+    # numpy sorts 16-bit numbers by radix.
+    rough = np.argsort((keys >> np.uint64(48)).astype(np.uint16), kind="stable")
+    return rough[np.argsort(keys[rough], kind="stable")]
 
 
 def _reordered(records: Records, order: np.ndarray) -> Iterator[tuple[Records, np.ndarray]]:
@@ -130,7 +137,7 @@ def read_slices(
             if narrower[0] <= narrower[1]:
                 yield from read_slices(parts, held, narrower, root)
     elif len(found.keys):
-        order = _stable_order(found.keys)
+        order = np.argsort(found.keys, kind="stable")
         for records, rows in _reordered(found.records, order):
             yield Keyed(records, found.keys[rows], found.origins.at(rows))
 
@@ -140,7 +147,7 @@ def _gathered(
 ) -> Keyed | int:
     """Reads the wanted records. If they are too many, returns a key at which to divide them."""
     buffer, sizes, keys = _Buffer(), [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
-    origins, size = [], 0
+    origins, size = list[Origins](), 0
     for part, url in parts:
         with storage.reporting(url), storage.open_file(url, buffered=False) as file:
             entries, start = _entries(file, url, part, held, wanted)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import itertools
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -27,8 +26,14 @@ class Equal:
     def fingerprints(self, facts: Facts) -> Iterator[Fingerprints]:
         empty = hashlib.blake2b(digest_size=_DIGEST_BYTES)
         hashers = [empty.copy() for _ in range(len(facts.numbers))]
-        for index, content in self._pieces(facts):
-            hashers[index].update(content)
+        if not (fields := self.compared.fields[facts.data.path]):
+            for hasher, content in zip(hashers, facts.contents(), strict=True):
+                hasher.update(content)
+        for number, field in enumerate(fields):
+            if number:
+                for hasher in hashers:
+                    hasher.update(_NEXT_FIELD)
+            self._take_in(hashers, facts, field)
         digests = np.frombuffer(b"".join([each.digest() for each in hashers]), "<u8")
         digests = digests.reshape(len(hashers), -1)
         yield Fingerprints(np.arange(len(hashers)), digests[:, 0], digests[:, 1:])
@@ -36,20 +41,15 @@ class Equal:
     def agree(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         return (these == those).all(1)
 
-    def _pieces(self, facts: Facts) -> Iterator[tuple[int, bytes | memoryview]]:
-        """Yields the bytes to hash, each with the index of its document or row."""
-        if not (fields := self.compared.fields[facts.data.path]):
-            yield from enumerate(facts.contents())
-        for number, field in enumerate(fields):
-            if number:
-                yield from enumerate([_NEXT_FIELD] * len(facts.numbers))
-            begun = 0
-            for tokens in self.compared.stretches(facts, field):
-                view, bounds = self._with_marks(tokens).data, tokens.bounds.tolist()
-                if bounds[0]:
-                    yield begun - 1, view[: bounds[0]]
-                yield from enumerate([view[a:b] for a, b in itertools.pairwise(bounds)], begun)
-                begun += len(tokens.starts)
+    def _take_in(self, hashers: list[hashlib.blake2b], facts: Facts, field: str | None) -> None:
+        begun = 0
+        for tokens in self.compared.stretches(facts, field):
+            view, bounds = self._with_marks(tokens).data, tokens.bounds.tolist()
+            if bounds[0]:
+                hashers[begun - 1].update(view[: bounds[0]])
+            for hasher, start, stop in zip(hashers[begun:], bounds, bounds[1:], strict=False):
+                hasher.update(view[start:stop])
+            begun += len(tokens.starts)
 
     def _with_marks(self, tokens: Tokens) -> np.ndarray:
         ids = tokens.ids.astype("<u4")

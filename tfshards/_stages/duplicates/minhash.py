@@ -11,9 +11,10 @@ from tfshards._stages.shuffle import random_keys
 NGRAM, PERMUTATIONS = 5, 128
 _BLOCK = 1 << 16  # So many hashes stay in the CPU's cache while they are permuted.
 _BAND_RECALL = 0.8  # The least chance that a pair just at the threshold shares a band.
+_NONE = 2**32 - 1
 _GOLDEN = np.uint32(0x9E3779B1)
 # The number of a byte's four pairs of bits that are zero.
-_ZERO_PAIRS = sum(np.arange(256) >> shift & 3 == 0 for shift in (0, 2, 4, 6))
+_ZERO_PAIRS = (np.arange(256)[:, None] >> [0, 2, 4, 6] & 3 == 0).sum(1, np.uint8)
 
 
 def _odd_numbers(stream: int, count: int) -> np.ndarray:
@@ -39,20 +40,23 @@ def ngram_hashes(ids: np.ndarray) -> np.ndarray:
 
 
 def empty_signatures(count: int) -> np.ndarray:
-    return np.full((PERMUTATIONS, count), 2**32 - 1, np.uint32)
+    return np.full((PERMUTATIONS, count), _NONE, np.uint32)
 
 
 def take_in(signatures: np.ndarray, hashes: np.ndarray, splits: np.ndarray) -> None:
     """Lowers each column `n` of `signatures` by the hashes from `splits[n]` to `splits[n + 1]`."""
     for start in range(0, len(hashes), _BLOCK):
         block = hashes[start : start + _BLOCK]
-        bounds = np.clip(splits - start, 0, len(block))
-        owners = np.flatnonzero(np.diff(bounds))
-        starts, least, permuted = bounds[owners], signatures[:, owners], np.empty_like(block)
-        found = np.empty(least.shape, np.uint32)
+        first, last = np.searchsorted(splits, [start, start + len(block) - 1], "right") - 1
+        starts, own = (
+            np.maximum(splits[first : last + 1] - start, 0),
+            signatures[:, first : last + 1],
+        )
+        found, permuted = np.empty(own.shape, np.uint32), np.empty_like(block)
         for factor, row in zip(_OF_PERMUTATIONS, found, strict=True):
             np.minimum.reduceat(np.multiply(block, factor, out=permuted), starts, out=row)
-        signatures[:, owners] = np.minimum(least, found)
+        found[:, np.flatnonzero(np.diff(starts) == 0)] = _NONE  # `reduceat` has no empty ranges.
+        np.minimum(own, found, out=own)
 
 
 def band_size(threshold: float) -> int:
@@ -79,5 +83,5 @@ def sketches(signatures: np.ndarray) -> np.ndarray:
 
 def similarities(these: np.ndarray, those: np.ndarray) -> np.ndarray:
     """Estimates the Jaccard similarity of sketches, which lie along the last axis."""
-    agreeing = _ZERO_PAIRS[these ^ those].sum(-1) / PERMUTATIONS
+    agreeing = _ZERO_PAIRS.take(these ^ those).sum(-1) / PERMUTATIONS
     return (4 * agreeing - 1) / 3  # A quarter of the unequal places agree by chance.

@@ -46,7 +46,7 @@ class Similar:
     def agree(self, these: np.ndarray, those: np.ndarray) -> np.ndarray:
         shape = len(these), these.shape[1] * these.itemsize // _SKETCH_BYTES, _SKETCH_BYTES
         parts = (each.view(np.uint8).reshape(shape) for each in (these, those))
-        return (minhash.similarities(*parts) >= self.threshold).all(1)
+        return minhash.similarities(*parts).min(1) >= self.threshold
 
     def _signatures(self, facts: Facts, field: str | None, ngrams: np.ndarray) -> list[np.ndarray]:
         """Returns the signatures of a field's parts, and adds the number of 5-grams to `ngrams`."""
