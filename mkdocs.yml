@@ -24,7 +24,7 @@ nav:
   - tutorial.md
   - Making datasets: [tokenize.md, fine-tuning.md, tables.md, importing.md, rows.md, writing.md,
                       storage.md, scaling.md]
-  - Using datasets: [reading.md, selections.md, training.md, numpy-and-pytorch.md, plans.md,
-                     tracing.md, memory.md, hand-offs.md, moving-over.md]
+  - Using datasets: [reading.md, selections.md, cleaning.md, training.md, numpy-and-pytorch.md,
+                     plans.md, tracing.md, memory.md, hand-offs.md, moving-over.md]
   - Reference: [commands.md, api.md, glossary.md, guarantees.md, limits.md, format.md, benchmarks.md,
                 architecture.md]

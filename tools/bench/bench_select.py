@@ -32,7 +32,7 @@ def _lines(corpus: Path) -> Iterator[str]:
     return itertools.cycle(lines)
 
 
-def _crawl(corpus: Path, millions: int) -> Path:
+def crawl(corpus: Path, millions: int) -> Path:
     """Returns a dataset whose documents are lines of prose, with three kept fields."""
     if not (folder := corpus / f"crawl-{millions}M").exists():
         rng, lines = random.Random(0), itertools.islice(_lines(corpus), millions * 10**6)
@@ -51,7 +51,7 @@ def _size(folder: Path) -> int:
 
 
 def conditions(corpus: Path, out: Path, rounds: int) -> None:
-    small, large = _crawl(corpus, 1), _crawl(corpus, 10)
+    small, large = crawl(corpus, 1), crawl(corpus, 10)
     flags = [f"--where={CONDITION}", f"--out_dir={out}"]
     cases = {
         "1M documents": [*TFSHARDS, "select", small, *flags],
@@ -95,7 +95,7 @@ def training(corpus: Path, out: Path, rounds: int) -> None:
 
 def copying(corpus: Path, out: Path, rounds: int) -> None:
     pages = tfshards.tokenize(corpus / "prose.jsonl", out.with_name("pages"))
-    for name, data in [("lines", tfshards.open(_crawl(corpus, 1))), ("pages", pages)]:
+    for name, data in [("lines", tfshards.open(crawl(corpus, 1))), ("pages", pages)]:
         data.sample(0.5).save(half := out.with_name(f"half of the {name}"))
         tfshards.export(half, text := out.with_name(f"text of the {name}"), to="jsonl")
         keep = ["--keep=lang,score,url"] if name == "lines" else []
