@@ -15,7 +15,7 @@ from tfshards._build.build import build
 from tfshards._build.options import RunOptions, WriteOptions
 from tfshards._build.signatures import takes
 from tfshards._commands.keywords import RunKeywords
-from tfshards._commands.scanning import Scan
+from tfshards._commands.scanning import Scan, as_selection
 from tfshards._commands.select import Selections, _listed
 from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Key, Selection
@@ -32,6 +32,7 @@ from tfshards._view import duplicates
 from tfshards._view.samples import decoder
 
 _THRESHOLD, _LOWEST_THRESHOLD = 0.75, 0.4
+_FEW_BYTES = 1 << 22  # Below this size, starting workers would take longer than the work.
 _SHOWN_GROUPS, _SHOWN_REPEATS = 10, 3
 
 
@@ -83,10 +84,10 @@ def dedup(
         raise OptionError(f"threshold must be from {_LOWEST_THRESHOLD} to 1; got {threshold!r}.")
     if threshold != _THRESHOLD and not near:
         raise OptionError("--threshold has no effect without --near.")
-    sources = [*_listed("against", against), dataset]
-    *others, scan = scans = [Scan("dedup", e, out_dir, RunOptions(**options)) for e in sources]
+    scan = Scan("dedup", dataset, out_dir, run := RunOptions(**options))
+    others = list(map(as_selection, _listed("against", against)))
     data, names = scan.source._stored, as_names("field", field)
-    compared = Compared.of(data, [each.source._stored for each in others], names)
+    compared = Compared.of(data, [each._stored for each in others], names)
     if near and not compared.fields[data.path]:
         raise OptionError(
             f"--near compares tokenized fields, and not whole rows of {data.path}. Import them "
@@ -94,10 +95,10 @@ def dedup(
         )
     least = float(threshold) if near else None
     said = f"not {least:g} similar to an earlier one" if near else "not equal to an earlier one"
-    said += "".join(f", nor to one of {storage.base_name(each.source.path)}" for each in others)
-    lineup = Lineup([each.source for each in scans])
+    said += "".join(f", nor to one of {storage.base_name(each.path)}" for each in others)
+    lineup = Lineup([*others, scan.source])
     with _work_folder(scan.out_dir) as folder:
-        groups, similar = _grouped(lineup, compared, least, Links(folder), _options(scans))
+        groups, similar = _grouped(lineup, compared, least, Links(folder), _options(lineup, run))
         kept = lineup.only(groups.firsts()).selections[-1]
         found = scan.gather(kept, [], True).get(None, (Ranges.below(0), None))
         kept = scan.source._narrowed(*found, [said], scan.source._draws)
@@ -144,13 +145,13 @@ def _work_folder(out_dir: str) -> Iterator[str]:
             yield storage.to_url(folder)
 
 
-def _options(scans: list[Scan]) -> WriteOptions:
-    """Returns those for the largest dataset, or for one that no other process can see."""
-
-    def weight(scan: Scan) -> tuple[bool, int]:
-        return scan.source.path.startswith("memory://"), scan.source._stored.size
-
-    return max(scans, key=weight).options
+def _options(lineup: Lineup, given: RunOptions) -> WriteOptions:
+    datasets = [each._stored for each in lineup.selections]
+    is_small = given.workers is None and sum(each.size for each in datasets) < _FEW_BYTES
+    # No other process sees memory://.
+    if is_small or any(each.path.startswith("memory://") for each in datasets):
+        return WriteOptions(**vars(given) | {"workers": 1})
+    return WriteOptions(**vars(given))
 
 
 def _report(

@@ -3,6 +3,8 @@
 
 The part `datatrove` runs the Python that DATATROVE_PYTHON names, which needs
 `pip install datatrove orjson regex spacy tokenizers "xxhash<4"`.
+
+The peaks are those of anonymous memory, since the other column includes this script's own arrays.
 """
 
 import itertools

@@ -18,7 +18,9 @@ from tfshards._format.origins import Origins
 from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Selection
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.datasets.members import Members
+from tfshards._sources.datasets.members import TASK_BATCHES, Members
+
+_BYTES_FOR_LARGER_TASKS = 1 << 25
 
 
 class Lineup(Source):
@@ -34,7 +36,9 @@ class Lineup(Source):
     def open(self, job: Job) -> Flow:
         flows, inputs = [], list[Any]()
         for each in self.selections:
-            flows.append(Members(each).open(job))
+            # A small dataset needs small tasks to keep all cores busy, and a large one few parts.
+            batches = min(1 + each._stored.size // _BYTES_FOR_LARGER_TASKS, TASK_BATCHES)
+            flows.append(Members(each, batches).open(job))
             inputs += job.inputs or ()
         job.inputs = inputs
         read = functools.partial(_read, [flow.read for flow in flows])

@@ -19,14 +19,15 @@ from tfshards._format.stored import Stored
 from tfshards._inputs.input_file import InputFile
 from tfshards._inputs.skipped import Skipped
 
-_TASK_BATCHES = 16
+TASK_BATCHES = 16
 
 
 class Members(Source):
     """The documents or rows of a selection, as `Facts`."""
 
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, task_batches: int = TASK_BATCHES) -> None:
         self._data, self._numbers = selection._stored, selection._numbers
+        self._task_batches = task_batches
 
     def open(self, job: Job) -> Flow:
         (data := self._data).check_sizes()
@@ -49,8 +50,8 @@ class Members(Source):
         firsts = numbers.before(splits_of(counts)).tolist()
         for shard, first, after in zip(shards, firsts, firsts[1:], strict=False):
             size = numbers_at_once(data, shard)
-            for start in range(first, after, size * _TASK_BATCHES):
-                own = numbers.part(start, min(start + size * _TASK_BATCHES, after))
+            for start in range(first, after, size * self._task_batches):
+                own = numbers.part(start, min(start + size * self._task_batches, after))
                 name = f"{data.path}, from {data.noun} {own.span[0]:,}"
                 yield Task(name, (own.edges, size), own.count)
 
