@@ -52,6 +52,7 @@ FORBIDDEN = {
 }
 # The methods of datasets and selections call these commands.
 FROM_THE_TOP = {f"tfshards.{name}" for name in ("__version__", "inspect", "select", "split")}
+FROM_THE_TOP |= {"tfshards._commands.scanning.copies_in"}  # For `Plan.exposures`.
 
 
 def imports_of(path):

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._base.words import counted
@@ -13,12 +15,13 @@ from tfshards._build.options import RunOptions, WriteOptions
 from tfshards._build.runner import Runner
 from tfshards._build.survey import surveyed
 from tfshards._flow.facts import OF_DOCUMENTS
+from tfshards._flow.findings import Condense
 from tfshards._format.ranges import Ranges
 from tfshards._format.references import is_same_dataset
 from tfshards._format.selection import Selection, everything_in, resolved
 from tfshards._inputs.skipped import Skipped
 from tfshards._sinks.selections import Gather, Gathered
-from tfshards._sources.datasets.matching import matched
+from tfshards._sources.datasets.matching import matched, paired
 from tfshards._sources.datasets.members import Members
 from tfshards._stages.selecting import field_types
 from tfshards._stages.selecting.field_types import Types
@@ -28,6 +31,7 @@ Result = TypeVar("Result")
 
 # Below these sizes, starting workers would take longer than the work.
 _FEW, _FEW_BYTES = 1 << 17, 1 << 26
+_SMALL_TASKS_BYTES = 1 << 32  # Up to this size, tasks of one batch keep all cores busy to the end.
 
 
 def as_selection(source: Any) -> Selection:
@@ -35,6 +39,11 @@ def as_selection(source: Any) -> Selection:
         return everything_in(found)
     found._stored.check_unchanged()
     return found
+
+
+def copies_in(source: Selection, copy: Selection) -> np.ndarray:
+    """Returns `[2, n]`: each number in a selection, with those of its copies in another dataset."""
+    return paired(Scan("exposures", copy, None, RunOptions())._runner, source, copy)
 
 
 class Scan:
@@ -58,6 +67,17 @@ class Scan:
     def gather(self, members: Selection, stages: Sequence[Stage], finds_tokens: bool) -> Gathered:
         sink = Gather(members._stored, self.out_dir, finds_tokens=finds_tokens)
         return build(self._command, Members(members), stages, sink, self.options)
+
+    def search(
+        self, stage: Stage, condense: Condense, condition: str
+    ) -> tuple[Selection, np.ndarray]:
+        """Returns what a stage keeps of the source, and its findings."""
+        source = self.source
+        sink = Gather(source._stored, self.out_dir, finds_tokens=False, condense=condense)
+        members = Members(source, task_batches=source._stored.size // _SMALL_TASKS_BYTES + 1)
+        gathered = build(self._command, members, [stage], sink, self.options)
+        found = gathered.get(None, (Ranges.below(0), None))
+        return source._narrowed(*found, [condition], source._draws), sink.findings.table()
 
     def with_types(self, attempt: Callable[[Types], Result]) -> Result:
         """Calls a function with the fields' types, which it may refuse with an `OptionError`.

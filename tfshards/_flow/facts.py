@@ -20,7 +20,7 @@ from tfshards._format.columns import Columns, concatenated, flatten, splits_of
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import Shard
 from tfshards._format.marks import PADDING, TARGET
-from tfshards._format.nesting import ColumnType, leaves_of, python_values
+from tfshards._format.nesting import FLAT_VALUES, ColumnType, leaves_of, python_values
 from tfshards._format.origins import Origins
 from tfshards._format.ranges import Ranges
 from tfshards._format.schema import Field, Schema
@@ -42,12 +42,14 @@ class Facts(Table):
         numbers: Their numbers, which ascend.
         row_type: For rows, how their fields nest.
         labels: The part that each one goes to, once a stage has divided them.
+        findings: What a stage has found out about the batch, as a table for `Findings`.
     """
 
     data: Stored
     numbers: np.ndarray
     row_type: ColumnType | None = None
     labels: list[Any] | None = None
+    findings: np.ndarray | None = None
 
     def as_batch(self) -> Batch["Facts"]:
         return Batch(self, Origins.unknown(len(self.numbers)))
@@ -184,11 +186,16 @@ def token_fields(data: Stored, field: str | Sequence[str] | None) -> list[str | 
             f"{data.path} holds rows with no tokenized field. Import them with --tokenize=COLUMN, "
             "or select them by a condition."
         )
-    if unknown := [name for name in names if name not in known]:
-        raise OptionError(
-            f"--field must name tokenized fields ({', '.join(known)}); got {unknown[0]!r}."
-        )
-    return [name for name in known if name in names or not names]
+    columns, names = list(map(column_of, known)), [str(column_of(name)) for name in names]
+    if unknown := [name for name in names if name not in columns]:
+        listed = ", ".join(map(str, columns))
+        raise OptionError(f"--field must name tokenized fields ({listed}); got {unknown[0]!r}.")
+    return [name for name in known if column_of(name) in names or not names]
+
+
+def column_of(field: str | None) -> str | None:
+    """Returns a token field's name as users know it. One that may be null has a longer name."""
+    return field and field.removesuffix(FLAT_VALUES(""))
 
 
 def hashes(keys: Sequence[Any], salt: str) -> np.ndarray:

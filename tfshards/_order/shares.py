@@ -121,13 +121,27 @@ def counts(ops: Ops, tree: Tree, turns: Array) -> Array:
 
 
 def count_of(tree: Tree, leaf: int, turns: np.ndarray) -> np.ndarray:
-    """Returns one row of `counts`, without working out the others."""
-    fork, lanes = 0, len(turns)
+    """Returns one row of `counts`, without working out the others. The lanes are the last axis."""
+    fork, lanes = 0, turns.shape[-1]
     for level in reversed(range(tree.depth)):
         left = _to_left(NUMPY, turns, tree.left[fork], tree.whole[fork], tree.phases[fork], lanes)
         goes_right = leaf >> level & 1
         fork, turns = 2 * fork + 1 + goes_right, turns - left if goes_right else left
     return turns
+
+
+def turn_of(tree: Tree, leaf: int, lane: np.ndarray, earlier: np.ndarray) -> np.ndarray:
+    """Undoes `follow`: returns the lane's turn that a leaf gets after `earlier` others."""
+    node, lanes, turn = leaf + len(tree.left), tree.phases.shape[1], earlier
+    while node:
+        node, goes_right = divmod(node - 1, 2)
+        left, whole = tree.left[node], tree.whole[node]
+        phase = NUMPY.int64(tree.phases[node][lane]) * whole // lanes
+        if goes_right:
+            turn = (turn * whole + phase) // (whole - left)
+        else:
+            turn = ((turn + 1) * whole - phase - 1) // left
+    return turn
 
 
 def _path(tree: Tree, leaf: int) -> list[tuple[int, int]]:

@@ -11,7 +11,8 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import splits_of
-from tfshards._format.references import content_digest
+from tfshards._format.ranges import Ranges
+from tfshards._format.references import content_digest, is_same_dataset
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
 from tfshards._order.batches import Locator
@@ -31,6 +32,7 @@ from tfshards._plan import datasets, messages, mixing, parts, saved
 from tfshards._plan.by_dataset import ByDataset, as_selection, key_of
 from tfshards._plan.datasets import Sources, Weighted
 from tfshards._plan.exclusions import Exclusion, check_total, numbers_in
+from tfshards._plan.exposures import Exposures, Schedule
 from tfshards._plan.resuming import Unpinned, note_saved
 from tfshards._storage import storage
 
@@ -184,6 +186,40 @@ class Plan:
         changed._exclusions += tuple(Exclusion.of(step, *each) for each in found.items())
         check_total(changed._exclusions)
         return changed
+
+    def exposures(self, selection: storage.PathLike | Selection, stop_step: int) -> Exposures:
+        """Returns the steps before `stop_step` that trained on each selected document or row.
+
+        A step counts if any of the document is among its inputs, and the plan has not excluded it
+        by then.
+
+        Args:
+            selection: The documents or rows. It may be of a dataset from which one of the plan's
+                was packed or resharded.
+            stop_step: The number of steps that the run has done.
+
+        Returns:
+            A dict with a list of steps for each number in the selection. Its attribute
+            `next_steps` is a dict with the step at which each next comes, or None.
+        """
+        stop_step = check_int("stop_step", stop_step, 0, self._timeline.last_step())
+        if (found := as_selection(selection)) is None:
+            raise OptionError(
+                f"exposures needs a selection, such as data.select(numbers=[7]); got "
+                f"{without_secrets(repr(selection)):.200}."
+            )
+        return Exposures(self._schedule(found), stop_step)
+
+    def _schedule(self, selection: Selection) -> Schedule:
+        from tfshards._commands.scanning import copies_in  # It may need a pass over the data.
+
+        used, copies = (self._datasets[path] for path in parts.shards_known(self._timeline)), {}
+        for data, numbers in numbers_in(list(map(datasets.reopened, used)), selection).items():
+            if is_same_dataset(data, selection._stored):
+                copies[data] = np.stack([numbers, numbers])
+            else:
+                copies[data] = copies_in(selection, Selection(data, Ranges.of(numbers), ""))
+        return Schedule(self._timeline, self._exclusions, selection._numbers.rows(), copies)
 
     @property
     def datasets(self) -> list[str]:

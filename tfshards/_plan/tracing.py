@@ -1,6 +1,8 @@
 """Finds the documents in a plan's steps, and the steps that hold a document."""
 
 import itertools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +13,13 @@ from tfshards._base.words import without_secrets
 from tfshards._format import documents, origins_file
 from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
-from tfshards._format.selection import SelectionName
+from tfshards._format.ranges import Ranges
+from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry
-from tfshards._order.search import Search
-from tfshards._plan import exclusions
+from tfshards._order.search import NEVER, Search
+from tfshards._plan import exclusions, parts
+from tfshards._plan.exposures import bounds_of, sources_with
 from tfshards._plan.plan import Example, Plan
 from tfshards._storage import storage
 
@@ -29,26 +33,42 @@ def places_at(plan: Plan, step: int) -> list[Place]:
 
 def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Place]:
     """Returns the batch rows that next hold a document or dataset row, from `first_step` on."""
-    bounds, timeline = (
-        check_int("document", number, 0, data.count - 1) + np.arange(2),
-        plan._timeline,
-    )
-    if data.manifest.kind == "tokens":
-        bounds = documents.starts_of(data, bounds)
+    number, timeline = check_int("document", number, 0, data.count - 1), plan._timeline
     first_step, steps = check_int("step", first_step, 0, timeline.last_step()), set[int]()
     wanted = dict[Entry, list[int]]()  # Where it lies in the stream of each entry that has it.
-    for source in (each for each in timeline.sources if each.stream.name == data.path):
-        stream, is_selection = source.stream, plan._has_tokens and source.stream.where
-        start, stop = (stream.where.tokens.before(bounds) if is_selection else bounds).tolist()
-        if (low := max(start - stream.start, 0)) < min(high := stop - stream.start, stream.extent):
-            steps.update(Search(timeline, source.number, first_step).steps(low, high))
-            wanted[stream.entry] = [start, stop]
+    # The tokens between two multiples of this always come together.
+    grain = math.gcd(*(stage.seq_len for stage in timeline.stages))
+    for source, bounds in sources_with(timeline, data, bounds_of(data, np.array([number]))):
+        stream = source.stream
+        low, high = np.clip(bounds[:, 0] - stream.start, 0, stream.extent).tolist()
+        if low < high:
+            starts = np.arange(low - low % grain, high, grain)
+            found = Search(timeline, source.number).next_steps(starts, starts + grain, first_step)
+            steps.update(found[found != NEVER].tolist())
+            wanted[stream.entry] = bounds[:, 0].tolist()
     return [
         (step, row, Example(plan._name_of(entry), start, stop))
         for step in sorted(steps)
         for row, (entry, start, stop) in enumerate(plan._places(step))
         if entry in wanted and start < wanted[entry][1] and wanted[entry][0] < stop
     ]
+
+
+def members_of(plan: Plan) -> list[Selection]:
+    """Returns, for each of a plan's datasets, the documents or rows that the plan reads."""
+    found = []
+    for path, shards in parts.shards_known(plan._timeline).items():
+        data, numbers = plan._datasets[path].first_version_with(shards), Ranges.below(0)
+        for stream in (each.stream for each in plan._timeline.sources if each.stream.name == path):
+            if stream.choice:
+                own = Ranges.of(stream.choice.rows + stream.start)
+            elif stream.where:
+                own = stream.where.numbers
+            else:
+                own = Ranges.below(data.first_version_with(stream.shards.stop).count)
+            numbers = numbers.combined(own, operator.or_)
+        found.append(Selection(data, numbers, "in the plan"))
+    return found
 
 
 def read_places(

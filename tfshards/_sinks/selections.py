@@ -19,6 +19,7 @@ from tfshards._build.survey import run_in_order
 from tfshards._build.workspace import RECEIPTS, Workspace, digest
 from tfshards._flow.batch import Batch
 from tfshards._flow.facts import Facts
+from tfshards._flow.findings import Condense, Findings
 from tfshards._flow.flow import Flow
 from tfshards._format import documents, saved_selection
 from tfshards._format.columns import splits_of
@@ -39,10 +40,16 @@ class Gather(Sink[Gathered]):
 
     With an `out_dir`, each task's result is kept there until the block of `working_in` ends, so
     that the job can resume. `finds_tokens` has the workers also find where the documents lie.
+
+    Attributes:
+        findings: Those of all the batches, which `condense` keeps small.
     """
 
-    def __init__(self, data: Stored, out_dir: str, *, finds_tokens: bool) -> None:
+    def __init__(
+        self, data: Stored, out_dir: str, *, finds_tokens: bool, condense: Condense | None = None
+    ) -> None:
         self._data, self.out_dir = data, out_dir
+        self._condense, self.findings = condense, Findings(condense)
         self._finds_tokens = finds_tokens and data.manifest.kind == "tokens"
 
     def run(self, job: Job, flow: Callable[[], Flow]) -> Gathered:
@@ -55,6 +62,7 @@ class Gather(Sink[Gathered]):
 
         def take(result: dict[str, Any]) -> None:
             job.skipped.update(result["skipped"])
+            self.findings.add(result["findings"])
             numbers = [
                 labels.setdefault(_from_json(each), len(labels)) for each in result["labels"]
             ]
@@ -71,7 +79,7 @@ class Gather(Sink[Gathered]):
                     yield task._replace(work=(task.work, key))
 
         saving = (workspace, identity) if self.out_dir else None
-        read = functools.partial(_gathered, last.read, self._finds_tokens, saving)
+        read = functools.partial(_gathered, last.read, self._finds_tokens, self._condense, saving)
         steps = dataclasses.replace(last, tasks=left(), read=read, label=job.command)
         run_in_order(job.runner, steps, _only_one, take)
         job.skipped.report()
@@ -100,14 +108,17 @@ def working_in(out_dir: str) -> Iterator[None]:
 def _gathered(
     read: Callable[..., Iterator[Batch[Facts]]],
     finds_tokens: bool,
+    condense: Condense | None,
     saving: tuple[Workspace, str] | None,
     work: tuple[Any, str],
     skipped: Skipped,
 ) -> Iterator[dict[str, Any]]:
     """Yields one task's result: its runs of neighbours with one label, and what it counted."""
     labels, numbers, owners, data = dict[Any, int](), [np.zeros(0, np.int64)], list[int](), None
+    findings = Findings(condense)
     for facts in (batch.columns for batch in read(work[0], skipped)):
         numbers.append(facts.numbers)
+        findings.add(facts.findings)
         if facts.labels is None:
             owners += [labels.setdefault(None, 0)] * len(facts.numbers)
         else:
@@ -123,6 +134,7 @@ def _gathered(
     result: Any = {
         "labels": [[label.hex()] if isinstance(label, bytes) else label for label in labels],
         "runs": [base64.b64encode(packed(column)).decode() for column in columns],
+        "findings": findings.table().tolist(),
         "skipped": skipped.to_json(),
     }
     if saving:

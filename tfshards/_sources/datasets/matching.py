@@ -17,6 +17,7 @@ from tfshards._build.survey import run_in_order
 from tfshards._flow.batch import Batch
 from tfshards._flow.facts import Facts, hashes
 from tfshards._flow.flow import Flow
+from tfshards._format.columns import ranges
 from tfshards._format.selection import Selection, everything_in
 from tfshards._format.stored import Stored
 from tfshards._sources.datasets.members import Members
@@ -50,6 +51,15 @@ def matched(runner: Runner, source: Selection, data: Stored) -> Matched:
     is_changed = ~is_wanted & np.isin(found["origin"], lost)
     numbers = found["number"]
     return Matched(np.unique(wanted["number"][is_found]), numbers[is_wanted], numbers[is_changed])
+
+
+def paired(runner: Runner, source: Selection, copy: Selection) -> np.ndarray:
+    """Returns `[2, n]`: the numbers in both of each pair of members that are the same."""
+    wanted = _entries(runner, Members(source).flow(), copy._stored.manifest.pack_length)
+    found = np.sort(_entries(runner, Members(copy).flow(), None), order="key")
+    first, after = (np.searchsorted(found["key"], wanted["key"], s) for s in ("left", "right"))
+    own = np.repeat(wanted["number"], after - first)
+    return np.stack([own, found["number"][ranges(first, after - first)]])
 
 
 def _origin_hashes(facts: Facts) -> np.ndarray:
