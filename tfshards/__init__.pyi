@@ -17,6 +17,7 @@ from ._commands.adopt import adopt as adopt
 from ._commands.convert import convert as convert
 from ._commands.dedup import dedup as dedup
 from ._commands.export import export as export
+from ._commands.find import find as find
 from ._commands.head import head as head
 from ._commands.import_datastore import import_datastore as import_datastore
 from ._commands.import_files import import_files as import_files
@@ -25,6 +26,7 @@ from ._commands.import_memmap import import_memmap as import_memmap
 from ._commands.import_table import import_table as import_table
 from ._commands.import_tokens import import_tokens as import_tokens
 from ._commands.inspect import inspect as inspect
+from ._commands.overlap import overlap as overlap
 from ._commands.pack import pack as pack
 from ._commands.query import query as query
 from ._commands.reshard import reshard as reshard

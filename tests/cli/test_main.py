@@ -79,9 +79,9 @@ def test_a_mistake_gives_a_message_and_no_traceback(arguments, code, message, ca
 def test_help(name, run):
     text = run(name, "--help").stdout
     assert f"Example:\n  tfshards {name} " in text
-    assert ("--append" in text) == (
-        name not in ["select", "split", "export", "inspect", "trace", "head", "query", "verify"]
-    )
+    selecting = ["select", "split", "dedup", "find", "overlap"]
+    others = ["export", "inspect", "trace", "head", "query", "verify"]
+    assert ("--append" in text) == (name not in selecting + others)
 
 
 def test_overview_and_version(run):

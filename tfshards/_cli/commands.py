@@ -18,12 +18,14 @@ class Command:
         summary: One line for the list of commands. It is kept here so that the list can be shown
             without importing any command.
         example: Its arguments in a typical call.
+        second: The parameter that gets its second positional argument, if it has one.
     """
 
     name: str
     arguments: str
     summary: str
     example: str
+    second: str | None = None
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -140,6 +142,19 @@ COMMANDS = {
             "PLAN",
             "What a step of a run gets, or at which step a document comes",
             "plan.json --step=41200",
+        ),
+        Command(
+            "find",
+            "DATASET|PLAN TEXT",
+            "The documents that hold a string, and the steps that trained on them",
+            "data/train '12 times 12' --ignore_case",
+            second="text",
+        ),
+        Command(
+            "overlap",
+            "DATASET|PLAN",
+            "The documents that hold test items, and the steps that trained on them",
+            "data/train --items=reviews.csv --out_dir=data/leaks",
         ),
         Command(
             "head", "DATASET|FILE...", "A few records, with tokens as text", "data/train --count=2"

@@ -5,6 +5,8 @@ import functools
 import gc
 import os
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import tfshards
 from tfshards._base.words import without_secrets
@@ -58,23 +60,28 @@ def _run(command: Command, arguments: list[str]) -> None:
     # Imported late, so that the list of commands appears at once.
     from tfshards._cli import flags, running
 
-    function, passed_on = command.function, {}
-    known = flags.flags_of(function)
+    function, passed_on, end = command.function, {}, [*arguments, "--"].index("--")
+    known, arguments, literal = _flags_of(command), arguments[:end], arguments[end + 1 :]
     if flags.takes_args(function):
-        end = [*arguments, "--"].index("--")
-        arguments, passed_on = arguments[:end], {"args": arguments[end + 1 :]}
+        literal, passed_on = [], {"args": literal}
     with running.as_command():
         if _HELP.intersection(arguments):
             running.show(help_of(command))
             return
         positional, given = flags.parse(known, arguments)
-        first = _first_argument(command, positional)
-        call = functools.partial(function, first, **given, **passed_on)
+        leading = _leading_arguments(command, positional + literal)
+        call = functools.partial(function, *leading, **given, **passed_on)
         with flags.flag_names_in_errors(known):
             if function.__annotations__["return"] is tfshards.Dataset:
                 running.write_and_summarize(call)
             else:
                 running.show(str(call()))
+
+
+def _flags_of(command: Command) -> list[Any]:
+    from tfshards._cli import flags
+
+    return [flag for flag in flags.flags_of(command.function) if flag.name != command.second]
 
 
 def help_of(command: Command) -> str:
@@ -85,15 +92,16 @@ def help_of(command: Command) -> str:
         f"Usage: tfshards {command.name} {command.arguments} [FLAGS]{passed_on}\n\n"
         f"{flags.docstring_of(command.function).description.strip()}\n\n"
         f"Example:\n  tfshards {command.name} {command.example}\n\n"
-        f"Flags:\n{flags.describe(flags.flags_of(command.function))}"
+        f"Flags:\n{flags.describe(_flags_of(command))}"
     )
 
 
-def _first_argument(command: Command, positional: list[str]) -> str | list[str]:
+def _leading_arguments(command: Command, positional: list[str]) -> Sequence[str | list[str]]:
     takes_many, is_needed = "..." in command.arguments, not command.arguments.startswith("[")
-    if (is_needed and not positional) or (len(positional) > 1 and not takes_many):
+    count = 2 if command.second else 1
+    if (is_needed and len(positional) < count) or (len(positional) > count and not takes_many):
         raise tfshards.OptionError(
             f"{command.name} takes {command.arguments}; got {' '.join(positional) or 'none'}. "
             f"For example: tfshards {command.name} {command.example}"
         )
-    return positional[0] if len(positional) == 1 else positional
+    return positional if len(positional) == count else [positional]

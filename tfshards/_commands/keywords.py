@@ -42,6 +42,9 @@ class RecordKeywords(TypedDict, total=False):
 class DocumentKeywords(RecordKeywords, SplitKeywords, WriteKeywords): ...
 
 
+class OverlapKeywords(RecordKeywords, RunKeywords): ...
+
+
 class TableKeywords(RecordKeywords, SplitKeywords, RowKeywords): ...
 
 

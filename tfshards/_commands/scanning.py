@@ -22,7 +22,7 @@ from tfshards._format.selection import Selection, everything_in, resolved
 from tfshards._inputs.skipped import Skipped
 from tfshards._sinks.selections import Gather, Gathered
 from tfshards._sources.datasets.matching import matched, paired
-from tfshards._sources.datasets.members import Members
+from tfshards._sources.datasets.members import TASK_BATCHES, Members
 from tfshards._stages.selecting import field_types
 from tfshards._stages.selecting.field_types import Types
 from tfshards._storage import storage
@@ -74,7 +74,7 @@ class Scan:
         """Returns what a stage keeps of the source, and its findings."""
         source = self.source
         sink = Gather(source._stored, self.out_dir, finds_tokens=False, condense=condense)
-        members = Members(source, task_batches=source._stored.size // _SMALL_TASKS_BYTES + 1)
+        members = Members(source, min(1 + source._stored.size // _SMALL_TASKS_BYTES, TASK_BATCHES))
         gathered = build(self._command, members, [stage], sink, self.options)
         found = gathered.get(None, (Ranges.below(0), None))
         return source._narrowed(*found, [condition], source._draws), sink.findings.table()

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,8 @@ _MAIN_FILES = (_MAIN_FILE, "tokenizer.model", "spiece.model")
 Tokenizer = LibraryTokenizer | pieces.PieceTokenizer
 # Returns the content of a file of the tokenizer's folder or hub repository, if it is there.
 _Fetch = Callable[[str], bytes | None]
+# Loading is slow, so a tokenizer is shared for as long as anything holds it.
+_IN_USE = weakref.WeakValueDictionary[tuple[bytes, str, bool], Tokenizer]()
 
 
 class _UnfetchedError(OptionError):
@@ -96,7 +99,10 @@ class TokenizerFile:
         return dataclasses.replace(self, content=content, settings=settings)
 
     def load(self, *, match_special: bool = True) -> Tokenizer:
-        return load(self.content, self.name, match_special=match_special)
+        key = self.content, self.name, match_special
+        if (found := _IN_USE.get(key)) is None:
+            found = _IN_USE[key] = load(self.content, self.name, match_special=match_special)
+        return found
 
     def as_transformers_runs_it(self) -> "TokenizerFile":
         """Returns the tokenizer with the changes that `transformers` makes when it loads it.

@@ -35,14 +35,14 @@ def as_text(title: str, rows: Sequence[Row], limit: int | None) -> str:
                 lines += [label, textwrap.indent(text, "    ")]
             continue
         if row["origin"]:
-            lines.append(f"Record {row['start']}: {_origin(row['origin'])}")
+            lines.append(f"Record {row['start']}: {origin_text(row['origin'])}")
         for name, value in (row["values"] | row["texts"]).items():
             lines.append(f"{name}: {short(value, limit or _VALUE_LENGTH)}")
     return printable("\n".join(lines))
 
 
 def as_page(title: str, rows: Sequence[Row], limit: int | None) -> Page:
-    wording = {"heading": _heading, "passages": _passages, "origin": _origin}
+    wording = {"heading": _heading, "passages": _passages, "origin": origin_text}
     return Page("trace.html", title, rows=rows, limit=limit, **wording)
 
 
@@ -69,10 +69,10 @@ def _passages(row: Row, limit: int | None) -> Iterator[tuple[str, str, bool]]:
         yield "No document is recorded at the start of this row.", cut(row["text"]), False
     for each in documents:
         label = _label("Document", each["number"], each["excluded"])
-        yield f"{label}: {_origin(each['origin'])}", cut(each["text"]), each["excluded"]
+        yield f"{label}: {origin_text(each['origin'])}", cut(each["text"]), each["excluded"]
 
 
-def _origin(origin: dict[str, Any] | None) -> str:
+def origin_text(origin: dict[str, Any] | None) -> str:
     if origin is None:
         return "no origin is recorded"
     kept = dict(origin)

@@ -1,0 +1,198 @@
+"""An index of the n-grams of some sequences of ids, and how much of each a document covers."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfshards._format.columns import Ragged, ranges, splits_of
+
+MAX_NGRAM = 256  # A polynomial hash has regular collisions from 1,024 terms on.
+_FACTOR = 0x9E3779B97F4A7C15
+_BLOCK = 1 << 15  # This many hashes stay in the CPU's cache.
+_PAIRS_AT_ONCE = 1 << 19
+_PREFIX = 3
+_COMMON = 16  # An n-gram is common if the sequences have it more often than this.
+_MIN_FLAG_BITS, _MAX_FLAG_BITS, _SPARE_BITS = 17, 28, 4
+# The hash of some ids is the sum of `ids[n] * _FACTOR ** (n + 2)`. It is found from running sums.
+_POWERS = np.cumprod(np.full(_BLOCK + MAX_NGRAM, _FACTOR, np.uint64))
+_INVERSES = np.cumprod(np.full(_BLOCK, pow(_FACTOR, -1, 2**64), np.uint64)) * _POWERS[1]
+
+
+class _Block:
+    """The n-grams that begin at `_BLOCK` places of some ids, from `start` on."""
+
+    def __init__(self, ids: np.ndarray, start: int) -> None:
+        own = ids[start : start + _BLOCK + MAX_NGRAM - 1].astype(np.uint64)
+        self.start, self._sums = start, np.zeros(len(own) + 1, np.uint64)
+        np.cumsum(own * _POWERS[: len(own)], out=self._sums[1:])
+
+    def hashes(self, size: int) -> np.ndarray:
+        found = (self._sums[size:] - self._sums[:-size])[:_BLOCK]
+        found *= _INVERSES[: len(found)]
+        return found
+
+    def hashes_at(self, places: np.ndarray, size: int) -> np.ndarray:
+        """The hash of an n-gram that would run past the ids' end has no meaning."""
+        ends = self._sums.take(places + size, mode="clip")
+        return (ends - self._sums[places]) * _INVERSES[places]
+
+
+def _hashes(ids: np.ndarray, size: int) -> np.ndarray:
+    return np.concatenate([_Block(ids, n).hashes(size) for n in range(0, len(ids), _BLOCK)])
+
+
+class _Table:
+    """The ascending hashes of the n-grams of one size, which are numbered from `first` on."""
+
+    def __init__(self, hashes: np.ndarray, first: int) -> None:
+        self._hashes, self._first = np.append(hashes, np.uint64(2**64 - 1)), first
+        # A hash's highest bits tell whether it may be here. Fewer of them tell where to look.
+        bits = min(max((len(hashes) * 16).bit_length(), _MIN_FLAG_BITS), _MAX_FLAG_BITS)
+        flags, self._shift = np.zeros(1 << bits, bool), np.uint64(64 - bits)
+        flags[slots := (hashes >> self._shift).view(np.int64)] = True
+        self._flags = np.packbits(flags, bitorder="little")  # As bits, more of them stay cached.
+        self._starts = splits_of(np.bincount(slots >> _SPARE_BITS)).astype(np.int32)
+
+    def find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the indexes of the known hashes, and their n-grams' numbers."""
+        slots = (hashes >> self._shift).view(np.int64)
+        flags = self._flags.take(slots >> 3, mode="wrap") >> (slots.astype(np.uint8) & 7) & 1
+        likely = np.flatnonzero(flags.view(bool))
+        wanted, places = hashes[likely], self._starts[slots[likely] >> _SPARE_BITS]
+        behind = np.flatnonzero(self._hashes[places] < wanted)
+        while len(behind):
+            places[behind] += 1
+            behind = behind[self._hashes[places[behind]] < wanted[behind]]
+        is_known = self._hashes[places] == wanted
+        return likely[is_known], places[is_known] + self._first
+
+
+class NgramIndex:
+    """Finds the sequences that have at least a `share` of their ids in a document's n-grams.
+
+    A sequence that is shorter than `ngram` is one n-gram of its own size. A **key** says that a
+    document has an n-gram: it is `document * count + n-gram`.
+
+    Attributes:
+        count: The number of distinct n-grams.
+        lengths: The length of each sequence. None is 0.
+    """
+
+    def __init__(self, sequences: Ragged, ngram: int, share: float) -> None:
+        self.lengths = np.diff(sequences.splits)
+        self._sizes = np.minimum(self.lengths, ngram)
+        self._needed = np.maximum(np.ceil(self.lengths * share - 1e-9), 1)
+        self._splits = splits_of(self.lengths - self._sizes + 1)
+        self._ngrams = np.empty(self._splits[-1], np.int32)  # Each sequence's, in order.
+        self._tables, self.count = dict[int, _Table](), 0
+        for size in np.unique(self._sizes).tolist():
+            self._add_table(sequences, size)
+        self._list_holders()
+        # Short sequences are looked for only where one of them begins, which saves a pass for each.
+        self._short = [size for size in self._tables if _PREFIX <= size < ngram]
+        starts = sequences.splits[:-1][np.isin(self._sizes, self._short)]
+        prefixes = sequences.values[starts[:, None] + np.arange(_PREFIX)].astype(np.uint64)
+        self._prefixes = _Table(distinct(prefixes @ _POWERS[1 : _PREFIX + 1]), 0)
+
+    def _add_table(self, sequences: Ragged, size: int) -> None:
+        own = self._sizes == size
+        ids, lengths = sequences.values[np.repeat(own, self.lengths)], self.lengths[own]
+        hashes = _hashes(ids, size)[ranges(splits_of(lengths)[:-1], lengths - size + 1)]
+        self._tables[size] = table = _Table(known := distinct(hashes), self.count)
+        blocks = np.split(hashes, range(_BLOCK, len(hashes), _BLOCK))
+        numbers = np.concatenate([table.find(block)[1] for block in blocks])
+        self._ngrams[np.repeat(own, np.diff(self._splits))] = numbers
+        self.count += len(known)
+
+    def _list_holders(self) -> None:
+        """Lists the sequences that have each n-gram.
+
+        A sequence is not listed under its common n-grams if those alone would not be enough. So a
+        phrase with which every item begins costs next to nothing.
+        """
+        owners = np.repeat(np.arange(len(self.lengths), dtype=np.int32), np.diff(self._splits))
+        is_unlisted = (np.bincount(self._ngrams) > _COMMON)[self._ngrams]
+        common = np.flatnonzero(is_unlisted)
+        covered = _covered(owners[common], common, self._sizes)
+        is_unlisted &= (covered < self._needed)[owners]
+        self._unlisted = np.where(covered < self._needed, covered, 0)
+        ngrams, total = self._ngrams[~is_unlisted], len(self.lengths)
+        pairs = np.sort(ngrams * np.int64(total) + owners[~is_unlisted])
+        splits = splits_of(np.bincount(ngrams, minlength=self.count))
+        self._holders = Ragged((pairs % total).astype(np.int32), splits)
+
+    def keys_in(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Returns the keys of the documents between some bounds, with repeats."""
+        found = [np.zeros(0, np.int64)]
+        for block in (_Block(ids, start) for start in range(0, len(ids), _BLOCK)):
+            for size, places, ngrams in self._ngrams_in(block):
+                documents = np.searchsorted(bounds, places + block.start, "right") - 1
+                is_inside = places + block.start + size <= bounds[documents + 1]
+                found.append(distinct((documents * self.count + ngrams)[is_inside]))
+        return np.concatenate(found)
+
+    def _ngrams_in(self, block: _Block) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yields each size, with the places and the numbers of the known n-grams of that size."""
+        for size in self._tables.keys() - self._short:
+            yield size, *self._tables[size].find(block.hashes(size))
+        if self._short:
+            places, _ = self._prefixes.find(block.hashes(_PREFIX))
+            for size in self._short:
+                found, ngrams = self._tables[size].find(block.hashes_at(places, size))
+                yield size, places[found], ngrams
+
+    def matches(self, keys: np.ndarray) -> Iterator[np.ndarray]:
+        """Yields arrays of `[3, n]`: a document, a sequence, and how many of its ids are covered.
+
+        The keys ascend. All of a document's matches are in one array, in order.
+        """
+        documents, ngrams = np.divmod(keys, self.count)
+        starts = self._holders.splits[ngrams]
+        counts = self._holders.splits[ngrams + 1] - starts
+        for some in _groups(counts, np.flatnonzero(np.diff(documents, prepend=-1))):
+            holders = self._holders.values[ranges(starts[some], counts[some])]
+            pairs = np.repeat(documents[some], counts[some]) * len(self.lengths) + holders
+            pairs, hits = np.unique(pairs, return_counts=True)
+            document, sequence = np.divmod(pairs, len(self.lengths))
+            most = hits * self._sizes[sequence] + self._unlisted[sequence]
+            document, sequence = np.stack([document, sequence])[:, most >= self._needed[sequence]]
+            covered = np.zeros(len(sequence), np.int64)
+            for own in _groups(self.lengths[sequence], np.arange(len(sequence))):
+                covered[own] = self._covered_by(keys[some], document[own], sequence[own])
+            yield np.stack([document, sequence, covered])[:, covered >= self._needed[sequence]]
+
+    def _covered_by(
+        self, keys: np.ndarray, documents: np.ndarray, sequences: np.ndarray
+    ) -> np.ndarray:
+        counts = self._splits[sequences + 1] - self._splits[sequences]
+        pairs = np.repeat(np.arange(len(sequences)), counts)
+        wanted = self._ngrams[ranges(self._splits[sequences], counts)]
+        wanted = documents[pairs] * self.count + wanted
+        places = np.flatnonzero(keys[np.searchsorted(keys, wanted) % len(keys)] == wanted)
+        return _covered(pairs[places], places, self._sizes[sequences])
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """Does the work of `np.unique`, whose hash table is far slower here."""
+    values, is_new = np.sort(values), np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:])
+    return values[is_new]
+
+
+def _covered(owners: np.ndarray, places: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Counts each owner's ids that lie in the n-grams at some ascending places.
+
+    >>> _covered(np.array([0, 0, 0, 2]), np.array([0, 1, 7, 8]), np.array([3, 3, 2])).tolist()
+    [7, 0, 2]
+    """
+    is_first = np.diff(owners, prepend=-1) > 0
+    added = np.minimum(np.where(is_first, MAX_NGRAM, np.diff(places, prepend=0)), sizes[owners])
+    return np.bincount(owners, added, len(sizes)).astype(np.int64)
+
+
+def _groups(weights: np.ndarray, starts: np.ndarray) -> Iterator[slice]:
+    """Divides some weights into slices with a bounded sum, which begin only at the `starts`."""
+    groups = splits_of(weights)[starts] // _PAIRS_AT_ONCE
+    cuts = [*starts[np.diff(groups, prepend=-1) > 0].tolist(), len(weights)]
+    return itertools.starmap(slice, itertools.pairwise(cuts))
