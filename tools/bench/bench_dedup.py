@@ -18,7 +18,7 @@ from measure import TFSHARDS, compare, report, run_part
 
 import tfshards
 
-SAMPLE_STEP = 8  # datatrove gets every eighth page.
+SAMPLE_STEP = 3  # Every third page takes datatrove about a minute.
 DATATROVE = """
 import sys
 from datatrove.executor import LocalPipelineExecutor

@@ -2,16 +2,22 @@
 
 A **signature** has, for each of 128 permutations, the least hash of a document's 5-grams. Two
 signatures agree at a place with a chance that is the Jaccard similarity of their sets of 5-grams.
+
+Each hash falls into one of 128 **bins**, and permutation `n` puts those of bin `n` first. So a long
+document takes one pass, and only one that leaves a bin empty needs its hashes permuted.
 """
 
 import numpy as np
 
+from tfshards._format.columns import splits_of
 from tfshards._stages.shuffle import random_keys
 
 NGRAM, PERMUTATIONS = 5, 128
 _BLOCK = 1 << 16  # So many hashes stay in the CPU's cache while they are permuted.
 _BAND_RECALL = 0.8  # The least chance that a pair just at the threshold shares a band.
 _NONE = 2**32 - 1
+_BIN_SHIFT = np.uint32(25)  # A hash's first 7 bits are its bin.
+_LATER = np.uint32(1 << 31)  # Puts a permuted hash after those of the bin.
 _GOLDEN = np.uint32(0x9E3779B1)
 # The number of a byte's four pairs of bits that are zero.
 _ZERO_PAIRS = (np.arange(256)[:, None] >> [0, 2, 4, 6] & 3 == 0).sum(1, np.uint8)
@@ -48,15 +54,30 @@ def take_in(signatures: np.ndarray, hashes: np.ndarray, splits: np.ndarray) -> N
     for start in range(0, len(hashes), _BLOCK):
         block = hashes[start : start + _BLOCK]
         first, last = np.searchsorted(splits, [start, start + len(block) - 1], "right") - 1
-        starts, own = (
-            np.maximum(splits[first : last + 1] - start, 0),
-            signatures[:, first : last + 1],
-        )
-        found, permuted = np.empty(own.shape, np.uint32), np.empty_like(block)
-        for factor, row in zip(_OF_PERMUTATIONS, found, strict=True):
-            np.minimum.reduceat(np.multiply(block, factor, out=permuted), starts, out=row)
-        found[:, np.flatnonzero(np.diff(starts) == 0)] = _NONE  # `reduceat` has no empty ranges.
+        counts = np.diff(np.clip(splits[first : last + 2] - start, 0, len(block)))
+        own, found = signatures[:, first : last + 1], _least_in_bins(block, counts)
         np.minimum(own, found, out=own)
+        if (has_gaps := (found.max(0) == _NONE) & (counts > 0)).any():
+            found = _least_permuted(block[np.repeat(has_gaps, counts)], counts[has_gaps])
+            # Taking columns is slow, and among short documents all have gaps.
+            columns = slice(None) if has_gaps.all() else np.flatnonzero(has_gaps)
+            own[:, columns] = np.minimum(own[:, columns], found | _LATER, out=found)
+
+
+def _least_in_bins(hashes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    found = empty_signatures(len(counts))
+    places = (hashes >> _BIN_SHIFT).astype(np.intp) * len(counts)
+    places += np.repeat(np.arange(len(counts)), counts)
+    np.minimum.at(found.ravel(), places, hashes >> np.uint32(1))
+    return found
+
+
+def _least_permuted(hashes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    found, permuted = empty_signatures(len(counts)), np.empty_like(hashes)
+    starts = splits_of(counts)[:-1]
+    for factor, row in zip(_OF_PERMUTATIONS, found, strict=True):
+        np.minimum.reduceat(np.multiply(hashes, factor, out=permuted), starts, out=row)
+    return found
 
 
 def band_size(threshold: float) -> int:

@@ -12,8 +12,8 @@ import numpy as np
 
 from tfshards._flow.facts import Facts
 from tfshards._flow.tokens import Tokens
-from tfshards._format.columns import ranges, splits_of
-from tfshards._format.marks import TARGET
+from tfshards._format.columns import splits_of
+from tfshards._format.marks import TARGET, inside
 from tfshards._stages.duplicates import minhash
 from tfshards._stages.duplicates.compared import Compared
 from tfshards._stages.duplicates.minhash import NGRAM
@@ -55,16 +55,16 @@ class Similar:
         for first, tokens in _overlapping(self.compared.stretches(facts, field)):
             tokens = tokens if field is None else _filled(tokens)
             counts = np.maximum(np.diff(tokens.bounds) - NGRAM + 1, 0)
-            places, splits = ranges(tokens.starts, counts), splits_of(counts)
-            hashes, own = (
-                minhash.ngram_hashes(tokens.ids)[places],
-                slice(first, first + len(counts)),
-            )
+            own, splits = slice(first, first + len(counts)), splits_of(counts)
+            hashes = minhash.ngram_hashes(tokens.ids)
+            # A 5-gram that reaches into the next document is left out.
+            edges = np.stack([tokens.starts, tokens.starts + counts], 1)[counts > 0].ravel()
+            hashes = hashes[is_whole := inside(edges, len(hashes))]
             ngrams[own] += counts
             if tokens.marks is None:
                 minhash.take_in(parts[0][:, own], hashes, splits)
                 continue
-            is_target = tokens.marks[places + NGRAM - 1] == TARGET
+            is_target = tokens.marks[NGRAM - 1 :][is_whole] == TARGET
             for part, is_in in zip(parts, (~is_target, is_target), strict=True):
                 minhash.take_in(part[:, own], hashes[is_in], splits_of(is_in)[splits])
         return parts
