@@ -11,12 +11,12 @@ from typing import Any
 from typing_extensions import Unpack
 
 from tfshards._base.errors import OptionError, as_names
+from tfshards._base.words import without_secrets
 from tfshards._build.build import build
 from tfshards._build.options import RunOptions, WriteOptions
 from tfshards._build.signatures import takes
 from tfshards._commands.keywords import RunKeywords
-from tfshards._commands.scanning import Scan, as_selection
-from tfshards._commands.select import Selections, _listed
+from tfshards._commands.scanning import Found, Scan, Selections, as_selection, as_sources
 from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Key, Selection
 from tfshards._sinks.links import Links
@@ -36,18 +36,6 @@ _FEW_BYTES = 1 << 22  # Below this size, starting workers would take longer than
 _SHOWN_GROUPS, _SHOWN_REPEATS = 10, 3
 
 
-class Deduplicated(Selection):
-    """The selection to keep. Its `report` has the counts and the largest groups."""
-
-    report: dict[str, Any]
-    _as_json = False
-
-    def __str__(self) -> str:
-        if self._as_json:
-            return json_module.dumps(self.report, indent=1)
-        return duplicates.as_text(self.report, super().__str__(), self._stored.noun)
-
-
 @takes(RunOptions)
 def dedup(
     dataset: storage.PathLike | Selection,
@@ -59,7 +47,7 @@ def dedup(
     field: Key = None,
     json: bool = False,
     **options: Unpack[RunKeywords],
-) -> Deduplicated:
+) -> Found:
     """Keeps the first of each group of equal or similar documents or rows, and copies no data.
 
     Documents are equal if their ids and any loss masks are. The selection can be used wherever a
@@ -85,7 +73,7 @@ def dedup(
     if threshold != _THRESHOLD and not near:
         raise OptionError("--threshold has no effect without --near.")
     scan = Scan("dedup", dataset, out_dir, run := RunOptions(**options))
-    others = list(map(as_selection, _listed("against", against)))
+    others = list(map(as_selection, as_sources("against", against)))
     data, names = scan.source._stored, as_names("field", field)
     compared = Compared.of(data, [each._stored for each in others], names)
     if near and not compared.fields[data.path]:
@@ -102,13 +90,11 @@ def dedup(
         kept = lineup.only(groups.firsts()).selections[-1]
         found = scan.gather(kept, [], True).get(None, (Ranges.below(0), None))
         kept = scan.source._narrowed(*found, [said], scan.source._draws)
-        result = Deduplicated(
-            data, kept._numbers, kept._description, tokens=kept._tokens, draws=kept._draws
-        )
-        result.report, result._as_json = _report(lineup, groups, compared, kept, similar), json
+        report = _report(lineup, groups, compared, kept, similar)
         if scan.out_dir:
-            result.save(scan.out_dir, bool(scan.options.overwrite))
-    return result
+            kept.save(scan.out_dir, bool(scan.options.overwrite))
+    text = duplicates.as_text(report, str(kept), data.noun)
+    return Found(kept, report, json_module.dumps(report, indent=1) if json else text)
 
 
 def _grouped(
@@ -178,8 +164,9 @@ def _report(
     against = groups.count_linked_before(start)
     equal = stop - start - len(kept) - against - similar
     return {
-        "total": stop - start,
-        "kept": len(kept),
+        "dataset": without_secrets(data.path),
+        "num_searched": stop - start,
+        "num_kept": len(kept),
         "removed": {"equal": equal, "similar": similar, "against": against},
         "fields": [name for name in fields or data.manifest.schema if name],
         "groups": [described(*each) for each in largest],

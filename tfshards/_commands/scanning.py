@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import html
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.errors import OptionError
+from tfshards._base.errors import OptionError, as_names
 from tfshards._base.words import counted
 from tfshards._build.build import Stage, build
 from tfshards._build.options import RunOptions, WriteOptions
@@ -28,10 +29,33 @@ from tfshards._stages.selecting.field_types import Types
 from tfshards._storage import storage
 
 Result = TypeVar("Result")
+Selections = Sequence[str] | Sequence[storage.PathLike | Selection] | Selection
+
 
 # Below these sizes, starting workers would take longer than the work.
 _FEW, _FEW_BYTES = 1 << 17, 1 << 26
 _SMALL_TASKS_BYTES = 1 << 32  # Up to this size, tasks of one batch keep all cores busy to the end.
+
+
+class Found(Selection):
+    """A selection that prints as the command does. `report` is what `--json` prints."""
+
+    report: dict[str, Any]
+
+    def __init__(self, selection: Selection, report: dict[str, Any], text: str) -> None:
+        vars(self).update(vars(selection), report=report)
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self._text)}</pre>"
+
+
+def as_sources(name: str, given: Selections) -> list[storage.PathLike | Selection]:
+    listed: Any = given if isinstance(given, list | tuple) else [given]
+    return [e for each in listed for e in (as_names(name, each) if type(each) is str else [each])]
 
 
 def as_selection(source: Any) -> Selection:

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import html
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -13,7 +12,7 @@ import numpy as np
 from tfshards._base.errors import OptionError, check_int
 from tfshards._base.words import without_secrets
 from tfshards._build.options import RunOptions
-from tfshards._commands.scanning import Scan, as_selection
+from tfshards._commands.scanning import Found, Scan, as_selection
 from tfshards._flow.facts import token_fields
 from tfshards._format import origins_file
 from tfshards._format.ranges import Ranges
@@ -29,22 +28,6 @@ from tfshards._stages.finding.text import FindText
 from tfshards._storage import storage
 from tfshards._tokenizers import files
 from tfshards._view.found import Report
-
-
-class Found(Selection):
-    """A selection that prints as the command does. `report` is what `--json` prints."""
-
-    report: Report
-
-    def __init__(self, selection: Selection, report: Report, text: str) -> None:
-        vars(self).update(vars(selection), report=report)
-        self._text = text
-
-    def __str__(self) -> str:
-        return self._text
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self._text)}</pre>"
 
 
 class FoundByDataset(ByDataset):

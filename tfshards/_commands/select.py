@@ -1,8 +1,5 @@
 """`tfshards select`: some of a dataset's documents or rows, without a copy."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from typing_extensions import Unpack
 
 from tfshards._base.errors import OptionError, as_names
@@ -10,7 +7,7 @@ from tfshards._build.build import Stage
 from tfshards._build.options import RunOptions
 from tfshards._build.signatures import takes
 from tfshards._commands.keywords import RunKeywords
-from tfshards._commands.scanning import Scan
+from tfshards._commands.scanning import Scan, Selections, as_sources
 from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Key, Selection
 from tfshards._sinks.selections import Gathered, working_in
@@ -19,8 +16,6 @@ from tfshards._stages.selecting.condition import Condition, bad_condition
 from tfshards._stages.selecting.draws import ALL, Sample
 from tfshards._stages.selecting.field_types import Types
 from tfshards._storage import storage
-
-Selections = Sequence[str] | Sequence[storage.PathLike | Selection] | Selection
 
 
 @takes(RunOptions)
@@ -64,9 +59,9 @@ def select(
         raise OptionError(f"where must be an SQL condition, as text; got {where!r:.80}.")
     with working_in(scan.out_dir):
         result = scan.source
-        for other in _listed("within", within):
+        for other in as_sources("within", within):
             result &= scan.carried(other)
-        for other in _listed("without", without):
+        for other in as_sources("without", without):
             result -= scan.carried(other)
         stages, said, draws = list[Stage](), [] if where is None else [where], result._draws
         if sample is not None:
@@ -81,11 +76,6 @@ def select(
         if scan.out_dir:
             result.save(scan.out_dir, bool(scan.options.overwrite))
     return result
-
-
-def _listed(name: str, given: Selections) -> list[storage.PathLike | Selection]:
-    listed: Any = given if isinstance(given, list | tuple) else [given]
-    return [e for each in listed for e in (as_names(name, each) if type(each) is str else [each])]
 
 
 def _gathered(scan: Scan, members: Selection, where: str | None, stages: list[Stage]) -> Gathered:
