@@ -43,7 +43,7 @@ def test_it_agrees_with_sets_of_ngrams(seed, tmp_path, out, monkeypatch):
         ("_flow.findings._HELD_ROWS", 20),
         ("_stages.finding.ngrams._BLOCK", 37),
         ("_stages.finding.ngrams._PAIRS_AT_ONCE", 50),
-        ("_stages.finding.ngrams._COMMON", 3),
+        ("_stages.finding.ngrams._COMMON", (2, 6)),
         ("_stages.finding.overlap.LISTED_DOCUMENTS", 4),
     ]:
         monkeypatch.setattr(f"tfshards.{name}", size)

@@ -12,7 +12,7 @@ _FACTOR = 0x9E3779B97F4A7C15
 _BLOCK = 1 << 15  # This many hashes stay in the CPU's cache.
 _PAIRS_AT_ONCE = 1 << 19
 _PREFIX = 3
-_COMMON = 16  # An n-gram is common if the sequences have it more often than this.
+_COMMON = (16, 256, 4096)  # Grades of how often the sequences have an n-gram.
 _MIN_FLAG_BITS, _MAX_FLAG_BITS, _SPARE_BITS = 17, 28, 4
 # The hash of some ids is the sum of `ids[n] * _FACTOR ** (n + 2)`. It is found from running sums.
 _POWERS = np.cumprod(np.full(_BLOCK + MAX_NGRAM, _FACTOR, np.uint64))
@@ -108,15 +108,19 @@ class NgramIndex:
     def _list_holders(self) -> None:
         """Lists the sequences that have each n-gram.
 
-        A sequence is not listed under its common n-grams if those alone would not be enough. So a
+        A sequence is not listed under its commonest n-grams if those alone would not be enough. So a
         phrase with which every item begins costs next to nothing.
         """
         owners = np.repeat(np.arange(len(self.lengths), dtype=np.int32), np.diff(self._splits))
-        is_unlisted = (np.bincount(self._ngrams) > _COMMON)[self._ngrams]
-        common = np.flatnonzero(is_unlisted)
-        covered = _covered(owners[common], common, self._sizes)
-        is_unlisted &= (covered < self._needed)[owners]
-        self._unlisted = np.where(covered < self._needed, covered, 0)
+        repeats, is_unlisted = np.bincount(self._ngrams), np.zeros(len(owners), bool)
+        common = np.flatnonzero((repeats > min(_COMMON))[self._ngrams])
+        self._unlisted = np.zeros(len(self.lengths), np.int64)  # The ids that those can cover.
+        for least in sorted(_COMMON, reverse=True):
+            own = common[repeats[self._ngrams[common]] > least]
+            covered = _covered(owners[own], own, self._sizes)
+            is_spare = covered < self._needed
+            is_unlisted[own[is_spare[owners[own]]]] = True
+            self._unlisted[is_spare] = covered[is_spare]
         ngrams, total = self._ngrams[~is_unlisted], len(self.lengths)
         pairs = np.sort(ngrams * np.int64(total) + owners[~is_unlisted])
         splits = splits_of(np.bincount(ngrams, minlength=self.count))
