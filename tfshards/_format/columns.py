@@ -64,8 +64,9 @@ def slice_rows(column: Column, start: int, stop: int) -> Column:
 def take_rows(column: Column, rows: np.ndarray) -> Column:
     if not isinstance(column, Ragged):
         return column[rows]
-    lengths = np.diff(column.splits)[rows]
-    return Ragged(column.values[ranges(column.splits[rows], lengths)], splits_of(lengths))
+    starts = column.splits[:-1][rows]
+    lengths = column.splits[1:][rows] - starts
+    return Ragged(column.values[ranges(starts, lengths)], splits_of(lengths))
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
