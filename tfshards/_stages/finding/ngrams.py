@@ -108,7 +108,7 @@ class NgramIndex:
     def _list_holders(self) -> None:
         """Lists the sequences that have each n-gram.
 
-        A sequence is not listed under its commonest n-grams if those alone would not be enough. So a
+        A sequence is not listed under its commonest n-grams if those alone are not enough. So a
         phrase with which every item begins costs next to nothing.
         """
         owners = np.repeat(np.arange(len(self.lengths), dtype=np.int32), np.diff(self._splits))
