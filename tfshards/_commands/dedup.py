@@ -1,6 +1,7 @@
 """`tfshards dedup`: the first of each group of equal or similar documents, without a copy."""
 
 import contextlib
+import dataclasses
 import json as json_module
 import operator
 import tempfile
@@ -136,7 +137,7 @@ def _options(lineup: Lineup, given: RunOptions) -> WriteOptions:
     is_small = given.workers is None and sum(each.size for each in datasets) < _FEW_BYTES
     # No other process sees memory://.
     if is_small or any(each.path.startswith("memory://") for each in datasets):
-        return WriteOptions(**vars(given) | {"workers": 1})
+        given = dataclasses.replace(given, workers=1)
     return WriteOptions(**vars(given))
 
 
