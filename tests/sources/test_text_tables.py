@@ -56,6 +56,15 @@ def test_stray_quotes_swallow_no_rows(content, before):
     assert len(rows_of(content, format, bad_rows="skip", **double)) == len(quoted) - 1
 
 
+@pytest.mark.parametrize("place", [0, 50])
+@pytest.mark.parametrize("block_size", [400, 1 << 19])
+def test_one_cell_among_many_may_look_like_rows_by_chance(place, block_size):
+    rows = [{"n": str(n), "text": "two\nlines"} for n in range(50)]
+    rows.insert(place, {"n": "1", "text": "men\n28,286\n35,396\n2,621"})
+    content = as_csv(rows)
+    assert rows_of(content, block_size=block_size) == rows
+
+
 def test_a_stray_quote_among_real_ones():
     assert remedies('id,text\n0,"a, b"\n1,"Wait\n2,plain\n3,left."\n')
 

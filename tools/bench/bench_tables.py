@@ -92,7 +92,7 @@ def rows(corpus: Path, out: Path, rounds: int) -> None:
     results = compare(cases, out, rounds)
     for ending in endings:
         ratio = results[f"table_loop, {ending}"].wall / results[ending].wall
-        report(f"{ending}, times faster than table_loop", ratio, least=5)
+        report(f"{ending}, times faster than table_loop", ratio, least=6)
     if rounds > 1:
         _tenfold("import-table", lambda: labelled(corpus, 10), endings, out)
 

@@ -136,7 +136,7 @@ class _Table:
             return
         *numbers, self.line = (rows.lines + self.line).tolist()
         if self._checks_quotes and rows.width > 1:
-            self.quotes.has_quoting |= rows.has_quoting
+            self.quotes.quoted += rows.quoted
             texts = (data.decode() for _, data in rows.doubtful)
             parsed = dialects.parser(texts, self._dialect, self._reading)
             for (index, _), cells in zip(rows.doubtful, parsed, strict=True):
@@ -158,7 +158,7 @@ class _Table:
 
     def _needs_quotes(self, cells: list[str], lines: int) -> bool:
         """Whether a row can tell anything new about the file's quotes."""
-        return lines > 1 or (not self.quotes.has_quoting and self._delimiter in "".join(cells))
+        return lines > 1 or (not self.quotes.is_explained and self._delimiter in "".join(cells))
 
     def _takes_as_header(self, cells: list[str]) -> bool:
         """Names the columns once the header is whole. Returns False if the file has none."""

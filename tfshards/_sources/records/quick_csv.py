@@ -24,7 +24,7 @@ class Rows(NamedTuple):
         width: The number of cells in each row, or 0 if it varies or a row may be blank.
         doubtful: The index and the bytes of each row of several lines of which most
             have as many delimiters as a whole row.
-        has_quoting: Whether another row has a delimiter or a line break inside a cell.
+        quoted: The number of other rows that have a delimiter or a line break inside a cell.
     """
 
     data: bytes
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
     cells: bytes
     width: int
     doubtful: list[tuple[int, bytes]]
-    has_quoting: bool
+    quoted: int
 
 
 def first_rows(start: bytes, delimiter: str) -> Rows | None:
@@ -83,8 +83,7 @@ def first_rows(start: bytes, delimiter: str) -> Rows | None:
     is_doubtful = (heights > 1) & (5 * misfits <= heights)
     bounds, indexes = np.append(0, places[row_ends] + 1), np.flatnonzero(is_doubtful).tolist()
     doubtful = [(index, data[bounds[index] : bounds[index + 1]]) for index in indexes]
-    has_quoting = (misfits[~is_doubtful]).any()
-    return Rows(data, lines, cells, width, doubtful, bool(has_quoting))
+    return Rows(data, lines, cells, width, doubtful, int(np.count_nonzero(misfits[~is_doubtful])))
 
 
 def _is_utf8(data: bytes) -> bool:
