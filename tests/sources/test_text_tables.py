@@ -61,7 +61,7 @@ def test_stray_quotes_swallow_no_rows(content, before):
 def test_one_cell_among_many_may_look_like_rows_by_chance(place, block_size):
     rows = [{"n": str(n), "text": "two\nlines"} for n in range(50)]
     rows.insert(place, {"n": "1", "text": "men\n28,286\n35,396\n2,621"})
-    content = as_csv(rows)
+    content = as_csv(rows).decode()
     assert rows_of(content, block_size=block_size) == rows
 
 
