@@ -8,6 +8,7 @@ import random
 import pytest
 
 import tfshards
+from tests.support.chat import byte_tokenizer
 from tests.support.crawl import crawl, numbers, pages
 from tfshards import OptionError, Plan
 
@@ -96,6 +97,30 @@ def test_a_selection_of_what_the_packs_were_made_from(made):
     assert plan.exposures(data.select("number % 2 = 0"), STEPS) == {
         number: sorted(expected[place_of(data.origin(number))]) for number in range(0, 60, 2)
     }
+
+
+def test_packs_of_two_iterables_are_told_apart(tmp_path):
+    def packed(source, name, seq_len, too_long="split"):
+        return tfshards.pack(source, tmp_path / name, seq_len=seq_len, too_long=too_long, workers=1)
+
+    options = {"tokenizer": byte_tokenizer(tmp_path / "tokenizer"), "workers": 1}
+    texts = ([f"{c * n}." for n in range(1, 40)] for c in "ab")
+    a, b = (tfshards.tokenize(iter(own), tmp_path / own[0][0], **options) for own in texts)
+    ours, theirs, asked = packed(a, "ours", 16), packed(b, "theirs", 16), a.select("number > 5")
+    plan = Plan({ours: 1, theirs: 1}, global_batch_size=4, seed=0)
+    steps = collections.defaultdict(set)
+    for step in range(STEPS):
+        for _, start, stop in (e for e in plan.examples(step) if e.dataset == ours.path):
+            for number in range(ours.document_at(start), ours.document_at(stop - 1) + 1):
+                steps[ours.origin(number)["row"] - 1].add(step)
+    assert plan.exposures(asked, STEPS) == {n: sorted(steps[n]) for n in numbers(asked)}
+    found = tfshards.find(plan.exclude(0, asked), "a" * 7, steps=STEPS)[ours.path]
+    assert (len(found) > 30, found.report["num_trained"]) == (True, 0)
+    assert len(packed([a, b], "both", 16, "truncate").select(asked)) == len(asked)
+    longer = packed(a, "longer", 24, "truncate")
+    for target, source in [(packed(longer, "twice", 16), asked), (a, ours.select("row = 39"))]:
+        with pytest.raises(OptionError, match="cut by two runs of pack"):
+            target.select(source)
 
 
 def place_of(origin):

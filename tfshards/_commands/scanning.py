@@ -151,9 +151,9 @@ class Scan:
                 f"{theirs.path} has {theirs.noun}s, and {data.path} has {data.noun}s."
             )
         found = matched(self._runner, given, data)
-        if len(found.changed):
+        if found.changed is not None:
             raise OptionError(
-                f"{data.noun.capitalize()} {found.changed[0]:,} of {data.path} has the origin of a "
+                f"{data.noun.capitalize()} {found.changed:,} of {data.path} has the origin of a "
                 f"selected one of {theirs.path}, and other content. If it was cut by two runs of "
                 "pack, carry the selection to the first one's packs, and then on. Otherwise select "
                 "by `file` and `row`."

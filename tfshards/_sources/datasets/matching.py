@@ -24,6 +24,8 @@ from tfshards._sources.datasets.members import Members
 
 _ENTRY = np.dtype([("number", "<i8"), ("origin", "<u8"), ("key", "<u8")])
 _NO_ORIGIN = 0
+_COMPARED_AT_ONCE = 1 << 10
+_TELLING_IDS = 8  # Fewer may stand in another document by chance.
 
 
 class Matched(NamedTuple):
@@ -32,12 +34,12 @@ class Matched(NamedTuple):
     Attributes:
         sources: Their numbers in the first.
         targets: Their numbers in the second.
-        changed: The numbers in the second of any that have a source's origin and other content.
+        changed: The number in the second of the first that is a source with other content, if any.
     """
 
     sources: np.ndarray
     targets: np.ndarray
-    changed: np.ndarray
+    changed: int | None
 
 
 def matched(runner: Runner, source: Selection, data: Stored) -> Matched:
@@ -47,10 +49,42 @@ def matched(runner: Runner, source: Selection, data: Stored) -> Matched:
     origins = np.unique(wanted["origin"])
     found = _entries(runner, target.mapped(functools.partial(_with_origins, origins)), None)
     is_found, is_wanted = np.isin(wanted["key"], found["key"]), np.isin(found["key"], wanted["key"])
-    lost = wanted["origin"][~is_found & (wanted["origin"] != _NO_ORIGIN)]
-    is_changed = ~is_wanted & np.isin(found["origin"], lost)
-    numbers = found["number"]
-    return Matched(np.unique(wanted["number"][is_found]), numbers[is_wanted], numbers[is_changed])
+    lost = wanted[~is_found & (wanted["origin"] != _NO_ORIGIN)]
+    suspects = found[~is_wanted & np.isin(found["origin"], lost["origin"])]
+    changed = next(_changed(source._stored, lost, data, suspects), None)
+    # Another iterable's document may end in the same short piece, but then it begins otherwise.
+    is_first = np.diff(wanted["number"], prepend=-1) > 0
+    absent = wanted["number"][is_first & ~is_found & np.isin(wanted["origin"], suspects["origin"])]
+    same = wanted[is_found & ~np.isin(wanted["number"], absent)]
+    targets = found["number"][np.isin(found["key"], same["key"])]
+    return Matched(np.unique(same["number"]), targets, changed)
+
+
+def _changed(source: Stored, lost: np.ndarray, data: Stored, suspects: np.ndarray) -> Iterator[int]:
+    """Yields the numbers of the `suspects` that are one of the `lost`, whose origins they have.
+
+    All iterables number their items alike, so an origin with no file proves nothing. There the ids
+    must show that both were cut from one document, if they are of one tokenizer.
+    """
+    ours, theirs = ((each.manifest.tokenizer or {}).get("sha256") for each in (source, data))
+    for start in range(0, len(suspects), _COMPARED_AT_ONCE):
+        some = suspects[start : start + _COMPARED_AT_ONCE]
+        own = lost[np.isin(lost["origin"], some["origin"])]
+        numbers, firsts = np.unique(own["number"], return_index=True)
+        pieces, facts = dict[int, list[memoryview]](), Facts(data, some["number"])
+        for origin, ids in zip(
+            own["origin"][firsts], Facts(source, numbers).contents(), strict=True
+        ):
+            pieces.setdefault(origin, []).extend(_cut(ids, data.manifest.pack_length))
+        for entry, file, ids in zip(some, facts.origins.files, facts.contents(), strict=True):
+            is_sure = facts.origins.names[file] or ours != theirs
+            if is_sure or any(_is_recut(e, ids) for e in pieces[entry["origin"]]):
+                yield int(entry["number"])
+
+
+def _is_recut(piece: memoryview, ids: memoryview) -> bool:
+    """Whether some ids are an expected piece that was cut short, or hold it and more."""
+    return piece[: len(ids)] == ids or (len(piece) >= _TELLING_IDS and bytes(piece) in bytes(ids))
 
 
 def paired(runner: Runner, source: Selection, copy: Selection) -> np.ndarray:
