@@ -174,7 +174,9 @@ def test_rows_go_by_their_tokenized_fields(tmp_path):
     values = [("ab", "c", 0), ("a", "bc", 0), ("ab", "c", 1), ("ab", "", 0), ("ab", "c", 0)]
     records = [dict(zip("abc", each, strict=True)) for each in values]
     rows, plain = table(tmp_path, records), table(tmp_path, records, "plain", ())
-    assert numbers(tfshards.dedup(rows)) == [0, 1, 3]
+    assert numbers(kept := tfshards.dedup(rows)) == [0, 1, 3]
+    assert "compared by a, b.\nDifferences in c did not count. --field=all" in str(kept)
+    assert "compared by a, b, c.\nThe largest" in str(tfshards.dedup(plain))
     assert numbers(tfshards.dedup(rows, field="a")) == [0, 1]
     assert (
         numbers(tfshards.dedup(rows, field="all")) == numbers(tfshards.dedup(plain)) == [0, 1, 2, 3]

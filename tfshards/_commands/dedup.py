@@ -18,6 +18,8 @@ from tfshards._build.options import RunOptions, WriteOptions
 from tfshards._build.signatures import takes
 from tfshards._commands.keywords import RunKeywords
 from tfshards._commands.scanning import Found, Scan, Selections, as_selection, as_sources
+from tfshards._flow.facts import column_of
+from tfshards._format.nesting import read_type
 from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Key, Selection
 from tfshards._sinks.links import Links
@@ -162,6 +164,8 @@ def _report(
             "repeats": [duplicates.place_of(data, lineup.at(each)[1]) for each in members],
         }
 
+    columns = read_type(data.path, data.manifest).members if data.manifest.kind == "rows" else {}
+    used = [column_of(name) for name in fields if name] or list(columns)
     against = groups.count_linked_before(start)
     equal = stop - start - len(kept) - against - similar
     return {
@@ -169,6 +173,7 @@ def _report(
         "num_searched": stop - start,
         "num_kept": len(kept),
         "removed": {"equal": equal, "similar": similar, "against": against},
-        "fields": [name for name in fields or data.manifest.schema if name],
+        "fields": used,
+        "ignored_fields": [name for name in columns if name not in used],
         "groups": [described(*each) for each in largest],
     }

@@ -37,6 +37,8 @@ def as_text(report: dict[str, Any], size: str, noun: str) -> str:
         lines.append(f"Removed {counted(sum(removed.values()), noun)}: {', '.join(counts)}.")
     if noun == "row":
         lines.append(f"Rows were compared by {', '.join(report['fields'])}.")
+    if ignored := ", ".join(report["ignored_fields"]):
+        lines.append(f"Differences in {ignored} did not count. --field=all compares whole rows.")
     if report["groups"]:
         lines.append("The largest groups:")
     for group in report["groups"]:
