@@ -6,7 +6,7 @@ import random
 import pytest
 
 import tfshards
-from tests.support.chat import write_lines
+from tests.support.chat import chat_dataset, talk, write_lines
 from tests.support.corpus import WORDS, word_tokenizer
 from tests.support.crawl import numbers
 from tests.support.datasets import token_dataset
@@ -119,6 +119,21 @@ def test_items_from_datasets_and_rows_on_both_sides(data, tmp_path):
     assert numbers(tfshards.overlap(data, data.select(numbers=[5]))) == [5]
     ids = token_dataset(tmp_path / "ids", [1, 2, 3, 9, 1, 2, 3, 3, 9], starts=[0, 3, 7])
     assert holders(tfshards.overlap(ids, ids)) == {0: {0: 1, 1: 1}, 1: {1: 1}, 2: {2: 1}}
+
+
+@pytest.mark.parametrize("train_on", ["last", "all"])
+def test_a_template_and_a_system_prompt_are_no_overlap(train_on, tmp_path):
+    def dataset(name, pairs):
+        talks = [[{"role": "system", "content": LONG}, *talk(*pair)] for pair in pairs]
+        return chat_dataset(tmp_path, talks, name, train_on=train_on)
+
+    known = [(SHORT, "Egypt"), ("2+2", "4"), ("Name a fish", "Cod")]
+    train = dataset("train", [("Hi", "Hello"), *known])
+    test = dataset("test", [("Bye", "Ciao"), known[1], (SHORT, "Greek"), ("Why?", "Because")])
+    expected = {1: {2: 1}, 2: {1: pytest.approx(len(SHORT) / len(SHORT + "Greek"), abs=0.03)}}
+    assert holders(tfshards.overlap(train, test)) == expected
+    assert numbers(tfshards.overlap(train, test.select(numbers=[0]))) == []
+    assert numbers(tfshards.overlap(train, dataset("same", [known[2]] * 3))) == [3]
 
 
 def test_mistakes(data, monkeypatch):

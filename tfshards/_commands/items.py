@@ -12,7 +12,7 @@ from tfshards._base.errors import InputError, OptionError
 from tfshards._base.words import counted
 from tfshards._commands.scanning import as_selection
 from tfshards._commands.searching import Search, tokenizer_url
-from tfshards._flow.facts import column_of, token_fields
+from tfshards._flow.facts import Facts, column_of, token_fields
 from tfshards._format import origins_file
 from tfshards._format.columns import Ragged, splits_of
 from tfshards._format.manifest import has_manifest
@@ -22,12 +22,14 @@ from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.datasets.members import Members
 from tfshards._stages.finding.forms import Forms
+from tfshards._stages.finding.ngrams import in_template
 from tfshards._storage import storage
 from tfshards._tokenizers.files import Tokenizer, TokenizerFile
 from tfshards._tokenizers.frames import frame_of
 from tfshards._view.found import Report
 
 MAX_ITEM_TOKENS = 50_000_000
+_SAMPLED_CONVERSATIONS = 500
 
 
 def is_dataset(items: Any) -> bool:
@@ -42,6 +44,7 @@ class Items:
     Attributes:
         forms: The sequences of ids to look for.
         owners: The index of the item that each form belongs to.
+        ignored: Which of the forms' ids are those of a chat template or of a shared prompt.
     """
 
     def __init__(self, source: Any, field: str | None, search: Search, ngram: int) -> None:
@@ -67,6 +70,12 @@ class Items:
         values = np.frombuffer(b"".join(listed), "<i4")
         self.forms = Ragged(values, splits_of(list(map(len, listed))) // values.itemsize)
         self.owners = np.repeat(np.arange(len(forms)), list(map(len, forms)))
+        self.ignored = np.zeros(len(values), bool)
+        if data.manifest.has_mask:
+            sample = _sample(data)
+            if ours and not is_alike:
+                sample = [ours.encode(self._text(ids)) for ids in sample]
+            self.ignored = in_template(values, sample)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -117,6 +126,13 @@ class Items:
             }
             for (number, field, ids), at in zip(items, places.tolist(), strict=True)
         ]
+
+
+def _sample(data: Stored) -> list[np.ndarray]:
+    """Returns the ids of some documents from all over a dataset."""
+    step = -(-data.count // _SAMPLED_CONVERSATIONS)
+    tokens = Facts(data, np.arange(0, data.count, step)).tokens
+    return np.split(tokens.ids, tokens.starts[1:])
 
 
 def _frame(data: Stored, tokenizer: Tokenizer | None) -> tuple[list[int], list[int]]:

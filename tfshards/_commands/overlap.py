@@ -86,7 +86,7 @@ def overlap(
             source = tokenize(items, os.path.join(scratch, "items"), store_as="bytes", **reading)
             text_key = None
         listed = Items(source, text_key, search, ngram)
-        stage = Overlap(listed.forms, listed.owners, ngram, share, search.fields)
+        stage = Overlap(listed.forms, listed.owners, listed.ignored, ngram, share, search.fields)
         condition = f"holds {share:g} of one of {len(listed):,} items, in {ngram}-grams"
         details = functools.partial(_details, search, listed)
         return search.run(stage, condition, out_dir, details, None if json else as_text)

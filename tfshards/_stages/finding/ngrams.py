@@ -12,6 +12,7 @@ _FACTOR = 0x9E3779B97F4A7C15
 _BLOCK = 1 << 15  # This many hashes stay in the CPU's cache.
 _PAIRS_AT_ONCE = 1 << 19
 _PREFIX = 3
+_TEMPLATE_NGRAM = 4
 _COMMON = (16, 256, 4096)  # Grades of how often the sequences have an n-gram.
 _MIN_FLAG_BITS, _MAX_FLAG_BITS, _SPARE_BITS = 17, 28, 4
 # The hash of some ids is the sum of `ids[n] * _FACTOR ** (n + 2)`. It is found from running sums.
@@ -40,6 +41,21 @@ class _Block:
 
 def _hashes(ids: np.ndarray, size: int) -> np.ndarray:
     return np.concatenate([_Block(ids, n).hashes(size) for n in range(0, len(ids), _BLOCK)])
+
+
+def in_template(ids: np.ndarray, sample: list[np.ndarray]) -> np.ndarray:
+    """Tells which ids lie in a run that a tenth of some conversations have, and at least three.
+
+    Those are the template's, or a shared prompt's. Of only two conversations, both must have it.
+    """
+    runs = [distinct(_hashes(each, _TEMPLATE_NGRAM)) for each in sample if len(each)]
+    hashes, counts = np.unique(np.concatenate([np.zeros(0, np.uint64), *runs]), return_counts=True)
+    common = hashes[counts >= max(len(runs) // 10, 3 if len(runs) > 2 else 2)]
+    starts = np.flatnonzero(np.isin(_hashes(ids, _TEMPLATE_NGRAM), common))
+    flags = np.zeros(len(ids), bool)
+    for offset in range(_TEMPLATE_NGRAM):
+        flags[starts + offset] = True
+    return flags
 
 
 class _Table:
@@ -74,16 +90,26 @@ class NgramIndex:
     A sequence that is shorter than `ngram` is one n-gram of its own size. A **key** says that a
     document has an n-gram: it is `document * count + n-gram`.
 
+    The ids that are `ignored` belong to n-grams, but count towards no share. A sequence with no
+    other ids must be there whole.
+
     Attributes:
         count: The number of distinct n-grams.
         lengths: The length of each sequence. None is 0.
+        totals: How many of each one's ids count.
     """
 
-    def __init__(self, sequences: Ragged, ngram: int, share: float) -> None:
+    def __init__(self, sequences: Ragged, ignored: np.ndarray, ngram: int, share: float) -> None:
         self.lengths = np.diff(sequences.splits)
         self._sizes = np.minimum(self.lengths, ngram)
-        self._needed = np.maximum(np.ceil(self.lengths * share - 1e-9), 1)
+        is_bare = np.logical_and.reduceat(ignored, sequences.splits[:-1])
+        self._counted = np.zeros(len(ignored) + 1, np.int32)  # How many count before each id.
+        np.cumsum(~ignored | np.repeat(is_bare, self.lengths), out=self._counted[1:])
+        self.totals = np.diff(self._counted[sequences.splits])
+        self._needed = np.maximum(np.ceil(self.totals * np.where(is_bare, 1, share) - 1e-9), 1)
         self._splits = splits_of(self.lengths - self._sizes + 1)
+        # Added to an n-gram's place among all, this gives the place at which its ids end.
+        self._shifts = sequences.splits[:-1] - self._splits[:-1] + self._sizes
         self._ngrams = np.empty(self._splits[-1], np.int32)  # Each sequence's, in order.
         self._tables, self.count = dict[int, _Table](), 0
         for size in np.unique(self._sizes).tolist():
@@ -117,7 +143,7 @@ class NgramIndex:
         self._unlisted = np.zeros(len(self.lengths), np.int64)  # The ids that those can cover.
         for least in sorted(_COMMON, reverse=True):
             own = common[repeats[self._ngrams[common]] > least]
-            covered = _covered(owners[own], own, self._sizes)
+            covered = self._covered(owners[own], owners[own], own, len(self.lengths))
             is_spare = covered < self._needed
             is_unlisted[own[is_spare[owners[own]]]] = True
             self._unlisted[is_spare] = covered[is_spare]
@@ -171,10 +197,20 @@ class NgramIndex:
     ) -> np.ndarray:
         counts = self._splits[sequences + 1] - self._splits[sequences]
         pairs = np.repeat(np.arange(len(sequences)), counts)
-        wanted = self._ngrams[ranges(self._splits[sequences], counts)]
-        wanted = documents[pairs] * self.count + wanted
-        places = np.flatnonzero(keys[np.searchsorted(keys, wanted) % len(keys)] == wanted)
-        return _covered(pairs[places], places, self._sizes[sequences])
+        places = ranges(self._splits[sequences], counts)
+        wanted = documents[pairs] * self.count + self._ngrams[places]
+        found = np.flatnonzero(keys[np.searchsorted(keys, wanted) % len(keys)] == wanted)
+        return self._covered(pairs[found], sequences[pairs[found]], places[found], len(sequences))
+
+    def _covered(
+        self, owners: np.ndarray, sequences: np.ndarray, places: np.ndarray, count: int
+    ) -> np.ndarray:
+        """Counts, for `count` owners, the ids in their sequences' n-grams at ascending places."""
+        is_first, ends = np.diff(owners, prepend=-1) > 0, places + self._shifts[sequences]
+        steps = np.where(is_first, MAX_NGRAM, np.diff(places, prepend=0))
+        starts = ends - np.minimum(steps, self._sizes[sequences])
+        added = self._counted[ends] - self._counted[starts]
+        return np.bincount(owners, added, count).astype(np.int64)
 
 
 def distinct(values: np.ndarray) -> np.ndarray:
@@ -182,17 +218,6 @@ def distinct(values: np.ndarray) -> np.ndarray:
     values, is_new = np.sort(values), np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=is_new[1:])
     return values[is_new]
-
-
-def _covered(owners: np.ndarray, places: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Counts each owner's ids that lie in the n-grams at some ascending places.
-
-    >>> _covered(np.array([0, 0, 0, 2]), np.array([0, 1, 7, 8]), np.array([3, 3, 2])).tolist()
-    [7, 0, 2]
-    """
-    is_first = np.diff(owners, prepend=-1) > 0
-    added = np.minimum(np.where(is_first, MAX_NGRAM, np.diff(places, prepend=0)), sizes[owners])
-    return np.bincount(owners, added, len(sizes)).astype(np.int64)
 
 
 def _groups(weights: np.ndarray, starts: np.ndarray) -> Iterator[slice]:

@@ -23,15 +23,24 @@ ITEM, NUMBER, SHARE, COUNT = range(4)
 
 
 class Overlap(Stage):
-    """Looks for the `forms` of some items. `owners` has the item that each form belongs to."""
+    """Looks for the `forms` of some items. `owners` has the item that each form belongs to.
+
+    `ignored` tells which of the forms' ids count towards no share.
+    """
 
     def __init__(
-        self, forms: Ragged, owners: np.ndarray, ngram: int, share: float, fields: list[str | None]
+        self,
+        forms: Ragged,
+        owners: np.ndarray,
+        ignored: np.ndarray,
+        ngram: int,
+        share: float,
+        fields: list[str | None],
     ) -> None:
-        self._index, self._owners = NgramIndex(forms, ngram, share), owners
+        self._index, self._owners = NgramIndex(forms, ignored, ngram, share), owners
         self._ngram, self._fields = ngram, fields
         items = hashlib.sha256()
-        for array in (*forms, owners):
+        for array in (*forms, owners, ignored):
             items.update(array.data)
         options = {"items": items.hexdigest(), "ngram": ngram, "share": share, "fields": fields}
         self.settings = Settings(options=options)
@@ -54,7 +63,7 @@ class Overlap(Stage):
         findings, is_found = Findings(self.condense), np.zeros(batch.count, bool)
         for keys in self._keys(facts):
             for records, forms, covered in index.matches(keys):
-                items, shares = self._owners[forms], covered * WHOLE // index.lengths[forms]
+                items, shares = self._owners[forms], covered * WHOLE // index.totals[forms]
                 is_new = (np.diff(records, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0)
                 firsts = np.flatnonzero(is_new)
                 best, numbers = np.maximum.reduceat(shares, firsts), facts.numbers[records[firsts]]
