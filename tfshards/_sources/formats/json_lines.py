@@ -83,10 +83,10 @@ def _read(
             numbers = list(itertools.compress(numbers, filled))
             lines = list(itertools.compress(lines, filled))
         size = sum(map(len, lines))
-        inexact = set(range(len(lines))) if size > most else _with_long_integers(lines, reading)
-        if not (inexact or layout) and (whole := _all_objects(lines)):
+        if size <= most and not layout and (whole := _all_objects(lines, reading)):
             yield reading.batch(Objects(whole, may_hold_halves=False), numbers, size, name_of)
             continue
+        inexact = set(range(len(lines))) if size > most else _with_long_integers(lines, reading)
         objects, kept, is_slow = list[dict[str, Any]](), list[int](), False
         for index, (number, line) in enumerate(zip(numbers, lines, strict=True)):
             try:
@@ -108,10 +108,18 @@ def _read(
             yield reading.batch(Objects(objects, may_hold_halves=is_slow), kept, size, name_of)
 
 
-def _all_objects(lines: list[bytes]) -> list[dict[str, Any]] | None:
+def _all_objects(lines: list[bytes], reading: Reading) -> list[dict[str, Any]] | None:
+    import msgspec  # Imported late, since it would slow down `--help`.
+
+    # msgspec keeps long integers, which saves the search for them, but has no limit of ours.
+    is_exact = (
+        reading.needs.exact_numbers and max(map(len, lines), default=0) <= json_values.MAX_DIGITS
+    )
+    if not is_exact and _with_long_integers(lines, reading):
+        return None
     try:
-        values = list(map(orjson.loads, lines))
-    except ValueError:
+        values = list(map(msgspec.json.Decoder().decode if is_exact else orjson.loads, lines))
+    except (ValueError, RecursionError, msgspec.DecodeError):
         return None
     are_objects = set(map(type, values)) == {dict}
     return values if are_objects and not json_values.is_too_deep(values) else None

@@ -14,13 +14,13 @@ from tfshards._sources.records.reading import Reading
 
 # Python's `json`, `pickle` and `repr` take up to two of its 1,000 frames for each level.
 MAX_DEPTH = 256
-_MAX_DIGITS = 4000  # Python refuses to convert much longer integers.
+MAX_DIGITS = 4000  # Python refuses to convert much longer integers.
 _TOO_DEEP = f"JSON nested more than {MAX_DEPTH} deep"
 
 
 def _integer(digits: str) -> int:
-    if len(digits) > _MAX_DIGITS:
-        raise BadRowError(f"an integer of over {_MAX_DIGITS:,} digits", "Put it in quotes.")
+    if len(digits) > MAX_DIGITS:
+        raise BadRowError(f"an integer of over {MAX_DIGITS:,} digits", "Put it in quotes.")
     return int(digits)
 
 
