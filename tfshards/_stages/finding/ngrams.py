@@ -11,7 +11,7 @@ MAX_NGRAM = 256  # A polynomial hash has regular collisions from 1,024 terms on.
 _FACTOR = 0x9E3779B97F4A7C15
 _BLOCK = 1 << 15  # This many hashes stay in the CPU's cache.
 _PAIRS_AT_ONCE = 1 << 19
-_PREFIX = 3
+_PREFIX = 2
 _TEMPLATE_NGRAM = 4
 _COMMON = (16, 256, 4096)  # Grades of how often the sequences have an n-gram.
 _MIN_FLAG_BITS, _MAX_FLAG_BITS, _SPARE_BITS = 17, 28, 4
@@ -124,8 +124,12 @@ class NgramIndex:
     def _add_table(self, sequences: Ragged, size: int) -> None:
         own = self._sizes == size
         ids, lengths = sequences.values[np.repeat(own, self.lengths)], self.lengths[own]
-        hashes = _hashes(ids, size)[ranges(splits_of(lengths)[:-1], lengths - size + 1)]
-        self._tables[size] = table = _Table(known := distinct(hashes), self.count)
+        counts = lengths - size + 1
+        hashes = _hashes(ids, size)[ranges(splits_of(lengths)[:-1], counts)]
+        # A sequence often ends as the one before does, and those n-grams need no sorting.
+        earlier = np.arange(len(hashes)) - np.repeat(counts, counts)
+        is_new = (earlier < 0) | (hashes != hashes.take(earlier, mode="clip"))
+        self._tables[size] = table = _Table(known := distinct(hashes[is_new]), self.count)
         blocks = np.split(hashes, range(_BLOCK, len(hashes), _BLOCK))
         numbers = np.concatenate([table.find(block)[1] for block in blocks])
         self._ngrams[np.repeat(own, np.diff(self._splits))] = numbers
