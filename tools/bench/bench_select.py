@@ -7,6 +7,8 @@ The datasets take minutes to write, so they stay in the corpus's folder.
 import itertools
 import json
 import random
+import statistics
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,9 +23,12 @@ CONDITION = "lang = 'en' AND score > 0.25 AND url LIKE '%.org/%'"  # It takes a 
 EOS = 50256
 SIZES = {"global_batch_size": 256, "seq_len": 2048, "seed": 0}
 FIRST_BATCH = """
-import sys, tfshards
-library = tfshards.numpy if sys.argv[1] == "numpy" else tfshards
-next(iter(library.train_batches(tfshards.Plan(sys.argv[2], **{sizes}))))
+import os, sys, time, tfshards
+train_batches = (tfshards.numpy if sys.argv[1] == "numpy" else tfshards).train_batches
+start = time.perf_counter()
+next(iter(train_batches(tfshards.Plan(sys.argv[2], **{sizes}))))
+print(time.perf_counter() - start, flush=True)
+os._exit(0)
 """
 
 
@@ -64,11 +69,20 @@ def conditions(corpus: Path, out: Path, rounds: int) -> None:
     report("time of ten times the documents", many.wall / few.wall, most=12)
     run([*TFSHARDS, "select", large, flags[0], "--out_dir", half := out.with_name("half")])
     report("saved bytes for each document", _size(half) / 10**7, most=2)
+
+
+def starting(corpus: Path, out: Path, rounds: int) -> None:
+    """Times from opening the data to the first batch, in a new process, without the imports."""
+    tfshards.select(large := crawl(corpus, 10), out, where=CONDITION)
     script = [sys.executable, "-c", FIRST_BATCH.format(sizes=SIZES)]
     for reader in ("numpy", "tf.data"):
-        cases = {f"{reader}, {each.name}": [*script, reader, each] for each in (large, half)}
-        whole, selected = compare(cases, out, rounds).values()
-        report(f"{reader}, seconds more to the first batch", selected.wall - whole.wall, most=1)
+        commands: Any = [[*script, reader, each] for each in (large, out)] * rounds
+        seconds = [
+            float(subprocess.run(e, capture_output=True, check=True).stdout) for e in commands
+        ]
+        whole, half = statistics.median(seconds[::2]), statistics.median(seconds[1::2])
+        report(f"{reader}, seconds to the first batch", whole)
+        report(f"{reader}, seconds more with the half", half - whole, most=1)
 
 
 def training(corpus: Path, out: Path, rounds: int) -> None:
@@ -108,4 +122,4 @@ def copying(corpus: Path, out: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    run_part(__doc__, conditions, training, copying)
+    run_part(__doc__, conditions, starting, training, copying)
