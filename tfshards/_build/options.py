@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int, import_extra
 from tfshards._format.schema import STORE_AS
@@ -41,6 +41,16 @@ class RunOptions:
             import_extra("apache_beam", "beam", "--runner=beam")
         elif self.beam_options:
             raise OptionError("--beam_options has no effect without --runner=beam.")
+
+    def _for_reading(self, paths: Iterable[str], *, is_small: bool = False) -> "WriteOptions":
+        """Returns the options of a job that reads some datasets, which may get one worker.
+
+        No other process sees memory://, and for a small job starting workers takes the most time.
+        """
+        is_alone = any(path.startswith("memory://") for path in paths)
+        is_alone |= is_small and self.workers is None
+        options = WriteOptions(**vars(self))
+        return dataclasses.replace(options, workers=1) if is_alone else options
 
     @property
     def _processes(self) -> int:

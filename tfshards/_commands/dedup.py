@@ -1,7 +1,6 @@
 """`tfshards dedup`: the first of each group of equal or similar documents, without a copy."""
 
 import contextlib
-import dataclasses
 import json as json_module
 import operator
 import tempfile
@@ -136,11 +135,8 @@ def _work_folder(out_dir: str) -> Iterator[str]:
 
 def _options(lineup: Lineup, given: RunOptions) -> WriteOptions:
     datasets = [each._stored for each in lineup.selections]
-    is_small = given.workers is None and sum(each.size for each in datasets) < _FEW_BYTES
-    # No other process sees memory://.
-    if is_small or any(each.path.startswith("memory://") for each in datasets):
-        given = dataclasses.replace(given, workers=1)
-    return WriteOptions(**vars(given))
+    is_small = sum(each.size for each in datasets) < _FEW_BYTES
+    return given._for_reading((each.path for each in datasets), is_small=is_small)
 
 
 def _report(

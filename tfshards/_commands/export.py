@@ -3,7 +3,7 @@
 from tfshards._base.errors import OptionError, check_choice
 from tfshards._base.words import without_secrets
 from tfshards._build.build import build
-from tfshards._build.options import WriteOptions
+from tfshards._build.options import RunOptions
 from tfshards._format.selection import Selection, opened
 from tfshards._sinks.exports.dali import Dali
 from tfshards._sinks.exports.export import Export
@@ -76,8 +76,6 @@ def export(
         sink = {"hdf5": Hdf5, "parquet": Parquet, "jsonl": JsonLines, "dali": Dali}[to](
             data, out_dir
         )
-    if data.path.startswith("memory://"):  # No other process sees what lies there.
-        workers = 1
-    options = WriteOptions(workers=workers, overwrite=overwrite)
+    options = RunOptions(workers=workers, overwrite=overwrite)._for_reading([data.path])
     names = build("export", AsStored(data), [], sink, options)
     return Exported(storage.join(out_dir, name) for name in names)

@@ -12,7 +12,7 @@ from tfshards._base import log
 from tfshards._base.errors import OptionError, as_names
 from tfshards._base.words import counted
 from tfshards._build.build import Stage, build
-from tfshards._build.options import RunOptions, WriteOptions
+from tfshards._build.options import RunOptions
 from tfshards._build.runner import Runner
 from tfshards._build.survey import surveyed
 from tfshards._flow.facts import OF_DOCUMENTS
@@ -84,10 +84,9 @@ class Scan:
             raise OptionError(
                 "--runner=beam needs --out_dir, where its workers leave their results."
             )
-        data, self.options = self.source._stored, WriteOptions(**vars(options))
-        is_small = options.workers is None and data.count < _FEW and data.size < _FEW_BYTES
-        if is_small or data.path.startswith("memory://"):  # No other process sees memory://.
-            self.options = dataclasses.replace(self.options, workers=1)
+        data = self.source._stored
+        is_small = data.count < _FEW and data.size < _FEW_BYTES
+        self.options = options._for_reading([data.path], is_small=is_small)
         self._runner = Runner(self.options, self.out_dir)
 
     def gather(self, members: Selection, stages: Sequence[Stage], finds_tokens: bool) -> Gathered:
