@@ -27,6 +27,7 @@ LAYERS = [
     "tokenizers",
     "order",
     "plan",
+    "collaters",
     "numpy",
     "torch",
     "flow",
@@ -72,6 +73,8 @@ def test_imports_point_one_way(layer):
         names = set(imports_of(path)) - FROM_THE_TOP
         assert all(n.startswith(allowed) for n in names if n.startswith(("tfshards", "."))), path
         assert not any(name.startswith(FORBIDDEN.get(layer, ())) for name in names), path
+        if layer == "collaters":  # They import a library only for a batch of its own.
+            continue
         assert layer in ("data", "memory") or not any(n.startswith("tensorflow") for n in names)
         assert layer == "torch" or not any(name.startswith("torch") for name in names)
 

@@ -13,6 +13,7 @@ from ._base.errors import RangeError as RangeError
 from ._base.errors import StorageError as StorageError
 from ._base.errors import UserCodeError as UserCodeError
 from ._base.errors import WorkerError as WorkerError
+from ._collaters.padding import pad_collater as pad_collater
 from ._commands.adopt import adopt as adopt
 from ._commands.convert import convert as convert
 from ._commands.dedup import dedup as dedup

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import OptionError
+from tfshards._collaters import readers
 from tfshards._format.selection import Selection
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline
 from tfshards._numpy.row_examples import Rows, padding_row
@@ -184,7 +185,8 @@ class Batches:
             if self._watched is None:
                 return self._converted(batch)
             seed = collate_seed(NUMPY, run.seed, step, run.host.offset * rows + row)
-            result = self._watched(self._converted(batch), seed)
+            with readers.reading(self._row_schema):
+                result = self._watched(self._converted(batch), seed)
             # Stacking treats a list as a tuple, as tf.data does.
             return tuple(result) if size and isinstance(result, list) else result
 
