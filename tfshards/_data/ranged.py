@@ -67,7 +67,7 @@ class RangedReader:
 
     def unchanged(self, datasets: tf.data.Dataset) -> tf.data.Dataset:
         def check(numbers: np.ndarray) -> np.ndarray:
-            list(self._for_each(Stored.check_unchanged, (self._datasets[n] for n in numbers)))
+            list(self._for_each(Stored.check_fetched, (self._datasets[n] for n in numbers)))
             return numbers
 
         return datasets.map(traced(lambda numbers: _call(check, [numbers], tf.int64, [None])))

@@ -36,7 +36,7 @@ def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
         _in_shard(data, shard, numbers[cuts[shard] : cuts[shard + 1]] - data.document_splits[shard])
         for shard in np.flatnonzero(np.diff(cuts)).tolist()
     ]
-    data.check_unchanged()
+    data.check_fetched()
     return np.concatenate([*parts, np.full(len(numbers) - cuts[-1], data.num_tokens)])
 
 

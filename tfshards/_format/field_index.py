@@ -11,7 +11,6 @@ import functools
 import math
 import numbers
 import shlex
-import shutil
 import sqlite3
 import tempfile
 from collections.abc import Sequence
@@ -22,10 +21,13 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError
 from tfshards._format import layout
+from tfshards._format.framing import crc32c
 from tfshards._format.schema import STRINGS, Field, Schema, numpy_dtype
+from tfshards._format.shard import checksum_text
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._storage import storage
 
+_COPY_BYTES = 1 << 23
 CHUNK_ROWS = 500  # Fills one of SQLite's pages.
 TABLES = """
 CREATE TABLE counts (
@@ -192,8 +194,15 @@ class _File:
     def _copy(self) -> Any:
         """A local copy, since SQLite reads only local files. It is deleted with this object."""
         copy = tempfile.NamedTemporaryFile(prefix="tfshards-")  # noqa: SIM115
-        with storage.reporting(self._url), storage.open_file(self._url) as file:
-            shutil.copyfileobj(file, copy)
-            copy.flush()
+        entry, crc = self._stored.manifest.files[self._name], 0
+        for start in range(0, entry["size"], _COPY_BYTES):
+            stop = min(start + _COPY_BYTES, entry["size"])
+            with self._stored.reading(), self._stored.files.fetching(entry["crc32c"]) as read:
+                crc = crc32c(data := read(self._url, start, stop), crc)
+                if stop == entry["size"] and checksum_text(crc) != entry["crc32c"]:
+                    raise DatasetError(f"{self._url} fails its checksum. {REMEDY}")
+            with storage.reporting(copy.name):
+                copy.write(data)
+                copy.flush()
         self._stored.check_unchanged()
         return copy

@@ -10,6 +10,7 @@ import numpy as np
 from tfshards._base.errors import DatasetError
 from tfshards._format import framing
 from tfshards._storage import storage
+from tfshards._storage.cache import Read
 from tfshards._storage.storage import Buffer
 
 PAGE_ENTRIES = 64
@@ -38,10 +39,10 @@ def encode(counts: np.ndarray) -> Buffer:
     return framing.frame(entries[start : start + PAGE_ENTRIES].tobytes() for start in starts).data
 
 
-def read(url: str, width: int, start: int, stop: int) -> np.ndarray:
+def read(url: str, width: int, start: int, stop: int, fetch: Read = storage.read) -> np.ndarray:
     """Returns the entries of records `start` to `stop`, both included, as `[entries, width]`."""
     first, last, size = start // PAGE_ENTRIES, stop // PAGE_ENTRIES, page_bytes(width)
-    pages = framing.unframe(storage.read(url, first * size, (last + 1) * size), url, first * size)
+    pages = framing.unframe(fetch(url, first * size, (last + 1) * size), url, first * size)
     skip = (start - first * PAGE_ENTRIES) * width * 8
     wanted = (stop + 1 - start) * width * 8
     data = b"".join(pages)[skip : skip + wanted]

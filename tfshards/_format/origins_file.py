@@ -21,6 +21,7 @@ from tfshards._format.ranges import Ranges
 from tfshards._format.shard import SummingFile
 from tfshards._format.stored import REMEDY, Stored
 from tfshards._storage import storage
+from tfshards._storage.cache import Read
 
 PAGE_DOCUMENTS = 256
 PAGE_ROWS = 4096
@@ -82,10 +83,10 @@ def read_origins(data: Stored, start: int, stop: int) -> Origins:
         first, shard = start - int(splits[number]), data.manifest.shards[number]
         size = int(splits[number + 1] - splits[number])
         count = min(stop - start, size - first)
-        with data.reading():
-            parts += _read_pages(data, shard, size, page, first, first + count)
+        with data.reading(), data.files.fetching(shard.crc32c) as read:
+            parts += _read_pages(data, read, shard, size, page, first, first + count)
         start += count
-    data.check_unchanged()
+    data.check_fetched()
     return Origins.joined(parts)
 
 
@@ -98,7 +99,7 @@ def origins_in(data: Stored, numbers: Ranges) -> Origins:
 
 
 def _read_pages(
-    data: Stored, shard: Shard, size: int, page: int, start: int, stop: int
+    data: Stored, read: Read, shard: Shard, size: int, page: int, start: int, stop: int
 ) -> Iterator[Origins]:
     if not (entry := data.manifest.files.get(name := layout.origins_of(shard.index))):
         yield Origins.unknown(stop - start)
@@ -108,11 +109,11 @@ def _read_pages(
     for first in range(low, high, _PAGES_AT_ONCE):
         after = min(first + _PAGES_AT_ONCE, high)
         try:
-            listed = storage.read(url, table + 8 * first, table + 8 * after + 8)
+            listed = read(url, table + 8 * first, table + 8 * after + 8)
             offsets = np.frombuffer(listed, "<i8")
             if len(offsets) <= after - first or not 0 <= offsets[0] < offsets[-1] <= table:
                 raise ValueError("its table of pages is wrong")
-            content, bounds = storage.read(url, *offsets[[0, -1]].tolist()), offsets - offsets[0]
+            content, bounds = read(url, *offsets[[0, -1]].tolist()), offsets - offsets[0]
             pages = [zlib.decompress(content[a:b]) for a, b in itertools.pairwise(bounds.tolist())]
         except (ValueError, zlib.error) as error:
             raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None

@@ -17,6 +17,7 @@ from tfshards._format.manifest import HEAD_BYTES, MARK, Manifest, Shard, load_ma
 from tfshards._format.schema import Schema
 from tfshards._format.verify import size_problems
 from tfshards._storage import storage
+from tfshards._storage.cache import CachedFiles
 from tfshards._storage.outages import GaveUpError
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ REPLACED = "was replaced or removed while it was being read. Open it again, or p
 class Stored:
     """A dataset's manifest, and its records by number. It holds no open file.
 
+    Read ranges of its files through `files`, which has the disk cache.
+
     `source` is a path or a `Dataset`. By default, `version` is the one that `source` was opened
     with, or else the latest. `is_pinned` says whether the version was asked for by its number.
     """
@@ -46,6 +49,7 @@ class Stored:
             version = pinned.version
         self.is_pinned: bool = version is not None
         self._set_manifest(load_manifest(self.path))
+        self.files = CachedFiles(self.manifest.first_checksum, self.manifest.adopted)
         if version is not None:
             self._go_back_to(check_int("version", version, 1))
 
@@ -135,11 +139,17 @@ class Stored:
         manifest before it replaces any file, and writes the new one last. An append replaces no
         file, and keeps the manifest's bytes at `MARK`.
         """
-        url = self.url(layout.MANIFEST)
-        is_same = self._head(MARK.start, MARK.stop) in self.manifest.marks
-        # A store that keeps the file compressed cannot send a range of it, so try the whole file.
-        if not is_same and (storage.read_if_present(url) or b"")[MARK] not in self.manifest.marks:
-            raise DatasetError(f"{self.path} {REPLACED}") from None
+        url, marks = self.url(layout.MANIFEST), self.manifest.marks
+        with self.files.confirming():
+            is_same = self._head(MARK.start, MARK.stop) in marks
+            # A store that keeps the file compressed cannot send a range of it, so try all of it.
+            if not is_same and (storage.read_if_present(url) or b"")[MARK] not in marks:
+                raise DatasetError(f"{self.path} {REPLACED}") from None
+
+    def check_fetched(self) -> None:
+        """Like `check_unchanged`, but asks the store nothing if all came from the disk cache."""
+        if not self.files.confirm_hits():
+            self.check_unchanged()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -163,7 +173,7 @@ class Stored:
 
     def check_sizes(self) -> None:
         """Fails now, rather than hours later, if a file is missing or short."""
-        if problems := list(size_problems(self.path, self.manifest).values()):
+        if problems := list(size_problems(self.path, self.manifest, self.files.infos).values()):
             more = f" In all, {len(problems):,} files are damaged." if len(problems) > 1 else ""
             raise DatasetError(f"{problems[0]}{more} {REMEDY}")
 
@@ -181,8 +191,8 @@ class Stored:
             )
 
     def entries(self, shard: Shard, start: int, stop: int) -> np.ndarray:
-        with self.reading():
-            return index.read(self.url(shard.index), self.manifest.index_width, start, stop)
+        with self.reading(), self.files.fetching(shard.crc32c) as read:
+            return index.read(self.url(shard.index), self.manifest.index_width, start, stop, read)
 
     def before(self, record: int) -> tuple[int, int]:
         """Returns how many tokens and document starts precede a record of a token dataset."""
@@ -215,7 +225,7 @@ class Stored:
             while len(offsets) > 1:
                 after = max(int(np.searchsorted(offsets[:-1], offsets[0] + size)), 1)
                 data, payloads, url = self.between(shard, offsets[: after + 1])
-                self.check_unchanged()
+                self.check_fetched()
                 yield framing.Records(data, np.diff(offsets[: after + 1])), payloads, url
                 offsets = offsets[after:]
             start += count
@@ -223,10 +233,10 @@ class Stored:
     def between(self, shard: Shard, offsets: np.ndarray) -> tuple[bytes, list[memoryview], str]:
         """Reads the records between some offsets: framed, as payloads, and with their URL."""
         url, start, stop = self.url(shard.name), int(offsets[0]), int(offsets[-1])
-        with self.reading():
+        with self.reading(), self.files.fetching(shard.crc32c) as read:
             if not 0 <= start <= stop <= shard.size:
                 raise DatasetError(f"{self.url(shard.index)} is not the index of {url}. {REMEDY}")
-            data = storage.read(url, start, stop)
+            data = read(url, start, stop)
             if len(data) < stop - start:
                 problem = f"is cut short: it should have {shard.size:,} bytes"
                 raise DatasetError(f"{url} {problem}. {REMEDY}")

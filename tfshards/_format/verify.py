@@ -1,5 +1,8 @@
 """Finding every damaged file of a dataset."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tfshards._base.errors import Error
@@ -10,7 +13,9 @@ from tfshards._storage import storage
 from tfshards._storage.outages import GaveUpError
 
 
-def size_problems(folder: str, manifest: Manifest) -> dict[str, str]:
+def size_problems(
+    folder: str, manifest: Manifest, infos: Callable[..., Any] = storage.infos
+) -> dict[str, str]:
     """Returns a message for each file that is missing or has the wrong size, by URL."""
     expected = {name: entry["size"] for name, entry in manifest.files.items()}
     for shard in manifest.shards:
@@ -18,7 +23,7 @@ def size_problems(folder: str, manifest: Manifest) -> dict[str, str]:
         expected[shard.index] = index.file_bytes(shard.records, manifest.index_width)
     urls = {storage.resolve(folder, name): size for name, size in expected.items()}
     problems = {}
-    for url, details in storage.infos(urls).items():
+    for url, details in infos(urls).items():
         size = urls[url]
         found = details and (size if details["size"] is None else details["size"])
         if found is None:

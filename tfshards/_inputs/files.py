@@ -1,7 +1,6 @@
 """From the files, folders and patterns that a user names to a list of input files."""
 
 import contextlib
-import datetime
 import fnmatch
 import functools
 import glob
@@ -24,11 +23,6 @@ from tfshards._storage import storage, stores
 
 Inputs = storage.PathLike | Iterable[storage.PathLike]
 
-# What the file systems call a value that changes when a file's content does.
-_STAMP_KEYS = (
-    *("ETag", "etag", "blob_id", "xet_hash", "generation", "Content-MD5"),
-    *("mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created"),
-)
 _LOOKED_UP_AT_ONCE = 256
 
 
@@ -364,18 +358,7 @@ def _input_file(url: str, details: dict[str, Any]) -> InputFile:
             "sends, and it cannot be read in ranges. Copy it without that header, or remove the "
             "header and add .gz to its name."
         )
-    return InputFile(url, details["size"], stamp_of(url, details))
-
-
-def stamp_of(url: str, details: dict[str, Any]) -> str:
-    """Returns a value that changes with a file's content, or the empty string if there is none."""
-    keys = ("ETag", "Content-MD5") if stores.is_web(url) and "?" in url else _STAMP_KEYS
-    # A link's query may choose the file but is not recorded, so a time alone could match that of
-    # another file.
-    key = next(filter(details.get, keys), None)
-    if key == "created" and isinstance(details[key], datetime.datetime):
-        return str(details[key].timestamp())  # The listings of memory:// give it as a number.
-    return str(details[key]) if key else ""
+    return InputFile(url, details["size"], stores.stamp_of(url, details))
 
 
 def _with_protocol(name: str, like: str) -> str:

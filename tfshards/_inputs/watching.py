@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Sequence
 
 from tfshards._base.errors import Error, InputError
-from tfshards._inputs.files import InputFile, stamp_of
+from tfshards._inputs.files import InputFile
 from tfshards._storage import outages, storage
+from tfshards._storage.stores import stamp_of
 
 
 class ChangedError(InputError):

@@ -145,7 +145,7 @@ class Pipeline:
                     loads.append(readers.submit(read, group, own.starts, rows, bounds))
             for load in loads:
                 load.result()
-            list(readers.map(Stored.check_unchanged, used))
+            list(readers.map(Stored.check_fetched, used))
             places = pool.starts[slots], memory.rows[slots]
             yield _LoadedSpan(int(span.first_step), memory.seq_len, *places, memory.arrays)
 

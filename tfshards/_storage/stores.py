@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import fsspec
@@ -17,6 +18,11 @@ LOCAL = LocalFileSystem()
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _EXTRAS |= {"http": "http", "https": "http"}
 _CHAIN = re.compile(r"^\w+::|::\w+://")  # Anywhere else, `::` is part of a name.
+# What the file systems call a value that changes when a file's content does.
+_STAMP_KEYS = (
+    *("ETag", "etag", "blob_id", "xet_hash", "generation", "Content-MD5"),
+    *("mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created"),
+)
 _GCS_EXTENSIONS = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
 _CREDENTIALS_LIFETIME = datetime.timedelta(minutes=10)
 
@@ -44,6 +50,17 @@ def protocol_of(url: str) -> str:
 
 def is_web(url: str) -> bool:
     return protocol_of(url) in ("http", "https")
+
+
+def stamp_of(url: str, details: Mapping[str, Any]) -> str:
+    """Returns a value that changes with a file's content, or the empty string if there is none."""
+    keys = ("ETag", "Content-MD5") if is_web(url) and "?" in url else _STAMP_KEYS
+    # A link's query may choose the file but is not recorded, so a time alone could match that of
+    # another file.
+    key = next(filter(details.get, keys), None)
+    if key == "created" and isinstance(details[key], datetime.datetime):
+        return str(details[key].timestamp())  # The listings of memory:// give it as a number.
+    return str(details[key]) if key else ""
 
 
 def filesystem(url: str) -> Any:

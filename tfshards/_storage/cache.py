@@ -1,0 +1,220 @@
+"""Reading ranges of a dataset's remote files through the disk cache.
+
+Fetched bytes enter the cache only when two things are known: the reader has found them sound, and
+the dataset was still the same after they had arrived.
+"""
+
+import contextlib
+import dataclasses
+import datetime
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tfshards._base.errors import DatasetError
+from tfshards._storage import cache_folder, storage, stores
+from tfshards._storage.cache_folder import PIECE_BYTES, CacheFolder, Fetched, Piece
+
+Read = Callable[[str, int, int], bytes]  # As `storage.read`, for a range.
+
+_MOST_GAPS = 3  # With more, one request that covers them all is quicker.
+_TIME_KEYS = ("LastModified", "Last-Modified", "last_modified", "mtime")
+
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+class _Version(NamedTuple):
+    """What a store says of a file. A file that is put back gets its old stamp, but a new time."""
+
+    size: int | None
+    stamp: str
+    time: str
+
+
+def _version_of(url: str, details: Mapping[str, Any] | None) -> _Version:
+    if not details:
+        return _Version(None, "", "")
+    time = next(filter(None, map(details.get, _TIME_KEYS)), "")
+    if isinstance(time, datetime.datetime):
+        time = int(time.timestamp())  # Only listings have fractions of a second.
+    return _Version(details["size"], stores.stamp_of(url, details), str(time))
+
+
+class _File(NamedTuple):
+    checksum: str
+    url: str
+    version: _Version
+
+
+@dataclasses.dataclass
+class _Unconfirmed:
+    """Sound bytes that wait for a check of their dataset. Few of them are still in memory."""
+
+    held: list[Fetched] = dataclasses.field(default_factory=list)
+    held_bytes: int = 0
+    written: list[Piece] = dataclasses.field(default_factory=list)
+
+    def add(self, folder: CacheFolder, fetched: Fetched) -> None:
+        with _lock:
+            self.held.append(fetched)
+            self.held_bytes += len(fetched.data)
+            is_full = self.held_bytes >= folder.pack_bytes
+        if is_full:
+            self._write(folder)
+
+    def _write(self, folder: CacheFolder) -> None:
+        with _lock:
+            held, self.held, self.held_bytes = self.held, [], 0
+        pieces = folder.write(held) if held else []
+        with _lock:
+            self.written += pieces
+
+    def take(self, folder: CacheFolder) -> list[Piece]:
+        self._write(folder)
+        with _lock:
+            pieces, self.written = self.written, []
+        return pieces
+
+
+class CachedFiles:
+    """The files of one opened dataset. With no cache, they are simply read.
+
+    Args:
+        content: A digest of the dataset's content.
+        are_foreign: Whether the files may be replaced with no sign of it in the dataset's manifest.
+    """
+
+    def __init__(self, content: str, are_foreign: bool) -> None:
+        self._content, self._are_foreign = content, are_foreign
+        self._versions: dict[str, _Version] = {}
+        self._files: dict[bytes, _File] = {}  # By their keys in the cache.
+        self._unconfirmed = _Unconfirmed()
+        self._fetches = self._confirmed_fetches = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_unconfirmed": _Unconfirmed(), "_files": {}}
+
+    def infos(self, urls: Iterable[str]) -> dict[str, dict[str, Any] | None]:
+        """Returns `storage.infos`, and remembers them, which later saves a request for each."""
+        found = storage.infos(urls)
+        remote = [url for url in found if not storage.is_local(url)]
+        if remote and cache_folder.configured():
+            self._versions |= {url: _version_of(url, found[url]) for url in remote}
+        return found
+
+    @contextlib.contextmanager
+    def fetching(self, checksum: str) -> Iterator[Read]:
+        """Yields a function that reads ranges of the files that go with a checksum.
+
+        Check the bytes within the block. They are kept only if it ends with no error.
+        """
+        unconfirmed, fetched = self._unconfirmed, list[Fetched]()
+        try:
+            yield functools.partial(self._read, checksum, fetched)
+        except DatasetError:
+            # The fault may lie in an earlier answer that looked sound, such as another index.
+            keys = [key for key, file in self._files.copy().items() if file.checksum == checksum]
+            if keys and (folder := cache_folder.configured()):
+                self._unconfirmed = _Unconfirmed()
+                folder.forget(keys)
+            raise
+        if fetched and (folder := cache_folder.configured()):
+            for each in fetched:
+                unconfirmed.add(folder, each)
+
+    @contextlib.contextmanager
+    def confirming(self) -> Iterator[None]:
+        """Keeps what was fetched before the block, which must raise if the dataset has changed."""
+        fetches = self._fetches
+        folder = cache_folder.configured() if self._files else None
+        pieces = self._unconfirmed.take(folder) if folder else []
+        try:
+            yield
+        except BaseException:
+            self._unconfirmed, self._versions = _Unconfirmed(), {}
+            raise
+        if folder:
+            folder.publish(self._of_unchanged_files(pieces) if self._are_foreign else pieces)
+            self._confirmed_fetches = fetches
+
+    def confirm_hits(self) -> bool:
+        """Confirms what was read, if it all came from the cache, and returns whether it did."""
+        folder = cache_folder.configured() if self._files else None
+        is_waiting = self._unconfirmed.held or self._unconfirmed.written
+        if not folder or is_waiting or self._fetches != self._confirmed_fetches:
+            return False
+        folder.publish([])
+        return True
+
+    def _of_unchanged_files(self, pieces: list[Piece]) -> list[Piece]:
+        files = {piece.key: self._files[piece.key] for piece in pieces}
+        urls = [file.url for file in files.values()]
+        now = dict(zip(urls, storage.for_each(self._look_up, urls, "".join(urls[:1])), strict=True))
+        unchanged = {key for key, file in files.items() if now[file.url] == file.version}
+        return [piece for piece in pieces if piece.key in unchanged]
+
+    def _look_up(self, url: str) -> _Version:
+        version = self._versions[url] = _version_of(url, storage.info(url))
+        return version
+
+    def _fetch(self, url: str, start: int, stop: int) -> bytes:
+        data = storage.read(url, start, stop)
+        with _lock:
+            self._fetches += 1
+        return data
+
+    def _read(
+        self, checksum: str, fetched: list[Fetched], url: str, start: int, stop: int
+    ) -> bytes:
+        if storage.is_local(url) or not (folder := cache_folder.configured()):
+            return self._fetch(url, start, stop)
+        version = self._versions.get(url) or self._look_up(url)
+        if self._are_foreign and not version.stamp:
+            return self._fetch(url, start, stop)
+        identity = self._content, checksum, storage.base_name(url), *version
+        key = hashlib.sha256(ascii(identity).encode()).digest()[:16]
+        self._files[key] = _File(checksum, url, version)
+        stop = min(stop, version.size or stop)
+        parts = folder.find(key, start, stop)
+        for low, high in _gaps(parts, start, stop):
+            data = self._fetch(url, low, high)
+            parts.append(Fetched(key, low, data))
+            if len(data) < high - low:
+                break
+            for first in range(0, len(data), PIECE_BYTES):
+                fetched.append(Fetched(key, low + first, memoryview(data)[first:][:PIECE_BYTES]))
+        return _joined(parts, start, stop)
+
+
+def _gaps(parts: list[Fetched], start: int, stop: int) -> list[tuple[int, int]]:
+    """Returns the ranges to fetch, for some ordered parts to cover all from `start` to `stop`.
+
+    >>> _gaps([Fetched(b"", 0, b"abc"), Fetched(b"", 5, b"fg")], 1, 9)
+    [(3, 5), (7, 9)]
+    """
+    gaps = []
+    for part in [*parts, Fetched(b"", stop, b"")]:
+        if start < part.start:
+            gaps.append((start, part.start))
+        start = max(start, part.start + len(part.data))
+    return gaps if len(gaps) <= _MOST_GAPS else [(gaps[0][0], gaps[-1][1])]
+
+
+def _joined(parts: list[Fetched], start: int, stop: int) -> bytes:
+    """Returns the bytes from `start` up to `stop`, or up to the first that no part has.
+
+    >>> _joined([Fetched(b"", 2, b"cde"), Fetched(b"", 0, b"abc"), Fetched(b"", 6, b"g")], 1, 7)
+    b'bcde'
+    """
+    chunks = []
+    for _, first, data in sorted(parts, key=lambda part: part.start):
+        if first <= start < min(stop, first + len(data)):
+            chunks.append(memoryview(data)[start - first : stop - first])
+            start += len(chunks[-1])
+    return b"".join(chunks)
