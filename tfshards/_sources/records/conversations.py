@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from tfshards._flow.bad_rows import BadRowError
-from tfshards._sources.records import json_values
+from tfshards._sources.records import json_values, training_keys
 
 Message = dict[str, Any]
 Record = dict[str, Any]
@@ -79,6 +79,7 @@ def conversation_of(given: Record) -> Conversation:
         )
     conversation = read(record)
     own = _parsed(record.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict)
+    own = training_keys.row_arguments(record) | own
     if functions := _parsed(record.get("functions") or [], "functions", list):  # OpenAI's old form.
         record.setdefault("tools", [{"type": "function", "function": each} for each in functions])
     for key in ("tools", "documents"):
@@ -156,14 +157,10 @@ def _message(item: Any) -> Message:
         raise BadRowError(f'a message has no "content": {item!r:.60}')
     content = message.get("content", "")
     if isinstance(content, list):
-        kinds = (part.get("type") for part in content if isinstance(part, dict))
-        if media := [each for each in kinds if str(each).startswith(("image", "audio", "video"))]:
-            raise BadRowError(f"a message holds {media[0]!r:.40}, and only text can be kept")
+        message["content"] = [training_keys.checked_part(part, role) for part in content]
     elif role not in ("tool", "ipython"):
         _text(content, "content")
-    if message.get("weight", 1) not in (0, 1):
-        raise BadRowError(f"a message has the weight {message['weight']!r:.40}, not 0 or 1")
-    return message
+    return training_keys.with_weight(message)
 
 
 def _sharegpt_message(item: Any) -> Message:

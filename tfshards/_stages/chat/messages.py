@@ -108,7 +108,7 @@ def check_kept(
         if is_answer and not message.get("tool_calls") and not _ends_in(content, targets):
             raise BadRowError(f"the chat template drops the text of message {number + 1}")
         if not _ends_in(content, text):
-            oddities.append("dropped_messages")
+            oddities.append("tool_calls_with_dropped_text")
         if is_answer and not _ends_in(message.get("reasoning_content"), text):
             oddities.append("answers_with_dropped_reasoning")
     return oddities

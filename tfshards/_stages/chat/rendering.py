@@ -19,8 +19,8 @@ _MAX_SHAPES = 4096
 class Rendered(NamedTuple):
     """A conversation's text, and the spans of characters that are targets.
 
-    `oddities` are the reasons, such as "dropped_messages", under which the job counts and reports
-    it.
+    `oddities` are the reasons, such as "answers_with_dropped_reasoning", under which the job counts
+    and reports it.
     """
 
     text: str

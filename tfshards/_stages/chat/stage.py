@@ -19,7 +19,7 @@ from tfshards._flow.tokens import Tokens
 from tfshards._format.columns import splits_of
 from tfshards._format.marks import TARGETS_KEY
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records import conversations
+from tfshards._sources.records import conversations, training_keys
 from tfshards._sources.records.conversations import Conversation, conversation_of
 from tfshards._stages.chat import templates
 from tfshards._stages.chat.rendering import Rendered, Rendering
@@ -33,7 +33,7 @@ from tfshards._tokenizers.overlap import Overlap
 
 _ADVICE = {
     "conversations_with_dropped_tools": "The chat template does not write the list of tools.",
-    "dropped_messages": "The chat template leaves out their text.",
+    "tool_calls_with_dropped_text": "The chat template writes no text beside a tool call.",
     "answers_with_dropped_reasoning": "Many templates keep only that of the last answer.",
     "answers_with_no_end_token": "The chat template ends the last answer with no token to stop at.",
     "empty_answers": "Only their end tokens are targets.",
@@ -114,6 +114,8 @@ class Chat(Stage):
                     reject(error, batch.place(index), self._bad_rows, skipped)
                     is_good.append(False)
                     continue
+                except InputError as error:
+                    raise InputError(f"{batch.place(index)}: {error}") from None
                 ids.append(own)
                 masks.append(mask)
                 is_good.append(True)
@@ -152,7 +154,7 @@ class Chat(Stage):
 
 
 def _is_read(column: str) -> bool:
-    return column.lower() in conversations.KEYS
+    return column.lower() in conversations.KEYS or training_keys.bears_on_training(column.lower())
 
 
 def _check_columns(name: str, types: dict[str, str]) -> None:
@@ -164,9 +166,9 @@ def _check_columns(name: str, types: dict[str, str]) -> None:
 
 
 def _plain(conversation: Conversation, frame: _Frame) -> Rendered:
-    if conversation.plain is None:
+    if conversation.plain is None or "tools" in conversation.variables:
         raise InputError(
-            "A conversation with roles needs a chat template, and there is none. Choose a "
+            "A conversation with roles or tools needs a chat template, and there is none. Choose a "
             "tokenizer that has one, or pass --chat_template=FILE."
         )
     prompt, completion = conversation.plain
