@@ -1,18 +1,15 @@
-"""Finding tokenizers, BOS and EOS, and the gigatoken engine."""
+"""Finding tokenizers, and BOS and EOS."""
 
 import json
-import random
 import shutil
-import sys
 from pathlib import Path
 
-import gigatoken
 import huggingface_hub.errors
 import pytest
 from huggingface_hub import hf_hub_download
 
 import tfshards
-from tests.support.text import EOT, awkward_text, documents_of, gpt2_documents, one_shot
+from tests.support.text import EOT, documents_of, one_shot
 
 LONG = "many more words than the limit " * 100
 
@@ -120,45 +117,3 @@ def test_dropout_is_refused(built, tmp_path, out):
     (tmp_path / "random.json").write_text(json.dumps(description))
     with pytest.raises(tfshards.OptionError, match="dropout"):
         tfshards.tokenize(iter(["a"]), out, tokenizer=tmp_path / "random.json")
-
-
-@pytest.mark.parametrize("special_tokens", ["match", "text"])
-@pytest.mark.parametrize("name", ["gpt2", "EleutherAI/pythia-70m"])
-def test_gigatoken_gives_the_same_ids(name, special_tokens, sizes, out):
-    rng = random.Random(2)
-    texts = [awkward_text(rng, rng.choice([3, 100, 9000])) for _ in range(60)]
-    sizes(block=1000, task=30_000)
-    options = {"engine": "gigatoken", "special_tokens": special_tokens, "eos": "none"}
-    data = tfshards.tokenize(iter(texts), out, tokenizer=name, **options)
-    assert documents_of(data) == [one_shot(text, name, special_tokens == "text") for text in texts]
-
-
-def test_gigatoken_is_exact_on_characters_of_the_newest_unicode(sizes, out):
-    sizes(block=1000, task=1 << 30)
-    texts = [
-        "plain words " * 9000,
-        *(f"{'x ' * 600}a{c}'s" for c in "\ua7ce\U00010940\U000323b0😀"),
-    ]
-    data = tfshards.tokenize(iter(texts), out, engine="gigatoken")
-    assert documents_of(data) == gpt2_documents(texts)
-
-
-def test_a_disagreement_late_in_the_input_stops_the_run(monkeypatch, out):
-    encode = gigatoken.Tokenizer.encode
-
-    def faulty(self, text):
-        ids = encode(self, text).copy()
-        ids[ids == one_shot(" late")[0]] = 0
-        return ids
-
-    monkeypatch.setattr(gigatoken.Tokenizer, "encode", faulty)
-    texts = ["so early " * 200_000, "so late " * 200_000]
-    with pytest.raises(tfshards.InputError, match=r"disagree.*late.*--engine=tokenizers"):
-        tfshards.tokenize(iter(texts), out, engine="gigatoken", workers=1)
-    assert not out.exists()
-
-
-def test_a_missing_extra_is_named(monkeypatch, out):
-    monkeypatch.setitem(sys.modules, "gigatoken", None)
-    with pytest.raises(tfshards.Error, match=r"tfshards\[fast\]"):
-        tfshards.tokenize(iter(["a"]), out, engine="gigatoken")

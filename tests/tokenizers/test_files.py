@@ -1,5 +1,6 @@
 """SentencePiece models, and what lies beside a `tokenizer.json`."""
 
+import importlib.util
 import io
 import json
 import os
@@ -108,4 +109,6 @@ def test_the_slow_library_is_mentioned_on_a_large_job(tmp_path, out, messages):
     os.truncate(folder / "a.jsonl", 20_000_000)
     with pytest.raises(tfshards.InputError, match="line 1"):  # The advice comes before any work.
         tfshards.tokenize(folder, out, workers=1)
-    assert sum("--engine=gigatoken" in each for each in messages) == (not library.IS_V1)
+    assert sum('"fast" extra' in each for each in messages) == (
+        not (library.IS_V1 or importlib.util.find_spec("gigatoken"))
+    )

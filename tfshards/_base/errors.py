@@ -28,6 +28,12 @@ class InputError(Error, ValueError):
     """An input is missing, or does not hold what it should."""
 
 
+class DisputeError(InputError):
+    """Two engines gave a text different ids, so none of the job's work is to be trusted."""
+
+    is_repeatable = False  # Whether the job's inputs can be read again.
+
+
 class DatasetError(Error):
     """A dataset is missing, unfinished or damaged, or existing files are in the way of one."""
 

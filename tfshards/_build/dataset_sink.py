@@ -5,7 +5,14 @@ import json
 from collections.abc import Callable
 
 from tfshards._base import log
-from tfshards._base.errors import DatasetError, InputError, OptionError, StorageError, UserCodeError
+from tfshards._base.errors import (
+    DatasetError,
+    DisputeError,
+    InputError,
+    OptionError,
+    StorageError,
+    UserCodeError,
+)
 from tfshards._build import commit, recipe, resuming
 from tfshards._build.build import Sink
 from tfshards._build.job import Job
@@ -107,6 +114,10 @@ class DatasetSink(Sink[Dataset]):
         try:
             with unchanged(job.watched):
                 return self.write(flow(), job), _known_inputs(job)
+        except DisputeError as error:
+            workspace.discard()
+            error.is_repeatable = recipe.is_repeatable(job.recipe)
+            raise
         except (InputError, OptionError) as error:
             # An unfinished adoption would hide the user's own files from `read` and `reshard`.
             can_resume = self.writes_shards and recipe.is_certain(job.recipe)

@@ -9,6 +9,7 @@ from tfshards._base.errors import OptionError, as_names, by_name
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import among, takes
+from tfshards._commands.disputes import settles_disputes
 from tfshards._commands.keywords import TableKeywords
 from tfshards._format.dataset import Dataset
 from tfshards._inputs.files import Inputs
@@ -23,9 +24,11 @@ from tfshards._stages.shuffle import Shuffle
 from tfshards._stages.text.stage import TokenizeColumns
 from tfshards._storage import storage
 from tfshards._tokenizers import library
+from tfshards._tokenizers.fast import EngineName
 
 
 @takes(RecordOptions, SplitOptions, RowOptions)
+@settles_disputes
 def import_table(
     inputs: Inputs | None,
     out_dir: storage.PathLike,
@@ -36,6 +39,7 @@ def import_table(
     optional: Sequence[str] = (),
     tokenize: Sequence[str] = (),
     tokenizer: storage.PathLike | None = None,
+    engine: EngineName = "auto",
     lines: Sequence[str] | Mapping[str, Inputs] = (),
     **options: Unpack[TableKeywords],
 ) -> Dataset:
@@ -57,6 +61,8 @@ def import_table(
         tokenize: The text columns to turn into token ids, such as `source,target`.
         tokenizer: The tokenizer for the `tokenize` columns: a name on the Hugging Face hub, a
             folder, a `tokenizer.json` or a SentencePiece model.
+        engine: The library that encodes: `tokenizers`, `gigatoken`, or `auto` for the quicker of
+            those that are installed and fit. The ids are the same.
         lines: In place of the inputs, a text file for each column, as in `source=a.de,target=a.en`.
             Each line gives one row, and the files must be equally long.
     """
@@ -82,6 +88,6 @@ def import_table(
     )
     typed = TypedColumns(table)
     with library.one_thread():
-        tokenizing = [TokenizeColumns(texts, tokenizer), OptionalIds(typed)]
+        tokenizing = [TokenizeColumns(texts, tokenizer, engine), OptionalIds(typed)]
         stages = [*typed.with_holdout(splits), *tokenizing, Shuffle(rows.seed)]
         return build("import-table", source, stages, RowShards(out_dir, rows), rows)

@@ -7,6 +7,7 @@ from typing_extensions import Unpack
 from tfshards._build.build import build
 from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import among, takes
+from tfshards._commands.disputes import settles_disputes
 from tfshards._commands.keywords import DocumentKeywords
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import RECORD_TOKENS, SHARD_TOKENS
@@ -20,9 +21,11 @@ from tfshards._stages.keep import Keep
 from tfshards._stages.text.stage import Tokenize
 from tfshards._storage import storage
 from tfshards._tokenizers import library
+from tfshards._tokenizers.fast import EngineName
 
 
 @takes(RecordOptions, SplitOptions, WriteOptions)
+@settles_disputes
 def tokenize(
     inputs: Inputs | Iterable[str],
     out_dir: storage.PathLike,
@@ -36,7 +39,7 @@ def tokenize(
     text_key: str = "text",
     separator: str | None = None,
     special_tokens: str = "match",
-    engine: str = "tokenizers",
+    engine: EngineName = "auto",
     whole_documents: bool = False,
     keep: Sequence[str] = (),
     **options: Unpack[DocumentKeywords],
@@ -62,8 +65,8 @@ def tokenize(
             Without it, a text file is one document.
         special_tokens: `match` turns a literal `<|endoftext|>` into its id; `text` encodes it as
             plain text.
-        engine: The library that encodes: `tokenizers`, or the quicker `gigatoken`, whose ids are
-            checked against `tokenizers` on samples.
+        engine: The library that encodes: `tokenizers`, `gigatoken`, or `auto` for the quicker of
+            those that are installed and fit. The ids are the same.
         whole_documents: Never encode a document in pieces. Memory then grows with the longest one.
         keep: The keys or columns to store with each document's file and line, such as
             `id,metadata/url`.

@@ -8,6 +8,7 @@ from typing_extensions import Unpack
 from tfshards._build.build import build
 from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import among, takes
+from tfshards._commands.disputes import settles_disputes
 from tfshards._commands.keywords import DocumentKeywords
 from tfshards._format.dataset import Dataset
 from tfshards._format.manifest import SHARD_TOKENS
@@ -21,9 +22,11 @@ from tfshards._stages.holdout import Holdout, SplitOptions
 from tfshards._stages.keep import Keep
 from tfshards._storage import storage
 from tfshards._tokenizers import library
+from tfshards._tokenizers.fast import EngineName
 
 
 @takes(RecordOptions, SplitOptions, WriteOptions)
+@settles_disputes
 def tokenize_chat(
     inputs: Inputs,
     out_dir: storage.PathLike,
@@ -36,6 +39,7 @@ def tokenize_chat(
     keep: Sequence[str] = (),
     bos: str | None = "auto",
     eos: str | None = "auto",
+    engine: EngineName = "auto",
     shard_tokens: int = SHARD_TOKENS,
     **options: Unpack[DocumentKeywords],
 ) -> Dataset:
@@ -59,6 +63,8 @@ def tokenize_chat(
             `id,source`.
         bos: With no template, the token before each prompt, `none`, or `auto`.
         eos: With no template, the token after each completion, `none`, or `auto`.
+        engine: The library that encodes: `tokenizers`, `gigatoken`, or `auto` for the quicker of
+            those that are installed and fit. The ids are the same.
         shard_tokens: The number of tokens in every shard but the last.
     """
     splits, write = among(options, SplitOptions), among(options, WriteOptions)
@@ -73,6 +79,7 @@ def tokenize_chat(
             date=date,
             bos=bos,
             eos=eos,
+            engine=engine,
         )
         stages = [Holdout(splits, "conversation", QUESTIONS, CONVERSATIONS), Keep(keep), chat]
         return build("tokenize-chat", source, stages, sink, write)

@@ -1,65 +1,126 @@
-"""The gigatoken engine, whose output is checked against `tokenizers`."""
+"""The choice of an engine, and the gigatoken engine, whose ids are checked against `tokenizers`."""
 
+import contextlib
 import importlib.metadata
-import unicodedata
-from typing import Any
+import math
+import re
+from typing import Any, Literal, get_args
 
 import numpy as np
 import orjson
 
-from tfshards._base.errors import InputError, OptionError, import_extra
+from tfshards._base.errors import DisputeError, OptionError, check_choice, import_extra
+from tfshards._tokenizers import fast_rules, library
+from tfshards._tokenizers.fast_probes import Probes
+from tfshards._tokenizers.fast_rules import UnsupportedError
+from tfshards._tokenizers.files import Tokenizer
 from tfshards._tokenizers.library import LibraryTokenizer
 
+EngineName = Literal["auto", "tokenizers", "gigatoken"]
+ENGINES = get_args(EngineName)
+
+# Loading gigatoken takes a time in proportion to the vocabulary. It has paid for itself after this
+# many characters for each id, or the larger number where `tokenizers` is nearly as quick.
+_PAYING_CHARS, _PAYING_CHARS_OF_QUICK = 10, 1000
+_OLDEST_VERSION = [0, 10]
 _FIRST_CHECKED_CHARS = 1 << 16
 _CHECKED_SHARE = 1 / 512
 _MIN_SAMPLE_CHARS = 256
 _RELOAD_BYTES = 320_000_000  # gigatoken remembers every word that it has seen, without a limit.
-_UNSEEN, _AGREED, _DISPUTED = range(3)
-_REMEDY = "Use --engine=tokenizers."
+
+
+def choose_engine(name: EngineName, reference: Tokenizer) -> "Tokenizer | Auto | FastTokenizer":
+    """Returns what encodes as `reference` does, in the way that `--engine` asks for."""
+    check_choice("engine", name, ENGINES)
+    if name == "tokenizers":
+        return reference
+    if not isinstance(reference, LibraryTokenizer):
+        if name == "auto":
+            return reference
+        raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
+    if name == "auto":
+        return Auto(reference, _paying_chars(reference))
+    try:
+        return FastTokenizer(reference)
+    except UnsupportedError as error:
+        raise OptionError(
+            f"gigatoken does not support {reference.name}: {error}. Drop --engine."
+        ) from None
+
+
+def _paying_chars(reference: LibraryTokenizer) -> int:
+    is_quick = library.IS_V1 and fast_rules.is_byte_level(reference.description)
+    return reference.max_id * (_PAYING_CHARS_OF_QUICK if is_quick else _PAYING_CHARS)
+
+
+def is_installed() -> bool:
+    try:
+        version = importlib.metadata.version("gigatoken")
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    return [int(part) for part in re.findall(r"\d+", version)] >= _OLDEST_VERSION
+
+
+class Auto:
+    """Starts with `reference`, and changes to gigatoken after `wait` characters, if it can.
+
+    Each process decides for itself, so a worker needs no gigatoken just because the driver has it.
+    """
+
+    def __init__(self, reference: LibraryTokenizer, wait: float) -> None:
+        self._reference, self._wait = reference, wait
+        self._engine: LibraryTokenizer | FastTokenizer = reference
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Auto, (self._reference, 0 if self._engine is not self._reference else self._wait)
+
+    def expect(self, chars: int) -> None:
+        """Drops the wait if each process is going to get more text than that anyway."""
+        if chars > self._wait:
+            self._wait = 0
+
+    def encode(self, text: str) -> np.ndarray:
+        self._wait -= len(text)
+        if self._wait < 0:
+            self._wait = math.inf
+            with contextlib.suppress(ImportError, UnsupportedError):
+                if is_installed():
+                    self._engine = FastTokenizer(self._reference)
+        return self._engine.encode(text)
 
 
 class FastTokenizer:
-    """Encodes as `reference` does, and stops the run if a sample shows otherwise.
+    """Encodes as `reference` does, and raises `DisputeError` if a sample shows otherwise.
 
-    The two libraries know different versions of Unicode, so one may take a recent character for a
-    letter while the other does not. Samples would miss so rare a case. So each character that is
-    newer than Unicode 3.2 is tried in both libraries when it first occurs. If they disagree, any
-    text with that character is encoded by `reference`.
+    Samples would miss a rare case. So a text that holds a delicate added token, or a character on
+    which the libraries disagree, is encoded by `reference`.
     """
 
     def __init__(self, reference: LibraryTokenizer) -> None:
-        self._reference = reference
-        self._load()
-        self.software = reference.software | {"gigatoken": importlib.metadata.version("gigatoken")}
-        self._characters = np.full(0x110000, _UNSEEN, np.uint8)
+        import_extra("gigatoken", "fast", "--engine=gigatoken")
+        description = fast_rules.description_for_gigatoken(reference)
+        delicate = fast_rules.delicate_tokens(reference)
+        self._delicate = re.compile("|".join(map(re.escape, delicate))) if delicate else None
+        self._probes = Probes(description, _load) if fast_rules.is_byte_level(description) else None
+        self._reference, self._content = reference, orjson.dumps(description)
+        self._tokenizer, self._encoded = _load(self._content), 0
         self._credit = float(_FIRST_CHECKED_CHARS)
-        probe = "".join(map(_in_context, "bé中"))
-        self._compare(probe, self._tokenizer.encode(probe))
-
-    def _load(self) -> None:
-        gigatoken = import_extra("gigatoken", "fast", "--engine=gigatoken")
-        reference = self._reference
-        matched = [t for t in reference.added_tokens if reference.match_special or not t["special"]]
-        changes = {"added_tokens": matched, "truncation": None, "padding": None}
-        self._tokenizer: Any = None  # Free the old tokenizer before loading the new one.
-        self._encoded = 0
-        try:
-            content = orjson.dumps({**reference.description, **changes, "post_processor": None})
-            self._tokenizer = gigatoken.Tokenizer.from_json(content)
-        except Exception as error:  # The library raises nothing more specific.
-            raise OptionError(
-                f"gigatoken does not support {reference.name}: {error}. {_REMEDY}"
-            ) from None
+        for probe in (" a  b\n", "é's 12 中."):
+            if not np.array_equal(self._tokenizer.encode(probe), reference.encode(probe)):
+                raise UnsupportedError(f"gigatoken has other ids for {probe!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FastTokenizer, (self._reference,)
 
     def encode(self, text: str) -> np.ndarray:
         data = text if text.isascii() else text.encode()  # ASCII is passed on without a copy.
-        if isinstance(data, bytes) and self._has_disputed_character(data):
+        if self._delicate and self._delicate.search(text):
+            return self._reference.encode(text)
+        if self._probes and isinstance(data, bytes) and self._probes.has_disputed_character(data):
             return self._reference.encode(text)
         if self._encoded > _RELOAD_BYTES:
-            self._load()
+            del self._tokenizer  # Free the old tokenizer before loading the new one.
+            self._tokenizer, self._encoded = _load(self._content), 0
         self._encoded += len(data)
         ids = self._tokenizer.encode(data)
         self._credit += len(text) * _CHECKED_SHARE
@@ -85,26 +146,16 @@ class FastTokenizer:
         shared = min(len(ids), len(expected))
         place = int(np.append(ids[:shared] != expected[:shared], True).argmax())
         near = self._reference.decode(expected[max(place - 4, 0) : place + 8].tolist())
-        raise InputError(
+        raise DisputeError(
             f"gigatoken and tokenizers disagree about {self._reference.name} near {near!r}: "
-            f"{ids[place : place + 4].tolist()} against {expected[place : place + 4].tolist()}. "
-            f"{_REMEDY}"
+            f"{ids[place : place + 4].tolist()} against {expected[place : place + 4].tolist()}."
         )
 
-    def _has_disputed_character(self, data: bytes) -> bool:
-        raw = np.frombuffer(data, np.uint8)
-        points = np.frombuffer(raw[raw > 127].tobytes().decode().encode("utf-32-le"), "<u4")
-        for point in set(points[self._characters[points] == _UNSEEN].tolist()):
-            self._characters[point] = _AGREED if self._agree_on(chr(point)) else _DISPUTED
-        return bool((self._characters[points] == _DISPUTED).any())
 
-    def _agree_on(self, character: str) -> bool:
-        if unicodedata.ucd_3_2_0.category(character) != "Cn":
-            return True
-        probe = _in_context(character)
-        return np.array_equal(self._tokenizer.encode(probe), self._reference.encode(probe))
+def _load(content: bytes) -> Any:
+    import gigatoken
 
-
-def _in_context(character: str) -> str:
-    """Puts a character where being a letter, a digit, a mark or a space changes the ids."""
-    return character.join(["a", "'s 1", "1 .", ". ", "\u0301 \n", " x"])
+    try:
+        return gigatoken.Tokenizer.from_json(content)
+    except Exception as error:  # The library raises nothing more specific.
+        raise UnsupportedError(str(error).partition("\n")[0]) from None

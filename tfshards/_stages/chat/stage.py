@@ -26,6 +26,7 @@ from tfshards._stages.chat.rendering import Rendered, Rendering
 from tfshards._stages.text.documents import checked_text
 from tfshards._stages.text.encoder import TypedSpecials
 from tfshards._storage import storage
+from tfshards._tokenizers.fast import EngineName, choose_engine
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import choose_bos, choose_eos
 from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
@@ -61,11 +62,12 @@ class Chat(Stage):
         date: str,
         bos: str | None,
         eos: str | None,
+        engine: EngineName,
     ) -> None:
         check_choice("train_on", train_on, ("assistant", "last", "all"))
         variables, day = templates.parsed_variables(template_vars), templates.parsed_date(date)
-        engine = (file := TokenizerFile.find(tokenizer)).as_transformers_runs_it().load()
-        if not isinstance(engine, LibraryTokenizer):
+        reference = (file := TokenizerFile.find(tokenizer)).as_transformers_runs_it().load()
+        if not isinstance(reference, LibraryTokenizer):
             raise OptionError(
                 f"{file.name} is a SentencePiece model, which cannot read a chat template's "
                 "special tokens. Give the model's tokenizer.json."
@@ -79,7 +81,7 @@ class Chat(Stage):
                     "A chat template writes its own BOS and EOS. Drop --bos and --eos."
                 )
             name = os.fspath(chat_template or f"The chat template of {file.name}")
-            variables = templates.special_tokens(file, engine, sources) | variables
+            variables = templates.special_tokens(file, reference, sources) | variables
             template = templates.Template(sources, name, day, variables)
             self._form = Rendering(template, train_on)
             lasting |= {"chat_template_sha256": template.sha256, "date": day.isoformat()}
@@ -87,16 +89,19 @@ class Chat(Stage):
         else:
             if chat_template is None:
                 log.info(f"{file.name} has no chat template, so prompts are taken as plain text.")
-            ends["bos_id"] = choose_bos(bos, file, engine)
-            ends["eos_id"] = choose_eos(eos, file, engine)
+            ends["bos_id"] = choose_bos(bos, file, reference)
+            ends["eos_id"] = choose_eos(eos, file, reference)
             self._form = _Frame(ends["bos_id"], ends["eos_id"], train_on == "all")
             lasting |= {"chat_template_sha256": None}
-        self._tokenizer, self._about, self._bad_rows = engine, file.describe() | ends, "fail"
-        self._overlap, self._typed = Overlap(engine), TypedSpecials(engine)
+        self._tokenizer, self._about, self._bad_rows = reference, file.describe() | ends, "fail"
+        self._engine = choose_engine(engine, reference)
+        self._overlap, self._typed = Overlap(reference), TypedSpecials(reference)
         # `transformers` would escape these inside a message, so its ids would differ from ours.
         sanitizes = file.settings.get("sanitize_control_tokens")
-        self._refused = engine.special_tokens() if sanitizes else []
-        self.settings = Settings(lasting=lasting | ends, software=engine.software, files=file.kept)
+        self._refused = reference.special_tokens() if sanitizes else []
+        self.settings = Settings(
+            lasting=lasting | ends, software=reference.software, files=file.kept
+        )
         self.needs = Needs((_is_read,), (_check_columns,), exact_numbers=True)
 
     def apply(self, flow: Flow, job: Job) -> Flow:
@@ -132,7 +137,7 @@ class Chat(Stage):
             raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
         rendered = _plain(conversation, form) if isinstance(form, _Frame) else form(conversation)
         try:
-            ids = self._tokenizer.encode(checked_text(rendered.text, "it"))
+            ids = self._engine.encode(checked_text(rendered.text, "it"))
         except UnencodableError as error:
             raise BadRowError(str(error).rstrip(".")) from None
         mask = np.zeros(len(ids), bool)

@@ -26,7 +26,7 @@ from tfshards._stages.text.documents import Documents, gathered
 from tfshards._stages.text.encoder import Encoder, Joiner, TypedSpecials
 from tfshards._storage import storage
 from tfshards._tokenizers import fast, library
-from tfshards._tokenizers.files import Tokenizer, TokenizerFile
+from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import choose_bos, choose_eos, frame_of
 
 _LARGE_JOB_BYTES = 20_000_000
@@ -43,26 +43,25 @@ class Tokenize(Stage):
         bos: str | None,
         eos: str | None,
         special_tokens: str = "match",
-        engine: str = "tokenizers",
+        engine: fast.EngineName = "auto",
         whole_documents: bool = False,
     ) -> None:
         check_choice("special_tokens", special_tokens, ("match", "text"))
-        check_choice("engine", engine, ("tokenizers", "gigatoken"))
         file = TokenizerFile.find(tokenizer)
         reference = file.load(match_special=special_tokens == "match")
         bos_id, eos_id = choose_bos(bos, file, reference), choose_eos(eos, file, reference)
-        chosen = reference if engine == "tokenizers" else _fast_engine(reference)
+        chosen = fast.choose_engine(engine, reference)
         joiner, ends = Joiner.find(reference), {"bos_id": bos_id, "eos_id": eos_id}
         before, after = ([] if each is None else [each] for each in (bos_id, eos_id))
         self._encoder = Encoder(chosen, joiner, before, after, TypedSpecials(reference))
         self._cutter = Cutter.of(reference, chosen, whole_documents=whole_documents)
         self._text_key, self._block_size = text_key, flows.BLOCK_SIZE
         self._about, self._max_id = file.describe() | ends, reference.max_id
-        self._is_slow = isinstance(chosen, library.LibraryTokenizer) and not library.IS_V1
+        self._is_slow = isinstance(reference, library.LibraryTokenizer) and not library.IS_V1
         self.settings = Settings(
             lasting={"tokenizer_sha256": file.sha256, **ends, "special_tokens": special_tokens},
             division={"whole_documents": whole_documents},
-            software=chosen.software,
+            software=reference.software,
             files=file.kept,
         )
         self.needs = Needs((holding(text_key),), (self._check_columns,), find_cut=self._find_cut)
@@ -92,11 +91,17 @@ class Tokenize(Stage):
         return self._cutter.find(text, start + self._cutter.window)
 
     def apply(self, flow: Flow, job: Job) -> Flow:
-        if self._is_slow and (flow.total_weight or 0) >= _LARGE_JOB_BYTES:
+        if (
+            self._is_slow
+            and (flow.total_weight or 0) >= _LARGE_JOB_BYTES
+            and not fast.is_installed()
+        ):
             log.info(
                 f"tokenizers {library.VERSION} is installed, and 1.x is many times quicker. "
-                'Upgrade it, or install the "fast" extra and pass --engine=gigatoken.'
+                'Upgrade it, or install the "fast" extra.'
             )
+        if isinstance(engine := self._encoder.engine, fast.Auto):
+            engine.expect((flow.total_weight or 0) // job.options._processes)
         cut = flow.then(Documents(self._text_key, self._cutter, self._block_size, flow.bad_rows))
         # No long text is left, so the encoding can be shared among the workers.
         return dataclasses.replace(cut, early=None).then(
@@ -108,16 +113,13 @@ class Tokenize(Stage):
             yield self._encoder.documents(batch, skipped)
 
 
-def _fast_engine(reference: Tokenizer) -> fast.FastTokenizer:
-    if not isinstance(reference, library.LibraryTokenizer):
-        raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
-    return fast.FastTokenizer(reference)
-
-
 class TokenizeColumns(Stage):
     """Replaces the text of some columns with the ids that a model's own code would give it."""
 
-    def __init__(self, names: Sequence[str], tokenizer: storage.PathLike | None) -> None:
+    def __init__(
+        self, names: Sequence[str], tokenizer: storage.PathLike | None, engine: fast.EngineName
+    ) -> None:
+        check_choice("engine", engine, fast.ENGINES)
         self._names = list(names)
         if names and tokenizer is None:
             raise OptionError("--tokenize needs --tokenizer, such as --tokenizer=gpt2.")
@@ -126,12 +128,12 @@ class TokenizeColumns(Stage):
         if not names:
             log.warning("--tokenizer has no effect, since --tokenize names no column.")
             return
-        engine = (file := TokenizerFile.find(tokenizer)).load()
-        joiner, typed = Joiner.find(engine), TypedSpecials(engine)
-        self._encoder = Encoder(engine, joiner, *frame_of(engine), typed)
+        reference = (file := TokenizerFile.find(tokenizer)).load()
+        chosen, joiner = fast.choose_engine(engine, reference), Joiner.find(reference)
+        self._encoder = Encoder(chosen, joiner, *frame_of(reference), TypedSpecials(reference))
         self._about = file.describe() | {"fields": self._names}
         lasting = {"tokenizer_sha256": file.sha256}
-        self.settings = Settings(lasting=lasting, software=engine.software, files=file.kept)
+        self.settings = Settings(lasting=lasting, software=reference.software, files=file.kept)
 
     def apply(self, flow: Flow, job: Job) -> Flow:
         if not self._names:
