@@ -1,5 +1,6 @@
 """Decodes serialized `tf.train.Example` and `SequenceExample` records into columns."""
 
+import contextlib
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tfshards._base.errors import DatasetError
-from tfshards._format import varint
+from tfshards._format import lockstep, varint
 from tfshards._format.columns import Column, Columns, Ragged, splits_of
 from tfshards._format.manifest import Manifest
 from tfshards._format.schema import STEP_LENGTHS, STRINGS, Field, Schema, numpy_dtype
@@ -17,6 +18,9 @@ _KINDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
 _FIXED_WIDTHS = {1: 8, 5: 4}  # By wire type.
 _CONTINUATIONS = bytes(range(128, 256))
 _MAX_INFLATED_BYTES = 2**31
+# For fewer records than this, or larger ones on average, parsing each is quicker than lockstep.
+_LOCKSTEP_RECORDS = 24
+_LOCKSTEP_BYTES = 1 << 15
 
 # A feature's kind (None if it has no list at all) and its byte strings or runs of packed numbers.
 Feature = tuple[str | None, list[memoryview]]
@@ -112,7 +116,17 @@ def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
 
 
 def decode_records(payloads: Sequence[Buffer], schema: Schema, name: str) -> Columns:
-    """Returns the schema's fields of records from the file `name`."""
+    """Returns the schema's fields of records from the file `name`.
+
+    It is quickest for a few thousand records at a time.
+    """
+    count = len(payloads)
+    if count >= _LOCKSTEP_RECORDS and sum(map(len, payloads)) <= count * _LOCKSTEP_BYTES:
+        found = lockstep.find_features(payloads)
+        if found and all(key in found and not field._is_listed for key, field in schema.items()):
+            # If a record is at fault, parsing each one below says how.
+            with contextlib.suppress(IndexError, ValueError):
+                return {key: _lockstep_column(found[key], field) for key, field in schema.items()}
     return decode_features([parse_features(payload, name) for payload in payloads], schema, name)
 
 
@@ -141,6 +155,17 @@ def decode_rows(
     return columns
 
 
+def _lockstep_column(features: lockstep.Slices, field: Field) -> Column:
+    found = lockstep.find_runs(features, field._kind)
+    if found is None or field.stored_as.startswith("zlib:"):
+        return _column([_parse_feature(memoryview(each)) for each in features.tolist()], field)
+    runs, is_filled = found
+    if field.dtype not in STRINGS:
+        return _shaped(_numbers(*runs.joined(), field), field)
+    strings = np.fromiter(runs.tolist(), object, len(is_filled))
+    return _shaped(Ragged(strings[is_filled], splits_of(is_filled)), field)
+
+
 def _column(features: list[Feature], field: Field) -> Column:
     if field._is_listed:
         lengths = [getattr(runs, "lengths", ()) for _, runs in features]
@@ -152,12 +177,16 @@ def _column(features: list[Feature], field: Field) -> Column:
     kind = field._kind
     if others := {found for found, _ in features} - {kind, None}:
         raise ValueError(f"a record stores it as {others.pop()} instead of {kind}")
-    values, splits = decode_values(features, field)
-    counts = np.diff(splits)
+    return _shaped(decode_values(features, field), field)
+
+
+def _shaped(column: Ragged, field: Field) -> Column:
+    values, splits = column
+    counts = splits[1:] - splits[:-1]
     wrong = counts % field.size != 0 if field.is_ragged else counts != field.size
     if wrong.any():
         raise ValueError(f"a record has {counts[wrong][0]:,} values")
-    return Ragged(values, splits) if field.is_ragged else values.reshape(len(counts), *field.shape)
+    return column if field.is_ragged else values.reshape(len(counts), *field.shape)
 
 
 def decode_values(features: list[Feature], field: Field) -> Ragged:
@@ -168,7 +197,11 @@ def decode_values(features: list[Feature], field: Field) -> Ragged:
         runs = list(map(_inflated, runs))
     if field.dtype in STRINGS:
         return Ragged(np.fromiter(map(bytes, runs), object, len(runs)), run_splits)
-    data, splits = bytearray().join(runs), splits_of(list(map(len, runs)))[run_splits]
+    return _numbers(bytearray().join(runs), splits_of(list(map(len, runs)))[run_splits], field)
+
+
+def _numbers(data: Buffer, splits: np.ndarray, field: Field) -> Ragged:
+    """Decodes the numbers of many records, whose bytes are end to end."""
     if field._kind == "int64_list":
         values, splits = varint.decode(data, splits)
     else:

@@ -87,6 +87,8 @@ def decode(data: Buffer, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     [[1, 300, 2], [0, 2, 3]]
     """
     raw = np.frombuffer(data, np.uint8)
+    if raw.max(initial=0) < 128:
+        return raw.astype(np.int64), splits
     if (raw[splits[splits > 0] - 1] > 127).any():
         raise ValueError("a varint is cut short")
     values = np.empty(np.count_nonzero(raw < 128), np.int64)
