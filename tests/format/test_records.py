@@ -93,10 +93,11 @@ def test_varints_of_every_width_across_pieces(bits):
     assert decoded_splits.tolist() == splits.tolist()
 
 
-def test_unpacked_numbers_and_unknown_fields_are_read():
-    def nested(tag, body):
-        return bytes([tag, len(body)]) + body
+def nested(tag, body):
+    return bytes([tag]) + varint.encode_one(len(body)) + body
 
+
+def test_unpacked_numbers_and_unknown_fields_are_read():
     numbers = nested(0x1A, b"\x08\x05\x08\xac\x02" + nested(0x0A, b"\x07"))
     entry = nested(0x12, numbers) + nested(0x0A, b"x")  # The value comes before the key.
     record = nested(0x0A, nested(0x0A, entry)) + b"\x10\x01"
@@ -104,26 +105,80 @@ def test_unpacked_numbers_and_unknown_fields_are_read():
     assert decode_records([record], {"x": Field("int64", (3,))}, "f")["x"].tolist() == [[5, 300, 7]]
 
 
-def test_mutated_examples_decode_or_raise_a_dataset_error():
-    schema = {
-        "a": Field("int16", (-1,)),
-        "b": Field("float32", (2,)),
-        "c": Field("string"),
-        "d": Field("float64"),
-    }
-    rows = random_rows(np.random.default_rng(0), schema, 20)
-    payloads = framing.unframe(encode_records(as_columns(rows, schema), schema).data, "f")
-    rng, refused = random.Random(0), 0
-    for _ in range(3000):
-        payload = bytearray(rng.choice(payloads))
-        payload[rng.randrange(len(payload))] = rng.randrange(256)
+FUZZED = {
+    "a": Field("int64", (-1,)),
+    "b": Field("float32", (2,)),
+    "c": Field("bytes"),
+    "d": Field("bytes", (-1,)),
+    "e": Field("int64"),
+}
+
+
+def fuzzed_example(rng, is_foreign):
+    """A foreign one has any order, and lacks, repeats or adds features or leaves them unpacked."""
+    numbers = [rng.getrandbits(rng.choice([3, 20, 64])) for _ in range(rng.choice([0, 1, 3, 40]))]
+    numbers = list(map(varint.encode_one, numbers))
+    strings = [nested(0x0A, rng.randbytes(rng.randrange(3))) for _ in range(rng.randrange(3))]
+    features = [
+        (b"a", nested(0x1A, nested(0x0A, b"".join(numbers)) if numbers else b"")),
+        (b"b", nested(0x12, nested(0x0A, np.float32([rng.random(), -1]).tobytes()))),
+        (b"c", nested(0x0A, nested(0x0A, rng.randbytes(rng.choice([0, 5, 130]))))),
+        (b"d", nested(0x0A, b"".join(strings))),
+        (b"e", nested(0x1A, nested(0x0A, varint.encode_one(rng.getrandbits(9))))),
+    ]
+    if is_foreign:
+        unpacked = b"a", nested(0x1A, b"".join(b"\x08" + each for each in numbers))
+        features[:1] = rng.choice([[], [unpacked], [(b"a", b"")], features[:1], features[-1:]])
+        features += rng.choice([[], [(b"z", features[0][1])]])
+        if rng.random() < 0.5:
+            rng.shuffle(features)
+    entries = (nested(0x0A, nested(0x0A, key) + nested(0x12, value)) for key, value in features)
+    return nested(0x0A, b"".join(entries))
+
+
+def damaged(rng, payload):
+    place = rng.randrange(len(payload))
+    new = bytes([rng.choice([rng.randrange(256), payload[place] ^ 1 << rng.randrange(8)])])
+    tail = rng.choice([new + payload[place + 1 :]] * 8 + [b"", new + payload[place:]])
+    return payload[:place] + tail
+
+
+def as_protobuf_reads(payload):
+    features = tf.train.Example.FromString(payload).features.feature
+    return {name: list(getattr(features[name], f.stored_as).value) for name, f in FUZZED.items()}
+
+
+@pytest.mark.parametrize("count", [1, 30])
+def test_foreign_and_damaged_records_give_tensorflows_values_or_an_error(count, rounds=300):
+    rng, refused = random.Random(count), 0
+    usual = [fuzzed_example(rng, False) for _ in range(200)]
+    parse = tf.function(lambda records: parse_records(records, FUZZED), autograph=False)
+    for number in range(rounds):
+        payloads, place = rng.sample(usual, count), rng.choice([0, count // 2, count - 1])
+        payloads[place] = fuzzed_example(rng, number % 3 == 0)
+        if is_damaged := number % 6 > 0:
+            payloads[place] = damaged(rng, payloads[place])
         try:
-            decode_records(
-                [payload[: rng.choice([None, rng.randrange(len(payload))])]], schema, "f"
-            )
+            ours = decode_records(payloads, FUZZED, "f")
         except tfshards.DatasetError as error:
+            assert is_damaged
             refused += str(error).startswith("f: ")
-    assert 1500 < refused < 3000
+            continue
+        try:
+            theirs = parse(tf.constant(payloads))
+        except (tf.errors.InvalidArgumentError, UnicodeDecodeError):
+            # It is stricter than protocol buffers are, and its message may quote the record.
+            row = list(rows_of(ours, FUZZED))[place]
+            found = {name: np.array(value, object).ravel().tolist() for name, value in row.items()}
+            np.testing.assert_equal(found, as_protobuf_reads(payloads[place]))
+            continue
+        for name, field in FUZZED.items():
+            if field.is_ragged:
+                assert ours[name].values.tolist() == theirs[name].values.numpy().tolist()
+                assert ours[name].splits.tolist() == theirs[name].row_splits.numpy().tolist()
+            else:
+                assert_same_value(ours[name], theirs[name].numpy())
+    assert rounds / 4 < refused < rounds * 3 / 4
 
 
 def test_any_changed_byte_of_a_frame_is_noticed():

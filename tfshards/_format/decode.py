@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from tfshards._format.schema import STEP_LENGTHS, STRINGS, Field, Schema, numpy_
 from tfshards._storage.storage import Buffer
 
 _KINDS = {1: "bytes_list", 2: "float_list", 3: "int64_list"}
+# The tags that a message may hold. Passing over another would lose a damaged record's values.
+_ITEMS, _KEY_AND_VALUE, _LISTS = {0x0A}, {0x0A, 0x12}, {0x0A, 0x12, 0x1A}
+_VALUES = {1: _ITEMS, 2: {0x0A, 0x0D}, 3: {0x0A, 0x08}}  # Numbers may be packed or not.
+_ANY_TAG = range(8, 2**32)
 _FIXED_WIDTHS = {1: 8, 5: 4}  # By wire type.
 _CONTINUATIONS = bytes(range(128, 256))
 _MAX_INFLATED_BYTES = 2**31
@@ -41,9 +45,9 @@ def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
     try:
         for number, entries in message_fields(memoryview(payload)):
             if number == 1:
-                features.update(_parse_entry(e) for n, e in message_fields(entries) if n == 1)
+                features.update(_parse_entry(e) for _, e in message_fields(entries, _ITEMS))
             elif number == 2 and len(entries) > 1 and entries[0] == 0x0A:
-                lists.update(_parse_list(e) for n, e in message_fields(entries) if n == 1)
+                lists.update(_parse_list(e) for _, e in message_fields(entries, _ITEMS))
     except (IndexError, ValueError):
         raise DatasetError(
             f"{name}: a record is neither a tf.train.Example nor a tf.train.SequenceExample."
@@ -56,21 +60,22 @@ def parse_features(payload: Buffer, name: str) -> dict[str, Feature]:
 
 
 def _parse_entry(entry: memoryview) -> tuple[str, Feature]:
-    fields = dict(message_fields(entry))
+    fields = dict(message_fields(entry, _KEY_AND_VALUE))
     return str(fields.get(1, b""), "utf-8"), _parse_feature(fields.get(2, entry[:0]))
 
 
 def _parse_feature(feature: memoryview) -> Feature:
     kind, runs = None, []
-    for number, values in message_fields(feature):
-        if number in _KINDS:
-            kind, runs = _KINDS[number], [run for n, run in message_fields(values) if n == 1]
+    for number, values in message_fields(feature, _LISTS):
+        if kind:
+            raise ValueError("a feature has two lists")
+        kind, runs = _KINDS[number], [run for _, run in message_fields(values, _VALUES[number])]
     return kind, runs
 
 
 def _parse_list(entry: memoryview) -> tuple[str, Feature]:
-    fields = dict(message_fields(entry))
-    steps = [_parse_feature(s) for n, s in message_fields(fields.get(2, entry[:0])) if n == 1]
+    fields = dict(message_fields(entry, _KEY_AND_VALUE))
+    steps = [_parse_feature(s) for _, s in message_fields(fields.get(2, entry[:0]), _ITEMS)]
     kind, *others = [*{kind for kind, _ in steps} - {None}] or [None]
     if others:
         raise ValueError("the steps of a feature list differ in kind")
@@ -89,7 +94,9 @@ def count_values(kind: str | None, runs: list[memoryview]) -> int:
     return len(b"".join(runs).translate(None, _CONTINUATIONS))
 
 
-def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+def message_fields(
+    message: memoryview, tags: Container[int] = _ANY_TAG
+) -> Iterator[tuple[int, memoryview]]:
     """Yields each field's number and bytes. An unpacked number looks like a packed run of one."""
     position, end = 0, len(message)
     while position < end:
@@ -110,8 +117,8 @@ def message_fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
             position = start + _FIXED_WIDTHS[wire_type]
         else:
             raise ValueError("unknown wire type")
-        if position > end or tag < 8:
-            raise ValueError("a field is cut short, or has no number")
+        if position > end or tag not in tags:
+            raise ValueError("a field is cut short, or does not belong here")
         yield tag >> 3, message[start:position]
 
 
