@@ -212,7 +212,7 @@ def test_an_edited_plan_loads_or_gets_a_message(plan, data):
     assert 0 < loaded < 200
     for edit, message in [
         (lambda t: t.replace('"skip"', '"skips"'), "skips"),
-        (lambda t: t.replace('"format_version": 1', '"format_version": 3'), "Upgrade"),
+        (lambda t: t.replace('"format_version": 1', '"format_version": 4'), "Upgrade"),
         (lambda t: t.replace('"block_size": ', '"block_size": 1'), "block_size of web"),
         (lambda t: t.replace('"skip": 2', '"skip": true'), r"json is.*stages\[2\]\.skip.*Mend"),
         (lambda t: t[:-9], "damaged"),

@@ -253,7 +253,7 @@ def _unpacked(decoder: Examples, lists: Any, slots: tf.Tensor, seq_len: Any) -> 
 
 def _stitch(parts: list[Any], rows: tf.Tensor) -> Any:
     if not isinstance(parts[0], tf.RaggedTensor) or parts[0].shape[1] is None:
-        return GRAPH.take(tf.concat(parts, 0), rows)
+        return tf.gather(tf.concat(parts, 0), rows)
     # Concatenating would forget that the axes before the free one have a fixed size.
     length = parts[0].uniform_row_length
     inner_rows = tf.reshape(rows[:, None] * length + tf.range(length), [-1])

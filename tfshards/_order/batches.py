@@ -43,6 +43,7 @@ class _Leaves(NamedTuple):
         in_full: 1 if the source has no blocks, so that its examples are shuffled in full.
         pieces: The number of pieces in one of its examples.
         wait: How many turns a lane takes from one piece of the source to the next, rounded up.
+        epoch: The number of examples in an epoch, of one lane if the source has blocks.
         base: The position, in pieces, of the lane that is furthest behind when the mixture begins.
         ahead: `[leaves * lanes]`: how far each lane is ahead of `base` at that time.
     """
@@ -51,6 +52,7 @@ class _Leaves(NamedTuple):
     in_full: Array
     pieces: Array
     wait: Array
+    epoch: Array
     base: Array
     ahead: Array
 
@@ -158,6 +160,30 @@ class Locator:
             pieces = pieces._replace(starts=self._selections.rows(pieces.starts))
         return pieces, picks
 
+    def new_epochs(self, mixture: Any, first_turn: Any, count: Any) -> Array:
+        """Returns the indexes of the turns with which a source of rows begins another epoch."""
+        ops, lanes = self._ops, self._lanes
+        start, tree, leaves = self._starts[mixture], self._trees[mixture], self._leaves[mixture]
+        turns, size = first_turn + ops.arange(count), ops.size(leaves.base)
+        lane = ops.take(self._lane_of_rank, turns % lanes)
+        leaf, earlier = shares.follow(ops, tree, lanes, lane, (turns - start.turn) // lanes)
+        drawn = shares.counts(ops, tree, turns_taken(ops, lanes, start.turn, first_turn))
+        in_full, ahead, totals = leaves.in_full > 0, ops.int64(leaves.ahead), ops.row_sums(drawn)
+        cells = ops.arange(size * lanes)
+        furthest = ops.group_max(ahead + ops.reshape(drawn, [-1]), cells // lanes, size)
+        used = leaves.base + ops.where(in_full, totals, furthest)
+
+        position = ops.take(ahead, leaf * lanes + lane) + earlier
+        if self.needs_all_rows:
+            draws = ops.take(totals, leaf) + ops.repeats_before(leaf)
+            position = ops.where(ops.take(in_full, leaf), draws, position)
+        position += ops.take(leaves.base, leaf)
+        is_first = ops.equal(position % ops.take(leaves.epoch, leaf), 0)
+        firsts = ops.nonzero(is_first & (position >= ops.take(ops.maximum(used, 1), leaf)))
+        # Each lane begins the epoch, and only the earliest counts.
+        others = ops.repeats_before(ops.take(position * size + leaf, firsts))
+        return ops.take(firsts, ops.nonzero(ops.equal(others, 0)))
+
     def _drawn(self, leaves: _Leaves, leaf: Array, draw: Array, seq_len: Any) -> Array:
         ops = self._ops
         source, pieces = ops.take(leaves.source, leaf), ops.take(leaves.pieces, leaf)
@@ -205,12 +231,14 @@ class Locator:
 
 def _leaves(mixture: Mixture, lanes: int) -> _Leaves:
     count = len(mixture.tree.left) + 1
-    columns = np.ones((5, count), np.int64)
+    columns = np.ones((6, count), np.int64)
     dtype = np.result_type(*{mixture.progress[source].ahead.dtype for source in mixture.leaves})
     ahead = np.zeros((count, lanes), dtype)
     for source, leaf in mixture.leaves.items():
         progress, wait = mixture.progress[source], min(-(-1 // mixture.share(source)), _MAX_WAIT)
-        columns[:, leaf] = source, not progress.source.blocks, progress.pieces, wait, progress.base
+        blocks = progress.source.blocks
+        epoch = progress.source.count // (lanes if blocks else 1)
+        columns[:, leaf] = source, not blocks, progress.pieces, wait, epoch, progress.base
         ahead[leaf] = progress.ahead
     return _Leaves._make([*columns, ahead.ravel()])
 

@@ -12,7 +12,7 @@ _SWAP_ROUNDS = 32
 # SplitMix64's constants, as the int64 values with the same bits. The first is the golden ratio.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
-_COLLATE_STREAM = -1  # No source of a mixture has this number.
+_COLLATE_STREAM, GROUPING_STREAM = -1, -2  # No source of a mixture has these numbers.
 
 
 def keyed(ops: Ops, key: Any, *numbers: Any) -> Array:

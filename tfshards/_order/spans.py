@@ -10,6 +10,7 @@ import numpy as np
 
 from tfshards._order import lanes
 from tfshards._order.batches import Locator, Pieces
+from tfshards._order.grouping import Grid, Grouping, Lengths, with_grids
 from tfshards._order.host import Host
 from tfshards._order.ops import Array, Ops
 from tfshards._order.timeline import Mixture, Stage, Timeline
@@ -18,7 +19,8 @@ _SPAN_BYTES = 1 << 26
 _POOL_BYTES = 1 << 30
 _PIECE_BYTES = 1 << 8  # The memory needed to keep track of a piece, besides its data.
 _MIN_STEPS = 32
-# The most rows in a span, over all hosts, when `Locator.needs_all_rows` is true.
+_MIN_GROUPS = 16
+# The most rows in a span, over all hosts, when a host must work out all of them.
 _MAX_ROWS = 1 << 18
 # A reader's first span is one step, so that the first batch comes quickly. Each later span is this
 # many times longer, up to the usual length.
@@ -56,7 +58,7 @@ class Spans(Protocol):
 
 
 class _Series(NamedTuple):
-    """Spans of equal length in one stage. `mixture` and `teams` are indices into tables."""
+    """Spans of equal length in one stage. The last three are indices into tables."""
 
     first_span: Any
     start: Any
@@ -68,6 +70,7 @@ class _Series(NamedTuple):
     capacity: Any
     mixture: Any
     teams: Any
+    grid: Any
 
 
 class TrainingSpans:
@@ -80,6 +83,7 @@ class TrainingSpans:
         steps: The steps to cover. There must be at least one.
         bases: By source number, where each source begins when all are laid end to end.
         unit_bytes: By source number, the memory that one token or row takes in the reader.
+        lengths: The lengths of the rows, if the run groups by them.
     """
 
     def __init__(
@@ -90,23 +94,30 @@ class TrainingSpans:
         steps: range,
         bases: Sequence[int],
         unit_bytes: Sequence[int],
+        lengths: Lengths | None = None,
     ) -> None:
         self._ops, self._host, self._lanes = ops, host, timeline.settings.lanes
-        stages = list(timeline.between(steps.start, steps.stop))
-        mixtures = _numbered([stage.mixture for stage, _ in stages])
-        sizes = _numbered([stage.batch_size for stage, _ in stages])
+        stages = list(with_grids(timeline, steps.start, steps.stop))
+        mixtures = _numbered([stage.mixture for stage, _, _ in stages])
+        sizes = _numbered([stage.batch_size for stage, _, _ in stages])
+        grids = _numbered([grid for _, _, grid in stages])
         self._locator = Locator(ops, timeline, list(mixtures), bases)
         self._teams = ops.table([lanes.teams(self._lanes, size) for size in sizes])
-        own_lanes = self._lanes // host.stride + 1
+        self._grouping, self._group_steps = None, timeline.settings.group_by_length or 1
+        if lengths:
+            self._grouping = Grouping(ops, timeline, self._locator, bases, lengths)
+            self._grids = ops.table(list[Grid](grids))
+        # With grouping, any lane's examples can come to this host.
+        own_lanes = self._lanes // (1 if lengths else host.stride) + 1
         needs = {each: _needs(each, own_lanes, unit_bytes) for each in mixtures}
         series, self.count, longest = [], 0, 1
-        for stage, left in stages:
+        for stage, left, grid in stages:
             usual, capacity = self._size(stage, *needs[stage.mixture])
             while left:
                 length = min(longest, usual)
                 taken = left if length == usual else left[:length]
                 values = stage.batch_size, stage.mixture.seq_len, capacity
-                tables = mixtures[stage.mixture], sizes[stage.batch_size]
+                tables = mixtures[stage.mixture], sizes[stage.batch_size], grids[grid]
                 bounds = taken.start, taken.stop, length, stage.turn_at(taken.start)
                 series.append(_Series(self.count, *bounds, *values, *tables))
                 self.count += -(-len(taken) // length)
@@ -121,27 +132,38 @@ class TrainingSpans:
         rows = stage.batch_size // self._host.stride
         most = max(_SPAN_BYTES // piece_bytes, round_pieces)
         steps = min(max(round_pieces // rows, _MIN_STEPS), most // rows)
-        if self._locator.needs_all_rows:
+        if self._grouping:  # It also computes every group that it touches in full.
+            steps = min(max(steps, _MIN_GROUPS * self._group_steps), most // rows)
+        if self._locator.needs_all_rows or self._grouping:
             steps = min(steps, _MAX_ROWS // stage.batch_size)
         return max(steps, 1), max(_POOL_BYTES // piece_bytes, 2 * round_pieces)
 
     def __getitem__(self, number: Any) -> Span:
-        ops, stride, offset = self._ops, self._host.stride, self._host.offset
+        ops = self._ops
         series = ops.rows(self._series, ops.count_to(self._series.first_span, number[None])[0] - 1)
         done = (number - series.first_span) * series.steps
         steps = ops.minimum(series.steps, series.stop - series.start - done)
         size, first_turn = series.batch_size, series.first_turn + done * series.batch_size
-        own = size // stride
+        own = size // self._host.stride
+        if self._grouping:
+            grid, rows = self._grids[series.grid], ops.arange(steps * own)
+            pieces, picks = self._grouping.locate(series.mixture, grid, first_turn, steps * size)
+            picks = ops.take(picks, rows // own * size + rows % own + self._host.offset * own)
+        else:
+            pieces, picks = self._located(series, first_turn, steps)
+        clock = first_turn // self._lanes, (first_turn + steps * size) // self._lanes
+        picks = ops.reshape(picks, [steps, own])
+        return Span(series.start + done, series.seq_len, pieces, picks, *clock, series.capacity)
+
+    def _located(self, series: _Series, first_turn: Any, steps: Any) -> tuple[Pieces, Array]:
+        ops, size, offset = self._ops, series.batch_size, self._host.offset
+        own = size // self._host.stride
         rows, wanted = ops.arange(own) + offset * own, ops.arange(steps * own)
         if self._locator.needs_all_rows:
             rows, wanted = ops.arange(size), wanted // own * size + wanted % own + offset * own
         firsts = (first_turn + ops.arange(steps) * size)[:, None]
         turns = lanes.turns_of_rows(ops, self._lanes, self._teams[series.teams], size, firsts, rows)
-        turns = ops.reshape(turns, [-1])
-        pieces, picks = self._locator.locate(series.mixture, first_turn, turns, wanted)
-        clock = first_turn // self._lanes, (first_turn + steps * size) // self._lanes
-        picks = ops.reshape(picks, [steps, own])
-        return Span(series.start + done, series.seq_len, pieces, picks, *clock, series.capacity)
+        return self._locator.locate(series.mixture, first_turn, ops.reshape(turns, [-1]), wanted)
 
 
 def _numbered(values: Sequence[Any]) -> dict[Any, int]:

@@ -52,6 +52,7 @@ class Settings:
     lanes: int
     shuffle: str
     max_seq_len: int
+    group_by_length: int | None = None
 
     def window(self, seq_len: int) -> int:
         """Returns the number of tokens in each example of a source that joins at this `seq_len`."""
@@ -245,20 +246,27 @@ def _max_turn(settings: Settings, mixture: Mixture) -> int:
 def _turn_within(settings: Settings, mixture: Mixture, epochs: int) -> int:
     """Returns a turn before which no source of a mixture goes past this many epochs."""
     lanes, limit, in_full = settings.lanes, _max_turn(settings, mixture), {}
+    rooms = {}  # For each source with blocks, how many pieces each lane may still have.
     for source, leaf in mixture.leaves.items():
         progress = mixture.progress[source]
         pieces = epochs * progress.source.epoch_size(lanes) * progress.pieces
-        if progress.source.blocks:
+        if progress.source.blocks and settings.group_by_length:
+            # The end must be exact, since a group ends there.
+            rooms[leaf] = min(pieces // lanes, _MAX_TOKENS) - progress.positions
+        elif progress.source.blocks:
             room = pieces // lanes - int(progress.positions.max())
             turns = shares.turns_within(mixture.tree, leaf, max(room, 0))
             limit = min(limit, mixture.first_turn + turns * lanes)
         else:
             in_full[leaf] = min(pieces - progress.total, _MAX_TOKENS)
-    if not in_full:
+    if not in_full and not rooms:
         return limit
 
     def is_past(turn: int) -> bool:
-        return bool((mixture.counts(turn)[list(in_full)].sum(axis=1) > [*in_full.values()]).any())
+        counts = mixture.counts(turn)
+        if any((counts[leaf] > room).any() for leaf, room in rooms.items()):
+            return True
+        return bool((counts[list(in_full)].sum(axis=1) > [*in_full.values()]).any())
 
     return bisect.bisect_left(range(limit + 1), True, mixture.first_turn, key=is_past) - 1
 

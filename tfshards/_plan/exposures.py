@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Schedule:
     def __init__(
         self,
         timeline: Timeline,
+        search_of: Callable[[int], Search],
         exclusions: Sequence[Exclusion],
         numbers: np.ndarray,
         copies: dict[Stored, np.ndarray],
@@ -71,7 +72,7 @@ class Schedule:
                 starts, stops = np.clip(placed - source.stream.start, 0, source.stream.extent)
                 if (is_held := starts < stops).any():
                     columns = (each[is_held] for each in (owners, starts, stops, excluded))
-                    self._held.append(_Held(Search(timeline, source.number), *columns))
+                    self._held.append(_Held(search_of(source.number), *columns))
 
     def next_steps(self, first_step: int) -> np.ndarray:
         """Returns the first step from `first_step` on that trains on each, or `NEVER`."""

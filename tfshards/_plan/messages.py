@@ -28,10 +28,26 @@ def log_change(before: Timeline, after: Timeline, step: int) -> None:
                 "the batch gets neighbouring examples for many steps. If the data is sorted, begin "
                 'new runs with tfshards.Plan(..., shuffle="fine").'
             )
+        if most := after.settings.group_by_length:
+            _log_short_groups(stage, lanes, most)
     if before.stages and (tokens := _passed_over(after) - _passed_over(before)) > 0:
         log.info(
             f"With the change at step {step:,}, {counted(tokens, 'token')} in partly used windows "
             "will be passed over."
+        )
+
+
+def _log_short_groups(stage: Stage, lanes: int, most: int) -> None:
+    """Warns if the many epochs of small sources leave little to group for the large ones."""
+    mixture = stage.mixture
+    paces = [  # The epochs in one step.
+        mixture.share(n) * stage.batch_size / mixture.progress[n].source.epoch_size(lanes)
+        for n in mixture.leaves
+    ]
+    if len(paces) > 1 and (steps := 1 / sum(map(float, paces))) < most / 2:
+        log.warning(
+            f"From step {stage.step:,} on, some source begins an epoch every {steps:.1f} steps, "
+            "and a group ends there, so batches get more padding. Larger sources avoid that."
         )
 
 

@@ -15,10 +15,14 @@ from tfshards._format.ranges import Ranges
 from tfshards._format.references import content_digest, is_same_dataset
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
-from tfshards._order.batches import Locator
 from tfshards._order.blocks import SHUFFLES, Entry
-from tfshards._order.lanes import MAX_LANES, teams, turns_of_rows
+from tfshards._order.grouped_search import GroupedSearch
+from tfshards._order.grouping import Lengths
+from tfshards._order.host import Host
+from tfshards._order.lanes import MAX_LANES
 from tfshards._order.ops import NUMPY
+from tfshards._order.search import Search
+from tfshards._order.spans import TrainingSpans
 from tfshards._order.timeline import (
     MAX_SEQ_LEN,
     MAX_STEPS,
@@ -28,11 +32,12 @@ from tfshards._order.timeline import (
     Weights,
     divided,
 )
-from tfshards._plan import datasets, messages, mixing, parts, saved
+from tfshards._plan import datasets, lengths, messages, mixing, parts, saved
 from tfshards._plan.by_dataset import ByDataset, as_selection, key_of
 from tfshards._plan.datasets import Sources, Weighted
 from tfshards._plan.exclusions import Exclusion, check_total, numbers_in
 from tfshards._plan.exposures import Exposures, Schedule
+from tfshards._plan.postponing import MAX_GROUP_ROWS, postponed
 from tfshards._plan.resuming import Unpinned, note_saved
 from tfshards._storage import storage
 
@@ -70,6 +75,8 @@ class Plan:
             each read only their own share. By default it is `global_batch_size`.
         shuffle: `fine` mixes small blocks of neighbouring examples. `coarse` mixes large ones, as
             `train_batches` does without a plan. `full` places every example on its own.
+        group_by_length: For rows with a free axis, sort the examples of this many steps by length,
+            and shuffle the resulting batches, so that they need less padding. 50 suits most runs.
     """
 
     _timeline: Timeline
@@ -77,6 +84,7 @@ class Plan:
     _datasets: dict[str, Stored]
     _exclusions: tuple[Exclusion, ...] = ()
     _unpinned: tuple[Unpinned, ...] = ()  # Shared with the plans that are made from this one.
+    _known_lengths: dict[tuple[str, range], np.ndarray]  # By dataset and shards. Shared too.
 
     def __init__(
         self,
@@ -88,6 +96,7 @@ class Plan:
         max_seq_len: int | None = None,
         lanes: int | None = None,
         shuffle: str = "fine",
+        group_by_length: int | None = None,
     ) -> None:
         size = check_int("global_batch_size", global_batch_size, 1, MAX_LANES)
         check_choice("shuffle", shuffle, SHUFFLES)
@@ -103,8 +112,9 @@ class Plan:
             _if_given("lanes", lanes, MAX_LANES) or size,
             shuffle,
             _if_given("max_seq_len", max_seq_len, MAX_SEQ_LEN) or length,
+            _if_given("group_by_length", group_by_length, MAX_GROUP_ROWS),
         )
-        self._timeline, self._datasets = Timeline(settings), {}
+        self._timeline, self._datasets, self._known_lengths = Timeline(settings), {}, {}
         weights = self._add_datasets(mixture, 0, length)
         has_length = seq_len is not None or (max_seq_len is not None and not self._has_tokens)
         datasets.check_token_options(self._first_dataset, has_length)
@@ -130,7 +140,8 @@ class Plan:
             source: The whole new mixture. A dataset that was there before continues where it left
                 off. Anything appended to it since then joins too, and gets a share of the dataset's
                 weight in proportion to its size. That growth stays in all later stages. A dataset
-                that was opened with a version is read only up to that version.
+                that was opened with a version is read only up to that version. With
+                `group_by_length`, the mixture waits until the group under way is used up.
             global_batch_size: The new number of rows in a batch.
             seq_len: The new length. It must divide `max_seq_len`, unless all the sources are new.
         """
@@ -219,7 +230,23 @@ class Plan:
                 copies[data] = np.stack([numbers, numbers])
             else:
                 copies[data] = copies_in(selection, Selection(data, Ranges.of(numbers), ""))
-        return Schedule(self._timeline, self._exclusions, selection._numbers.rows(), copies)
+        numbers = selection._numbers.rows()
+        return Schedule(self._timeline, self._search, self._exclusions, numbers, copies)
+
+    def _search(self, source: int) -> Search:
+        if known := self._lengths(range(len(self._timeline.sources))):
+            return GroupedSearch(self._timeline, source, known)
+        return Search(self._timeline, source)
+
+    def _lengths(self, numbers: Iterable[int]) -> Lengths:
+        """Returns the lengths of some sources' rows, or nothing if the plan does not group."""
+        if not self._timeline.settings.group_by_length:
+            return {}
+        sources, known = self._timeline.sources, self._known_lengths
+        keys = {n: (sources[n].stream.name, sources[n].stream.shards) for n in numbers}
+        for name, shards in set(keys.values()) - known.keys():
+            known[name, shards] = lengths.read_lengths(self._datasets[name].part(shards))
+        return {number: known[key] for number, key in keys.items()}
 
     @property
     def datasets(self) -> list[str]:
@@ -238,7 +265,9 @@ class Plan:
         return name
 
     def examples(self, step: int) -> list[Example]:
-        """Returns what each row of a step's global batch holds, without reading any data.
+        """Returns what each row of a step's global batch holds.
+
+        It reads no data, except that a plan with `group_by_length` reads the rows' lengths once.
 
         Args:
             step: The number of the step, from 0.
@@ -253,14 +282,11 @@ class Plan:
         return [Example(names[entry], start, stop) for entry, start, stop in places]
 
     def _places(self, step: int) -> list[tuple[Entry, int, int]]:
-        timeline, lanes = self._timeline, self._timeline.settings.lanes
-        stage = timeline.stage_at(step := self._reachable(step))
-        mixture, size, first_turn = stage.mixture, stage.batch_size, stage.turn_at(step)
-        rows = np.arange(size)
-        turns = turns_of_rows(NUMPY, lanes, teams(lanes, size), size, first_turn, rows)
+        mixture = self._timeline.stage_at(step := self._reachable(step)).mixture
         bases = splits_of([each.source.stream.extent for each in mixture.progress])
-        locator = Locator(NUMPY, timeline, [mixture], bases.tolist())
-        pieces, picks = locator.locate(0, first_turn, turns, rows)
+        about = bases.tolist(), [1] * len(bases), self._lengths(mixture.leaves)
+        spans = TrainingSpans(NUMPY, self._timeline, Host(1, 0), range(step, step + 1), *about)
+        _, _, pieces, (picks,), *_ = spans[np.int64(0)]
         sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
         streams = [each.source.stream for each in mixture.progress]
         starts = pieces.starts[picks] + ([each.start for each in streams] - bases[:-1])[sources]
@@ -305,6 +331,7 @@ class Plan:
             path: The path or URL of a file that `save` wrote.
         """
         plan = cls.__new__(cls)
+        plan._known_lengths = {}
         plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path))
         plan._check_alike(parts.shards_known(plan._timeline))
         return plan
@@ -384,14 +411,22 @@ class Plan:
 
     def _check_alike(self, shards: dict[str, int]) -> None:
         """Checks that the datasets can be mixed, as far as the plan reads each."""
-        mixing.check_alike([self._datasets[p].first_version_with(n) for p, n in shards.items()])
+        used = [self._datasets[path].first_version_with(n) for path, n in shards.items()]
+        mixing.check_alike(used)
+        if self._timeline.settings.group_by_length:
+            lengths.check_measurable(used)
 
     def _apply(self, change: Change) -> None:
         before, later = self._timeline, []
         if before.stages and change.weights:
             later = parts.keeping_growth(before, change.step, change.weights)
-        self._timeline = before.changed(change, *later)
-        messages.log_change(before, self._timeline, change.step)
+        self._timeline, moves = postponed(before.changed(change, *later), change.step)
+        for step, free in moves.items():
+            log.warning(
+                f"The source of step {step:,} takes effect at step {free:,}, since the steps "
+                "before that finish a group of examples that were sorted by length together."
+            )
+        messages.log_change(before, self._timeline, moves.get(change.step, change.step))
         if later:
             log.info(
                 f"The growth that step {change.step:,} takes in stays in the later stages, whose "

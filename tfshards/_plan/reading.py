@@ -10,6 +10,7 @@ from tfshards._base.errors import DatasetError, OptionError, check_choice, check
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.selection import Selection, opened
 from tfshards._format.stored import Stored
+from tfshards._order.grouping import Lengths
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Ops
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline, check_pack_length
@@ -39,6 +40,7 @@ class Training:
         with_ids: Whether batches get `source_id` and `example_start`.
         has_masks: Whether any dataset of the plan has a loss mask, so that batches have `weights`.
         unpinned: The datasets whose extent neither a version nor the run's saved plan fixes.
+        lengths: The lengths of the rows in `datasets`, if the plan groups by them.
     """
 
     timeline: Timeline
@@ -52,6 +54,7 @@ class Training:
     with_ids: bool
     has_masks: bool
     unpinned: list[Unpinned]
+    lengths: Lengths
 
     @property
     def seed(self) -> int:
@@ -138,7 +141,7 @@ def training(
         messages.log_end(timeline, stop)
     steps = range(start, max(stop, start))
     has_masks = any(data.manifest.has_mask for data in plan._datasets.values())
-    flags = bool(segments), bool(with_ids), has_masks, unpinned
+    flags = bool(segments), bool(with_ids), has_masks, unpinned, plan._lengths(numbers)
     return Training(timeline, used, plan._exclusions, host, steps, is_endless, stages, *flags)
 
 

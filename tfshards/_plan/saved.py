@@ -28,11 +28,12 @@ from tfshards._order.shuffle import Source
 from tfshards._order.timeline import Change, Settings, Timeline, Weights
 from tfshards._plan import datasets, parts, replacing, shapes, snapshot
 from tfshards._plan.exclusions import Exclusion, check_total
+from tfshards._plan.postponing import postponed
 from tfshards._storage import storage
 
 _FORMAT = "tfshards-plan"
-# The highest version. A plan gets version 1 unless it has taken in growth, or lists a selection.
-_FORMAT_VERSION = 2
+# The highest version. A plan gets the lowest one that has what it uses.
+_FORMAT_VERSION = 3
 _MAX_BYTES = 1 << 29
 
 Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...]]
@@ -109,6 +110,10 @@ def _text(plan: Saved, folder: str) -> str:
     version = 2 if has_growth or any(part.selection for part in described.values()) else 1
     header = {"format": _FORMAT, "format_version": version, **vars(settings)}
     header["max_seq_len"] = settings.max_seq_len if has_tokens else None
+    if settings.group_by_length:
+        header["format_version"] = 3
+    else:
+        del header["group_by_length"]
     content = header | msgspec.to_builtins({"datasets": described, "stages": stages})
     if has_growth:
         content["cache"] = snapshot.encode(timeline.stages[-1], labels, _order_key(content))
@@ -207,6 +212,8 @@ def _from_json(content: dict[str, Any], folder: str, known: Mapping[str, Stored]
         datasets.check_token_options(data, plan.max_seq_len is not None)
     timeline = _timeline(plan, streams)
     snapshot.restore(timeline.stages[-1], plan.cache, streams, _order_key(content))
+    if moves := postponed(timeline)[1]:
+        raise OptionError(f"the source changes at step {min(moves):,}, which is inside a group")
     sizes = {source.stream: _shuffle_sizes(source) for source in timeline.sources}
     used = [label for label, stream in streams.items() if stream in sizes]
     for label in used:
@@ -280,7 +287,8 @@ def _timeline(plan: shapes.Plan, streams: dict[str, Stream]) -> Timeline:
         first.seq_len = 1
     if first.step or None in (first.source, first.global_batch_size, first.seq_len):
         raise OptionError("its first stage must be at step 0, and set the source and the sizes")
-    timeline = Timeline(Settings(plan.seed, plan.lanes, plan.shuffle, plan.max_seq_len or 1))
+    length = plan.max_seq_len or 1
+    timeline = Timeline(Settings(plan.seed, plan.lanes, plan.shuffle, length, plan.group_by_length))
     # Each part, followed by those that were appended after it.
     onward, latest = dict[str, tuple[Stream, ...]](), dict[Entry, tuple[Stream, ...]]()
     for label, stream in reversed(streams.items()):

@@ -91,5 +91,6 @@ class Plan(_Strict):
     max_seq_len: _Length | None
     datasets: dict[str, Part]
     stages: Annotated[list[Stage], Meta(min_length=1)]
+    group_by_length: _Rows | None = None
     cache: Any = None
     exclusions: tuple[Exclusion, ...] = ()

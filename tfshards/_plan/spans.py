@@ -22,7 +22,8 @@ def spans_and_finish(
     """
     sizes = arrangement.unit_bytes
     if isinstance(run, Training):
-        spans = TrainingSpans(ops, run.timeline, run.host, steps, arrangement.bases, sizes)
+        bases = arrangement.bases
+        spans = TrainingSpans(ops, run.timeline, run.host, steps, bases, sizes, run.lengths)
         return spans, Labels(ops, run, arrangement).added
     stored: Spans
     stored = StoredSpans(ops, run.examples, run.batch_size, run.host, steps, run.seq_len, sizes[0])

@@ -17,7 +17,7 @@ from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry
-from tfshards._order.search import NEVER, Search
+from tfshards._order.search import NEVER
 from tfshards._plan import exclusions, parts
 from tfshards._plan.exposures import bounds_of, sources_with
 from tfshards._plan.plan import Example, Plan
@@ -43,7 +43,7 @@ def places_of(plan: Plan, data: Stored, number: int, first_step: int) -> list[Pl
         low, high = np.clip(bounds[:, 0] - stream.start, 0, stream.extent).tolist()
         if low < high:
             starts = np.arange(low - low % grain, high, grain)
-            found = Search(timeline, source.number).next_steps(starts, starts + grain, first_step)
+            found = plan._search(source.number).next_steps(starts, starts + grain, first_step)
             steps.update(found[found != NEVER].tolist())
             wanted[stream.entry] = bounds[:, 0].tolist()
     return [

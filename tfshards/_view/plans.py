@@ -92,6 +92,8 @@ def _stages(stages: Sequence[Stage], unit: str) -> Iterator[dict[str, Any]]:
 def summary(report: dict[str, Any]) -> str:
     lanes = counted(report["lanes"], "lane")
     length = f", max_seq_len {report['max_seq_len']:,}" if report["max_seq_len"] else ""
+    if steps := report["group_by_length"]:
+        length = f", grouped by length within {counted(steps, 'step')}"
     return f"Seed {report['seed']}, {report['shuffle']} shuffle, {lanes}{length}."
 
 
