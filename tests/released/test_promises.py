@@ -11,6 +11,7 @@ INTENDED_BREAKS = [
     ("segments", "False", "None"),  # The documents of a pack attended to each other.
     ("split", "'train'", "None"),  # A folder's test data went into the training set.
     ("quoting", "'double'", "'auto'"),  # A stray quote swallowed rows.
+    ("engine", "'tokenizers'", "'auto'"),  # The bytes are the same.
 ]
 
 
@@ -54,6 +55,7 @@ def test_the_shards_bytes(name, promised, tmp_path):
 def test_the_flags_and_their_defaults(name, promised):
     kept = {flag.replace("--split=train", "--split=...") for flag in promised if name != "export"}
     kept = {flag.replace("--quoting=double", "--quoting=auto") for flag in kept}
+    kept = {flag.replace("--engine=tokenizers", "--engine=auto") for flag in kept}
     assert (kept or set(promised)) <= set(release.flags_of(name))
 
 
