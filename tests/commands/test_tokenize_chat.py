@@ -128,7 +128,7 @@ def test_nothing_of_a_row_is_lost_in_silence(write):
         expected(talk("a", "", "b", "c")),
     ]
     assert data.manifest["noted"] == {"empty_answers": 1}
-    with pytest.raises(tfshards.InputError, match="drops the text of message 2"):
+    with pytest.raises(tfshards.InputError, match="drops the text of message 1"):
         write(
             {"messages": talk("a", "你好")}, template=chat.CHATML.replace("content", "content[0]")
         )

@@ -1,21 +1,17 @@
-"""Converts messages to the form that a template takes, and detects what the template drops."""
+"""Converts messages to the form that a template takes."""
 
 import contextlib
 import functools
 import json
-import re
-from collections.abc import Sequence
 from typing import Any
 
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records import json_values
 from tfshards._sources.records.conversations import Message
-from tfshards._stages.chat.templates import Renderer, Template
-from tfshards._stages.chat.turns import ANCHOR, with_function
+from tfshards._stages.chat.templates import Template
+from tfshards._stages.chat.turns import ANCHOR, CALL_ID, result_of, with_function
 
 _ARGUMENTS = '{"probe": "value"}'
-# A run of characters that neither trimming nor quoting changes.
-_WORD = re.compile(r"""[^\s"'\\]+""")
 
 
 class Fitting:
@@ -26,9 +22,9 @@ class Fitting:
         if calls := message.get("tool_calls"):
             message = {**message, "tool_calls": list(map(self._call, calls))}
         if isinstance(parts := message.get("content"), list) and not self._takes_parts:
-            texts = [each.get("text") if isinstance(each, dict) else each for each in parts]
+            texts = list(map(_text_of, parts))
             if all(isinstance(text, str) for text in texts):
-                return {**message, "content": "".join(texts)}  # type: ignore[arg-type]
+                return {**message, "content": "".join(texts)}
             if message["role"] not in ("tool", "ipython"):
                 raise BadRowError(
                     f"the chat template takes only text, and a message has {parts!r:.60}"
@@ -52,31 +48,41 @@ class Fitting:
     def _argument_types(self) -> set[type]:
         """The types, `str` or `dict`, in which the template renders tool arguments correctly.
 
-        Given arguments that are JSON text already, many templates would encode them a second time.
+        Given JSON text, many templates would encode it a second time, or put it where their own
+        syntax belongs. Given a dict, some would write its Python `repr`.
         """
-        found, tool = set[type](), {"name": "f", "description": "", "parameters": {}}
+        parsed = json.loads(_ARGUMENTS)
+        of_text, of_dict = self._with_call(_ARGUMENTS), self._with_call(parsed)
+        if "probe" in of_dict and repr(parsed) not in of_dict:
+            return {dict, str} if of_text == of_dict else {dict}
+        return {str} if _ARGUMENTS in of_text else set()
+
+    def _with_call(self, arguments: Any) -> str:
+        """Renders a tool call with these arguments. The text is empty if the template refuses."""
+        tool = {"name": "f", "description": "", "parameters": {}}
         render = self._template.given({"tools": [{"type": "function", "function": tool}]})
-        for arguments, sign in [(_ARGUMENTS, _ARGUMENTS), (json.loads(_ARGUMENTS), "probe")]:
-            function = {"name": "f", "arguments": arguments}
-            call = {"id": "123456789", "type": "function", "function": function}
-            answer = {"role": "assistant", "content": "", "tool_calls": [call]}
+        function = {"name": "f", "arguments": arguments}
+        call = {"id": CALL_ID, "type": "function", "function": function}
+        answer = {"role": "assistant", "content": "", "tool_calls": [call]}
+        messages = [{"role": "user", "content": ANCHOR}, answer]
+        # Some templates write a call only once its result follows, and some take no results.
+        for conversation in ([*messages, result_of(call)], messages):
             with contextlib.suppress(BadRowError):
-                if sign in render([{"role": "user", "content": ANCHOR}, answer]):
-                    found.add(type(arguments))
-        return found
+                return render(conversation)
+        return ""
 
     @functools.cached_property
     def _takes_parts(self) -> bool:
         """Whether the template can render content that is a list of text parts.
 
-        A template that cannot would drop the list, or write its Python `repr`.
+        A template that cannot would drop the list or some of it, or write its Python `repr`.
         """
-        parts, render = [{"type": "text", "text": ANCHOR}], self._template.given({})
+        parts, render = [{"type": "text", "text": ANCHOR}] * 2, self._template.given({})
         try:
             text = render([{"role": role, "content": parts} for role in ("user", "assistant")])
         except BadRowError:
             return False
-        return text.count(ANCHOR) == 2 and repr(ANCHOR) not in text
+        return text.count(ANCHOR) == 4 and repr(ANCHOR) not in text
 
 
 def name_of(tool: dict[str, Any]) -> str:
@@ -84,45 +90,6 @@ def name_of(tool: dict[str, Any]) -> str:
     return str(function.get("name") or "") if isinstance(function, dict) else ""
 
 
-def _ends_in(content: Any, text: str) -> bool:
-    """Whether the end of a message's content is somewhere in a text."""
-    if isinstance(content, list) and content and isinstance(content[-1], dict):
-        content = content[-1].get("text")
-    if not isinstance(content, str):
-        return True
-    word = "".join(_WORD.findall(content[-40:].rpartition("</think>")[2])[-1:])[-12:]
-    return word in text or json.dumps(word)[1:-1] in text
-
-
-def check_kept(
-    render: Renderer, messages: Sequence[Message], answers: Sequence[int], text: str, targets: str
-) -> list[str]:
-    """Refuses a conversation if the template drops the text of an answer or a tool call.
-
-    Returns a reason to report for each lesser loss, such as dropped reasoning.
-    """
-    oddities = []
-    _check_calls(render, messages)
-    for number, message in enumerate(messages):
-        is_answer, content = number in answers, message.get("content")
-        if is_answer and not message.get("tool_calls") and not _ends_in(content, targets):
-            raise BadRowError(f"the chat template drops the text of message {number + 1}")
-        if not _ends_in(content, text):
-            oddities.append("tool_calls_with_dropped_text")
-        if is_answer and not _ends_in(message.get("reasoning_content"), text):
-            oddities.append("answers_with_dropped_reasoning")
-    return oddities
-
-
-def _check_calls(render: Renderer, messages: Sequence[Message]) -> None:
-    """Renders the conversation with a unique name for each tool call, to find dropped calls."""
-    marked, names = list(messages), dict[str, int]()
-    for number, message in enumerate(messages):
-        calls = []
-        for call in message.get("tool_calls") or ():
-            names[name := f"{ANCHOR}{len(names)}x"] = number
-            calls.append(with_function(call, name=name))
-        marked[number] = {**message, "tool_calls": calls} if calls else message
-    text = render(marked) if names else ""
-    if dropped := [number for name, number in names.items() if name not in text]:
-        raise BadRowError(f"the chat template drops a tool call of message {dropped[0] + 1}")
+def _text_of(part: Any) -> Any:
+    is_text = isinstance(part, dict) and part.get("type", "text") == "text"
+    return part.get("text") if is_text else part

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records.conversations import Conversation, Message
-from tfshards._stages.chat.messages import Fitting, check_kept, name_of
+from tfshards._sources.records.training_keys import flag_of
+from tfshards._stages.chat.losses import check_kept, check_opened_once, check_read
+from tfshards._stages.chat.messages import Fitting, name_of
 from tfshards._stages.chat.templates import Renderer, Template
-from tfshards._stages.chat.turns import Habits, Span, Turns, tagged
+from tfshards._stages.chat.turns import Habits, Span, Turns, stop_token_after, tagged
 
 _SLOT = re.compile(r"Zq7xSlot(\d+)x")
 _MAX_SHAPES = 4096
@@ -26,6 +28,9 @@ class Rendered(NamedTuple):
     text: str
     spans: list[Span]
     oddities: tuple[str, ...] = ()
+
+    def noting(self, reason: str) -> "Rendered":
+        return self._replace(oddities=(*self.oddities, reason))
 
 
 class _Outline(NamedTuple):
@@ -82,18 +87,37 @@ class Rendering:
 
     def __call__(self, conversation: Conversation) -> Rendered:
         render, messages = self._template.given(conversation.variables), conversation.messages
+        habits = self._habits_of(render, conversation.variables)
         answers = self._answers(conversation)
         if conversation.variables or not all(map(_is_plain, messages)):
-            return self._with_extras(render, conversation, answers)
-        if render.sandbox.has_tag:
-            return self._rendered(render, messages, answers)
-        # Finding the spans takes two more renderings for each answer, and an outline takes none.
-        text, outline = render(messages), self._outline(render, messages, answers)
-        fitted = outline and outline.fitted(text, messages)
-        return fitted or self._rendered(render, messages, answers, "", text)
+            check_read(render, conversation.variables, messages)
+            messages, rendered = self._with_extras(render, habits, conversation, answers)
+        elif render.sandbox.has_tag:
+            rendered = self._rendered(render, habits, messages, answers)
+        else:
+            # Finding the spans takes two more renderings for each answer, and an outline none.
+            outline = self._outline(render, habits, messages, answers)
+            fitted = outline and outline.fitted(render(messages), messages)
+            rendered = fitted or self._rendered(render, habits, messages, answers)
+        check_opened_once(rendered.text, messages)
+        if habits.ends_turns or answers[-1:] != (len(messages) - 1,):
+            return rendered
+        return _stopped(rendered, stop_token_after(render, habits, messages))
+
+    def _habits_of(self, render: Renderer, variables: dict[str, Any]) -> Habits:
+        # The tools do not change how a template ends its turns, unless they choose the template.
+        deciding = variables | {"tools": bool(variables.get("tools")), "documents": None}
+        setting = json.dumps(deciding, default=str) if variables else ""
+        if setting not in self._habits:
+            self._habits = {} if len(self._habits) > _MAX_SHAPES else self._habits
+            self._habits[setting] = Habits.of(render)
+        return self._habits[setting]
 
     def _answers(self, conversation: Conversation) -> tuple[int, ...]:
         """Returns the numbers of the assistant's messages that are trained on."""
+        for number, message in enumerate(conversation.messages):
+            if "weight" in message:
+                self._check_flag(number, message)
         numbered = list(enumerate(conversation.messages))[conversation.first_answer :]
         answers = [
             n for n, each in numbered if each["role"] == "assistant" and each.get("weight", 1)
@@ -102,62 +126,81 @@ class Rendering:
             raise BadRowError("no target, since no message of the assistant is to be trained on")
         return tuple(answers[-1:] if self._train_on == "last" else answers)
 
+    def _check_flag(self, number: int, message: Message) -> None:
+        flag = f'message {number + 1} has "{flag_of(message)}"'
+        if self._train_on == "all" and not message["weight"]:
+            raise BadRowError(
+                f"{flag}, which leaves it out of training", "Remove that, or drop --train_on=all."
+            )
+        if self._train_on != "all" and message["weight"] and message["role"] != "assistant":
+            raise BadRowError(
+                f"{flag}, which asks to train on a message of the {message['role']}",
+                "Remove that, or pass --train_on=all.",
+            )
+
     def _outline(
-        self, render: Renderer, messages: Sequence[Message], answers: tuple[int, ...]
+        self,
+        render: Renderer,
+        habits: Habits,
+        messages: Sequence[Message],
+        answers: tuple[int, ...],
     ) -> _Outline | None:
         roles = tuple(each["role"] for each in messages)
         if (roles, answers) not in self._outlines and len(self._outlines) < _MAX_SHAPES:
             blank = [{"role": role, "content": f"Zq7xSlot{n}x"} for n, role in enumerate(roles)]
             self._outlines[roles, answers] = None
             with contextlib.suppress(BadRowError):
-                self._outlines[roles, answers] = _Outline.of(self._rendered(render, blank, answers))
+                rendered = self._rendered(render, habits, blank, answers)
+                self._outlines[roles, answers] = _Outline.of(rendered)
         return self._outlines.get((roles, answers))
 
     def _with_extras(
-        self, render: Renderer, conversation: Conversation, answers: tuple[int, ...]
-    ) -> Rendered:
-        variables = conversation.variables
+        self, render: Renderer, habits: Habits, conversation: Conversation, answers: tuple[int, ...]
+    ) -> tuple[list[Message], Rendered]:
+        """Returns the messages in the form that the template takes, and their rendering."""
         messages = [self._fitting.fitted(each) for each in conversation.messages]
-        # The tools do not change how a template ends its turns, unless they choose the template.
-        setting = json.dumps(variables | {"tools": bool(variables.get("tools")), "documents": None})
+        if self._train_on != "all" and any(messages[n].get("tool_responses") for n in answers):
+            raise BadRowError(
+                'an answer holds "tool_responses", which would be trained on',
+                'Give each result as a message with the role "tool".',
+            )
         try:
-            rendered = self._rendered(render, messages, answers, setting)
+            rendered = self._rendered(render, habits, messages, answers)
         except BadRowError:
             if all("content" in each for each in messages):
                 raise
             # OpenAI's format gives a tool call no content, and many templates need one.
-            filled = [{"content": ""} | each for each in messages]
-            rendered = self._rendered(render, filled, answers, setting)
-        if all(name_of(tool) in rendered.text for tool in variables.get("tools", ())):
-            return rendered
-        return rendered._replace(oddities=(*rendered.oddities, "conversations_with_dropped_tools"))
+            messages = [{"content": ""} | each for each in messages]
+            rendered = self._rendered(render, habits, messages, answers)
+        if any(name_of(t) not in rendered.text for t in conversation.variables.get("tools", ())):
+            rendered = rendered.noting("conversations_with_dropped_tools")
+        return messages, rendered
 
     def _rendered(
         self,
         render: Renderer,
+        habits: Habits,
         messages: Sequence[Message],
         answers: tuple[int, ...],
-        setting: str = "",
-        text: str | None = None,
     ) -> Rendered:
-        if setting not in self._habits:
-            self._habits = {} if len(self._habits) > _MAX_SHAPES else self._habits
-            self._habits[setting] = Habits.of(render)
-        habits, is_everything = self._habits[setting], self._train_on == "all"
+        oddities, is_everything = check_kept(render, messages, answers), self._train_on == "all"
         if render.sandbox.has_tag and not is_everything:
             text, spans = tagged(render, messages)
             if len(answers) < sum(each["role"] == "assistant" for each in messages):
                 own = list(map(Turns(render, habits, messages, text).span, answers))
                 spans = [(a, b) for a, b in spans if any(a < d and c < b for c, d in own)]
         else:
-            text = render(messages) if text is None else text
-            turns = Turns(render, habits, messages, text)
+            turns = Turns(render, habits, messages, text := render(messages))
             spans = [(0, len(text))] if is_everything else list(map(turns.span, answers))
-        targets = "\n".join(text[a:b] for a, b in spans)
-        oddities = check_kept(render, messages, answers, text, targets)
-        if not habits.ends_turns and answers[-1:] == (len(messages) - 1,):
-            oddities.append("answers_with_no_end_token")
         return Rendered(text, spans, tuple(oddities))
+
+
+def _stopped(rendered: Rendered, token: str | None) -> Rendered:
+    """Adds the token at which a model stops to the text, and to its last span."""
+    if token is None or not rendered.spans:
+        return rendered.noting("answers_with_no_end_token")
+    text, (*earlier, (start, _)) = rendered.text + token, rendered.spans
+    return rendered._replace(text=text, spans=[*earlier, (start, len(text))]) if token else rendered
 
 
 def _is_plain(message: Message) -> bool:

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import json
+import re
 import sys
 import types
 from collections.abc import Callable, Iterable, Sized
@@ -299,6 +300,7 @@ class Sandbox:
         has_tag: Whether the template marks its targets with the `generation` tag.
         captures_tag: Whether such a tag is inside a macro or block whose output the template can
             edit afterwards.
+        words: The words in its source, among which are all the variables and keys that it reads.
     """
 
     def __init__(self, source: str, name: str, date: datetime.date) -> None:
@@ -313,6 +315,7 @@ class Sandbox:
         except (jinja2.TemplateSyntaxError, RecursionError, SyntaxError) as error:
             line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
             raise OptionError(f"{name}{line}: this is no valid Jinja template: {error}") from None
+        self.words = frozenset(re.findall(r"\w+", source))
         self.has_tag = _has_tag(tree)
         captures = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
         self.captures_tag = any(map(_has_tag, tree.find_all(captures)))

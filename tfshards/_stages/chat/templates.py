@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfshards._base.errors import OptionError
+from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records import json_values
 from tfshards._sources.records.conversations import Message
 from tfshards._stages.chat.sandbox import CLOSING, OPENING, Sandbox
@@ -138,6 +139,8 @@ class Template:
 
     def given(self, variables: dict[str, Any]) -> "Renderer":
         """Returns a renderer that also has one conversation's variables, such as its `tools`."""
+        if reserved := [name for name in _RESERVED if variables.get(name)]:
+            raise BadRowError(f'"chat_template_kwargs" sets "{reserved[0]}", which tfshards sets')
         variables = self._variables | variables
         key = "tool_use" if variables["tools"] and "tool_use" in self._sandboxes else "default"
         return Renderer(self._sandboxes[key], variables)

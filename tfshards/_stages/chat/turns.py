@@ -10,6 +10,7 @@ Then an **anchor**, a unique string, is added to the end of one message, and onl
 anchor is compared.
 """
 
+import contextlib
 import itertools
 import os
 import re
@@ -24,13 +25,16 @@ from tfshards._stages.chat.templates import Renderer
 Span = tuple[int, int]
 
 ANCHOR = "Zq7xTfshardsAnchor"  # Letters and digits, which no filter of a template escapes.
+CALL_ID = "123456789"  # Mistral's templates take only ids of nine characters.
 _TAG_ENDS = {OPENING: "\ufdd0tfshards(", CLOSING: "\ufdd0tfshards)"}
 _TAG_END = re.compile("\ufdd0tfshards([()])")
-_CONTROL = r"<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]"  # What a control token looks like.
-_UNIT = re.compile(rf"{_CONTROL}|\w+|.", re.DOTALL)
-_LAST_CONTROL = re.compile(rf"({_CONTROL})\s*\Z")
-_NEXT_CONTROL = re.compile(_CONTROL)
-_END_TOKEN = re.compile(rf"({_CONTROL})\n*")
+CONTROL = r"<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]"  # What a control token looks like.
+_UNIT = re.compile(rf"{CONTROL}|\w+|.", re.DOTALL)
+_LAST_CONTROL = re.compile(rf"({CONTROL})\s*\Z")
+_NEXT_CONTROL = re.compile(CONTROL)
+_END_TOKEN = re.compile(rf"({CONTROL})\n*")
+_TURN_END = re.compile(rf"\s*(?:{CONTROL})\n*")
+_SPACES = re.compile(r"\s*")
 _OPENS_REASONING = re.compile(r"(?i)[<\[][^<>\s]{0,20}?(think|thought|reason|channel)")
 _CLOSES_REASONING = "</think>"
 _REMEDY = "Give --chat_template a copy with the {% generation %} tag, or pass --train_on=all."
@@ -42,12 +46,16 @@ class Habits(NamedTuple):
     Attributes:
         trailer: The text that the template writes after the last message, unless a generation
             prompt follows.
-        ends_turns: False if it writes nothing after an answer, so that the next role's token is
-            what tells a model to stop.
+        always_prompts: Whether the trailer is the generation prompt, written even if not asked for.
+        ending: What it writes after the last answer, without the trailer. If that is blank, the
+            token that opens the next turn is what tells a model to stop.
+        stop_token: That token, if the ending is blank and a user's turn opens with one.
     """
 
     trailer: str = ""
-    ends_turns: bool = True
+    always_prompts: bool = False
+    ending: str | None = None
+    stop_token: str = ""
 
     @classmethod
     def of(cls, render: Renderer) -> "Habits":
@@ -55,15 +63,70 @@ class Habits(NamedTuple):
         try:
             closed, prompted = render([question]), render([question], prompt=True)
             answered = render([question, answer])
+            continued = render([question, answer, {"role": "user", "content": "?"}])
         except BadRowError:
             return cls()
         trailer = closed[_shared_length(closed, prompted) :]
-        # A template may always end in the generation prompt, after the token that ends the turn.
-        # That prompt is then the trailer.
-        if not trailer and (token := _NEXT_CONTROL.match(tail := closed.rpartition(ANCHOR)[2])):
-            trailer = tail[token.end() :] if "assistant" in tail[token.end() :] else ""
-        trailer = trailer if answered.endswith(trailer) else ""
-        return cls(trailer, bool(answered.removesuffix(trailer).rpartition(ANCHOR)[2].strip()))
+        closed, answered, continued = (
+            text.rpartition(ANCHOR)[2] for text in (closed, answered, continued)
+        )
+        prompt = "" if trailer else _standing_prompt(closed, answered, continued)
+        trailer = prompt or (trailer if answered.endswith(trailer) else "")
+        ending = answered.removesuffix(trailer)
+        token = None if ending.strip() else _NEXT_CONTROL.match(continued, len(ending))
+        return cls(trailer, bool(prompt), ending, token[0] if token else "")
+
+    @property
+    def ends_turns(self) -> bool:
+        return self.ending is None or bool(self.ending.strip())
+
+
+def _standing_prompt(closed: str, answered: str, continued: str) -> str:
+    """Returns the generation prompt if a template always ends with it, and otherwise nothing.
+
+    The arguments are what follows a last question, a last answer, and an answer that a question
+    follows.
+
+    >>> _standing_prompt("<end><turn>bot:", "<end><turn>bot:", "<end><turn>user:?")
+    '<turn>bot:'
+    >>> _standing_prompt("<end>", "<end>", "<end><turn>user:?")
+    ''
+    """
+    backwards = (_UNIT.findall(text)[::-1] for text in (closed, answered))
+    shared = "".join(os.path.commonprefix(list(backwards))[::-1])  # noqa: RUF071
+    if continued.startswith(answered.rstrip()):
+        return ""
+    # If questions and answers end in the same token, that token is no part of the prompt.
+    end = _TURN_END.match(shared) if shared == closed else None
+    before = answered.removesuffix(shared)
+    if end and continued.startswith(before + end[0].rstrip()):
+        shared = shared[end.end() :]
+    return shared if shared.strip() else ""
+
+
+def stop_token_after(render: Renderer, habits: Habits, messages: Sequence[Message]) -> str | None:
+    """Returns the token that must follow the last answer, under a template that ends no turns.
+
+    It is empty if the answer needs none, and None if the template has none.
+    """
+    if habits.trailer:
+        return None
+    if not (calls := messages[-1].get("tool_calls")):
+        return habits.stop_token or None
+    text = render(messages)
+    if habits.stop_token and text.endswith(habits.stop_token):
+        return ""
+    with contextlib.suppress(BadRowError):
+        longer = render([*messages, result_of(calls[-1])])
+        if longer.startswith(text) and (token := _NEXT_CONTROL.match(longer, len(text))):
+            return token[0]
+    return "" if _LAST_CONTROL.search(text[-100:]) else None
+
+
+def result_of(call: dict[str, Any]) -> Message:
+    """Returns a tool's message that could follow a call."""
+    name = call.get("function", call).get("name")
+    return {"role": "tool", "name": name, "tool_call_id": call.get("id", CALL_ID), "content": "?"}
 
 
 def tagged(render: Renderer, messages: Sequence[Message]) -> tuple[str, list[Span]]:
@@ -86,12 +149,15 @@ class Turns:
         self._render, self._habits, self._messages, self._text = render, habits, messages, text
 
     def span(self, number: int) -> Span:
-        start, stop = self._start(number), self._stop(number)
+        start = self._start(number)
+        stop = self._stop(number, start)
         if start > stop:
             raise self._unsure(number, "its generation prompt is longer than the turn")
-        if not self._habits.ends_turns and (token := _NEXT_CONTROL.match(self._text, stop)):
-            stop = token.end()
-        return start, stop
+        own = self._habits.stop_token
+        if self._habits.ends_turns or (own and self._text.endswith(own, start, stop)):
+            return start, stop
+        token = _NEXT_CONTROL.match(self._text, stop)
+        return start, token.end() if token else stop
 
     def _start(self, number: int) -> int:
         prompt = self._render(self._messages[:number], prompt=True)
@@ -111,29 +177,51 @@ class Turns:
             # A closing token that stands alone is the prompt for an answer with no reasoning.
             is_closed = self._text.startswith(_CLOSES_REASONING, place)
             return place + len(_CLOSES_REASONING) if is_closed else place
-        if rest[shared:].strip():
-            raise self._unsure(number, f"its generation prompt ends in {rest[shared:][:60]!r}")
-        return place + shared
+        if (end := self._end_of(rest, place)) is not None:
+            return end
+        # An answer may go on after a tool's result in the same turn, with no prompt before it.
+        if messages[number - 1]["role"] in ("tool", "ipython"):
+            closed = self._after_anchor(self._render(messages[:number]), number)
+            if closed == rest[:shared]:
+                return place + shared
+        raise self._unsure(number, f"its generation prompt ends in {rest[shared:][:60]!r}")
 
-    def _stop(self, number: int) -> int:
+    def _stop(self, number: int, start: int) -> int:
         trailer = self._habits.trailer
         if number == len(self._messages) - 1:
-            is_end_token = _LAST_CONTROL.match(trailer)  # Such as Phi-3's EOS.
+            # A trailer may be a token that ends the text, such as Phi-3's EOS.
+            is_end_token = _LAST_CONTROL.match(trailer) and not self._habits.always_prompts
             return len(self._text if is_end_token else self._text.removesuffix(trailer))
         through = self._render(self._messages[: number + 1]).removesuffix(trailer)
-        if self._text.startswith(through):
+        if self._text.startswith(through) and len(through) > start:
             return len(through)
         messages, place = self._anchored(number, number)
         anchored = self._render(messages[: number + 1]).removesuffix(trailer)
+        if ANCHOR not in anchored and (ending := (self._habits.ending or "").strip()):
+            # The template writes this message only once another follows it.
+            longer = self._render([*messages[: number + 1], {"role": "user", "content": "?"}])
+            anchored = "".join(longer.rpartition("?")[0].rpartition(ending)[:2])
         rest = self._after_anchor(anchored, number)
-        if self._text.startswith(rest, place):
-            return place + len(rest)
+        if (end := self._end_of(rest, place)) is not None:
+            return end
         # The last turn may end in a token of its own, such as gpt-oss's <|return|> for <|end|>.
         last = _LAST_CONTROL.search(rest)
         is_alike = last and self._text.startswith(rest[: last.start()], place)
         if last and is_alike and (token := _END_TOKEN.match(self._text, place + last.start())):
             return token.end()
         raise self._unsure(number, "it ends that turn in another way once later ones follow")
+
+    def _end_of(self, expected: str, place: int) -> int | None:
+        """Returns where `expected` ends, if the text has it at `place` but for whitespace."""
+        for unit in _UNIT.findall(expected):
+            if unit.isspace():
+                continue
+            place = _SPACES.match(self._text, place).end()  # type: ignore[union-attr]
+            if not self._text.startswith(unit, place):
+                return None
+            place += len(unit)
+        spaces = expected[len(expected.rstrip()) :]
+        return place + _shared_length(spaces, self._text[place : place + len(spaces)])
 
     def _anchored(self, holder: int, number: int) -> tuple[list[Message], int]:
         """Returns the messages with an anchor in one, and the anchor's place in the text."""
@@ -182,12 +270,19 @@ def _with_anchor(message: Message) -> Message:
     return {**message, "content": _ending_in_anchor(message.get("content", ""))}
 
 
+def with_ending(text: str, ending: str) -> str:
+    """Adds to a text before its trailing whitespace, which a template may trim."""
+    trimmed = text.rstrip()
+    return trimmed + ending + text[len(trimmed) :]
+
+
 def _ending_in_anchor(value: Any) -> Any:
-    # The anchor goes before any trailing whitespace, which a template may trim.
     if isinstance(value, str):
-        return f"{value.rstrip()}{ANCHOR}{value[len(value.rstrip()) :]}"
+        return with_ending(value, ANCHOR)
     if isinstance(value, list) and value:
         return [*value[:-1], _ending_in_anchor(value[-1])]
+    if isinstance(value, dict) and isinstance(value.get("text"), str):
+        return {**value, "text": with_ending(value["text"], ANCHOR)}
     if isinstance(value, dict):
         for key in reversed(value):
             if key != "type" and (changed := _ending_in_anchor(value[key])) != value[key]:
