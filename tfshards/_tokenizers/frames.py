@@ -1,5 +1,7 @@
 """Chooses the BOS and EOS tokens that go around each document."""
 
+from typing import Any
+
 from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._tokenizers.files import CONFIG, Tokenizer, TokenizerFile
@@ -42,17 +44,29 @@ def choose_eos(choice: str | None, file: TokenizerFile, tokenizer: Tokenizer) ->
     _warn_if_cut("eos", after, -1, tokenizer)
     if after:
         return after[-1]
-    token = file.config(CONFIG).get("eos_token")
-    if token := token.get("content") if isinstance(token, dict) else token:
-        return _named("eos", token, file, tokenizer)
-    token_id = file.config("config.json").get("eos_token_id")
-    token_id = token_id[0] if token_id and isinstance(token_id, list) else token_id
-    if isinstance(token_id, int) and 0 <= token_id <= tokenizer.max_id:
+    if (token_id := named_eos(file, tokenizer)) is not None:
         return token_id
+    if token := _eos_token(file):
+        return _named("eos", token, file, tokenizer)
     raise OptionError(
         f"{file.name} names no EOS token, in its post-processor, tokenizer_config.json or "
         f"config.json. Pass --eos=TOKEN or --eos=none.{_special_tokens(tokenizer)}"
     )
+
+
+def named_eos(file: TokenizerFile, tokenizer: Tokenizer) -> int | None:
+    """Returns the id of the EOS that the tokenizer's or the model's config names, if any."""
+    if token := _eos_token(file):
+        is_text = isinstance(token, str) and token == token.encode(errors="replace").decode()
+        return tokenizer.token_to_id(token) if is_text else None
+    token_id = file.config("config.json").get("eos_token_id")
+    token_id = token_id[0] if token_id and isinstance(token_id, list) else token_id
+    return token_id if isinstance(token_id, int) and 0 <= token_id <= tokenizer.max_id else None
+
+
+def _eos_token(file: TokenizerFile) -> Any:
+    token = file.config(CONFIG).get("eos_token")
+    return token.get("content") if isinstance(token, dict) else token
 
 
 def _named(role: str, token: str | None, file: TokenizerFile, tokenizer: Tokenizer) -> int | None:

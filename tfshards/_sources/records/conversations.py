@@ -9,12 +9,12 @@ from tfshards._sources.records import json_values, training_keys
 Message = dict[str, Any]
 Record = dict[str, Any]
 
-_LISTS = ("messages", "conversations", "conversation")
+LISTS = ("messages", "conversations", "conversation")
 _OUTPUTS, _INPUTS = ("output", "response"), ("input", "context")
 _COMPLETIONS, _SYSTEMS = ("completion", "response"), ("system", "system_prompt")
 KEYS = frozenset(
     [
-        *(*_LISTS, *_OUTPUTS, *_INPUTS, *_COMPLETIONS, "instruction", "prompt"),
+        *(*LISTS, *_OUTPUTS, *_INPUTS, *_COMPLETIONS, "instruction", "prompt"),
         *(*_SYSTEMS, "history", "tools", "functions", "documents", "chat_template_kwargs"),
     ]
 )
@@ -58,30 +58,44 @@ def has_layout(keys: Collection[str]) -> bool:
 
 
 def _reader_of(keys: Collection[str]) -> Callable[[Record], Conversation] | None:
-    if any(key in keys for key in _LISTS):
+    if any(key in keys for key in LISTS):
         return _listed
     if "instruction" in keys and any(key in keys for key in _OUTPUTS):
         return _alpaca
     return _completion if "prompt" in keys and any(key in keys for key in _COMPLETIONS) else None
 
 
-def conversation_of(given: Record) -> Conversation:
+def lowered(given: Record) -> Record:
+    """Returns a record with its keys in lower case, and without those that have no value."""
     record = {key.lower(): value for key, value in given.items() if value is not None}
-    if "" in map(record.get, _LISTS):  # An empty cell.
-        record = {key: value for key, value in record.items() if value or key not in _LISTS}
-    if not (read := _reader_of(record)):
-        found = ", ".join(ascii(name[:40])[1:-1] for name in sorted(record)[:12]) or "none"
-        hint = " For plain text, use `tfshards tokenize`." if "text" in record else ""
+    if "" in map(record.get, LISTS):  # An empty cell.
+        record = {key: value for key, value in record.items() if value or key not in LISTS}
+    return record
+
+
+def listed_keys(record: Record) -> str:
+    return ", ".join(ascii(name[:40])[1:-1] for name in sorted(record)[:12]) or "none"
+
+
+def conversation_of(given: Record) -> Conversation:
+    if not (read := _reader_of(record := lowered(given))):
+        hint = "For pairs or prompts, pass --task."
+        if "text" in record:
+            hint = "For plain text, use `tfshards tokenize`."
         raise BadRowError(
-            f"no conversation (keys with a value: {found})",
+            f"no conversation (keys with a value: {listed_keys(record)})",
             "A row needs messages, conversations, instruction with output, or prompt with "
-            f"completion.{hint}",
+            f"completion. {hint}",
         )
-    conversation = read(record)
+    return completed(read(record), record)
+
+
+def completed(conversation: Conversation, record: Record) -> Conversation:
+    """Adds what a record may have in any layout: a system prompt, and variables such as `tools`."""
     own = _parsed(record.get("chat_template_kwargs") or {}, "chat_template_kwargs", dict)
     own = training_keys.row_arguments(record) | own
     if functions := _parsed(record.get("functions") or [], "functions", list):  # OpenAI's old form.
-        record.setdefault("tools", [{"type": "function", "function": each} for each in functions])
+        record = {"tools": [{"type": "function", "function": each} for each in functions]} | record
     for key in ("tools", "documents"):
         listed = _parsed(record.get(key) or own.get(key) or [], key, list)
         own = {name: value for name, value in own.items() if name != key}
@@ -124,12 +138,20 @@ def _parsed(value: Any, key: str, kind: type) -> Any:
 
 
 def _listed(record: Record) -> Conversation:
-    value, key = _first(record, _LISTS)
+    value, key = _first(record, LISTS)
+    messages = messages_of(items := _parsed(value, key, list), key)
+    return Conversation("ShareGPT" if _is_sharegpt(items) else "messages", messages, {})
+
+
+def messages_of(value: Any, key: str) -> list[Message]:
+    """Reads a list of messages, in the usual form or in ShareGPT's."""
     if not (items := _parsed(value, key, list)):
         raise BadRowError(f'"{key}" is empty')
-    if isinstance(items[0], dict) and items[0].get("from") is not None:
-        return Conversation("ShareGPT", list(map(_sharegpt_message, items)), {})
-    return Conversation("messages", list(map(_message, items)), {})
+    return list(map(_sharegpt_message if _is_sharegpt(items) else _message, items))
+
+
+def _is_sharegpt(items: list[Any]) -> bool:
+    return isinstance(items[0], dict) and items[0].get("from") is not None
 
 
 def _role(item: Any, key: str, known: Collection[str]) -> str:
@@ -176,7 +198,7 @@ def _sharegpt_message(item: Any) -> Message:
     return _message(message)
 
 
-def _exchange(prompt: str, answer: str) -> list[Message]:
+def exchange(prompt: str, answer: str) -> list[Message]:
     return [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
 
 
@@ -185,7 +207,7 @@ def _history(record: Record) -> list[Message]:
     for pair in _parsed(record.get("history") or [], "history", list):
         if not isinstance(pair, list) or len(pair) != 2:
             raise BadRowError(f'"history" holds {pair!r:.60}, not a question and its answer')
-        messages += _exchange(*(_text(each, "history") for each in pair))
+        messages += exchange(*(_text(each, "history") for each in pair))
     return messages
 
 
@@ -193,7 +215,7 @@ def _alpaca(record: Record) -> Conversation:
     task, given = _text(record["instruction"], "instruction"), _all_of(record, _INPUTS)
     answer, earlier = _text(*_first(record, _OUTPUTS)), _history(record)
     prompt = _ALPACA.format(given and _ALPACA_INPUT, task, given and f"### Input:\n{given}\n\n")
-    messages = earlier + _exchange(f"{task}\n\n{given}" if given else task, answer)
+    messages = earlier + exchange(f"{task}\n\n{given}" if given else task, answer)
     return Conversation("Alpaca", messages, {}, plain=None if earlier else (prompt, answer))
 
 
@@ -202,7 +224,7 @@ def _completion(record: Record) -> Conversation:
     if not isinstance(prompt, list) and not isinstance(answer, list):
         texts = _all_of(record, ("prompt", *_INPUTS)), _text(answer, key)
         earlier = _history(record)
-        messages, plain = earlier + _exchange(*texts), None if earlier else texts
+        messages, plain = earlier + exchange(*texts), None if earlier else texts
         return Conversation("prompt and completion", messages, {}, len(earlier), plain)
     asked = prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]
     answered = answer if isinstance(answer, list) else [{"role": "assistant", "content": answer}]

@@ -1,5 +1,6 @@
 """The source that reads files of records, in any of the formats."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from tfshards._flow.needs import Needs
 from tfshards._format.origins_file import root_of
 from tfshards._inputs import compression, kinds
 from tfshards._inputs.compression import Peek
-from tfshards._inputs.files import InputFile, Inputs, find_groups
+from tfshards._inputs.files import Group, InputFile, Inputs, find_groups
 from tfshards._inputs.input_file import TablePart, constants_of
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
@@ -26,7 +27,7 @@ from tfshards._sources import formats
 from tfshards._sources.records import constants
 from tfshards._sources.records.options import DEFAULT_ENCODING, RecordOptions
 from tfshards._sources.records.reading import Reading
-from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of
+from tfshards._sources.records.streams import KnownFile, Span, Stream, content_of, open_raw
 from tfshards._sources.records.tasks import Splitter, total_size
 from tfshards._storage import storage
 
@@ -122,6 +123,23 @@ class RecordFiles(Source):
         check_choice("input_format", options.input_format, choices)
         self._inputs, self._options, self._split = inputs, options, split
         self.settings = Settings(options=options.recipe())
+        self._groups: list[Group] | None = None
+
+    def first_records(self, needs: Needs, out_dir: str) -> list[dict[str, Any]]:
+        """Returns the first batch of records, before the job begins. A pipe gives none."""
+        self.skipped = Skipped()
+        self._groups = find_groups(self._inputs, self.skipped, out_dir=out_dir, split=self._split)
+        reader = Reader(dataclasses.replace(self._options, bad_rows="skip"), needs)
+        with contextlib.suppress(InputError):  # The job itself reports what is wrong with a file.
+            for file in (file for group in self._groups for file in group.files):
+                (known,) = identified([file], self._options)
+                if known.format not in formats.by_name():
+                    continue
+                with open_raw(file) as raw:
+                    for batch in reader.read(raw, Span(known, 0, file.size or 0), Skipped()):
+                        if batch.count:
+                            return batch.columns.records()
+        return []
 
     def open(self, job: Job) -> Flow:
         found = self.find(job)
@@ -137,7 +155,9 @@ class RecordFiles(Source):
             if job.needs.reads_twice
             else {"auto", *formats.by_name()}
         )
-        groups = find_groups(self._inputs, job.skipped, out_dir=job.out_dir, split=self._split)
+        groups = self._groups or find_groups(
+            self._inputs, job.skipped, out_dir=job.out_dir, split=self._split
+        )
         tables, unwanted = [], constants.unwanted_keys(groups, job)
         for group in groups:
             files = [constants.as_needed(file, job, unwanted) for file in group.files]

@@ -5,9 +5,12 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from tfshards._base.errors import InputError
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.batch import Batch
-from tfshards._sources.records.conversations import Message, conversation_of
+from tfshards._sources.records.conversations import Message
+from tfshards._sources.records.examples import NO_ROLES
+from tfshards._stages.chat.tasks import Example, Task
 from tfshards._stages.keys import Keys, key_of
 
 
@@ -25,15 +28,33 @@ def _said(message: Message) -> Any:
     return content, message.get("tool_calls")
 
 
-def _keys(counted: Callable[[list[Message]], list[Message]], batch: Batch) -> list[bytes | None]:
+def _first_question(examples: list[Example]) -> list[Message]:
+    if (side := examples[0].sides[0]).layout == NO_ROLES:
+        raise InputError(
+            "These pairs are whole texts, in which nothing shows where the prompt ends, so its "
+            'pairs could land in both splits. Give them a "prompt", or pass --holdout_key.'
+        )
+    return _question(side.messages)
+
+
+def _all_messages(examples: list[Example]) -> list[Message]:
+    return [message for each in examples for side in each.sides for message in side.messages]
+
+
+def _keys(
+    task: Task, counted: Callable[[list[Example]], list[Message]], batch: Batch
+) -> list[bytes | None]:
     def key(record: dict[str, Any]) -> bytes | None:
         try:
-            return key_of(list(map(_said, counted(conversation_of(record).messages))))
+            return key_of(list(map(_said, counted(task.examples_of(record)))))
         except BadRowError:
             return None
 
     return list(map(key, batch.columns.records()))
 
 
-QUESTIONS = Keys("first question", functools.partial(_keys, _question))
-CONVERSATIONS = Keys("all", functools.partial(_keys, list))
+def keys_for(task: Task) -> tuple[Keys, Keys]:
+    """Returns the default keys, and those for `all`. All of a row's examples share a split."""
+    by_row = functools.partial(_keys, Task(task.name))
+    question, whole = (functools.partial(by_row, each) for each in (_first_question, _all_messages))
+    return Keys("first question", question), Keys("all", whole)

@@ -85,6 +85,12 @@ class Rendering:
         self._habits: dict[str, Habits] = {}
         self._outlines: dict[Any, _Outline | None] = {}
 
+    def prompt(self, conversation: Conversation) -> Rendered:
+        """Renders messages that have yet to be answered, with the generation prompt."""
+        render = self._template.given(conversation.variables)
+        messages = [self._fitting.fitted(each) for each in conversation.messages]
+        return Rendered(render(messages, prompt=True), [])
+
     def __call__(self, conversation: Conversation) -> Rendered:
         render, messages = self._template.given(conversation.variables), conversation.messages
         habits = self._habits_of(render, conversation.variables)

@@ -1,190 +1,146 @@
-"""The stage that turns conversations into documents with a loss mask."""
+"""The stage that turns conversations into documents with a loss mask, or into rows of ids."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfshards._base import log
-from tfshards._base.errors import InputError, OptionError, check_choice
+from tfshards._base.errors import InputError, OptionError
+from tfshards._build.appending import Appending
 from tfshards._build.build import Stage
 from tfshards._build.job import Job
 from tfshards._build.settings import Settings
 from tfshards._flow.bad_rows import BadRowError, reject
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Flow
-from tfshards._flow.needs import Needs
 from tfshards._flow.tokens import Tokens
-from tfshards._format.columns import splits_of
+from tfshards._format.columns import Column, Ragged, splits_of, take_rows
 from tfshards._format.marks import TARGETS_KEY
+from tfshards._format.schema import Field
 from tfshards._inputs.skipped import Skipped
-from tfshards._sources.records import conversations, training_keys
-from tfshards._sources.records.conversations import Conversation, conversation_of
-from tfshards._stages.chat import templates
-from tfshards._stages.chat.rendering import Rendered, Rendering
-from tfshards._stages.text.documents import checked_text
-from tfshards._stages.text.encoder import TypedSpecials
-from tfshards._storage import storage
-from tfshards._tokenizers.fast import EngineName, choose_engine
-from tfshards._tokenizers.files import TokenizerFile
-from tfshards._tokenizers.frames import choose_bos, choose_eos
-from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
-from tfshards._tokenizers.overlap import Overlap
-
-_ADVICE = {
-    "conversations_with_dropped_tools": "The chat template does not write the list of tools.",
-    "tool_calls_with_dropped_text": "The chat template writes no text beside a tool call.",
-    "answers_with_dropped_reasoning": "Many templates keep only that of the last answer.",
-    "answers_with_no_end_token": "The chat template ends the last answer with no token to stop at.",
-    "empty_answers": "Only their end tokens are targets.",
-}
+from tfshards._sources.records.conversations import Conversation
+from tfshards._stages.chat.encoding import ChatEncoder
+from tfshards._stages.chat.limit import Limit, Side
+from tfshards._stages.chat.tasks import SCHEMAS, Example, Task
+from tfshards._stages.columns.stage import RECORDS
 
 
-class _Frame(NamedTuple):
-    """For a model with no chat template: the ids around a prompt and its completion."""
+class _Made(NamedTuple):
+    """A batch's examples: a column for each field of the task, and the record of each example."""
 
-    bos: int | None
-    eos: int | None
-    is_everything: bool  # Whether the prompt is trained on too.
+    columns: dict[str, Any]
+    owners: np.ndarray
 
 
 class Chat(Stage):
-    """Makes a document of each conversation. `tfshards.tokenize_chat` describes the arguments."""
+    """Makes each record's examples.
 
-    def __init__(
-        self,
-        tokenizer: storage.PathLike,
-        *,
-        chat_template: storage.PathLike | None,
-        train_on: str,
-        template_vars: str | Mapping[str, Any] | None,
-        date: str,
-        bos: str | None,
-        eos: str | None,
-        engine: EngineName,
-    ) -> None:
-        check_choice("train_on", train_on, ("assistant", "last", "all"))
-        variables, day = templates.parsed_variables(template_vars), templates.parsed_date(date)
-        reference = (file := TokenizerFile.find(tokenizer)).as_transformers_runs_it().load()
-        if not isinstance(reference, LibraryTokenizer):
-            raise OptionError(
-                f"{file.name} is a SentencePiece model, which cannot read a chat template's "
-                "special tokens. Give the model's tokenizer.json."
-            )
-        lasting: dict[str, Any] = {"tokenizer_sha256": file.sha256, "train_on": train_on}
-        ends: dict[str, Any] = {"bos_id": None, "eos_id": None}
-        self._form: Rendering | _Frame
-        if sources := templates.find_sources(chat_template, file):
-            if (bos, eos) != ("auto", "auto"):
-                raise OptionError(
-                    "A chat template writes its own BOS and EOS. Drop --bos and --eos."
-                )
-            name = os.fspath(chat_template or f"The chat template of {file.name}")
-            variables = templates.special_tokens(file, reference, sources) | variables
-            template = templates.Template(sources, name, day, variables)
-            self._form = Rendering(template, train_on)
-            lasting |= {"chat_template_sha256": template.sha256, "date": day.isoformat()}
-            lasting |= {"template_vars": variables or None}
-        else:
-            if chat_template is None:
-                log.info(f"{file.name} has no chat template, so prompts are taken as plain text.")
-            ends["bos_id"] = choose_bos(bos, file, reference)
-            ends["eos_id"] = choose_eos(eos, file, reference)
-            self._form = _Frame(ends["bos_id"], ends["eos_id"], train_on == "all")
-            lasting |= {"chat_template_sha256": None}
-        self._tokenizer, self._about, self._bad_rows = reference, file.describe() | ends, "fail"
-        self._engine = choose_engine(engine, reference)
-        self._overlap, self._typed = Overlap(reference), TypedSpecials(reference)
-        # `transformers` would escape these inside a message, so its ids would differ from ours.
-        sanitizes = file.settings.get("sanitize_control_tokens")
-        self._refused = reference.special_tokens() if sanitizes else []
-        self.settings = Settings(
-            lasting=lasting | ends, software=reference.software, files=file.kept
-        )
-        self.needs = Needs((_is_read,), (_check_columns,), exact_numbers=True)
+    Attributes:
+        schema: The fields that it gives to rows, or None if it makes documents.
+    """
+
+    def __init__(self, encoder: ChatEncoder, task: Task, limit: Limit, *, as_rows: bool) -> None:
+        if task.name == "prompts" and limit.too_long == "truncate":
+            raise OptionError("too_long cannot truncate a prompt, whose end asks. Use skip.")
+        self._encoder, self._task, self._limit, self._bad_rows = encoder, task, limit, "fail"
+        self.schema = SCHEMAS[task.name] if as_rows or task.name != "sft" else None
+        self._kind = {"task": self.schema and task.name, "each_turn": task.each_turn or None}
+        bound = {"max_length": limit.max_length, "too_long": limit.max_length and limit.too_long}
+        self.settings = encoder.settings | Settings(lasting=self._kind | bound)
+        self.needs = task.needs
+
+    def check_append(self, appending: Appending) -> None:
+        if (task := appending.manifest.recipe["options"].get("task")) != self._kind["task"]:
+            flags = f"--task={task} --as_rows" if task == "sft" else f"--task={task or 'sft'}"
+            appending.refuse(f"it holds other examples, made as by {flags}")
 
     def apply(self, flow: Flow, job: Job) -> Flow:
-        self._bad_rows, max_id = flow.bad_rows, self._tokenizer.max_id
-        content = {"tokenizer": self._about, "max_id": max_id, "span_keys": (TARGETS_KEY,)}
-        return flow.then(self._tokens, noun="conversation", **content)
+        self._bad_rows, about = flow.bad_rows, self._encoder.about
+        if self._task.each_turn:
+            about = about | {"each_turn": True}
+        if not self.schema:
+            content = {"max_id": self._encoder.max_id, "span_keys": (TARGETS_KEY,)}
+            return flow.then(self._documents, noun="conversation", tokenizer=about, **content)
+        fields = [name for name in self.schema if name.endswith("_ids")]
+        about = about | {"eos_id": self._encoder.eos_id, "task": self._task.name, "fields": fields}
+        schema = self.schema | (flow.content.schema or {})
+        return flow.then(self._rows, noun="example", tokenizer=about, schema=schema)
 
-    def _tokens(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch[Tokens]]:
+    def _documents(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch[Tokens]]:
         for batch in batches:
-            ids, masks, is_good = [np.zeros(0, np.uint32)], [np.zeros(0, bool)], []
-            for index, record in enumerate(batch.columns.records()):
-                try:
-                    own, mask = self._encoded(conversation_of(record), skipped)
-                except BadRowError as error:
-                    reject(error, batch.place(index), self._bad_rows, skipped)
-                    is_good.append(False)
-                    continue
-                except InputError as error:
-                    raise InputError(f"{batch.place(index)}: {error}") from None
-                ids.append(own)
-                masks.append(mask)
-                is_good.append(True)
-            starts, marks = splits_of(list(map(len, ids)))[1:-1], np.concatenate(masks).view("u1")
-            yield Batch(Tokens(np.concatenate(ids), starts, marks), batch.origins.only(is_good))
+            columns, owners = self._made(batch, batch.columns.records(), skipped)
+            (ids, splits), marks = columns["input_ids"], columns["loss_mask"].values.view("u1")
+            yield Batch(Tokens(ids.view(np.uint32), splits[:-1], marks), batch.origins.at(owners))
 
-    def _encoded(
-        self, conversation: Conversation, skipped: Skipped
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the ids and the mask."""
-        messages, form = conversation.messages, self._form
-        said = str(messages)
-        if token := next(filter(said.__contains__, self._refused), None):
-            raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
-        rendered = _plain(conversation, form) if isinstance(form, _Frame) else form(conversation)
-        try:
-            ids = self._engine.encode(checked_text(rendered.text, "it"))
-        except UnencodableError as error:
-            raise BadRowError(str(error).rstrip(".")) from None
-        mask = np.zeros(len(ids), bool)
-        for targets in self._overlap.tokens(rendered.text, ids, rendered.spans):
-            mask[targets] = True
-        if isinstance(form, _Frame):
-            ids, mask = _framed(ids, mask, form)
-        if not mask[1:].any():  # Nothing predicts a document's first token.
-            raise BadRowError("no target, since nothing that the assistant says has a token")
-        answers = (each for each in messages if each["role"] == "assistant")
-        empty = sum(not (each.get("content") or each.get("tool_calls")) for each in answers)
-        skipped.note("empty_answers", empty, _ADVICE["empty_answers"])
-        for reason in rendered.oddities:
-            skipped.note(reason, 1, _ADVICE[reason])
-        self._typed.note_text(said, skipped)
-        skipped.layouts[conversation.layout] += 1
-        skipped.lengths[str(len(ids))] += 1
-        return ids, mask
+    def _rows(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
+        for batch in batches:
+            kept = dict(batch.columns) if isinstance(batch.columns, dict) else {}
+            records = kept.pop(RECORDS) if kept else batch.columns.records()
+            columns, owners = self._made(batch, records, skipped)
+            columns |= {name: take_rows(column, owners) for name, column in kept.items()}
+            if len(owners):
+                yield Batch(columns, batch.origins.at(owners))
+
+    def _made(self, batch: Batch, records: list[dict[str, Any]], skipped: Skipped) -> _Made:
+        rows, owners = [], []
+        for index, record in enumerate(records):
+            try:
+                own = self._rows_of(self._task.examples_of(record), skipped)
+            except BadRowError as error:
+                reject(error, batch.place(index), self._bad_rows, skipped)
+                continue
+            except InputError as error:
+                raise InputError(f"{batch.place(index)}: {error}") from None
+            rows += own
+            owners += [index] * len(own)
+        fields = enumerate(SCHEMAS[self._task.name].items())
+        columns = {name: _column([row[n] for row in rows], field) for n, (name, field) in fields}
+        return _Made(columns, np.array(owners, np.int64))
+
+    def _rows_of(self, examples: list[Example], skipped: Skipped) -> list[tuple[Any, ...]]:
+        """Returns the values of the task's fields, for each example of one record."""
+        encoded = [[self._side(side, skipped) for side in each.sides] for each in examples]
+        rows = []
+        for example, whole in zip(examples, encoded, strict=True):
+            if sides := self._limit.applied(whole, skipped):
+                rows.append(self._values(example, sides, skipped))
+                skipped.layouts[example.sides[0].layout] += 1
+                skipped.lengths[str(max(len(side.ids) for side in sides))] += 1
+        return rows
+
+    def _side(self, conversation: Conversation, skipped: Skipped) -> Side:
+        if self._task.name == "prompts":
+            ids = self._encoder.prompt(conversation, skipped)
+            return Side(ids, np.zeros(len(ids), bool))
+        ids, mask = self._encoder.masked(conversation, skipped)
+        if self._task.name == "sft":
+            return Side(ids, mask)
+        if mask[0]:
+            raise BadRowError("the prompt has no token of its own")
+        # With no mask, a trainer would count what a template writes after the answer.
+        stop = len(mask) - int(mask[::-1].argmax())
+        return Side(ids[:stop], mask[:stop])
+
+    def _values(self, example: Example, sides: list[Side], skipped: Skipped) -> tuple[Any, ...]:
+        if self._task.name == "sft":
+            return sides[0]
+        if self._task.name == "prompts":
+            return (sides[0].ids,)
+        start = min(int(side.mask.argmax()) for side in sides)
+        if len(differing := np.flatnonzero(sides[0].ids[:start] != sides[-1].ids[:start])):
+            start = int(differing[0])
+        prompt, answers = sides[0].ids[:start], [side.ids[start:] for side in sides]
+        if any(len(each.messages) > each.first_answer + 1 for each in example.sides):
+            skipped.note("answers_of_several_messages", 1, "All of their tokens count in the loss.")
+        if self._task.name == "rated":
+            return prompt, *answers, example.label
+        if np.array_equal(*answers):
+            skipped.note("pairs_with_equal_answers", 1, "They teach nothing.")
+        return prompt, *answers
 
 
-def _is_read(column: str) -> bool:
-    return column.lower() in conversations.KEYS or training_keys.bears_on_training(column.lower())
-
-
-def _check_columns(name: str, types: dict[str, str]) -> None:
-    if not conversations.has_layout(types):
-        try:
-            conversation_of(types)
-        except BadRowError as error:
-            raise InputError(f"{name}: {error}") from None
-
-
-def _plain(conversation: Conversation, frame: _Frame) -> Rendered:
-    if conversation.plain is None or "tools" in conversation.variables:
-        raise InputError(
-            "A conversation with roles or tools needs a chat template, and there is none. Choose a "
-            "tokenizer that has one, or pass --chat_template=FILE."
-        )
-    prompt, completion = conversation.plain
-    text = prompt + completion
-    return Rendered(text, [(0 if frame.is_everything else len(prompt), len(text))])
-
-
-def _framed(ids: np.ndarray, mask: np.ndarray, frame: _Frame) -> tuple[np.ndarray, np.ndarray]:
-    """Adds BOS and EOS to the ids and the mask, unless the text has its own."""
-    if frame.bos is not None and ids[:1].tolist() != [frame.bos]:
-        ids, mask = np.insert(ids, 0, frame.bos), np.insert(mask, 0, frame.is_everything)
-    if frame.eos is not None and not (mask[-1:].any() and ids[-1] == frame.eos):
-        ids, mask = np.insert(ids, len(ids), frame.eos), np.append(mask, True)
-    return ids, mask
+def _column(values: list[Any], field: Field) -> Column:
+    if not field.shape:
+        return np.array(values, field.dtype)
+    joined = np.concatenate(values or [[]], dtype=field.dtype, casting="unsafe")
+    return Ragged(joined, splits_of(list(map(len, values))))

@@ -1,5 +1,6 @@
 """The stage that turns a file's records into typed columns, after a survey of all of them."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 
@@ -32,10 +33,13 @@ from tfshards._stages.keys import NEEDS_KEY, Keys, by_fields, key_of, row_keys
 # a NUL. The first has each row's count of some nulls. The second is for a text to tokenize, and
 # says how many of the optional axes around it have a value.
 _COUNT, _DEPTH = "\0count ", "\0depth "
+RECORDS = "\0records"  # The records themselves, for a stage that makes more fields from them.
 
 
 class TypedColumns(Stage):
     """Gives each column a dtype and a shape. A row whose values do not fit them is a bad row.
+
+    If a later stage makes the fields `added`, the batches also get the column `RECORDS`.
 
     Attributes:
         row: Once the stage is applied, the type of the dataset's rows, with ids in place of texts.
@@ -44,7 +48,8 @@ class TypedColumns(Stage):
     row: ColumnType
     _choice: Choice
 
-    def __init__(self, options: TableOptions) -> None:
+    def __init__(self, options: TableOptions, added: Schema | None = None) -> None:
+        self._added = nesting.plain_type(added or {}).members
         self._options, self._schema, self._bad_rows = options, Schema(), "fail"
         nulls = {"fill": options.fill, "optional": options.optional}
         self.settings = Settings(
@@ -69,7 +74,7 @@ class TypedColumns(Stage):
         is_text = bool(texts) and self._options.dtypes.get(texts[0]) != JSON
         is_default = options.holdout_key in ([], list(texts[:1]))
         is_typed = options.is_by_all or (is_default and (is_sample or is_text))
-        return [self, holdout, _CountNulls()] if is_typed else [holdout, self, _CountNulls()]
+        return [self, holdout, CountNulls()] if is_typed else [holdout, self, CountNulls()]
 
     def _binary_keys(self, batch: Batch) -> list[bytes]:
         for name, field in self._schema.items():
@@ -88,8 +93,11 @@ class TypedColumns(Stage):
         options, texts, earlier = self._options, self._options.tokenize, None
         if job.earlier:
             earlier = nesting.changed(nesting.read_type(job.out_dir, job.earlier), texts, _as_text)
+            own = {name: kind for name, kind in earlier.members.items() if name not in self._added}
+            earlier = dataclasses.replace(earlier, members=own)
         self._choice = choice = Choice(found, options, job.skipped, earlier)
         self.row, self._bad_rows = nesting.changed(choice.row, texts, _as_ids), flow.bad_rows
+        self.row = dataclasses.replace(self.row, members=self._added | self.row.members)
         stored = schema_of(self.row)
         for leaf in choice.leaves:
             if options.fills(leaf.name, "value"):
@@ -125,7 +133,8 @@ class TypedColumns(Stage):
             while batch.count:
                 converted = Conversion(self._node(batch), self._choice, self._options)
                 if not (bad := converted.bad_rows):
-                    yield batch.with_columns(self._columns(converted, batch.count))
+                    records = {RECORDS: batch.columns.records()} if self._added else {}
+                    yield batch.with_columns(self._columns(converted, batch.count) | records)
                     break
                 reject(bad[min(bad)], batch.place(min(bad)), self._bad_rows, skipped, len(bad))
                 batch = batch.only([index not in bad for index in range(batch.count)])
@@ -155,7 +164,7 @@ def _as_text(kind: ColumnType) -> ColumnType:
     return ColumnType("value", kind.optional, "string")
 
 
-class _CountNulls(Stage):
+class CountNulls(Stage):
     """Notes each column's nulls, in the rows that a holdout has left."""
 
     def apply(self, flow: Flow, job: Job) -> Flow:
