@@ -88,8 +88,9 @@ class Rendering:
     def prompt(self, conversation: Conversation) -> Rendered:
         """Renders messages that have yet to be answered, with the generation prompt."""
         render = self._template.given(conversation.variables)
-        messages = [self._fitting.fitted(each) for each in conversation.messages]
-        return Rendered(render(messages, prompt=True), [])
+        check_read(render, conversation.variables, conversation.messages)
+        messages = [{"content": ""} | self._fitting.fitted(each) for each in conversation.messages]
+        return Rendered(render(messages, prompt=True), [], tuple(check_kept(render, messages, ())))
 
     def __call__(self, conversation: Conversation) -> Rendered:
         render, messages = self._template.given(conversation.variables), conversation.messages

@@ -149,7 +149,7 @@ def _likely_task(
         name = "rated"
         if False not in ratings or not all(map(_is_surely_rated, records)):
             doubt = "a label that may or may not rate their answers"
-    elif train_on != "all" and _are_prompts(records, talks):
+    elif train_on == "assistant" and _are_prompts(records, talks):
         name, keys = "prompts", set().union(*records) - {each.lower() for each in keep}
         if any(map(_answers, talks)):
             doubt = "earlier answers, and no last one"
@@ -187,7 +187,8 @@ def _is_surely_rated(record: Record) -> bool:
 
 def _are_prompts(records: Sequence[Record], talks: Sequence[Conversation]) -> bool:
     if talks:
-        return all(each.messages[-1]["role"] == "user" for each in talks)
+        has_flags = any("weight" in message for each in talks for message in each.messages)
+        return not has_flags and all(each.messages[-1]["role"] == "user" for each in talks)
     # A row that has a layout, and is no conversation, is a bad one.
     has_layout = any(map(conversations.has_layout, records))
     return not has_layout and any("prompt" in record for record in records)
