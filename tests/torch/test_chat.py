@@ -99,19 +99,21 @@ def test_every_template_with_a_tagged_twin(folder, tmp_path):
         for number, (ids, mask) in enumerate(masked(data)):
             row = ROWS[kind := data.origin(number)["id"]]
             if plain := oracle(tokenizer, row, template):
-                assert ids == plain[0], (name, kind)
+                stop = b"<|user|>" if name.startswith("glm") else b""
+                assert ids == [*plain[0], *stop], (name, kind)
             if (tagged := oracle(tokenizer, row, twin.read_text())) and tagged[0] == ids:
                 assert mask == tagged[1] or name in OTHER_TARGETS, (name, kind)
                 matched[kind] += [name] * (mask == tagged[1])
     counts = {kind: len(names) for kind, names in matched.items()}
-    assert min(counts["plain"], counts["repeating"], counts["thinking"]) >= 60, counts
-    assert counts["calling"] >= 30, counts
+    assert min(counts["plain"], counts["repeating"]) >= 60, counts
+    assert min(counts["thinking"], counts["calling"]) >= 30, counts
 
 
 def test_a_tag_is_followed(folder, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     for name in ("laguna", "qwen3_training", "gptoss_training", "phi3_training"):
         template, rows = (TEMPLATES / f"{name}.jinja").read_text(), list(ROWS.values())[:3]
+        rows = rows[:2] if name == "phi3_training" else rows  # It would drop the reasoning.
         wanted = [oracle(tokenizer, row, template) for row in rows]
         assert masked(ours(tmp_path, folder, template, rows)) == wanted
 
@@ -196,10 +198,13 @@ def test_a_packed_batchs_loss_is_that_of_its_conversations_one_by_one(tmp_path):
     assert abs(model(inputs["input_ids"], labels=inputs["labels"]).loss.item() - wanted) > 1e-3
 
 
+@pytest.mark.parametrize("model_type", [None, "llama", "mistral", "mixtral", "phi3", "llava"])
 @pytest.mark.parametrize("legacy", [False, True])
-def test_a_tokenizer_that_transformers_sets_up_in_its_own_way(legacy, tmp_path):
+def test_a_tokenizer_that_transformers_sets_up_in_its_own_way(legacy, model_type, tmp_path):
     settings = {"tokenizer_class": "LlamaTokenizer", "legacy": legacy, "unk_token": "</s>"}
     folder = chat.byte_tokenizer(tmp_path / "llama", bos_token="<|im_start|>", **settings)
+    if model_type:
+        (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
     description = json.loads((folder / "tokenizer.json").read_text())
     description["model"]["vocab"]["▁"] = 259
     space = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}

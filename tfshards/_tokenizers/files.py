@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import re
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,13 @@ _POINTER_BYTES = 1024  # A Git LFS pointer is smaller than this.
 _MAIN_FILE = "tokenizer.json"
 # XLM-R's `sentencepiece.bpe.model` is left out, because the models that use it shift its ids.
 _MAIN_FILES = (_MAIN_FILE, "tokenizer.model", "spiece.model")
+# The types of model for which `transformers` 5 runs `tokenizer.json` as it is written, although
+# their `tokenizer_config.json` may name `LlamaTokenizer`.
+_RUN_AS_WRITTEN = re.compile(
+    r"m(istral|ixtral|inistral)\w*|pixtral|voxtral\w*|phi3(_v)?|phimoe|(vip)?llava(_next)?|openvla"
+    r"|arctic|aria|ernie4_5(_moe)?|fuyu|h2ovl_chat|internlm[23]|iquestcoder|jamba|minicpm[3v]"
+    r"|nemotron|paddleocr_vl|persimmon|stablelm"
+)
 
 Tokenizer = LibraryTokenizer | pieces.PieceTokenizer
 # Returns the content of a file of the tokenizer's folder or hub repository, if it is there.
@@ -107,14 +115,16 @@ class TokenizerFile:
     def as_transformers_runs_it(self) -> "TokenizerFile":
         """Returns the tokenizer with the changes that `transformers` makes when it loads it.
 
-        Its `LlamaTokenizer` class, which Llama 2 and Mistral use, marks spaces in its own way,
-        whatever the file says.
+        Its `LlamaTokenizer` class, which Llama 2 uses, marks spaces in its own way, whatever the
+        file says. The model's type in `config.json` decides whether that class is used.
         """
         is_llama = str(self.settings.get("tokenizer_class")).startswith("LlamaTokenizer")
         if not is_llama or pieces.is_model(self.content):
             return self
         description = self.load().description  # type: ignore[union-attr]
         if not description["model"].get("byte_fallback"):
+            return self
+        if _RUN_AS_WRITTEN.fullmatch(str(self.config("config.json").get("model_type"))):
             return self
         scheme = "always" if self.settings.get("legacy") else "first"
         scheme = "never" if self.settings.get("add_prefix_space") is False else scheme
