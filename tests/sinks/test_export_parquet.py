@@ -42,8 +42,29 @@ def test_a_row_for_each_document(is_packed, tmp_path):
     ).to_pylist()
     assert len(rows) == 40
     for number, row in enumerate(rows):
-        assert (row.pop("input_ids"), row.pop("loss_mask")) == chat.expected(talks[row["id"]])
+        ids, mask = chat.expected(talks[row["id"]])
+        assert (row.pop("input_ids"), row.pop("loss_mask")) == (ids, mask)
+        assert row.pop("labels") == np.where(mask, ids, -100).tolist()
         assert row == data.origin(number)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("bool", -1), ("uint8", 2)])
+def test_rows_with_a_loss_mask_get_labels_and_come_back_without(dtype, size, tmp_path, out):
+    rows = [{"input_ids": [5, 6], "loss_mask": np.array(m, dtype)} for m in ([0, 1], [1, 0])]
+    wanted = [[-100, 6], [5, -100]]
+    if size < 0:  # No labels can be made of a mask that has another length.
+        rows.insert(0, {"input_ids": [7, 8], "loss_mask": [True]})
+        wanted.insert(0, None)
+    schema = {"input_ids": ("uint16", [size]), "loss_mask": (dtype, [size])}
+    data = tfshards.write(rows, out, schema=schema)
+    files = tfshards.export(data, tmp_path / "p", to="parquet")
+    assert pyarrow.parquet.read_table(files)["labels"].to_pylist() == wanted
+    back = tfshards.import_table(files, tmp_path / "back", workers=1)
+    assert back.manifest["schema"] == data.manifest["schema"]
+    np.testing.assert_equal(list(back), list(data))
+    if size > 0:
+        named = tfshards.import_table(files, tmp_path / "named", columns="labels", workers=1)
+        assert [row["labels"].tolist() for row in named] == wanted
 
 
 def test_an_empty_dataset_and_kept_fields_of_several_types(tmp_path, out):

@@ -13,6 +13,7 @@ from tfshards._format.nesting import ColumnType, leaves_of, member_name
 # Attributes of an HDF5 dataset: a dtype that HDF5 lacks, and the shape of rows with a free axis.
 DTYPE_ATTRIBUTE, SHAPE_ATTRIBUTE = "tfshards_dtype", "tfshards_shape"
 ARROW_DTYPE_KEY = "tfshards.dtype"  # In the metadata of a column whose dtype Arrow lacks.
+ARROW_DERIVED_KEY = "tfshards.derived"  # In that of a column that only repeats what others hold.
 _HUGGING_FACE = "huggingface"  # In the metadata of a table. `datasets` keeps its types here.
 
 

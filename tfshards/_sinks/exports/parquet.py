@@ -21,6 +21,7 @@ from tfshards._format.schema import numpy_dtype
 from tfshards._format.stored import Stored
 from tfshards._format.token_columns import MASK_COLUMN
 from tfshards._sinks.exports import arrow_rows
+from tfshards._sinks.exports.labels import LABELS_COLUMN, with_labels
 from tfshards._sinks.exports.export import FilePerTask
 from tfshards._storage import storage
 
@@ -41,7 +42,7 @@ class Parquet(FilePerTask):
             empty = {n: np.zeros(0, numpy_dtype(f.dtype)) for n, f in data.manifest.schema.items()}
         else:
             convert = functools.partial(_document_batch, _kept_types(data))
-        schema = convert(Batch(empty, Origins.unknown(0))).schema
+        schema = with_labels(convert(Batch(empty, Origins.unknown(0)))).schema
         write = functools.partial(_write_file, schema)
         return self.write_files(job, source.mapped(convert), "parquet", write)
 
@@ -51,7 +52,7 @@ def _write_file(schema: Any, url: str, batches: Iterable[Any]) -> None:
 
     with storage.create(url) as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         group, size = [], 0
-        for batch in batches:
+        for batch in map(with_labels, batches):
             group.append(batch)
             if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES:
                 writer.write_table(pyarrow.Table.from_batches(group, schema))
@@ -105,6 +106,7 @@ def _document_batch(kept: dict[str, str], batch: Batch[Tokens]) -> Any:
     fields = list(map(origins.fields, range(origins.size))) if kept else []
     for name, kind in kept.items():
         values = [json.dumps(f.get(name)) if kind == "json" else f.get(name) for f in fields]
-        column = f"kept/{name}" if name in arrays else name
+        is_taken = name in arrays or (name == LABELS_COLUMN and MASK_COLUMN in arrays)
+        column = f"kept/{name}" if is_taken else name
         arrays[column] = pyarrow.array(values, "string" if kind == "json" else kind)
     return pyarrow.RecordBatch.from_pydict(arrays)

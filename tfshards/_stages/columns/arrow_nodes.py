@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.errors import InputError
-from tfshards._format.interchange import ARROW_DTYPE_KEY, read_class_names
+from tfshards._format.interchange import ARROW_DERIVED_KEY, ARROW_DTYPE_KEY, read_class_names
 from tfshards._format.schema import numpy_dtype
 from tfshards._sources.formats.arrow import (
     NANOSECONDS,
@@ -32,6 +32,8 @@ def rows_node(table: Any, file: str, options: TableOptions) -> Node:
     arrays, members = dict(zip(table.schema.names, table.columns, strict=True)), {}
     for field in table.schema:
         if (name := field.name).startswith(NANOSECONDS) or not options.wants(name):
+            continue
+        if ARROW_DERIVED_KEY.encode() in (field.metadata or {}) and not options.columns:
             continue
         try:
             members[name] = walk.node(
