@@ -13,6 +13,7 @@ from ._base.errors import RangeError as RangeError
 from ._base.errors import StorageError as StorageError
 from ._base.errors import UserCodeError as UserCodeError
 from ._base.errors import WorkerError as WorkerError
+from ._collaters.masked_lm import masked_lm_collater as masked_lm_collater
 from ._collaters.padding import pad_collater as pad_collater
 from ._commands.adopt import adopt as adopt
 from ._commands.convert import convert as convert
@@ -46,7 +47,6 @@ from ._format.dataset import Dataset as Dataset
 from ._format.dataset import open as open
 from ._format.schema import Field as Field
 from ._format.selection import Selection as Selection
-from ._memory.masked_lm import masked_lm_collater as masked_lm_collater
 from ._plan.plan import Plan as Plan
 
 __version__: str

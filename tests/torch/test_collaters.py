@@ -6,6 +6,15 @@ import tfshards
 from tests.support.padding import ROWS, SCHEMA, assert_padded
 
 
+def test_masking(text):
+    options = {"global_batch_size": 4, "seq_len": 50, "seed": 0, "stop_step": 2}
+    options["collate"] = tfshards.masked_lm_collater(vocab_size=50257, mask_token_id=3)
+    arrays = tfshards.numpy.train_batches(text, **options)
+    for got, wanted in zip(tfshards.torch.train_batches(text, **options), arrays, strict=True):
+        assert (got["inputs"] == 3).any()
+        torch.testing.assert_close(got, {name: torch.tensor(wanted[name]) for name in wanted})
+
+
 def test_padding(tmp_path):
     data = tfshards.write(ROWS, tmp_path, schema=SCHEMA, workers=1)
     options = {"global_batch_size": 4, "stride": 2, "offset": 1}

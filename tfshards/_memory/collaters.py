@@ -5,17 +5,19 @@ from typing import Any, Protocol
 
 import tensorflow as tf
 
-from tfshards._base.errors import OptionError, check_int
+from tfshards._base.errors import OptionError, check_fraction, check_int
+from tfshards._collaters.graph_ops import as_seed, best, draws, sizes
+from tfshards._collaters.masking import DRAWS, Masking
 from tfshards._data.graph import Batch, traced
 from tfshards._memory import mentions, passages
 from tfshards._memory.config import ENCODER, Config
 from tfshards._memory.hashes import as_int64, mention_hash, text_hash
 from tfshards._memory.making import FEATURES
-from tfshards._memory.masking import Masking
-from tfshards._memory.passages import DRAWS, int32, sizes
+from tfshards._memory.masking import with_masks
+from tfshards._memory.passages import int32
 from tfshards._memory.table import MemoryTable
 
-_RETRIEVALS = 5  # The `stream` of `passages.draws` that picks the retrievals.
+_RETRIEVALS = 5  # The `stream` of `draws` that picks the retrievals.
 _RETRIEVAL_NEEDS = ("mention_target_weights", "mention_start_positions", "text_identifiers")
 
 
@@ -64,9 +66,8 @@ def mention_collater(
     """
     slots_each = check_int("max_mentions", max_mentions, 1)
     targets_each = check_int("max_mention_targets", max_mention_targets, 0, slots_each)
-    masking = Masking(
-        max_mlm_targets, mask_rate, mention_mask_rate, mask_token_id, vocab_size, never_mask
-    )
+    masking = Masking(max_mlm_targets, mask_rate, mask_token_id, vocab_size, never_mask)
+    check_fraction("mention_mask_rate", mention_mask_rate)
     new_length, batch_size = max_length_with_entity_tokens, per_device_batch_size
     if new_length is not None:
         new_length = check_int("max_length_with_entity_tokens", new_length, 1)
@@ -75,13 +76,13 @@ def mention_collater(
 
     @traced
     def collate(batch: Batch, seed: Any = None) -> Batch:
-        batch, seed = _checked(batch, batch_size), passages.as_seed(seed)
+        batch, seed = _checked(batch, batch_size), as_seed(seed)
         spans, dtype = passages.find_spans(batch), batch["text_ids"].dtype
         rows = sizes(batch["text_ids"])[0]
         if "text_identifiers" not in batch:
             batch["text_identifiers"] = text_hash(batch["text_ids"])
             if masking.max_mlm_targets:
-                batch |= masking.apply(batch, spans, seed)
+                batch |= with_masks(batch, spans, masking, mention_mask_rate, seed)
         batch.setdefault("dense_is_masked", tf.zeros_like(batch["text_ids"]))
         slots = mentions.fill_slots(batch, spans, rows * slots_each, seed)
         linked, entities, masked = (
@@ -161,9 +162,9 @@ def retrieval_collater(
                 "targets (max_mention_targets for each passage)."
             )
         allowed = int32(tf.equal(batch["mention_target_is_masked"], 0) | bool(retrieve_masked))
-        draws = passages.draws(passages.as_seed(seed), _RETRIEVALS, tf.shape(weights))
+        noise = draws(as_seed(seed), _RETRIEVALS, tf.shape(weights), DRAWS)
         # A short last batch may have fewer targets than are asked for. The rest get mask 0.
-        scores, picks = passages.best((2 * int32(weights) + allowed) * DRAWS + draws, count)
+        scores, picks = best((2 * int32(weights) + allowed) * DRAWS + noise, count)
         picks *= int32(scores >= 0)
         indices = tf.gather(batch["mention_target_indices"], picks)
         positions = ("mention_batch_positions", "mention_start_positions", "mention_end_positions")

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfshards._collaters.graph_ops import best, draws, scattered, sizes
+from tfshards._collaters.masking import DRAWS
 from tfshards._data.graph import Batch
-from tfshards._memory.passages import DRAWS, Spans, best, draws, int32, scattered, sizes
+from tfshards._memory.passages import Spans, int32
 
 START_MARKER, END_MARKER = 1, 2
-_ORDER = 4  # The `stream` of `passages.draws` that orders the mentions.
+_ORDER = 4  # The `stream` of `draws` that orders the mentions.
 
 
 class Slots(NamedTuple):
@@ -24,7 +26,7 @@ def fill_slots(batch: Batch, spans: Spans, count: Any, seed: tf.Tensor) -> Slots
     """Puts mentions into `count` slots: the linked ones first, and otherwise in random order."""
     length = sizes(batch["text_ids"])[1]
     linked = int32(tf.gather(tf.reshape(batch["dense_mention_mask"], [-1]), spans.starts) != 0)
-    scores, picks = best(linked * DRAWS + draws(seed, _ORDER, tf.shape(linked)), count)
+    scores, picks = best(linked * DRAWS + draws(seed, _ORDER, tf.shape(linked), DRAWS), count)
     picks = tf.minimum(picks, tf.size(linked))
     starts, ends = (tf.gather(tf.pad(each, [[0, 1]]), picks) for each in spans[:2])
     return Slots(int32(scores >= 0), starts // length, starts % length, ends % length)

@@ -1,10 +1,14 @@
 """BERT's masking of token windows."""
 
+import pickle
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfshards
 from tests.support.datasets import listed, share_of, token_dataset
+from tests.support.rows import assert_same_value
 
 MASKING = {"vocab_size": 5000, "mask_token_id": 3, "never_mask": [1, 2]}
 
@@ -41,6 +45,18 @@ def test_the_masks_are_the_same_on_any_hosts(data):
         one, 2, 1
     )
     assert one[0]["weights"] != one[1]["weights"]
+    arrays = tfshards.numpy.train_batches(data, **options)
+    assert [{name: each[name].tolist() for name in each} for each in arrays] == one
+
+
+@pytest.mark.parametrize(("seed", "most"), [([-5, 2**63 - 1], 3), (7, None), ([1, 2], 40)])
+def test_numpy_draws_what_tensorflow_draws(seed, most):
+    collate = tfshards.masked_lm_collater(**MASKING, mask_rate=0.7, max_predictions=most)
+    ids = np.random.default_rng(0).integers(0, 20, (3, 31), np.int32)
+    batch = {"inputs": ids, "weights": np.float32(ids < 18)}
+    wanted = collate({name: tf.constant(values) for name, values in batch.items()}, seed)
+    for name, values in pickle.loads(pickle.dumps(collate))(batch, seed).items():
+        assert_same_value(values, wanted[name].numpy())
 
 
 @pytest.mark.parametrize("bad", [{"never_mask": "101"}, {"mask_rate": 15}, {"vocab_size": None}])
