@@ -21,8 +21,8 @@ from tfshards._format.schema import numpy_dtype
 from tfshards._format.stored import Stored
 from tfshards._format.token_columns import MASK_COLUMN
 from tfshards._sinks.exports import arrow_rows
-from tfshards._sinks.exports.labels import LABELS_COLUMN, with_labels
 from tfshards._sinks.exports.export import FilePerTask
+from tfshards._sinks.exports.labels import LABELS_COLUMN, with_labels
 from tfshards._storage import storage
 
 _ROW_GROUP_BYTES = 1 << 25
