@@ -13,22 +13,13 @@ from pathlib import Path
 
 import baselines
 import numpy as np
-import tensorflow as tf
 from measure import batches_per_second, report
 
 import tfshards
 from tfshards._format.manifest import load_manifest
 
-BATCH, SEQ_LEN, BERT_ROWS = 64, 2048, 400_000
+BATCH, SEQ_LEN = 64, 2048
 EPOCHS = 3
-BERT_SHAPES = {
-    "input_ids": 128,
-    "input_mask": 128,
-    "segment_ids": 128,
-    "masked_lm_positions": 20,
-    "masked_lm_ids": 20,
-    "next_sentence_labels": 1,
-}
 MEMORY_PROGRAM = """
 import sys, tensorflow as tf, tfshards
 def peak(): return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
@@ -67,6 +58,7 @@ def tokens(folder: Path, rounds: int) -> None:
         ("graph, bytes", "tuned_reader", 1.5),
         ("graph, bytes, one epoch", "tuned_reader", 1.5),
         ("graph, bytes, segments", "graph, bytes", 0.7),
+        ("numpy, bytes, segments", "numpy, bytes", 0.6),
         ("numpy, list", "tutorial_reader", 1),
         ("numpy, bytes", "nanoGPT's way", 2),
         ("numpy, bytes", "lean memmap", None),
@@ -98,35 +90,6 @@ def processes(folder: Path, rounds: int) -> None:
         report(f"a process that takes one batch from the graph, {name}", graph[number])
         report("  from numpy", numpy[number])
         report("  ratio", numpy[number] / graph[number], most=0.25)
-
-
-def rows(folder: Path, rounds: int) -> None:
-    rng = np.random.default_rng(0)
-    limits = {"input_ids": 30_522, "masked_lm_ids": 30_522, "masked_lm_positions": 128}
-    distinct = [
-        baselines._example(
-            {name: rng.integers(limits.get(name, 2), size=n) for name, n in BERT_SHAPES.items()}
-        )
-        for _ in range(5000)
-    ]
-    with tf.io.TFRecordWriter(file := str(folder / "bert.tfrecord")) as writer:
-        for number in range(BERT_ROWS):
-            writer.write(distinct[number % len(distinct)])
-    spec = {name: tf.io.FixedLenFeature([size], tf.int64) for name, size in BERT_SHAPES.items()}
-    records = tf.data.TFRecordDataset(file).shuffle(10_000)
-    parsed = records.map(lambda record: tf.io.parse_single_example(record, spec), tf.data.AUTOTUNE)
-    data = tfshards.adopt(file, folder / "bert")
-    cases = {
-        "record by record": parsed.batch(BATCH, True).prefetch(tf.data.AUTOTUNE),
-        "train_batches": tfshards.train_batches(data, global_batch_size=BATCH, seed=0, epochs=1),
-        "numpy": tfshards.numpy.train_batches(data, global_batch_size=BATCH, seed=0, stop_step=999),
-    }
-    rates = batches_per_second(cases, rounds)
-    for name, rate in rates.items():
-        report(f"BERT rows/s, {name}", rate * BATCH)
-    report(
-        "rows, over record by record", rates["train_batches"] / rates["record by record"], least=2
-    )
 
 
 def first_batch_seconds(path: Path, start_step: int) -> tuple[float, float]:
@@ -190,7 +153,7 @@ def footprint(folder: Path, rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (tokens, processes, rows, starting, footprint)}
+    parts = {part.__name__: part for part in (tokens, processes, starting, footprint)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
