@@ -10,11 +10,13 @@ import fastcrc
 import numpy as np
 
 from tfshards._base.errors import DatasetError
+from tfshards._format.lockstep import windows
 from tfshards._storage.storage import Buffer
 
 HEADER_BYTES = 12
 FRAMING_BYTES = 16
 MAX_RECORD_BYTES = 2**31 - 1  # Protocol buffers stop here.
+_MANY_RECORDS = 32
 
 crc32c: Callable[..., int] = fastcrc.crc32.iscsi
 
@@ -77,8 +79,7 @@ def record_length(header: Buffer) -> int | None:
 def unframe(data: Buffer, name: str, offset: int = 0) -> list[memoryview]:
     """Returns the checked payloads of whole records, read from byte `offset` of the file `name`."""
     view, payloads, position = memoryview(data), [], 0
-    # Readers spend much of their time in this loop, so it only stops at a fault. The code after it
-    # works out the error.
+    # For speed, this loop only stops at a fault. The code after it works out the error.
     with contextlib.suppress(struct.error):
         while position < len(view):
             length, length_checksum = _HEADER.unpack_from(view, position)
@@ -95,6 +96,23 @@ def unframe(data: Buffer, name: str, offset: int = 0) -> list[memoryview]:
         length = _checked_length(view[position:start], name, offset + position)
         _checked(view[start : start + length + 4], length, name, offset + position)
     return payloads
+
+
+def unframe_at(data: bytes, name: str, offsets: np.ndarray) -> list[memoryview]:
+    """Like `unframe`, but quicker, given the offsets in the file of the records and their end."""
+    bounds = offsets - offsets[0]
+    starts, stops = bounds[:-1] + HEADER_BYTES, bounds[1:] - _FOOTER.size
+    if len(starts) >= _MANY_RECORDS and bounds[-1] == len(data) and (starts <= stops).all():
+        view, pairs = memoryview(data), zip(starts.tolist(), stops.tolist(), strict=True)
+        payloads = [view[start:stop] for start, stop in pairs]
+        checksums = _mask(np.fromiter(map(crc32c, payloads), np.uint32, len(payloads)))
+        headers = b"".join(map(_header, (stops - starts).tolist()))
+        if (
+            windows(data, HEADER_BYTES)[bounds[:-1]].tobytes() == headers
+            and (windows(data, _FOOTER.size)[stops].view("<u4") == checksums).all()
+        ):
+            return payloads
+    return unframe(data, name, int(offsets[0]))
 
 
 def scan(file: BinaryIO, name: str) -> Iterator[memoryview]:

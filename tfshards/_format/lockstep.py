@@ -35,7 +35,7 @@ class Slices(NamedTuple):
         sizes = self.stops - self.starts
         splits = splits_of(sizes)
         if sizes[0] and (sizes == sizes[0]).all():
-            return _windows(self.data, sizes[0])[self.starts].view(np.uint8).data, splits
+            return windows(self.data, sizes[0])[self.starts].view(np.uint8).data, splits
         if splits[-1] <= _SHORT_BYTES * len(sizes):
             return np.frombuffer(self.data, np.uint8).take(ranges(self.starts, sizes)).data, splits
         return bytearray().join(self.tolist()), splits
@@ -112,7 +112,7 @@ def _common_text(slices: Slices) -> str | None:
     first = data[starts[0] : stops[0]]
     if not first or (stops - starts != len(first)).any():
         return None
-    if _windows(data, len(first))[starts].tobytes() != first * len(starts):
+    if windows(data, len(first))[starts].tobytes() != first * len(starts):
         return None
     try:
         return first.decode()
@@ -120,6 +120,6 @@ def _common_text(slices: Slices) -> str | None:
         return None
 
 
-def _windows(data: bytes, size: int) -> np.ndarray:
+def windows(data: bytes, size: int) -> np.ndarray:
     """Returns a view whose item `i` is `data[i : i + size]`."""
     return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=1)

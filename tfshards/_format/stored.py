@@ -240,7 +240,7 @@ class Stored:
             if len(data) < stop - start:
                 problem = f"is cut short: it should have {shard.size:,} bytes"
                 raise DatasetError(f"{url} {problem}. {REMEDY}")
-            payloads = framing.unframe(data, url, start)
+            payloads = framing.unframe_at(data, url, offsets)
             if len(payloads) != len(offsets) - 1:
                 raise DatasetError(
                     f"{url} does not hold the records that its index lists. {REMEDY}"

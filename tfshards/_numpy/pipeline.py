@@ -21,6 +21,7 @@ Batch = dict[str, np.ndarray]
 Compact = tuple[np.ndarray, ...]
 
 _LOAD_BYTES = 1 << 22
+_DECODED_ROWS, _DECODED_BYTES = 1 << 12, 1 << 21
 _LOCAL_THREADS = 4
 _REMOTE_THREADS = 32  # They wait for the network, so their number has nothing to do with the cores.
 
@@ -87,6 +88,8 @@ class Pipeline:
     def __init__(self, arrangement: Arrangement, decoders: Sequence[Examples]) -> None:
         self._arrangement, self._decoders = arrangement, decoders
         self._is_local = all(group.is_local for group in arrangement.groups)
+        rows = min(_DECODED_ROWS, _DECODED_BYTES // max(*arrangement.unit_bytes, 1))
+        self._decoded_at_once = 1 if arrangement.groups[0].has_tokens else rows
 
     def steps(self, spans: Spans, wanted: range) -> Iterator[tuple[Batch, int, np.ndarray, int]]:
         """Yields each wanted step's batch, its number, where its pieces begin, and their length."""
@@ -99,15 +102,14 @@ class Pipeline:
             coming = ahead.submit(next, loaded, None)
             while ready := coming.result():
                 coming = ahead.submit(next, loaded, None)
-                steps = range(ready.first_step, ready.first_step + len(ready.rows))
-                for number, step in enumerate(steps):
-                    if step in wanted:
-                        yield self._batch(ready, number), step, ready.starts[number], ready.seq_len
-                        if os.getpid() != process:
-                            raise OptionError(
-                                "This iterator was begun before the process was forked, and its "
-                                "threads stayed in the parent. Begin a new loop over the batches."
-                            )
+                numbers = [n for n in range(len(ready.rows)) if ready.first_step + n in wanted]
+                for number, batch in zip(numbers, self._batches(ready, numbers), strict=True):
+                    yield batch, ready.first_step + number, ready.starts[number], ready.seq_len
+                    if os.getpid() != process:
+                        raise OptionError(
+                            "This iterator was begun before the process was forked, and its "
+                            "threads stayed in the parent. Begin a new loop over the batches."
+                        )
         finally:
             if os.getpid() == process:  # A fork may have copied the threads' locks while held.
                 stopped.set()
@@ -149,14 +151,24 @@ class Pipeline:
             places = pool.starts[slots], memory.rows[slots]
             yield _LoadedSpan(int(span.first_step), memory.seq_len, *places, memory.arrays)
 
-    def _batch(self, ready: _LoadedSpan, number: int) -> Batch:
+    def _batches(self, ready: _LoadedSpan, numbers: list[int]) -> Iterator[Batch]:
+        """Yields some of a span's batches. Small batches of rows are decoded several at a time."""
+        size = ready.rows.shape[1]
+        count = max(self._decoded_at_once // size, 1)
+        for first in range(0, len(numbers), count):
+            own = numbers[first : first + count]
+            joined = self._gathered(ready, ready.starts[own].ravel(), ready.rows[own].ravel())
+            for row in range(0, len(own) * size, size):
+                yield {name: values[row : row + size] for name, values in joined.items()}
+
+    def _gathered(self, ready: _LoadedSpan, starts: np.ndarray, rows: np.ndarray) -> Batch:
         def unpacked(group: int, rows: np.ndarray) -> Batch:
             compact = tuple(array.take(rows, 0) for array in ready.arrays[group])
             return self._decoders[group].unpack(compact, ready.seq_len)
 
         if len(self._decoders) == 1:
-            return unpacked(0, ready.rows[number])
-        groups = np.searchsorted(self._arrangement.splits, ready.starts[number], "right") - 1
-        parts = [unpacked(n, ready.rows[number][groups == n]) for n in np.unique(groups)]
+            return unpacked(0, rows)
+        groups = np.searchsorted(self._arrangement.splits, starts, "right") - 1
+        parts = [unpacked(n, rows[groups == n]) for n in np.unique(groups)]
         order = np.argsort(np.argsort(groups, kind="stable"))
         return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}

@@ -58,7 +58,8 @@ def _batched(column: Column, field: Field) -> np.ndarray:
     if not isinstance(column, Ragged):
         return column
     bounds = zip(column.splits[:-1].tolist(), column.splits[1:].tolist(), strict=True)
-    return _objects([column.values[start:stop].reshape(field.shape) for start, stop in bounds])
+    rows = [column.values[start:stop] for start, stop in bounds]
+    return _objects(rows if field.shape == (-1,) else [row.reshape(field.shape) for row in rows])
 
 
 def padding_row(field: Field) -> np.ndarray:

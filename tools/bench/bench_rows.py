@@ -69,11 +69,11 @@ def plain_pipeline(data: tfshards.Dataset, epochs: int) -> tf.data.Dataset:
 
 
 def rows_per_second(path: Path, rounds: int, epochs: int) -> dict[str, float]:
-    options = {"global_batch_size": BATCH, "seed": 0, "epochs": epochs}
+    plan = tfshards.Plan(path, global_batch_size=BATCH, seed=0)
     cases = {
         "plain tf.data": plain_pipeline(tfshards.open(path), epochs),
-        "numpy": tfshards.numpy.train_batches(path, **options),
-        "graph": tfshards.train_batches(path, **options),
+        "numpy": tfshards.numpy.train_batches(plan, epochs=epochs),
+        "graph": tfshards.train_batches(plan, epochs=epochs),
     }
     return {name: rate * BATCH for name, rate in batches_per_second(cases, rounds).items()}
 
@@ -85,7 +85,7 @@ def first_batch_of_images(path: Path) -> None:
     spec = {"image": tf.io.FixedLenFeature([], tf.string)}
     plain = tf.data.TFRecordDataset(data.files).shuffle(1000).batch(32)
     builders = {
-        "graph": lambda: tfshards.train_batches(data, global_batch_size=32, seed=0),
+        "graph": lambda: tfshards.train_batches(tfshards.Plan(data, global_batch_size=32, seed=0)),
         "plain tf.data": lambda: plain.map(lambda records: tf.io.parse_example(records, spec)),
     }
     for name, build in [*builders.items()] * 3:
