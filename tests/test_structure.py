@@ -39,6 +39,7 @@ LAYERS = [
     "commands",
     "data",
     "memory",
+    "keras",
     "cli",
 ]
 FORBIDDEN = {
@@ -75,13 +76,22 @@ def test_imports_point_one_way(layer):
         assert not any(name.startswith(FORBIDDEN.get(layer, ())) for name in names), path
         if layer == "collaters":  # They import a library only for a batch of its own.
             continue
-        assert layer in ("data", "memory") or not any(n.startswith("tensorflow") for n in names)
+        assert layer in ("data", "memory", "keras") or not any(
+            n.startswith("tensorflow") for n in names
+        )
         assert layer == "torch" or not any(name.startswith("torch") for name in names)
 
 
 def test_only_the_listed_names_are_public():
     modules = {each.name for each in pkgutil.iter_modules([str(PACKAGE)])}
-    assert modules == {"__main__", "memory", "numpy", "torch", *(f"_{layer}" for layer in LAYERS)}
+    assert modules == {
+        "__main__",
+        "keras",
+        "memory",
+        "numpy",
+        "torch",
+        *(f"_{layer}" for layer in LAYERS),
+    }
     for module in (tfshards, memory, tfshards.numpy):
         assert all(getattr(module, name).__doc__ for name in module.__all__)
     errors = {kind.__name__ for kind in tfshards.Error.__subclasses__()}

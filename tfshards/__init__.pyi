@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this file, and imports each name when it is first used.
 
+import tfshards.keras
 import tfshards.numpy
 import tfshards.torch  # noqa: F401
 

@@ -2,10 +2,8 @@
 
 import collections
 import itertools
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -59,53 +57,6 @@ def test_keras_fits_and_evaluates(out):
         collate=lambda b, _: (b["inputs"], b["targets"], b["weights"]),
     )
     assert model.evaluate(triples, verbose=0) < 0.1
-
-
-@pytest.fixture
-def recipes(tmp_path, monkeypatch):
-    """The functions of the manual's section on Keras."""
-    page = (Path(__file__).parents[2] / "docs/training.md").read_text()
-    names = {"keras": keras, "tfshards": tfshards}
-    exec("\n".join(re.findall(r"^def .*\n(?:    .*\n)+", page, re.M)), names)
-    monkeypatch.chdir(tmp_path)
-    return names
-
-
-def tiny_model(**options):
-    keras.utils.set_random_seed(0)
-    model = keras.Sequential([keras.Input([None]), keras.layers.Embedding(321, 321)])
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
-    return model
-
-
-def test_keras_resumes_to_the_weights_of_an_unbroken_run(data, recipes):
-    def fail(batch, logs):
-        if batch == 4:
-            raise KeyboardInterrupt
-
-    plan, failing = tfshards.Plan(data, **OPTIONS), keras.callbacks.LambdaCallback
-    recipes["train"](unbroken := tiny_model(), plan, 8, 3)
-    with pytest.raises(KeyboardInterrupt):
-        recipes["train"](tiny_model(), plan, 8, 3, [failing(on_train_batch_end=fail)])
-    steps = []
-    counting = keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, logs: steps.append(n))
-    recipes["train"](resumed := tiny_model(), plan, 8, 3, [counting])
-    assert len(steps) == 5
-    assert np.array_equal(resumed.get_weights()[0], unbroken.get_weights()[0])
-
-
-def test_the_validation_loss_leaves_out_padding(data, recipes):
-    metric = keras.metrics.SparseCategoricalCrossentropy("right", from_logits=True)
-    model, sizes = tiny_model(weighted_metrics=[metric]), {"global_batch_size": 8, "seq_len": 31}
-    logits = model.get_weights()[0][:-1].astype(np.float64)
-    expected = np.mean(np.log(np.exp(logits).sum(1)) - logits[range(320), range(1, 321)])
-    assert recipes["validation_loss"](model, data, **sizes) == pytest.approx(expected, rel=1e-5)
-    triples = tfshards.eval_batches(
-        data, **sizes, collate=lambda b, _: (b["inputs"], b["targets"], b["weights"])
-    )
-    found = model.evaluate(triples, verbose=0, return_dict=True)
-    assert found["right"] == pytest.approx(expected, rel=1e-5)
-    assert found["loss"] < 0.7 * expected
 
 
 @pytest.mark.parametrize("padding", ["repeat", "none"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfshards._data.graph import PARALLEL, Batch, int64, traced
+from tfshards._data.graph import PARALLEL, Batch, converted, int64, traced
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Step
 from tfshards._order.hashing import collate_seed
@@ -24,10 +24,8 @@ class Collation:
     def __init__(self, function: Collate | None, size: int | None, run: Run) -> None:
         self._function, self._size = function, check_collate(function, size, run)
         if function is not None and run.unweighted:
-            # AutoGraph must convert the user's function, as `map` would, and not the watch on it.
-            autograph = tf.__internal__.autograph
-            converted = autograph.tf_convert(function, autograph.control_status_ctx())
-            self._function = traced(WatchedCollate(converted, run.unweighted, dict).__call__)
+            watched = WatchedCollate(converted(function), run.unweighted, dict)
+            self._function = traced(watched.__call__)
         self._rows = run.host_rows[0] if len(run.host_rows) == 1 else None
         self._offset, self._seed = run.host.offset, run.seed
 

@@ -42,6 +42,12 @@ def traced(function: Function) -> Function:
     return tf.autograph.experimental.do_not_convert(function)
 
 
+def converted(function: Function) -> Function:
+    """Lets AutoGraph convert a user's function, as `map` would, though a `traced` one calls it."""
+    autograph = tf.__internal__.autograph
+    return autograph.tf_convert(function, autograph.control_status_ctx())
+
+
 def int64(value: Any) -> tf.Tensor:
     return tf.convert_to_tensor(value, tf.int64)
 
