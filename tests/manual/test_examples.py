@@ -34,6 +34,16 @@ def mindrecord_task_number():
 def mindrecord_dict_data(task_id):
     yield from ({"label": n} for n in range(5))
 """
+MAXTEXT_CHECK = """
+import types
+sizes = {"global_batch_size_to_load": 16, "global_batch_size_to_train_on": 16}
+config = types.SimpleNamespace(max_target_length=128, **sizes)
+batch = next(iter(maxtext_batches(plan, config, start_step=3)))
+assert {(each.shape, each.dtype.name) for each in batch.values()} == {((16, 128), "int32")}
+stream = tfshards.open("data/train").tokens()
+assert (batch["targets"] == [stream[e.start + 1 : e.stop + 1] for e in plan.examples(3)]).all()
+assert batch["targets_segmentation"].all() and (batch["targets"] == 50256).any()
+"""
 
 
 def write_text(folder):
@@ -131,6 +141,8 @@ def test_the_examples_of_a_page_run(page, folder, request):
         shutil.rmtree(folder / "data/train")
     if page == "hand-offs" and not user.WHEEL:
         pytest.skip("needs the trainers that tools/user_env.sh installs")
+    if page == "hand-offs":
+        blocks.append(("python", MAXTEXT_CHECK))
     if page in WITH_TORCH and not user.TORCH_PYTHON:
         pytest.skip("needs the environment that tools/torch_env.sh makes")
     if page == "storage":

@@ -22,10 +22,11 @@ def for_keras(collate: Collate | None) -> Collate:
 
     @traced
     def with_weights(batch: Any, seed: Any) -> Any:
-        result = batch if function is None else function(batch, seed)
+        result: Any = batch if function is None else function(batch, seed)
         weights = batch.get("weights")
         if isinstance(result, Mapping) and "inputs" in result and "targets" in result:
-            result, weights = (result["inputs"], result["targets"]), result.get("weights", weights)
+            weights = result.get("weights", weights)
+            result = result["inputs"], result["targets"]
         if not isinstance(result, tuple) or len(result) not in (2, 3):
             raise OptionError(
                 "Pass a collate that returns (inputs, targets), such as lambda batch, seed: "

@@ -148,7 +148,7 @@ def _first_step(model: keras.Model, plan: Plan, given: int | None) -> int:
     earlier, step = _REACHED.get(model.optimizer, (None, 0))
     if earlier and first_difference(earlier, plan) >= step:
         return step
-    if not (done := int(model.optimizer.iterations)):
+    if not (done := int(keras.ops.convert_to_numpy(model.optimizer.iterations))):
         return 0
     done *= model.optimizer.gradient_accumulation_steps or 1
     raise OptionError(
