@@ -9,7 +9,7 @@ import griffe
 from mkdocs.structure.files import File
 
 import tfshards
-from tfshards._cli.commands import COMMANDS
+from tfshards._cli.commands import GROUPS
 from tfshards._cli.main import help_of
 
 ROOT = Path(__file__).parents[1]
@@ -22,9 +22,14 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
-    commands = (f"## {name}\n\n```text\n{help_of(each)}\n```" for name, each in COMMANDS.items())
-    markdown = markdown.replace("<!-- commands -->", "\n\n".join(commands))
+    markdown = markdown.replace("<!-- commands -->", "\n\n".join(_helps()))
     return re.sub(r"<!-- names of ([\w.]+) -->", lambda match: _entries(match[1]), markdown)
+
+
+def _helps():
+    for job, commands in GROUPS.items():
+        yield f"## {job}"
+        yield from (f"### {each.name}\n\n```text\n{help_of(each)}\n```" for each in commands)
 
 
 def _entries(module):

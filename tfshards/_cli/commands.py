@@ -32,9 +32,9 @@ class Command:
         return getattr(tfshards, self.name.replace("-", "_"))
 
 
-COMMANDS = {
-    command.name: command
-    for command in [
+# By the user's job, as in the manual.
+GROUPS = {
+    "Prepare": [
         Command(
             "tokenize",
             "INPUT...",
@@ -64,12 +64,6 @@ COMMANDS = {
             "INPUT...",
             "A folder for each label, or WebDataset tars, to row shards",
             "photos --seed=0 --out_dir=data/photos",
-        ),
-        Command(
-            "adopt",
-            "INPUT...",
-            "Index existing TFRecord files where they lie",
-            "'neo/*.tfrecords' --token_key=text --out_dir=data/neo",
         ),
         Command(
             "import-hdf5",
@@ -102,6 +96,14 @@ COMMANDS = {
             "my_plugin --index_fields=label --out_dir=data/rows -- --data_dir=raw",
         ),
         Command(
+            "adopt",
+            "INPUT...",
+            "Index existing TFRecord files where they lie",
+            "'neo/*.tfrecords' --token_key=text --out_dir=data/neo",
+        ),
+    ],
+    "Curate": [
+        Command(
             "select",
             "DATASET",
             "Filter or sample a dataset, without a copy",
@@ -120,6 +122,44 @@ COMMANDS = {
             "data/train --near --against=data/parts/validation --out_dir=data/unique",
         ),
         Command(
+            "overlap",
+            "DATASET|PLAN",
+            "The documents that hold test items, and the steps that trained on them",
+            "data/train --items=reviews.csv --out_dir=data/leaks",
+        ),
+    ],
+    "Investigate": [
+        Command(
+            "inspect",
+            "DATASET|PLAN|FILE...",
+            "What a dataset holds and how it was made, or a plan's stages",
+            "data/train",
+        ),
+        Command(
+            "head", "DATASET|FILE...", "A few records, with tokens as text", "data/train --count=2"
+        ),
+        Command(
+            "query",
+            "DATASET",
+            "Count and find rows by an indexed field",
+            "data/rows --field=label --value=3",
+        ),
+        Command(
+            "find",
+            "DATASET|PLAN TEXT",
+            "The documents that hold a string, and the steps that trained on them",
+            "data/train '12 times 12' --ignore_case",
+            second="text",
+        ),
+        Command(
+            "trace",
+            "PLAN",
+            "What a step of a run gets, or at which step a document comes",
+            "plan.json --step=41200",
+        ),
+    ],
+    "Operate": [
+        Command(
             "reshard",
             "DATASET...",
             "Merge, split, shuffle or re-encode datasets and TFRecord files",
@@ -131,40 +171,7 @@ COMMANDS = {
             "A dataset to Parquet, JSON Lines, HDF5 or arrays, or for TFDS or DALI",
             "data/knn --to=npy --out_dir=knn-back",
         ),
-        Command(
-            "inspect",
-            "DATASET|PLAN|FILE...",
-            "What a dataset holds and how it was made, or a plan's stages",
-            "data/train",
-        ),
-        Command(
-            "trace",
-            "PLAN",
-            "What a step of a run gets, or at which step a document comes",
-            "plan.json --step=41200",
-        ),
-        Command(
-            "find",
-            "DATASET|PLAN TEXT",
-            "The documents that hold a string, and the steps that trained on them",
-            "data/train '12 times 12' --ignore_case",
-            second="text",
-        ),
-        Command(
-            "overlap",
-            "DATASET|PLAN",
-            "The documents that hold test items, and the steps that trained on them",
-            "data/train --items=reviews.csv --out_dir=data/leaks",
-        ),
-        Command(
-            "head", "DATASET|FILE...", "A few records, with tokens as text", "data/train --count=2"
-        ),
-        Command(
-            "query",
-            "DATASET",
-            "Count and find rows by an indexed field",
-            "data/rows --field=label --value=3",
-        ),
         Command("verify", "DATASET|FILE...", "Name every damaged file", "data/train"),
-    ]
+    ],
 }
+COMMANDS = {command.name: command for group in GROUPS.values() for command in group}

@@ -10,7 +10,7 @@ from typing import Any
 
 import tfshards
 from tfshards._base.words import without_secrets
-from tfshards._cli.commands import COMMANDS, Command
+from tfshards._cli.commands import COMMANDS, GROUPS, Command
 
 _HELP = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
@@ -35,11 +35,10 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _overview() -> str:
-    commands = "\n".join(f"  {each.name:<18}{each.summary}" for each in COMMANDS.values())
-    return (
-        f"Usage: tfshards COMMAND ARGUMENTS [FLAGS]\n\nCommands:\n{commands}\n\n"
-        "`tfshards COMMAND --help` shows a command's flags."
-    )
+    lines = ["Usage: tfshards COMMAND ARGUMENTS [FLAGS]"]
+    for job, commands in GROUPS.items():
+        lines += ["", f"{job}:", *(f"  {each.name:<18}{each.summary}" for each in commands)]
+    return "\n".join([*lines, "", "`tfshards COMMAND --help` shows a command's flags."])
 
 
 def _import_quickly(command: Command) -> None:
