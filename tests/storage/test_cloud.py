@@ -262,3 +262,16 @@ def test_a_manifest_that_the_store_keeps_compressed(cloud, rows):
     cloud.objects["rows/manifest.json"] = gzip.compress(cloud.objects["rows/manifest.json"])
     cloud.gzipped.add("rows/manifest.json")
     assert list(tfshards.open(f"{GS}/rows")) == list(rows)
+
+
+def test_a_chain_of_urls_works_or_is_refused(cloud, rows, messages, tmp_path):
+    for prefix in ("simplecache::", "filecache://::blockcache::"):
+        assert list(tfshards.open(f"{prefix}{GS}/rows")) == list(rows)
+        assert "set TFSHARDS_CACHE_DIR" in messages[-1]
+    tfshards.Plan(f"{GS}/rows", global_batch_size=9, seed=0).save(saved := tmp_path / "plan.json")
+    expected = plain(tfshards.numpy.train_batches(tfshards.Plan.load(saved), epochs=1))
+    saved.write_text(saved.read_text().replace(GS, f"simplecache::{GS}"))
+    assert plain(tfshards.numpy.train_batches(tfshards.Plan.load(saved), epochs=1)) == expected
+    for url in (f"zip://rows::{GS}/a.zip", "tar://rows::/data/a.tar"):
+        with pytest.raises(tfshards.OptionError, match=r"is a chain of URLs.*TFSHARDS_CACHE_DIR"):
+            tfshards.open(url)

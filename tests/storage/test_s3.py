@@ -4,8 +4,10 @@ import concurrent.futures
 import gzip
 import shutil
 import signal
+import struct
 import subprocess
 import sys
+import time
 
 import fsspec
 import numpy as np
@@ -236,3 +238,106 @@ def test_a_missing_bucket_and_a_wrong_key(bucket, server, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     with pytest.raises(tfshards.StorageError, match=bucket):
         tfshards.write([{"n": 1}], bucket)
+
+
+@pytest.fixture
+def ids(bucket, tmp_path):
+    """A small dataset in the bucket."""
+    token_dataset(tmp_path / "ids", range(999), record_tokens=50)
+    return upload(files_of(tmp_path / "ids"), f"{bucket}/ids")
+
+
+@pytest.mark.parametrize(
+    "name", ["ENDPOINT_URL_S3", "ENDPOINT", "SKIP_SIGNATURE", "VIRTUAL_HOSTED_STYLE_REQUEST"]
+)
+def test_both_clients_use_one_endpoint_and_one_key(name, server, ids, monkeypatch):
+    seen = []
+    with (
+        s3.relay(server.port, refuse=lambda request, _: seen.append(request.headers)) as (port, *_),
+        s3.relay(server.port) as (other, strays, _),
+    ):
+        s3.aim_at(other, monkeypatch)
+        monkeypatch.setenv(f"AWS_{name}", f"http://{s3.HOST}:{other}" if "END" in name else "true")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "another")
+        settings = {"endpoint_url": f"http://{s3.HOST}:{port}", "key": s3.KEY, "secret": s3.SECRET}
+        monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+        assert tfshards.open(ids).tokens().tolist() == list(range(999))
+    assert not strays
+    assert all(s3.KEY in headers.get("Authorization", "") for headers in seen)
+    has_obstore = any("object_store" in headers["User-Agent"] for headers in seen)
+    assert has_obstore != name.startswith("VIRTUAL")
+
+
+def test_a_client_that_keeps_failing_is_dropped(server, ids, monkeypatch):
+    refused = []
+
+    def refuse(request, _):
+        if "object_store" in request.headers["User-Agent"]:
+            refused.append(request.path)
+            return 403, "AccessDenied"
+
+    with s3.relay(server.port, refuse=refuse) as (port, *_):
+        s3.aim_at(port, monkeypatch)
+        data = tfshards.open(ids)
+        assert [data.tokens(n, n + 1)[0] for n in range(0, 999, 99)] == list(range(0, 999, 99))
+    assert len(refused) == 3
+
+
+def test_a_request_timeout_is_waited_out(server, bucket, monkeypatch, messages):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(time, "sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.02)))
+    seen = set()
+
+    def refuse(request, _):
+        if ".tfrecord" in request.path and (kind := request.command) not in {*seen, "HEAD"}:
+            if "object_store" not in request.headers["User-Agent"]:
+                seen.add(kind)
+            return 400, "RequestTimeout"
+
+    with s3.relay(server.port, refuse=refuse) as (port, *_):
+        s3.aim_at(port, monkeypatch)
+        assert list(tfshards.write([{"n": 1}], bucket, workers=1)) == [{"n": 1}]
+    assert seen >= {"PUT", "GET"}
+    assert any("Trying again" in each for each in messages)
+
+
+def test_an_upload_has_parts_of_one_size(server, bucket, monkeypatch):
+    parts, values = [], np.arange(2**21 + 9).reshape(-1, 1)
+
+    def note(request, _):
+        if "partNumber" in request.path and not request.headers["x-amz-copy-source"]:
+            parts.append(int(request.headers["Content-Length"]))
+
+    with s3.relay(server.port, refuse=note) as (port, *_):
+        s3.aim_at(port, monkeypatch)
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"default_block_size": 5 << 20})
+        memory.save_sharded_array(values, f"{bucket}/a", 1, 1, 0, 1, format="npy")
+        assert np.array_equal(memory.load_sharded_array(f"{bucket}/a-*", 1, 0), values)
+    assert parts[:-1] == [5 << 20] * 3
+
+
+def test_optional_files_in_a_bucket_that_may_not_be_listed(
+    server, bucket, ids, tmp_path, built, monkeypatch, messages
+):
+    content = np.arange(9, dtype=np.uint16).tobytes()
+    index = struct.pack("<9sQBQQ2i5q", b"MMIDIDX\0\0", 1, 8, 2, 3, 4, 5, 0, 8, 0, 1, 2)
+    files = {"a.bin": content, "b.ds": content, "c.bin": content, "c.idx": index, "a.txt": b"a"}
+    upload(files | {"tokenizer.json": min(built.values()).read_bytes()}, bucket)
+    forbidden, options = ["list-type"], {"dtype": "uint16", "workers": 1}
+
+    def refuse(request, status):
+        is_hidden = status == 404 and "list-type" in forbidden
+        return (is_hidden or forbidden[0] in request.path) and (403, "AccessDenied")
+
+    with s3.relay(server.port, refuse=refuse) as (port, *_):
+        s3.aim_at(port, monkeypatch)
+        for name, documents in {"a.bin": 1, "b.ds": 1, "c": 2}.items():
+            data = tfshards.import_tokens(f"{bucket}/{name}", tmp_path / name, **options)
+            assert (data.tokens().tolist(), data.num_documents) == (list(range(9)), documents)
+        assert sum("may not be listed" in each for each in messages) == 1
+        tfshards.verify(f"{ids}/tokens-00000.tfrecord")
+        text = {"tokenizer": f"{bucket}/tokenizer.json", "eos": "none", "workers": 1}
+        tfshards.tokenize(f"{bucket}/a.txt", tmp_path / "text", **text)
+        forbidden[0] = "c.idx"  # It is listed, so it is known to be there.
+        with pytest.raises(tfshards.StorageError, match=r"c\.idx: access is denied"):
+            tfshards.import_tokens(f"{bucket}/c.bin", tmp_path / "denied", **options)

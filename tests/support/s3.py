@@ -108,8 +108,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def relay(target, delay=0):
-    """Yields a port that passes reads on to `target`, and the requests and bytes by file type."""
+def relay(target, delay=0, refuse=lambda request, status: None):
+    """Yields a port that passes requests on to `target`, and the requests and bytes by file type.
+
+    `refuse` sees each request and its status, and may return another status and S3's error code.
+    """
     requests, sent, lock = collections.Counter(), collections.Counter(), threading.Lock()
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -118,27 +121,34 @@ def relay(target, delay=0):
         def do_GET(self):
             time.sleep(delay)
             with contextlib.closing(http.client.HTTPConnection(HOST, target)) as connection:
-                connection.request(self.command, self.path, headers=dict(self.headers))
+                content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                connection.request(self.command, self.path, content, dict(self.headers))
                 response = connection.getresponse()
                 body = response.read()
             with lock:
                 kind = os.path.splitext(self.path.partition("?")[0])[1]
                 requests[kind] += 1
                 sent[kind] += len(body)
-            self.send_response_only(response.status)
-            for name, value in response.getheaders():
+            status, headers = response.status, response.getheaders()
+            if refusal := refuse(self, status):
+                status, code = refusal
+                error = f"<Error><Code>{code}</Code><Message>No</Message></Error>"
+                body = b"" if self.command == "HEAD" else error.encode()
+                headers = [("Content-Length", len(body))]
+            self.send_response_only(status)
+            for name, value in headers:
                 if name.lower() == "transfer-encoding":
                     name, value = "Content-Length", len(body)
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     class Relay(http.server.ThreadingHTTPServer):
         request_queue_size = 128
 
     with Relay((HOST, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server.server_port, requests, sent
         server.shutdown()

@@ -369,4 +369,4 @@ def _with_protocol(name: str, like: str) -> str:
     if storage.is_local(like) or "://" in name:
         return name
     whole, protocol = storage.filesystem(like).unstrip_protocol(name), stores.protocol_of(like)
-    return whole if "::" in protocol else re.sub(r"^\w+", protocol, whole)
+    return re.sub(r"^\w+", protocol, whole)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tfshards._base.errors import InputError
 from tfshards._format.schema import Schema
+from tfshards._inputs.probing import optional
 from tfshards._inputs.tfds_features import leaves_of
 from tfshards._storage import storage
 
@@ -34,7 +35,7 @@ class Folder:
 
         Hugging Face's folders have a `dataset_info.json` too, but its `splits` are not a list.
         """
-        if (content := storage.read_if_present(file := storage.join(url, INFO))) is None:
+        if (content := optional(storage.read_if_present, file := storage.join(url, INFO))) is None:
             return None
         try:
             info = json.loads(content)
@@ -45,7 +46,7 @@ class Folder:
                     f"{url} holds {kind} files. Have TFDS prepare it with file_format='tfrecord'."
                 )
             splits = {each["name"]: _split(url, info["name"], each) for each in info["splits"]}
-            content = storage.read_if_present(file := storage.join(url, FEATURES))
+            content = optional(storage.read_if_present, file := storage.join(url, FEATURES))
             leaves = list(leaves_of(json.loads(content))) if content is not None else []
             class_names = {each.name: _names(url, each.labels) for each in leaves if each.labels}
         except InputError:

@@ -24,6 +24,7 @@ from tfshards._format.schema import Schema
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._inputs import kinds, series, splits, tfds
 from tfshards._inputs.files import Group, InputFile, Inputs, existing_files, find_groups, side_files
+from tfshards._inputs.probing import is_known_to_exist
 from tfshards._inputs.skipped import Skipped
 from tfshards._storage import storage
 
@@ -242,7 +243,8 @@ def declared(files: Sequence[RecordFile]) -> tuple[Schema, dict[str, list[str]]]
 def check_finished(urls: list[str]) -> None:
     """Refuses the shards of an unfinished dataset, which would pass for the whole."""
     for folder in sorted({storage.parent(url) for url in urls if _is_own_shard(url)}):
-        job = storage.read_if_present(storage.join(folder, layout.WORK, layout.JOB))
+        url = storage.join(folder, layout.WORK, layout.JOB)
+        job = storage.read_if_present(url) if is_known_to_exist(url) else None
         if job and not job.startswith(b'{"command": "adopt"'):
             # This raises the error for an unfinished dataset, unless the old manifest is still
             # there because the job is replacing a finished one.

@@ -32,12 +32,21 @@ _CONNECTION_ERRORS = {
     *("HTTPClientError", "IncompleteReadError", "ResponseStreamingError"),  # botocore
     *("NetworkError", "RemoteProtocolError", "TimeoutException"),  # httpx
 }
+# S3 and its like send these with the status 400, and their own clients try again.
+_PASSING_CODES = {
+    *("RequestTimeout", "RequestTimeoutException", "PriorRequestNotComplete", "IncompleteBody"),
+    *("SlowDown", "Throttling", "ThrottlingException", "RequestThrottled", "RequestLimitExceeded"),
+}
 _DENIED = (401, 403)
 TOO_MANY_FILES = "Raise the limit, as with `ulimit -n 4096`, or pass fewer --workers."
 
 
 class OutageError(StorageError):
     """The store cannot be reached or is overloaded, which may pass."""
+
+
+class ForbiddenError(StorageError):
+    """HTTP 403. A bucket that may not be listed says so of a missing file too."""
 
 
 class GaveUpError(StorageError):
@@ -63,7 +72,14 @@ def _status(error: BaseException) -> int | None:
     return None
 
 
+def _s3_code(error: BaseException) -> str | None:
+    response = getattr(error, "response", None)
+    return response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+
+
 def _is_transient(error: BaseException) -> bool:
+    if _PASSING_CODES.intersection(map(_s3_code, _causes(error))):
+        return True
     if status := _status(error):
         return status in (408, 429) or (status >= 500 and status != 501)
     names = {kind.__name__ for each in _causes(error) for kind in type(each).__mro__}
@@ -85,10 +101,18 @@ def reporting(url: str) -> Iterator[None]:
         is_remote = "://" in url
         if not (isinstance(error, OSError) or (is_remote and _is_of_a_library(error))):
             raise
-        kind = OutageError if is_remote and _is_transient(error) else StorageError
+        kind = _kind_of(error) if is_remote else StorageError
         # A traceback would print the cause, whose message may contain the URL's signature.
         cause = error if without_secrets(url) == url else None
         raise kind(f"{url}: {_reason(error, url)}.") from cause
+
+
+def _kind_of(error: Exception) -> type[StorageError]:
+    if _is_transient(error):
+        return OutageError
+    # gcsfs keeps no status.
+    is_forbidden = _status(error) == 403 or str(error).startswith("Forbidden")
+    return ForbiddenError if is_forbidden else StorageError
 
 
 def _is_of_a_library(error: Exception) -> bool:

@@ -44,7 +44,7 @@ def to_url(path: PathLike) -> str:
     """
     if not isinstance(path, str | os.PathLike) or not (name := os.fspath(path)) or "\0" in name:
         raise OptionError(f"Expected a path or a URL; got {path!r}.")
-    name = name.removeprefix("file://")
+    name = stores.without_fsspec_caches(name).removeprefix("file://")
     if not is_local(name):
         return name if stores.is_web(name) and "?" in name else name.rstrip("/")
     name = os.path.expanduser(name)
@@ -63,7 +63,7 @@ def join(url: str, *names: str) -> str:
 def resolve(folder: str, name: str) -> str:
     """Returns the URL of a file that a manifest names. An adopted one may lie elsewhere."""
     if not is_local(name):
-        return name
+        return stores.without_fsspec_caches(name)
     if name.startswith("../") and is_local(folder):
         return os.path.normpath(join(real_url(folder), name))
     return join(folder, name)

@@ -6,18 +6,22 @@ import functools
 import os
 import re
 import sys
+import time
 from collections.abc import Mapping
 from typing import Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from tfshards._base import log
 from tfshards._base.errors import OptionError, missing_extra
 
 LOCAL = LocalFileSystem()
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _EXTRAS |= {"http": "http", "https": "http"}
-_CHAIN = re.compile(r"^\w+::|::\w+://")  # Anywhere else, `::` is part of a name.
+# Anywhere else, `::` is part of a name.
+_CHAIN = re.compile(r"^\w+::|::\w+://|^(zip|tar)://.*::")
+_FSSPEC_CACHES = re.compile(r"((simplecache|filecache|blockcache|cached)(://)?::)+(?=\w+://)")
 # What the file systems call a value that changes when a file's content does.
 _STAMP_KEYS = (
     *("ETag", "etag", "blob_id", "xet_hash", "generation", "Content-MD5"),
@@ -25,10 +29,15 @@ _STAMP_KEYS = (
 )
 _GCS_EXTENSIONS = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
 _CREDENTIALS_LIFETIME = datetime.timedelta(minutes=10)
+_OBSTORE_FAILURES, _OBSTORE_REST_SECONDS = 3, 600
+# Those that would change where obstore sends a request, whom it trusts, or who pays.
+_OBSTORES_OWN_VARIABLE = re.compile(
+    "AWS_(VIRTUAL_HOSTED|S3_EXPRESS|PROXY_|ALLOW_INVALID|REQUEST_PAYER|SSE_|SERVER_SIDE)"
+)
 
 # A forked process must never finalize its parent's clients, whose sockets it shares.
 _clients: dict[int, Any] = {}
-_obstore_clients: dict[tuple[int, str], Any] = {}
+_obstore_clients: dict[tuple[int, str], "_Obstore"] = {}
 
 
 def _after_fork() -> None:
@@ -63,16 +72,38 @@ def stamp_of(url: str, details: Mapping[str, Any]) -> str:
     return str(details[key]) if key else ""
 
 
+def without_fsspec_caches(url: str) -> str:
+    """Leaves out `simplecache::` and its like, which hand out files that are half fetched."""
+    if not (match := _FSSPEC_CACHES.match(url)):
+        return url
+    _warn_of_cache(match[0])
+    return url[match.end() :]
+
+
+@functools.cache
+def _warn_of_cache(prefix: str) -> None:
+    log.warning(f"`{prefix}` is ignored. To keep remote data on a disk, set TFSHARDS_CACHE_DIR.")
+
+
+def _is_s3fs(kind: type) -> bool:
+    return kind.__module__.startswith("s3fs.")
+
+
 def filesystem(url: str) -> Any:
     if "://" not in url:
         return LOCAL
+    if _CHAIN.search(url) and not is_web(url):
+        raise OptionError(
+            f"{url} is a chain of URLs. Give the URL of the file or the archive itself. To keep "
+            "remote data on a disk, set TFSHARDS_CACHE_DIR."
+        )
     protocol = protocol_of(url)
     try:
-        kind = fsspec.get_filesystem_class(protocol.split("::")[0])
+        kind = fsspec.get_filesystem_class(protocol)
         # Other processes write here too, so no listing may be remembered.
         options: dict[str, Any] = {"use_listings_cache": False} if kind.async_impl else {}
-        if _CHAIN.search(url):
-            return fsspec.core.url_to_fs(url, **options)[0]
+        if _is_s3fs(kind):
+            options["fixed_upload_size"] = True  # Cloudflare R2 takes only parts of one size.
         if protocol == "hf":
             return _hub(kind, os.getpid(), repr(fsspec.config.conf.get("hf")))
         if is_web(url) and "?" in url and url.isascii() and " " not in url:
@@ -106,31 +137,52 @@ def read_range(url: str, start: int, stop: int) -> bytes:
         with client.open(url, "rb", cache_type="none") as file:
             file.seek(start)
             return file.read(stop - start)
-    if protocol_of(url) not in ("s3", "s3a") or _CHAIN.search(url) or not _has_obstore:
-        return client.cat_file(url, start=start, end=stop)
-    bucket, key, version = client.split_path(url)
-    if (place := (id(client), bucket)) not in _obstore_clients:
-        _obstore_clients[place] = _obstore_client(client, bucket)
-    # obstore would take a key that begins with `/` for a different key.
-    if (store := _obstore_clients[place]) and not version and not key.startswith("/"):
-        with contextlib.suppress(Exception):
-            return bytes(store.get_range(key, start=start, end=stop))
-    # After any failure of obstore, s3fs tries too, since it knows more settings and follows a
-    # bucket to its region.
+    if _is_s3fs(type(client)) and _has_obstore:
+        bucket, key, version = client.split_path(url)
+        if (place := (id(client), bucket)) not in _obstore_clients:
+            _obstore_clients[place] = _Obstore(client, bucket)
+        # obstore would take a key that begins with `/` for a different key.
+        if not version and not key.startswith("/"):
+            return _obstore_clients[place].read(url, key, start, stop)
     return client.cat_file(url, start=start, end=stop)
 
 
-def _obstore_client(client: Any, bucket: str) -> Any:
-    """Returns an obstore client set up like an s3fs client, or None if there can be none.
+class _Obstore:
+    """Reads ranges of a bucket with obstore, which takes a fraction of the time that s3fs takes.
 
-    A range request takes obstore a fraction of the time that it takes s3fs.
+    After any failure s3fs tries too, since it knows more settings and follows a bucket to its
+    region. Where only s3fs succeeds, obstore gets a rest, so that no range is asked for twice.
     """
-    try:
-        from obstore.store import S3Store
-    except ImportError:
-        return None
+
+    def __init__(self, client: Any, bucket: str) -> None:
+        self._client, self._store = client, None
+        self._failures, self._rests_until = 0, 0.0
+        with contextlib.suppress(Exception):  # It may be missing, or refuse a setting.
+            self._store = _store_like(client, bucket)
+
+    def read(self, url: str, key: str, start: int, stop: int) -> bytes:
+        if not self._store or time.monotonic() < self._rests_until:
+            return self._client.cat_file(url, start=start, end=stop)
+        with contextlib.suppress(Exception):
+            data, self._failures = self._store.get_range(key, start=start, end=stop), 0
+            return bytes(data)
+        data = self._client.cat_file(url, start=start, end=stop)
+        self._failures += 1
+        if self._failures >= _OBSTORE_FAILURES:
+            self._rests_until = time.monotonic() + _OBSTORE_REST_SECONDS
+        return data
+
+
+def _store_like(client: Any, bucket: str) -> Any:
+    """Returns an obstore client set up like an s3fs client, or None if there can be none."""
+    from botocore import UNSIGNED
+    from obstore.store import S3Store
+
     settings = client.s3.meta
     if client.req_kw or client.s3_additional_kwargs or settings.config.proxies:
+        return None
+    # obstore also takes settings from `AWS_` variables, of which some mean nothing to s3fs.
+    if any(map(_OBSTORES_OWN_VARIABLE.match, os.environ)):
         return None
 
     def credentials() -> dict[str, Any]:
@@ -139,12 +191,16 @@ def _obstore_client(client: Any, bucket: str) -> Any:
         keys = {"access_key_id": found.access_key, "secret_access_key": found.secret_key}
         return {**keys, "token": found.token, "expires_at": expiry}
 
-    signing: Any = {"skip_signature": True} if client.anon else {"credential_provider": credentials}
+    is_anonymous = settings.config.signature_version is UNSIGNED
+    options: Any = {} if is_anonymous else {"credential_provider": credentials}
+    if "AWS_ENDPOINT_URL_S3" in os.environ:  # It would win over `endpoint`.
+        options["aws_endpoint_url_s3"] = settings.endpoint_url
     return S3Store(
         bucket,
         endpoint=settings.endpoint_url,
         region=settings.region_name or "us-east-1",
+        skip_signature=is_anonymous,
         client_options={"allow_http": True},
         retry_config={"max_retries": 0},
-        **signing,
+        **options,
     )

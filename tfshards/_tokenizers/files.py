@@ -16,6 +16,7 @@ from tfshards._base.errors import OptionError
 from tfshards._base.words import counted, without_secrets
 from tfshards._format import layout
 from tfshards._inputs import kinds
+from tfshards._inputs.probing import optional
 from tfshards._storage import storage
 from tfshards._tokenizers import pieces
 from tfshards._tokenizers.added import with_added_tokens
@@ -155,7 +156,7 @@ class TokenizerFile:
 
 
 def _folder(url: str) -> _Fetch:
-    return lambda file_name: storage.read_if_present(storage.join(url, file_name))
+    return lambda file_name: optional(storage.read_if_present, storage.join(url, file_name))
 
 
 def _hub(repository: str) -> _Fetch:

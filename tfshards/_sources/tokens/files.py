@@ -22,6 +22,7 @@ from tfshards._inputs.files import (
     find_files,
     find_groups,
 )
+from tfshards._inputs.probing import is_known_to_exist, optional
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._sources.tokens import exports, masks
@@ -80,7 +81,7 @@ def _with_endings(path: storage.PathLike) -> list[storage.PathLike]:
 
 
 def _with_ending(url: str) -> str:
-    return next((url + end for end in ("", ".idx", ".bin") if storage.info(url + end)), url)
+    return next((url + end for end in ("", ".idx", ".bin") if is_known_to_exist(url + end)), url)
 
 
 def _with_their_sidecars_left_out(
@@ -105,7 +106,7 @@ def _with_their_sidecars_left_out(
             wanted[main] = (listed[main],)
         elif side == ".ds.metadata" and len(listed) > 1 and _is_total(main, listed):
             skipped.add("other_files")
-        elif side == ".idx" and not storage.info(main) and (own := pieces_of(url[:-4])):
+        elif side == ".idx" and not is_known_to_exist(main) and (own := pieces_of(url[:-4])):
             wanted[main] = own
         else:
             wanted[main] = (find_files(main, skipped)[0],)
@@ -125,7 +126,7 @@ def _pieces_of(prefix: str) -> tuple[InputFile, ...]:
 
     Pythia's `document.bin`, for example, comes as `document-00000-of-00020.bin` and so on.
     """
-    if not storage.info(f"{prefix}.idx"):
+    if not optional(storage.info, f"{prefix}.idx"):
         return ()
     urls = [storage.join(storage.parent(prefix), n) for n in storage.sizes(storage.parent(prefix))]
     own = {int(m[2]): m[0] for m in map(PIECE.fullmatch, urls) if m and m[1] == prefix}

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfshards._base.errors import InputError, StorageError
+from tfshards._base.errors import InputError
 from tfshards._format.origins import Origins
 from tfshards._inputs.files import InputFile, find_files
+from tfshards._inputs.probing import is_known_to_exist, optional
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
 from tfshards._storage import storage, stores
-from tfshards._storage.outages import GaveUpError
 
 CHUNK = 1 << 20  # The number of index entries in memory at once.
 
@@ -84,13 +84,9 @@ def beside(file: InputFile, name: str) -> InputFile | None:
     """Returns the file of this name in the same folder as `file`, if there is one."""
     path, mark, query = file.url.partition("?") if stores.is_web(file.url) else (file.url, "", "")
     url = storage.join(storage.parent(path), name) + mark + query
-    try:
-        return find_files(url, Skipped())[0] if storage.info(url) else None
-    except StorageError as error:
-        # A signed link opens only one file, so its neighbours may be refused.
-        if not query or isinstance(error, GaveUpError):
-            raise
-        return None
+    # A signed link opens only one file, so its neighbours may be refused in any way.
+    exists = is_known_to_exist(url) if query else optional(storage.info, url)
+    return find_files(url, Skipped())[0] if exists else None
 
 
 def name_of(files: tuple[InputFile, ...]) -> str:
