@@ -22,9 +22,10 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Making datasets: [tokenize.md, fine-tuning.md, tables.md, importing.md, rows.md, writing.md,
-                      storage.md, scaling.md]
-  - Using datasets: [reading.md, selections.md, cleaning.md, training.md, numpy-and-pytorch.md,
-                     plans.md, tracing.md, memory.md, hand-offs.md, moving-over.md]
+  - Prepare: [tokenize.md, fine-tuning.md, tables.md, importing.md, rows.md]
+  - Curate: [selections.md, cleaning.md]
+  - Train: [training.md, numpy-and-pytorch.md, plans.md, memory.md, hand-offs.md]
+  - Investigate: [reading.md, tracing.md]
+  - Operate: [writing.md, exporting.md, storage.md, scaling.md, moving-over.md]
   - Reference: [commands.md, api.md, glossary.md, guarantees.md, limits.md, format.md, benchmarks.md,
                 architecture.md]

@@ -44,6 +44,14 @@ stream = tfshards.open("data/train").tokens()
 assert (batch["targets"] == [stream[e.start + 1 : e.stop + 1] for e in plan.examples(3)]).all()
 assert batch["targets_segmentation"].all() and (batch["targets"] == 50256).any()
 """
+PEERS_CHECK = """
+import grain, torch
+serialized = next(iter(grain.experimental.TFRecordIterDataset(data.files[0])))
+assert serialized == open(data.files[0], "rb").read()[12 : 12 + len(serialized)] != b""
+stacked = lambda rows: torch.stack([torch.tensor(row["text"]) for row in rows])
+loader = torch.utils.data.DataLoader(data, batch_size=4, shuffle=True, collate_fn=stacked)
+assert next(iter(loader)).shape == (4, 2049)
+"""
 
 
 def write_text(folder):
@@ -142,7 +150,7 @@ def test_the_examples_of_a_page_run(page, folder, request):
     if page == "hand-offs" and not user.WHEEL:
         pytest.skip("needs the trainers that tools/user_env.sh installs")
     if page == "hand-offs":
-        blocks.append(("python", MAXTEXT_CHECK))
+        blocks.append(("python", MAXTEXT_CHECK + PEERS_CHECK))
     if page in WITH_TORCH and not user.TORCH_PYTHON:
         pytest.skip("needs the environment that tools/torch_env.sh makes")
     if page == "storage":

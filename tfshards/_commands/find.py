@@ -55,6 +55,12 @@ def find(
     Returns:
         The selection, whose `report` is a dict of what was found. For a plan with several datasets,
         it is a dict with a selection for each.
+
+        The report has the `dataset`, the numbers of documents `num_searched` and `num_found`, and
+        the `num_matches` of the string. `matches` has the first in each of `count` documents: the
+        `number` and `origin`, a row's `field`, the matching `text`, and what is `before` and
+        `after` it. With a plan, the report has the `steps` done and the `num_trained` of the
+        documents, and each listed document has its own `steps` and `next_step`.
     """
     if not isinstance(text, str) or not text:
         raise OptionError(f"find needs a string that is not empty; got {text!r:.80}.")

@@ -72,6 +72,11 @@ def overlap(
     Returns:
         The selection, whose `report` is a dict of what was found. For a plan with several datasets,
         it is a dict with a selection for each.
+
+        The report is like that of `find`, with `num_items` and `items` in place of the matches.
+        Each item that was found has its `number`, `origin`, `field` and `text`, its highest
+        `share`, and in `num_found` how many documents hold it. `found_in` lists the 100 that hold
+        the most of it, with their `number`, `origin` and `share`.
     """
     ngram, share = check_int("ngram", ngram, 1, MAX_NGRAM), check_fraction("share", share)
     as_text = functools.partial(overlap_text, count=check_int("count", count, 0))

@@ -54,8 +54,14 @@ def trace(
         max_length: The most characters to show of each document. By default, all that the row has.
 
     Returns:
-        A list with a dict for each row. That has `step`, `row`, `dataset`, `start` and `stop`, and
-        either `documents` and `text` or, for a row dataset, `values` and `origin`.
+        A list with a dict for each row. That has the `step`, the `row` of the global batch, the
+        `dataset` as `plan.datasets` names it, and the `start` and `stop` of the inputs in its
+        token stream. For a row dataset, `start` is the row's number and `stop` is one more.
+
+        Tokens also have their `text`, and their `documents`. Each of those has its `number` and
+        `origin`, whether it is `excluded`, and the `start`, `stop` and `text` of its part in this
+        row. Rows have their `values` (with bytes in base64, in JSON), their `origin` or None, the
+        decoded `texts` of the fields that hold token ids, and whether they are `excluded`.
     """
     if step is None and document is None:
         raise OptionError("step or a document is needed. For example, pass --step=1000.")
