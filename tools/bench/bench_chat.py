@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times `tokenize-chat` beside `datasets.map`, and `pack` beside TRL's best fit.
+"""Times `tokenize-chat` beside `datasets.map` and TRL, and `pack` beside TRL's best fit.
 
 $PEERS names a Python that has `transformers`, `datasets` and `trl`.
 """
@@ -19,7 +19,7 @@ TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = [os.environ.get("PEERS", BASELINES[0]), BASELINES[1]]
 
 
-def conversations(corpus: Path, path: Path, count: int) -> Path:
+def conversations(corpus: Path, path: Path, count: int, as_pairs: bool = False) -> Path:
     """One to three exchanges each, cut from the corpus at lengths that are log-normal."""
     with open(corpus / "prose.txt", encoding="utf-8") as file:
         text, rng = file.read(30_000_000), random.Random(0)
@@ -31,8 +31,12 @@ def conversations(corpus: Path, path: Path, count: int) -> Path:
 
     with open(path, "w") as file:
         for _ in range(count):
-            pairs = [("user", 100), ("assistant", 550)] * rng.choice([1, 1, 2, 3])
-            file.write(json.dumps({"messages": [message(*each) for each in pairs]}) + "\n")
+            turns = [("user", 100), ("assistant", 550)] * rng.choice([1, 1, 2, 3])
+            row = {"messages": (messages := [message(*each) for each in turns])}
+            if as_pairs:
+                other = [message(*turns[-1])]
+                row = {"prompt": messages[:-1], "chosen": messages[-1:], "rejected": other}
+            file.write(json.dumps(row) + "\n")
     return path
 
 
@@ -55,6 +59,25 @@ def tokenizing(corpus: Path, out: Path, rounds: int) -> None:
     peer, *results = compare(cases, out, rounds).values()
     for name, result in zip(list(cases)[1:], results, strict=True):
         report(f"{name}, times faster than datasets.map", peer.wall / result.wall, least=3)
+
+
+def pairs(corpus: Path, out: Path, rounds: int) -> None:
+    """The times for one pair show how much of each case is only its start."""
+    template, walls = templates() / "qwen3.jinja", []
+    for count in (1, 16_000):
+        path = conversations(corpus, out.with_name("pairs.jsonl"), count, as_pairs=True)
+        flags = [f"--tokenizer={TOKENIZER}", f"--chat_template={template}", f"--out_dir={out}"]
+        ours = [*TFSHARDS, "tokenize-chat", path, *flags]
+        cases = {
+            "TRL": [*PEERS, "trl_pairs", path, TOKENIZER, template, out],
+            "tokenize-chat": ours,
+            "--engine=tokenizers": [*ours, "--engine=tokenizers"],
+        }
+        print(f"Pairs: {count:,}")
+        walls.append(np.array([each.wall for each in compare(cases, out, rounds).values()]))
+    for label, (peer, *times) in {"in all": walls[1], "once started": walls[1] - walls[0]}.items():
+        for name, seconds in zip(list(cases)[1:], times, strict=True):
+            report(f"{name}, times faster than TRL {label}", peer / seconds, least=3)
 
 
 def _size(folder: Path) -> int:
@@ -90,4 +113,4 @@ def scaling(corpus: Path, out: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    run_part(__doc__, tokenizing, filling, scaling)
+    run_part(__doc__, tokenizing, pairs, filling, scaling)
