@@ -259,3 +259,37 @@ def test_a_prompts_examples_share_a_split_under_every_task(make):
     ]
     assert held == held[:2] * 3
     assert held[0] and held[1] and sorted([*held[0], *held[1]]) == list(range(20))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"each_turn": True},
+        {"each_turn": True, "as_rows": True},
+        {"as_rows": True},
+        {"each_turn": True, "task": "prompts"},
+        {"task": "preference"},
+    ],
+)
+def test_a_split_keeps_the_examples_of_a_first_question_together(make, tmp_path, options):
+    talks = (talk(f"q{n % 20}", f"a{n}", f"r{n}", "b") for n in range(40))
+    rows = [{"messages": each, "rejected_response": "c"} for each in talks]
+    data = make(rows, seed=1, **{"task": "sft"} | options)
+    copy = tfshards.reshard(data, tmp_path / "copy", seed=2, workers=1)
+    found = []
+    for each in (data, copy):
+        for part in each.split({"a": 1, "b": 1}).values():
+            is_rows = "task" in each.manifest["tokenizer"]
+            numbers = part.row_numbers() if is_rows else part.document_numbers()
+            found.append({each.origin(n)["row"] % 20 for n in numbers})
+    assert found == found[:2] * 2
+    assert found[0] and found[1] and sorted([*found[0], *found[1]]) == list(range(20))
+    assert set(data.origin(0)) == {"file", "row"}
+
+
+def test_rows_of_conversations_do_not_become_documents_without_their_mask(make, tmp_path):
+    data = make([{"messages": talk("q", "a")}], as_rows=True)
+    with pytest.raises(tfshards.InputError, match="without --as_rows"):
+        tfshards.reshard(data, tmp_path / "copy", token_key="input_ids")
+    with pytest.raises(tfshards.InputError, match="without --as_rows"):
+        tfshards.pack(data, tmp_path / "packs", seq_len=64)

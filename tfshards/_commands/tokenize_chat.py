@@ -7,7 +7,6 @@ from typing_extensions import Unpack
 
 from tfshards._base.errors import OptionError, as_names, by_name
 from tfshards._build.build import build
-from tfshards._build.dataset_sink import DatasetSink
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import among, takes
 from tfshards._commands.disputes import settles_disputes
@@ -119,7 +118,7 @@ def tokenize_chat(
             chosen = chosen.guessed(first_rows, names, train_on)
         chosen.check_train_on(train_on)
         chat = Chat(encoder, chosen, Limit(max_length, too_long), as_rows=as_rows)
-        sink: DatasetSink
+        sink: RowShards | TokenShards
         if chat.schema:
             _refuse_unused("documents", shard_tokens=shard_tokens != SHARD_TOKENS)
             keeping, sink = kept.stages(chat.schema), RowShards(out_dir, write)

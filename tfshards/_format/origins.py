@@ -13,6 +13,8 @@ from tfshards._storage.storage import Buffer
 
 _HEAD = struct.Struct("<QQ")  # The number of documents, and the size of the names in bytes.
 _ENTRY_BYTES = 16
+# Among the kept fields, a hash of a conversation's first question, which decides its split.
+QUESTION = "_question"
 
 
 class Origins(NamedTuple):
@@ -94,7 +96,14 @@ class Origins(NamedTuple):
     def fields(self, index: int) -> dict[str, Any]:
         values, splits = self.kept
         content = values[splits[index] : splits[index + 1]].tobytes()
-        return json.loads(content) if content else {}
+        fields = json.loads(content) if content else {}
+        fields.pop(QUESTION, None)
+        return fields
+
+    def with_questions(self, hashes: Sequence[str | None]) -> "Origins":
+        """Adds `QUESTION` to the kept fields, for each document that has a hash."""
+        kept = (self.fields(n) | ({QUESTION: h} if h else {}) for n, h in enumerate(hashes))
+        return self.with_kept([json.dumps(each, separators=(",", ":")).encode() for each in kept])
 
     def to_bytes(self) -> bytes:
         """Serializes them. The same documents give the same bytes, however they were batched."""

@@ -19,7 +19,7 @@ from tfshards._flow.flow import Flow, Task
 from tfshards._flow.needs import Needs
 from tfshards._flow.tokens import Tokens, narrowest_dtype
 from tfshards._format.columns import splits_of
-from tfshards._format.framing import Records
+from tfshards._format.framing import FRAMING_BYTES, Records
 from tfshards._format.schema import Schema, as_stored
 from tfshards._inputs.skipped import Skipped
 
@@ -80,16 +80,29 @@ def in_order_of_keys(flow: Flow, job: Job) -> Flow:
 
 @dataclasses.dataclass(frozen=True)
 class _Rows:
-    """Rows are sorted as the records that they will be."""
+    """Rows are sorted as the records that they will be, each followed by any kept fields."""
 
     schema: Schema
 
     def keyed(self, pair: tuple[Batch, np.ndarray]) -> Keyed:
         batch, keys = pair
-        return Keyed(records_of(batch, self.schema), keys, batch.origins)
+        records, (kept, splits) = records_of(batch, self.schema), batch.origins.kept
+        if len(kept):
+            bodies = _pieces(memoryview(records.data), splits_of(records.sizes))
+            data = _interleaved(bodies, _pieces(kept.tobytes(), splits))
+            records = Records(data, records.sizes + np.diff(splits))
+        return Keyed(records, keys, batch.origins)
 
     def batch(self, keyed: Keyed) -> Batch:
-        return Batch(Encoded(keyed.records, self.schema), keyed.origins)
+        records, origins = keyed.records, keyed.origins
+        bounds, data = splits_of(records.sizes), np.frombuffer(records.data, np.uint8)
+        # A record begins with the size of its payload.
+        sizes = data[bounds[:-1, None] + np.arange(8)].view("<i8").ravel() + FRAMING_BYTES
+        if (sizes != records.sizes).any():
+            pieces = _pieces(data.data, np.sort(np.append(bounds, bounds[:-1] + sizes)))
+            records = Records(b"".join(pieces[::2]), sizes)
+            origins = origins.with_kept(pieces[1::2])
+        return Batch(Encoded(records, self.schema), origins)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,9 +126,8 @@ class _Documents:
         kept = _pieces(batch.origins.kept.values.tobytes(), batch.origins.kept.splits)
         heads = [len(each).to_bytes(_SIZE_BYTES, "little") + each for each in kept]
         bodies = _pieces(values.view(np.uint8).data, bounds := tokens.bounds * values.itemsize)
-        data = b"".join(itertools.chain.from_iterable(zip(heads, bodies, strict=True)))
         sizes = np.diff(bounds) + np.diff(batch.origins.kept.splits) + _SIZE_BYTES
-        return Keyed(Records(data, sizes), keys, batch.origins)
+        return Keyed(Records(_interleaved(heads, bodies), sizes), keys, batch.origins)
 
     def batch(self, keyed: Keyed) -> Batch[Tokens]:
         kept, bodies = [], []
@@ -127,6 +139,10 @@ class _Documents:
         starts = splits_of(list(map(len, bodies)))[:-1] // values.itemsize
         ids, marks = (values["id"], values["mark"]) if self.has_marks else (values, None)
         return Batch(Tokens(ids, starts, marks), keyed.origins.with_kept(kept))
+
+
+def _interleaved(firsts: list[Any], seconds: list[Any]) -> bytes:
+    return b"".join(itertools.chain.from_iterable(zip(firsts, seconds, strict=True)))
 
 
 def _pieces(data: Any, bounds: np.ndarray) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from tfshards._base.words import counted
 from tfshards._flow.facts import Facts
 from tfshards._format import origins_file
+from tfshards._format.origins import QUESTION
 from tfshards._format.stored import Stored
 from tfshards._stages.selecting.field_types import NUMBERS, Present, in_sql, type_of
 from tfshards._storage import storage
@@ -44,7 +45,7 @@ def may_keep_fields(data: Stored) -> bool:
 
 def kept_facts(facts: Facts) -> dict[str, Any]:
     """Returns each kept field's type, and its commonest values or its range, with their counts."""
-    names = dict.fromkeys(name for each in facts.kept for name in each)
+    names = dict.fromkeys(name for each in facts.kept for name in each if name != QUESTION)
     fields = {name: _summary(facts.column(name), facts.lengths) for name in names}
     return {"documents": len(facts.numbers), "fields": fields} if fields else {}
 

@@ -101,6 +101,8 @@ class Documents(_Datasets):
         for data in (inputs := self._taken(job, in_parts=True)):
             if isinstance(data, RecordFile):
                 raise InputError(f"{data.file.name} is a file, and no dataset. {remedy}")
+            if data.manifest.kind == "rows" and "task" in (data.manifest.tokenizer or {}):
+                remedy = "Of what `tokenize-chat` writes, pack takes --task=sft without --as_rows."
             if data.manifest.kind == "rows":
                 raise InputError(f"{data.path} holds rows, and no documents. {remedy}")
             if data.num_tokens and not data.document_splits[-1]:

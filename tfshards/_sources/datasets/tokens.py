@@ -75,6 +75,12 @@ def _last_ids(batch: Tokens, lengths: np.ndarray) -> np.ndarray:
 def flow_of(inputs: Sequence[Input], ids: Ids, *, whole_documents: bool, **content: Any) -> Flow:
     """Returns the inputs' tokens. With `whole_documents`, no batch ends inside a document."""
     stored = [each for each in inputs if isinstance(each, Stored)]
+    for each in stored:
+        if (each.manifest.tokenizer or {}).get("task") == "sft":
+            raise InputError(
+                f"{each.path} holds conversations as rows, and would lose their loss mask. For "
+                "documents, run `tokenize-chat` without --as_rows."
+            )
     masked = [each.manifest.schema for each in stored if each.manifest.has_mask]
     span_keys = tuple(key for key in MARK_OF_KEY if any(key in schema for schema in masked))
     roots = [root for each in stored for root in _roots(each, ids)]

@@ -71,7 +71,8 @@ def rated_of(record: Record) -> list[tuple[Conversation, bool]]:
         raise BadRowError(f"the label is {label!r:.40}, not true, false, 1 or 0")
     if "completion" in record:
         prompt = _without_last_answer(_asked(record))
-        return [(_answered(prompt, _content(record, "completion")), rating)]
+        whole = _answered(prompt, _content(record, "completion"))
+        return [(whole._replace(layout="prompt and completion"), rating)]
     whole = conversations.conversation_of(record)
     if whole.messages[-1]["role"] != "assistant":
         raise BadRowError("the last message is not the assistant's, so no answer is rated")

@@ -1,6 +1,7 @@
 """The keys that decide conversations' splits."""
 
 import functools
+import hashlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,13 @@ def _first_question(examples: list[Example]) -> list[Message]:
             'pairs could land in both splits. Give them a "prompt", or pass --holdout_key.'
         )
     return _question(side.messages)
+
+
+def question_hash(examples: list[Example]) -> str | None:
+    """Returns what lets `split` keep the examples together that a holdout would."""
+    if (side := examples[0].sides[0]).layout == NO_ROLES:
+        return None
+    return hashlib.sha256(key_of(list(map(_said, _question(side.messages))))).hexdigest()[:16]
 
 
 def _all_messages(examples: list[Example]) -> list[Message]:

@@ -16,20 +16,23 @@ from tfshards._flow.flow import Flow
 from tfshards._flow.tokens import Tokens
 from tfshards._format.columns import Column, Ragged, splits_of, take_rows
 from tfshards._format.marks import TARGETS_KEY
+from tfshards._format.origins import Origins
 from tfshards._format.schema import Field
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.conversations import Conversation
 from tfshards._stages.chat.encoding import ChatEncoder
+from tfshards._stages.chat.keys import question_hash
 from tfshards._stages.chat.limit import Limit, Side
 from tfshards._stages.chat.tasks import SCHEMAS, Example, Task
 from tfshards._stages.columns.stage import RECORDS
 
 
 class _Made(NamedTuple):
-    """A batch's examples: a column for each field of the task, and the record of each example."""
+    """A batch's examples: a column for each field of the task, and each one's record and origin."""
 
     columns: dict[str, Any]
     owners: np.ndarray
+    origins: Origins
 
 
 class Chat(Stage):
@@ -56,8 +59,6 @@ class Chat(Stage):
 
     def apply(self, flow: Flow, job: Job) -> Flow:
         self._bad_rows, about = flow.bad_rows, self._encoder.about
-        if self._task.each_turn:
-            about = about | {"each_turn": True}
         if not self.schema:
             content = {"max_id": self._encoder.max_id, "span_keys": (TARGETS_KEY,)}
             return flow.then(self._documents, noun="conversation", tokenizer=about, **content)
@@ -68,24 +69,26 @@ class Chat(Stage):
 
     def _documents(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch[Tokens]]:
         for batch in batches:
-            columns, owners = self._made(batch, batch.columns.records(), skipped)
+            columns, _, origins = self._made(batch, batch.columns.records(), skipped)
             (ids, splits), marks = columns["input_ids"], columns["loss_mask"].values.view("u1")
-            yield Batch(Tokens(ids.view(np.uint32), splits[:-1], marks), batch.origins.at(owners))
+            yield Batch(Tokens(ids.view(np.uint32), splits[:-1], marks), origins)
 
     def _rows(self, batches: Iterator[Batch], skipped: Skipped) -> Iterator[Batch]:
         for batch in batches:
             kept = dict(batch.columns) if isinstance(batch.columns, dict) else {}
             records = kept.pop(RECORDS) if kept else batch.columns.records()
-            columns, owners = self._made(batch, records, skipped)
+            columns, owners, origins = self._made(batch, records, skipped)
             columns |= {name: take_rows(column, owners) for name, column in kept.items()}
             if len(owners):
-                yield Batch(columns, batch.origins.at(owners))
+                yield Batch(columns, origins)
 
     def _made(self, batch: Batch, records: list[dict[str, Any]], skipped: Skipped) -> _Made:
-        rows, owners = [], []
+        rows, owners, questions = [], [], []
+        # The ids of such examples do not show where their conversation's first question ends.
+        needs_questions = self.schema or self._task.each_turn
         for index, record in enumerate(records):
             try:
-                own = self._rows_of(self._task.examples_of(record), skipped)
+                own = self._rows_of(examples := self._task.examples_of(record), skipped)
             except BadRowError as error:
                 reject(error, batch.place(index), self._bad_rows, skipped)
                 continue
@@ -93,9 +96,12 @@ class Chat(Stage):
                 raise InputError(f"{batch.place(index)}: {error}") from None
             rows += own
             owners += [index] * len(own)
+            if needs_questions:
+                questions += [question_hash(examples)] * len(own)
         fields = enumerate(SCHEMAS[self._task.name].items())
         columns = {name: _column([row[n] for row in rows], field) for n, (name, field) in fields}
-        return _Made(columns, np.array(owners, np.int64))
+        origins = batch.origins.at(taken := np.array(owners, np.int64))
+        return _Made(columns, taken, origins.with_questions(questions) if questions else origins)
 
     def _rows_of(self, examples: list[Example], skipped: Skipped) -> list[tuple[Any, ...]]:
         """Returns the values of the task's fields, for each example of one record."""
@@ -134,7 +140,7 @@ class Chat(Stage):
             skipped.note("answers_of_several_messages", 1, "All of their tokens count in the loss.")
         if self._task.name == "rated":
             return prompt, *answers, example.label
-        if np.array_equal(*answers):
+        if np.array_equal(answers[0], answers[1]):
             skipped.note("pairs_with_equal_answers", 1, "They teach nothing.")
         return prompt, *answers
 

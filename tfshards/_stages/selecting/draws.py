@@ -17,6 +17,7 @@ from tfshards._flow.batch import Absent, Batch
 from tfshards._flow.facts import Facts, hashes
 from tfshards._flow.flow import Flow
 from tfshards._format.marks import TARGET
+from tfshards._format.origins import QUESTION
 from tfshards._inputs.skipped import Skipped
 from tfshards._stages.keys import by_fields, row_keys
 
@@ -46,6 +47,16 @@ def _contents(facts: Facts, of_prompts: bool) -> Sequence[Key]:
     return [ids[:n] if n > 1 else ids for ids, n in zip(facts.contents(), lengths, strict=True)]
 
 
+def _keys(facts: Facts, of_prompts: bool) -> list[Key]:
+    """Returns the contents. With `of_prompts`, a recorded first question takes their place."""
+    keys, manifest = list(_contents(facts, of_prompts)), facts.data.manifest
+    is_chat = manifest.has_mask or "task" in (manifest.tokenizer or {})
+    if not (of_prompts and is_chat and QUESTION.encode() in facts.kept_json):
+        return keys
+    questions = (str(each.get(QUESTION, "")).encode() for each in facts.kept)
+    return [question or key for question, key in zip(questions, keys, strict=True)]
+
+
 def _values(batch: Batch[Facts], field: str) -> list[Any]:
     """Returns a field, with None where it is missing or NaN."""
     return [None if each is Absent or each != each else each for each in batch.column(field)]
@@ -62,14 +73,14 @@ class _Draw:
     def of(self, batch: Batch[Facts], skipped: Skipped) -> np.ndarray:
         facts, keys = batch.columns, list[Any]()
         if self.fields in ([], [ALL]):
-            keys = list(_contents(facts, self.of_prompts and not self.fields))
+            keys = _keys(facts, self.of_prompts and not self.fields)
         else:
             columns = {name: _values(batch, name) for name in self.fields}
             keys = list(by_fields(self.fields).of(batch.with_columns(columns)))
             if lacking := [n for n, key in enumerate(keys) if not key.strip(b"\0")]:
                 reason = f'{facts.data.noun}s that lack "{",".join(self.fields)}"'
                 skipped.note(reason, len(lacking), _BY_CONTENT)
-                own = _contents(facts.take(lacking), self.of_prompts)
+                own = _keys(facts.take(lacking), self.of_prompts)
                 for number, key in zip(lacking, own, strict=True):
                     keys[number] = key
         return (hashes(keys, self.salt) >> np.uint64(11)) / 2**53
