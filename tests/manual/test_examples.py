@@ -72,6 +72,7 @@ def write_text(folder):
         for n, each in enumerate(text.split("\n\n")[:600])
     )
     write_lines(folder / "scored.jsonl", scored)
+    write_lines(folder / "test.jsonl", [{"text": "77 times 3 is 231. 77 times 4 is 308."}])
     sums = (talk(f"What is {n} + {n}?", f"It is {2 * n}.") for n in range(40))
     write_lines(folder / "chats.jsonl", ({"messages": each} for each in sums))
     (folder / "chat.jinja").write_text(CHATML)
