@@ -124,7 +124,7 @@ def test_changes_keep_every_promise(data, tmp_path, seed):
         assert batches[:step] == earlier[:step]
         earlier = batches
     plain = without_grouping(plan, tmp_path)
-    if not seed % 2:  # A skip passes over other examples with grouping.
+    if not seed % 2:  # These have no skip, which passes over other examples with grouping.
         assert joined(batches) == joined(ordered(plain, data, range(300)))
         steps, fewest = (len(tfshards.numpy.train_batches(e, epochs=1)) for e in (plan, plain))
         once = joined(ordered(plan, data, range(steps)))
@@ -147,6 +147,17 @@ def test_changes_keep_every_promise(data, tmp_path, seed):
             assert coming == later[0] if later else coming is None or coming >= 300
 
 
+@pytest.mark.parametrize(("step", "skip"), [(0, 3), (13, 2), (20, 4), (18, 5), (20, 10), (17, 36)])
+def test_a_skip_passes_over_the_batches_that_its_steps_had(data, step, skip):
+    plan = Plan(data[1], global_batch_size=4, seed=0, group_by_length=10, lanes=1)
+    plan = plan.change(12, global_batch_size=6)
+    before, after = (ordered(each, data, range(104)) for each in (plan, plan.skip(step, skip)))
+    steps = len(tfshards.numpy.train_batches(plan.skip(step, skip), epochs=1))
+    used = joined(after[:steps] + before[step : step + skip])
+    assert len(used) == len(set(used)) > 601 - 6
+    assert after[:step] == before[:step]
+
+
 def test_the_graph_gives_the_same_batches(data):
     large, medium, small = data
     source = {large.select(numbers=range(0, 6400, 9)): 5, medium: 5, small: 1}
@@ -166,9 +177,12 @@ def test_a_new_source_waits_for_the_end_of_the_group(data, messages, tmp_path):
         changed.change(15, source=data[2])
     assert min(read(changed.change(27, source=data[2]), stop_step=28)[27]) >= 8000
     # An earlier change can make a later source wait too.
-    later = plan.change(20, source=data[1]).change(13, global_batch_size=4)
+    plan.change(20, source=data[1]).save(path := tmp_path / "plan.json")
+    later = Plan.load(path).change(13, global_batch_size=4)
     assert later == changed
-    later.save(path := tmp_path / "plan.json")
+    later.save(path)
+    with pytest.raises(tfshards.OptionError, match="a change that this plan lacks at step 27"):
+        plan.change(13, global_batch_size=4).change(30, source=data[1]).save(path)
     path.write_text(path.read_text().replace('"step": 27', '"step": 26'))
     with pytest.raises(tfshards.InputError, match="step 26, which is inside a group"):
         Plan.load(path)
@@ -190,6 +204,17 @@ def test_growth_exclusions_and_traces(tmp_path):
     (found,) = tfshards.trace(path, document=777)
     assert numbers[found["step"]][found["row"]] == found["values"]["n"] == 777
     assert "grouped by length within 10 steps" in repr(tfshards.inspect(path))
+
+
+def test_lengths_come_from_the_free_axis_in_a_remote_store(monkeypatch):
+    monkeypatch.setattr("tfshards._plan.lengths._PIECE_BYTES", 500)
+    sizes = np.random.default_rng(0).permutation(np.arange(96)).reshape(48, 2)
+    rows = ({"ids": np.ones(a, int), "frames": np.zeros((2, b, 3))} for a, b in sizes)
+    schema = {"ids": ("int32", [-1]), "frames": ("float32", [2, -1, 3])}
+    data = tfshards.write(rows, "memory://grouped", schema=schema, num_shards=3, workers=1)
+    plan = Plan(data, global_batch_size=4, seed=0, group_by_length=12)
+    batches = [[max(sizes[each.start]) for each in plan.examples(step)] for step in range(12)]
+    assert np.array_equal(np.ravel(sorted(batches)), np.sort(sizes.max(axis=1)))
 
 
 def test_refusals(data, tmp_path):

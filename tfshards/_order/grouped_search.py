@@ -34,13 +34,11 @@ class GroupedSearch(Search):
                 continue
             first, last = own.start // most, own[-1] // most
             # A group that a change divides has other steps than its rows would have had.
-            divided = np.arange(first if grid.first_step < stage.step else last, last + 1)
+            divided = np.arange(last if grid.is_of(stage) else first, last + 1)
             wanted = np.union1d(likely[(first <= likely) & (likely <= last)], divided)
             locator = Locator(NUMPY, timeline, [stage.mixture], self._bases)
-            grouping, size = (
-                Grouping(NUMPY, timeline, locator, self._bases, self._lengths),
-                stage.batch_size,
-            )
+            grouping = Grouping(NUMPY, timeline, locator, self._bases, self._lengths)
+            size = stage.batch_size
             for low, high in _runs(wanted, max(_ROWS_AT_ONCE // (most * size), 1)):
                 start, stop = max(low * most, own.start), min(high * most, own.stop)
                 pieces, picks = grouping.locate(

@@ -5,6 +5,7 @@ at each multiple of `group_by_length` steps, and wherever a source begins a new 
 
 A change cannot undo what the earlier steps took from the group that is under way. So the next steps
 go on through that group's order, at their own batch size, and new groups begin once it is used up.
+A skip passes over the batches that its steps would have had, and so may end inside a group too.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,6 +36,14 @@ class Grid(NamedTuple):
     def step_of(self, turn: Any) -> Any:
         return self.first_step + (turn - self.first_turn) // self.batch_size
 
+    def steps_to_finish(self, turn: int, batch_size: int) -> int:
+        """Returns how many batches from `turn` on it takes to use up the last group."""
+        return max(-(-(self.turn_at(self.stop_step) - turn) // batch_size), 0)
+
+    def is_of(self, stage: Stage) -> bool:
+        """Whether its batches are a stage's own, rather than those of earlier or skipped steps."""
+        return self.first_step >= stage.step and self.first_turn == stage.turn_at(self.first_step)
+
 
 def with_grids(timeline: Timeline, start: int, stop: int) -> Iterator[tuple[Stage, range, Grid]]:
     """Like `Timeline.between`, with the grid of the groups that the steps take their rows from."""
@@ -44,37 +53,39 @@ def with_grids(timeline: Timeline, start: int, stop: int) -> Iterator[tuple[Stag
         return
     grid = Grid(0, 0, 1, 0)
     for stage, steps in timeline.between(0, stop):
-        left = max(grid.turn_at(grid.stop_step) - stage.turn, 0)
-        first = min(stage.step + -(-left // stage.batch_size), steps.stop)
+        if skip := stage.change.skip:
+            turn = stage.turn - skip * stage.batch_size
+            grid = _grid_after(timeline, stage, grid, turn, skip)
+        first = min(stage.step + grid.steps_to_finish(stage.turn, stage.batch_size), steps.stop)
         if finishing := range(max(stage.step, start), first):
             yield stage, finishing, grid
-        if first < steps.stop:
-            grid = Grid(first, stage.turn_at(first), stage.batch_size)
-            grid = grid._replace(stop_step=_end_of_group(timeline, stage, grid, steps.stop - 1))
-            if own := range(max(first, start), steps.stop):
-                yield stage, own, grid
+        grid = _grid_after(timeline, stage, grid, stage.turn, len(steps))
+        if own := range(max(first, start), steps.stop):
+            yield stage, own, grid
 
 
 def first_free_step(timeline: Timeline, step: int) -> int:
-    """Returns the first step from `step` on at which the mixture can change.
+    """Returns the first step from `step` on before which no group is left partly used."""
+    while step < MAX_STEPS:
+        ((before, _, grid),) = with_grids(timeline, step - 1, step)
+        if not grid.steps_to_finish(before.turn_at(step), before.batch_size):
+            break
+        stage = timeline.stage_at(step)
+        needed = max(grid.steps_to_finish(stage.turn_at(step), stage.batch_size), 1)
+        step = next(timeline.between(step, step + needed))[1].stop
+    return step
 
-    By then, the group that is under way before `step` is used up.
-    """
-    ((_, _, grid),) = with_grids(timeline, step - 1, step)
-    end = grid.turn_at(grid.stop_step)
-    for stage, steps in timeline.between(step - 1, MAX_STEPS):
-        if stage.turn_at(steps.stop) >= end:
-            return max(stage.step + -(-(end - stage.turn) // stage.batch_size), steps.start + 1)
-    return MAX_STEPS
 
-
-def _end_of_group(timeline: Timeline, stage: Stage, grid: Grid, step: int) -> int:
-    """Returns the step after the group that holds `step`."""
-    most = timeline.settings.group_by_length or 1
-    if (count := most - step % most) == 1:
-        return step + 1
-    locator = Locator(NUMPY, timeline, [stage.mixture], range(len(stage.mixture.progress)))
-    return step + int(_group_sizes(NUMPY, locator, 0, most, grid, step, count)[0])
+def _grid_after(timeline: Timeline, stage: Stage, grid: Grid, turn: int, count: int) -> Grid:
+    """Returns the grid that holds once a stage has given `count` batches from `turn` on."""
+    if (finishing := grid.steps_to_finish(turn, stage.batch_size)) >= count:
+        return grid
+    grid = Grid(stage.step + finishing, turn + finishing * stage.batch_size, stage.batch_size)
+    most, last = timeline.settings.group_by_length or 1, stage.step + count - 1
+    if (rest := most - last % most) > 1:
+        locator = Locator(NUMPY, timeline, [stage.mixture], range(len(stage.mixture.progress)))
+        rest = int(_group_sizes(NUMPY, locator, 0, most, grid, last, rest)[0])
+    return grid._replace(stop_step=last + rest)
 
 
 def _group_sizes(

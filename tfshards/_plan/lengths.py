@@ -7,9 +7,11 @@ from tfshards._base.errors import OptionError
 from tfshards._format.columns import flatten
 from tfshards._format.schema import STRINGS, Schema
 from tfshards._format.stored import Stored
+from tfshards._storage import storage
 
 MAX_ROWS = 50_000_000  # A reader holds 8 bytes for each row, and a graph may have 2 GB.
 _QUICK_BYTES = 1 << 28
+_PIECE_BYTES = 1 << 22  # What one thread reads at a time from a remote store.
 
 
 def check_measurable(parts: list[Stored]) -> None:
@@ -38,11 +40,18 @@ def read_lengths(data: Stored) -> np.ndarray:
     """
     if data.size > _QUICK_BYTES:
         log.info(f"Reading the lengths of the {data.num_rows:,} rows of {data.path}.")
-    schema, found = _measured(data), [np.zeros(0, np.int32)]
-    for columns in data.rows(0, data.num_rows, schema):
-        own = [np.diff(flatten(columns[name]).splits) // schema[name].size for name in schema]
-        found.append(np.max(own, axis=0).astype(np.int32))
-    return np.concatenate(found)
+    schema, total = _measured(data), data.num_rows
+    count = max(_PIECE_BYTES * total // max(data.size, 1), 1)
+    lengths = np.empty(total, np.int32)
+
+    def read(start: int) -> None:
+        for columns in data.rows(start, min(start + count, total), schema):
+            own = [np.diff(flatten(columns[name]).splits) // schema[name].size for name in schema]
+            lengths[start : start + len(own[0])] = np.max(own, axis=0)
+            start += len(own[0])
+
+    storage.for_each(read, range(0, total, count), data.places[-1])
+    return lengths
 
 
 def _measured(data: Stored) -> Schema:

@@ -1,7 +1,6 @@
 """In a plan that groups by length, a new mixture waits for the group that is under way."""
 
 import dataclasses
-import functools
 import itertools
 
 from tfshards._base.errors import OptionError
@@ -21,31 +20,33 @@ def postponed(timeline: Timeline, start: int = 0) -> tuple[Timeline, dict[int, i
             f"A group of {most:,} steps would have {rows:,} rows, and the limit is "
             f"{MAX_GROUP_ROWS:,}. Use a smaller group_by_length."
         )
-    while move := _first_move(timeline, start):
-        step, start = move
-        timeline, moves[step] = _moved(timeline, step, start), start
+    while step := _first_inside_group(timeline, start):
+        timeline, start = _moved(timeline, step)
+        moves[step] = start
     return timeline, moves
 
 
-def _first_move(timeline: Timeline, start: int) -> tuple[int, int] | None:
+def _first_inside_group(timeline: Timeline, start: int) -> int | None:
     for before, stage in itertools.pairwise(timeline.stages):
         is_new = stage.step >= start and stage.mixture is not before.mixture
-        if is_new and (free := first_free_step(timeline, stage.step)) > stage.step:
-            return stage.step, free
+        if is_new and first_free_step(timeline, stage.step) > stage.step:
+            return stage.step
     return None
 
 
-def _moved(timeline: Timeline, step: int, free: int) -> Timeline:
-    weights, changes = timeline.stage_at(step).weights, []
+def _moved(timeline: Timeline, step: int) -> tuple[Timeline, int]:
+    """Returns the run in which a step's mixture waits, and the step that it waits for."""
+    weights, without = timeline.stage_at(step).weights, Timeline(timeline.settings)
     for change in (stage.change for stage in timeline.stages):
+        own = dataclasses.replace(change, weights=None) if change.step == step else change
+        if own != Change(step):
+            without = without.including(own)
+    free = first_free_step(without, step)
+    for change in (stage.change for stage in without.stages):
         if step < change.step <= free and change.weights not in (None, weights):
             raise OptionError(
                 f"The source of step {step:,} has to wait for step {free:,}, where its group ends, "
                 f"and the plan has another from step {change.step:,} on. Change the source at "
                 f"multiples of group_by_length, or at step {free:,} to replace the other."
             )
-        own = dataclasses.replace(change, weights=None) if change.step == step else change
-        if own != Change(step):
-            changes.append(own)
-    without = functools.reduce(Timeline.including, changes, Timeline(timeline.settings))
-    return without.changed(Change(free, weights))
+    return without.changed(Change(free, weights)), free

@@ -1,11 +1,13 @@
 """What would be lost if one plan replaced another in its file."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tfshards._order.blocks import Stream
+from tfshards._order.grouping import first_free_step
 from tfshards._order.timeline import MAX_STEPS, Change, Timeline, Weights
 from tfshards._plan.exclusions import Exclusion
 
@@ -20,7 +22,12 @@ def lost_change(old: Timeline, new: Timeline) -> str | None:
     # The steps at which a stage may gain each part: `new` has it by then, and `old` does not.
     gains = {p: range(step + 1, old_joins.get(p, MAX_STEPS) + 1) for p, step in new_joins.items()}
     for change in (stage.change for stage in old.stages):
-        if not _is_kept(change, changes.get(change.step, Change(change.step)), gains):
+        own = changes.get(change.step, Change(change.step))
+        if change.weights and not own.weights and new.settings.group_by_length:
+            # An earlier change may have made the mixture wait.
+            waited = new.stage_at(first_free_step(new, change.step))
+            own = dataclasses.replace(own, weights=waited.change.weights)
+        if not _is_kept(change, own, gains):
             what = "a change that this plan lacks" if change.step else "other data or sizes"
             return f"{what} at step {change.step:,}"
     return None
