@@ -11,7 +11,7 @@ from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
 from tfshards._view.display import Listing, field_texts, row_text
-from tfshards._view.samples import decoder, excerpt, number_of
+from tfshards._view.samples import decoder, excerpts, rows_by_number
 
 
 def head(
@@ -50,14 +50,14 @@ def head(
     token_key, samples, blocks = data.manifest.get("token_key"), list[Any](), []
     encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
     decode = decoder(data._stored) if token_key or encoded else str
-    for number in numbers:
-        if token_key is None:
-            samples.append(row := data[number])
+    if token_key is None:
+        for number, row in rows_by_number(data, numbers).items():
+            samples.append(row)
             texts = {name: _decoded(row[name], max_length, decode) for name in encoded}
             texts = field_texts(row, max_length, data.class_names) | texts
-            blocks.append(row_text(number_of(data, number), texts))
-            continue
-        label, text, runs = excerpt(data, number, documents, max_length, decode)
+            blocks.append(row_text(number, texts))
+        return Listing(samples, blocks)
+    for label, text, runs in excerpts(data, numbers, documents, max_length, decode):
         samples.append(text)
         marked = "".join(f"⟦{run}⟧" if is_target else run for run, is_target in runs)
         blocks.append(f"--- {label} ---\n{marked}")

@@ -16,7 +16,6 @@ from tfshards._flow.facts import Facts, column_of, token_fields
 from tfshards._format import origins_file
 from tfshards._format.columns import Ragged, splits_of
 from tfshards._format.manifest import has_manifest
-from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
@@ -115,8 +114,7 @@ class Items:
     def described(self, indexes: list[int]) -> list[Report]:
         """Describes the items at some ascending indexes."""
         items = [self._items[index] for index in indexes]
-        numbers, places = np.unique(np.array([each[0] for each in items], int), return_inverse=True)
-        origins = origins_file.origins_in(self._data, Ranges.of(numbers))
+        origins = origins_file.origins_at(self._data, np.array([each[0] for each in items], int))
         return [
             {
                 "number": number,
@@ -124,7 +122,7 @@ class Items:
                 "origin": origins.origin(at),
                 "text": self._text(ids),
             }
-            for (number, field, ids), at in zip(items, places.tolist(), strict=True)
+            for at, (number, field, ids) in enumerate(items)
         ]
 
 

@@ -130,13 +130,13 @@ class Search:
 
     def records(self, data: Stored, numbers: np.ndarray) -> dict[int, Report]:
         """Describes some documents or rows, whose numbers ascend: their origins, and any steps."""
-        origins = origins_file.origins_in(data, ranges := Ranges.of(numbers))
+        origins = origins_file.origins_at(data, numbers)
         found: dict[int, Report] = {
             number: {"number": number, "origin": origins.origin(index)}
             for index, number in enumerate(numbers.tolist())
         }
         if self._plan:
-            exposures = self._plan.exposures(Selection(data, ranges, ""), self._steps)
+            exposures = self._plan.exposures(Selection(data, Ranges.of(numbers), ""), self._steps)
             for number, steps in exposures.items():
                 found[number] |= {"steps": steps, "next_step": exposures.next_steps[number]}
         return found

@@ -88,7 +88,7 @@ class Facts(Table):
 
     @functools.cached_property
     def origins(self) -> Origins:
-        return origins_file.origins_in(self.data, Ranges.of(self.numbers))
+        return origins_file.origins_at(self.data, self.numbers)
 
     @functools.cached_property
     def kept_json(self) -> bytes:

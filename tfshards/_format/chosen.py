@@ -6,20 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfshards._base.errors import OptionError
-from tfshards._format import documents, framing
+from tfshards._format import documents, fetching, framing, taking
 from tfshards._format.choice import Choice
-from tfshards._format.columns import Columns, count_rows, splits_of, take_rows
+from tfshards._format.columns import Columns, splits_of
 from tfshards._format.encode import encode_records
 from tfshards._format.manifest import RECORD_TOKENS, SHARD_TOKENS, Manifest
-from tfshards._format.ranges import Ranges
 from tfshards._format.schema import Field, Schema
 from tfshards._format.stored import Stored
-from tfshards._storage import storage
 
 _BATCH_RECORDS = 128
-_BATCH_BYTES = 1 << 22
-_NEAR_BYTES = 1 << 16  # Reading through a gap of this size is cheaper than another read.
-_NEAR_RECORDS = 200  # On a disk, checking more records than these costs more than another read.
+_BATCH_ROWS = 1 << 16
 
 
 class Chosen(Stored):
@@ -92,21 +88,18 @@ class Chosen(Stored):
                 records = encode_records(columns, self.record_schema)
                 yield records, framing.unframe(records.data, self.path, 0), self.path
             return
-        for clusters in self._batches(start, stop):
-            found = storage.for_each(self._payloads, clusters, self.path)
-            payloads = [payload for each in found for payload in each]
-            yield framing.frame(payloads), payloads, self.path
+        for numbers in self._batches(start, stop):
+            for payloads, _, name in fetching.fetch(self._whole, numbers):
+                yield framing.frame(payloads), payloads, name
 
     def rows(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
         if self.choice.tokens:
             for first in range(start, stop, _BATCH_RECORDS):
                 columns = self._token_records(first, min(first + _BATCH_RECORDS, stop))
                 yield {name: columns[name] for name in schema}
-        elif self.manifest.adopted:
-            for clusters in self._batches(start, stop):
-                yield from (each for cluster in clusters for each in self._taken(cluster, schema))
-        else:
-            yield from super().rows(start, stop, schema)
+            return
+        for numbers in self._batches(start, stop):
+            yield from taking.rows_at(self._whole, numbers, schema)
 
     def _token_records(self, start: int, stop: int) -> Columns:
         low, high = start * RECORD_TOKENS, min(stop * RECORD_TOKENS, self.num_tokens)
@@ -116,23 +109,6 @@ class Chosen(Stored):
         ids, starts, marks = found.ids[lead:], found.starts[lead:] - lead, found.marks[lead:]
         return documents.as_records(ids, starts, marks, RECORD_TOKENS, self.record_schema)
 
-    def _batches(self, start: int, stop: int) -> Iterator[list[Ranges]]:
-        """Divides some rows into batches, and each batch into what is read at once."""
-        size = max(self._whole.record_bytes // self.manifest.samples_per_record, 1)
-        step, near = max(_BATCH_BYTES // size, 1), _NEAR_BYTES // size
-        if storage.is_local(self.path):
-            near = min(near, _NEAR_RECORDS * self.manifest.samples_per_record)
-        for first in range(start, stop, step):
-            yield self.choice.numbers.part(first, min(first + step, stop)).clusters(near, step)
-
-    def _payloads(self, cluster: Ranges) -> list[memoryview]:
-        found = [each for _, batch, _ in self._whole.records(*cluster.span) for each in batch]
-        # Copies let go of the records in the gaps.
-        return [memoryview(bytes(found[n])) for n in np.flatnonzero(cluster.flags).tolist()]
-
-    def _taken(self, cluster: Ranges, schema: Schema) -> Iterator[Columns]:
-        flags, done = cluster.flags, 0
-        for columns in self._whole.rows(*cluster.span, schema):
-            own = np.flatnonzero(flags[done : (done := done + count_rows(columns))])
-            if len(own):
-                yield {name: take_rows(column, own) for name, column in columns.items()}
+    def _batches(self, start: int, stop: int) -> Iterator[np.ndarray]:
+        for first in range(start, stop, _BATCH_ROWS):
+            yield self.choice.numbers.part(first, min(first + _BATCH_ROWS, stop)).rows()

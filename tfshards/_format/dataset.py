@@ -2,14 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfshards._base.errors import DatasetError, OptionError, RangeError
+from tfshards._base.errors import OptionError, RangeError
 from tfshards._base.words import counted, without_secrets
-from tfshards._format import documents, origins_file
+from tfshards._format import documents, taking
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import FieldIndex
 from tfshards._format.marks import PADDING, TARGET
@@ -75,12 +75,32 @@ class Dataset(Selectable):
             numbers = range(len(self))[number]
             if numbers.step == 1:
                 return list(self._rows(numbers.start, numbers.stop))
-            return [self[each] for each in numbers]
+            order = 1 if numbers.step > 0 else -1
+            batches = taking.rows_at(self._stored, np.array(numbers[::order], int), self.schema)
+            return [row for each in batches for row in rows_of(each, self.schema)][::order]
         number = self._position("record", number, len(self))
         return next(self._rows(number, number + 1))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return self._rows(0, len(self))
+
+    def take(
+        self, numbers: Iterable[int], fields: str | Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Returns what `data[number]` gives for many numbers, as one batch, and far more quickly.
+
+        The batch is like those of the numpy reader: strings are `bytes`, and a field with a free
+        axis is a vector of arrays. For the documents of a token dataset, use `documents`.
+
+        Args:
+            numbers: The rows' numbers, in the order that you want. They may repeat, and a negative
+                one counts from the end. An array of any shape gives the batch its first axes.
+            fields: The fields to give. By default it is all of them.
+        """
+        noun = "row" if self._manifest.kind == "rows" else "record"
+        wanted = self._listed(numbers, noun, len(self), is_flat=False)
+        schema = taking.fields_of(self._stored, self.schema, fields)
+        return taking.take(self._stored, wanted, schema)
 
     def counts(self, field: str) -> dict[Any, int]:
         """Returns how many rows have each value of an indexed field, in order of value.
@@ -130,7 +150,7 @@ class Dataset(Selectable):
         Args:
             number: The document's number, from 0. A negative number counts from the end.
         """
-        return self.tokens(*self.document_range(number))
+        return self.documents([self._position("document", number, self.num_documents)])[0]
 
     def document_range(self, number: int) -> tuple[int, int]:
         """Returns where a document starts and stops in the token stream.
@@ -180,16 +200,7 @@ class Dataset(Selectable):
         Args:
             number: The document's or the row's number, from 0. A negative one counts from the end.
         """
-        has_rows = self._manifest.kind == "rows"
-        noun, count = ("row", len(self)) if has_rows else ("document", self.num_documents)
-        number = self._position(noun, number, count)
-        if (found := origins_file.read_origins(self._stored, number, number + 1).origin(0)) is None:
-            which = f" for {noun} {number:,}" if origins_file.roots_of(self._stored) else ""
-            raise DatasetError(
-                f"{self.path} has no origins{which}. It was written without them, or by an earlier "
-                "release. To record them, write it again from its files."
-            )
-        return found
+        return self.origins([self._position(self._stored.noun, number, self._stored.count)])[0]
 
     def _rows(self, start: int, stop: int) -> Iterator[dict[str, Any]]:
         for columns in self._stored.rows(start, stop, self.schema):

@@ -1,25 +1,50 @@
 """The tokens of a dataset by their position, and where its documents lie."""
 
+import itertools
 import operator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tfshards._base.errors import RangeError
-from tfshards._format import index
-from tfshards._format.columns import Columns, Ragged, flatten, in_stream, splits_of
+from tfshards._format import fetching, index
+from tfshards._format.columns import Columns, Ragged, flatten, in_stream, ranges, splits_of
 from tfshards._format.decode import decode_records
 from tfshards._format.manifest import RECORD_TOKENS, STARTS_KEY
-from tfshards._format.marks import MARK_OF_KEY, TARGET, marks_of, spans_of
+from tfshards._format.marks import MARK_OF_KEY, PADDING, TARGET, inside, marks_of, spans_of
 from tfshards._format.ranges import Ranges
 from tfshards._format.schema import Schema
 from tfshards._format.stored import Stored
-from tfshards._storage import storage
 
-_RUN_BYTES = 1 << 22
-_RUN_TOKENS = 1 << 21
 # A smaller gap between selected tokens is read through, since it may not hold a whole record.
 NEAR_TOKENS = 2 * RECORD_TOKENS
+
+
+class TokenRange(NamedTuple):
+    """Some tokens of a dataset.
+
+    Attributes:
+        ids: The tokens' ids, as int32.
+        starts: 0, and then the indices in `ids` at which later documents start.
+        numbers: The number of the document at each of `starts`. Tokens that come before every
+            document have -1.
+        marks: Each token's mark, as in `marks.py`. Without a loss mask, every token is a target.
+    """
+
+    ids: np.ndarray
+    starts: np.ndarray
+    numbers: np.ndarray
+    marks: np.ndarray
+
+    @property
+    def first_document(self) -> int:
+        return int(self.numbers[0])
+
+    def between(self, start: int, stop: int) -> "TokenRange":
+        own = slice(self.starts.searchsorted(start, "right") - 1, self.starts.searchsorted(stop))
+        starts = np.maximum(self.starts[own] - start, 0)
+        return TokenRange(self.ids[start:stop], starts, self.numbers[own], self.marks[start:stop])
 
 
 def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
@@ -27,80 +52,28 @@ def starts_of(data: Stored, numbers: np.ndarray) -> np.ndarray:
 
     The number one past the last document gives the end of the stream. No record is read twice.
     """
+    found, wanted = np.full(len(numbers), data.num_tokens), numbers[numbers < data.count]
     if data.choice and data.choice.tokens:
-        inside = numbers[numbers < data.count]
-        found = data.choice.tokens.before(starts_of(data.whole, data.numbers_at(inside)))
-        return np.append(found, np.full(len(numbers) - len(inside), data.num_tokens))
-    cuts = np.searchsorted(numbers, data.document_splits)
-    parts = [
-        _in_shard(data, shard, numbers[cuts[shard] : cuts[shard + 1]] - data.document_splits[shard])
-        for shard in np.flatnonzero(np.diff(cuts)).tolist()
-    ]
-    data.check_fetched()
-    return np.concatenate([*parts, np.full(len(numbers) - cuts[-1], data.num_tokens)])
-
-
-def _in_shard(data: Stored, number: int, documents: np.ndarray) -> np.ndarray:
-    shard, entries = data.manifest.shards[number], data.whole_index(number)
-    records = np.searchsorted(entries[:, index.DOCUMENTS], documents, "right") - 1
-    groups = entries[records, index.OFFSET] // _RUN_BYTES
-    cuts = np.flatnonzero((np.diff(records) > 1) | (np.diff(groups) > 0)) + 1
-    schema = {STARTS_KEY: data.manifest.schema[STARTS_KEY]}
-
-    def read(run: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        own, wanted = run
-        _, payloads, url = data.between(shard, entries[own[0] : own[-1] + 2, index.OFFSET])
-        within = flatten(decode_records(payloads, schema, url)[STARTS_KEY]).values
-        return within[wanted - entries[own[0], index.DOCUMENTS]] + entries[own, index.TOKENS]
-
-    runs = zip(np.split(records, cuts), np.split(documents, cuts), strict=True)
-    found = storage.for_each(read, runs, data.url(shard.name) if len(cuts) else "")
-    return np.concatenate(found) + data.token_splits[number]
-
-
-class TokenRange(NamedTuple):
-    """Some tokens of a dataset.
-
-    Attributes:
-        start: The position of the first token in the stream.
-        ids: The tokens' ids, as int32.
-        first_document: The number of the first token's document, or -1 if that token comes before
-            every document.
-        starts: 0, and then the indices in `ids` at which later documents start.
-        marks: Each token's mark, as in `marks.py`. Without a loss mask, every token is a target.
-    """
-
-    start: int
-    ids: np.ndarray
-    first_document: int
-    starts: np.ndarray
-    marks: np.ndarray
+        found[: len(wanted)] = data.choice.tokens.before(
+            starts_of(data.whole, data.numbers_at(wanted))
+        )
+        return found
+    holders = fetching.records_holding(data, index.DOCUMENTS, wanted)
+    (records, ranks), done = np.unique(holders, return_inverse=True), 0
+    for payloads, entries, name in fetching.fetch(data, records):
+        schema = {STARTS_KEY: data.manifest.schema[STARTS_KEY]}
+        values, splits = flatten(decode_records(payloads, schema, name)[STARTS_KEY])
+        own = slice(*ranks.searchsorted([done, done + len(payloads)]))
+        at = ranks[own] - done
+        within = values[splits[at] + wanted[own] - entries[at, index.DOCUMENTS]]
+        found[own] = entries[at, index.TOKENS] + within
+        done += len(payloads)
+    return found
 
 
 def read_tokens(data: Stored, start: int, stop: int) -> TokenRange:
     """Reads the tokens from `start` up to `stop`. The range must not be empty."""
-    if data.choice and data.choice.tokens:
-        cut = read_ranges(data.whole, data.choice.tokens.part(start, stop))
-        (before,) = data.choice.numbers.before(np.array([cut.first_document])).tolist()
-        return cut._replace(start=start, first_document=before)
-    key = str(data.manifest.token_key)
-    (first, position, before), last = _record_at(data, start), _record_at(data, stop - 1)[0]
-    ids, found = np.empty(stop - start, np.int32), [np.zeros(0, np.int64)]
-    marks = np.empty(len(ids), np.uint8) if data.manifest.has_mask else None
-    for columns in data.rows(first, last + 1, data.manifest.token_fields(key)):
-        values, splits = flatten(columns[key])
-        own = slice(max(start - position, 0), stop - position)
-        place = slice(max(position - start, 0), position + len(values) - start)
-        ids[place] = values[own]
-        if marks is not None and (stored := marks_of(columns, splits)) is not None:
-            marks[place] = stored[own]
-        if STARTS_KEY in columns:
-            found.append(in_stream(flatten(columns[STARTS_KEY]), splits) + (position - start))
-        position += len(values)
-    starts = np.concatenate(found)
-    later = starts[(starts > 0) & (starts < len(ids))]
-    marks = np.broadcast_to(np.uint8(TARGET), len(ids)) if marks is None else marks
-    return TokenRange(start, ids, before + int((starts <= 0).sum()) - 1, np.append(0, later), marks)
+    return read_ranges(data, Ranges(np.array([start, stop])))
 
 
 def ids_between(data: Stored, start: int, stop: int | None) -> np.ndarray:
@@ -112,21 +85,109 @@ def ids_between(data: Stored, start: int, stop: int | None) -> np.ndarray:
     return read_tokens(data, start, stop).ids if start < stop else np.empty(0, np.int32)
 
 
+def read_each(data: Stored, starts: np.ndarray, stops: np.ndarray) -> list[TokenRange]:
+    """Reads ranges of tokens that may come in any order, and may overlap. None may be empty."""
+    if not len(starts):
+        return []
+    covered = Ranges.covering(starts, stops)
+    bounds = covered.before(starts).tolist(), covered.before(stops).tolist()
+    return list(map(read_ranges(data, covered).between, *bounds))
+
+
 def read_ranges(data: Stored, tokens: Ranges) -> TokenRange:
-    """Reads some ranges of tokens, end to end. Each but the first must start with a document."""
+    """Reads some ranges of tokens, end to end."""
+    if data.choice and data.choice.tokens:
+        parts = map(data.choice.tokens.part, tokens.starts.tolist(), tokens.stops.tolist())
+        found = read_ranges(data.whole, Ranges(np.concatenate([part.edges for part in parts])))
+        return found._replace(numbers=data.choice.numbers.before(found.numbers))
+    ends = np.stack([tokens.starts, tokens.stops - 1], 1).ravel()
+    holders = fetching.records_holding(data, index.TOKENS, ends)
+    return _cut(data, holders, lambda records: records.edges_of_tokens(tokens))
 
-    def read(cluster: Ranges) -> TokenRange:
-        found, is_kept = read_tokens(data, *cluster.span), cluster.flags
-        starts = cluster.before(found.starts[is_kept[found.starts]] + found.start)
-        return found._replace(ids=found.ids[is_kept], starts=starts, marks=found.marks[is_kept])
 
-    parts = storage.for_each(read, tokens.clusters(NEAR_TOKENS, _RUN_TOKENS), data.path)
-    offsets = splits_of([len(part.ids) for part in parts])
-    return parts[0]._replace(
-        ids=np.concatenate([part.ids for part in parts]),
-        starts=np.concatenate([p.starts + at for p, at in zip(parts, offsets, strict=False)]),
-        marks=np.concatenate([part.marks for part in parts]),
+def read_documents(data: Stored, numbers: np.ndarray) -> list[np.ndarray]:
+    """Returns the ids of some documents, without any padding. They may come in any order."""
+    distinct, places = np.unique(data.numbers_at(numbers), return_inverse=True)
+    data, wanted = data.whole, Ranges.of(distinct)
+    # A document ends, at the latest, in the record where the next one starts.
+    holders, is_inside = np.full(len(wanted.edges), data.num_records - 1), wanted.edges < data.count
+    holders[is_inside] = fetching.records_holding(data, index.DOCUMENTS, wanted.edges[is_inside])
+    ids, starts, _, marks = _cut(data, holders, lambda records: records.edges_of_documents(wanted))
+    if data.manifest.is_packed:
+        ids, starts = ids[marks != PADDING], splits_of(marks != PADDING)[starts]
+    bounds = list(itertools.pairwise([*starts.tolist(), len(ids)]))
+    return [ids[slice(*bounds[place])].copy() for place in places.tolist()]
+
+
+class _Records:
+    """The tokens of some records, end to end. A **place** is an index into their `ids`."""
+
+    def __init__(self, data: Stored, fetched: fetching.Fetched) -> None:
+        key = str(data.manifest.token_key)
+        columns = decode_records(fetched.payloads, data.manifest.token_fields(key), fetched.name)
+        self.ids, self._splits = flatten(columns[key])
+        self.marks = marks_of(columns, self._splits) if data.manifest.has_mask else None
+        no_starts = Ragged(np.zeros(0, np.int64), np.zeros_like(self._splits))
+        starts = flatten(columns.get(STARTS_KEY, no_starts))
+        self.starts, self._start_splits = in_stream(starts, self._splits), starts.splits
+        self._positions = fetched.entries[:, index.TOKENS]
+        self._documents = fetched.entries[:, index.DOCUMENTS]
+
+    def documents_at(self, places: np.ndarray) -> np.ndarray:
+        own = self._splits.searchsorted(places, "right") - 1
+        begun = self.starts.searchsorted(places, "right") - self._start_splits[own]
+        return self._documents[own] + begun - 1
+
+    def edges_of_tokens(self, tokens: Ranges) -> np.ndarray:
+        """Returns the places at which ranges of the stream begin and end in these records."""
+        span = self._positions[0], self._positions[-1] + self._splits[-1] - self._splits[-2]
+        edges = tokens.part(*tokens.before(np.array(span))).edges
+        own = self._positions.searchsorted(edges, "right") - 1
+        return self._splits[own] + edges - self._positions[own]
+
+    def edges_of_documents(self, numbers: Ranges) -> np.ndarray:
+        """The same for ranges of documents."""
+        first, begun = self._documents[0], self.documents_at(self.starts)
+        span = first - 1, begun.max(initial=first - 1) + 1
+        edges = numbers.part(*numbers.before(np.array(span))).edges
+        places = np.append(self.starts, len(self.ids))[begun.searchsorted(edges)]
+        return np.where(edges < first, 0, places)
+
+
+def _cut(
+    data: Stored, holders: np.ndarray, edges_in: Callable[[_Records], np.ndarray]
+) -> TokenRange:
+    """Reads some ranges, given the first and the last record of each, one after the other."""
+    # These grow in place, where joining parts would need twice the memory.
+    ids, marks, count = bytearray(), bytearray(), 0
+    starts, numbers = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+    for records in _records_between(data, holders[::2], holders[1::2]):
+        kept = Ranges(edges_in(records))
+        is_kept = (
+            slice(*kept.span) if len(kept.edges) == 2 else inside(kept.edges, len(records.ids))
+        )
+        begins = kept.starts[kept.starts < kept.stops]
+        places = np.sort(np.append(begins, records.starts[kept.has(records.starts)]))
+        starts.append(kept.before(places) + count)
+        numbers.append(records.documents_at(places))
+        ids += records.ids[is_kept].astype(np.int32, copy=False).data
+        if records.marks is not None:
+            marks += records.marks[is_kept].data
+        count += kept.count
+    begun = np.concatenate(numbers)
+    is_new = np.diff(begun, prepend=-2) != 0  # A document may go on in the next batch or range.
+    return TokenRange(
+        np.frombuffer(ids, np.int32),
+        np.concatenate(starts)[is_new],
+        begun[is_new],
+        np.frombuffer(marks, np.uint8) if marks else np.broadcast_to(np.uint8(TARGET), count),
     )
+
+
+def _records_between(data: Stored, firsts: np.ndarray, lasts: np.ndarray) -> Iterator[_Records]:
+    firsts = np.maximum(firsts, np.append(0, lasts + 1)[:-1])  # Two ranges may share a record.
+    for fetched in fetching.fetch(data, ranges(firsts, lasts + 1 - firsts)):
+        yield _Records(data, fetched)
 
 
 def as_records(
@@ -142,15 +203,3 @@ def as_records(
         if marks is not None and key in schema:
             columns[key] = spans_of(marks == mark, splits)
     return columns
-
-
-def _record_at(data: Stored, token: int) -> tuple[int, int, int]:
-    """Returns how many records, tokens and document starts precede a token's record."""
-    shard = int(np.searchsorted(data.token_splits, token, "right")) - 1
-    entries, inside = data.whole_index(shard), token - data.token_splits[shard]
-    record = int(np.searchsorted(entries[:, index.TOKENS], inside, "right")) - 1
-    return (
-        int(data.record_splits[shard] + record),
-        int(data.token_splits[shard] + entries[record, index.TOKENS]),
-        int(data.document_splits[shard] + entries[record, index.DOCUMENTS]),
-    )

@@ -5,6 +5,8 @@ starts before it. Entries are stored in TFRecord-framed pages of one size, so th
 checksummed, is found by arithmetic, and can be read by TensorFlow inside a graph.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tfshards._base.errors import DatasetError
@@ -22,8 +24,8 @@ def page_bytes(width: int) -> int:
     return PAGE_ENTRIES * width * 8 + framing.FRAMING_BYTES
 
 
-def file_bytes(records: int, width: int) -> int:
-    """The size of the index of a shard.
+def file_bytes(records: Any, width: int) -> Any:
+    """The size of the index of a shard. `records` is an int or an array.
 
     >>> file_bytes(63, 1), file_bytes(64, 1)
     (528, 552)

@@ -4,29 +4,28 @@ It is a series of compressed pages, and then a table of where each page begins. 
 costs two small reads, however many there are.
 """
 
+import functools
 import itertools
 import os
+import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._base.words import without_secrets
-from tfshards._format import layout
+from tfshards._format import fetching, layout
 from tfshards._format.manifest import Shard
 from tfshards._format.origins import Origins
-from tfshards._format.ranges import Ranges
 from tfshards._format.shard import SummingFile
 from tfshards._format.stored import REMEDY, Stored
-from tfshards._storage import storage
-from tfshards._storage.cache import Read
 
 PAGE_DOCUMENTS = 256
 PAGE_ROWS = 4096
-_PAGES_AT_ONCE = 64
-_LONGEST_READ = 1 << 16
+_PAGES_AT_ONCE = 256
+_BOUNDS = struct.Struct("<qq")  # Two neighbours in the table, between which a page lies.
 
 
 def root_of(names: Iterable[str]) -> str:
@@ -71,54 +70,86 @@ def roots_of(data: Stored) -> list[str]:
 
 def read_origins(data: Stored, start: int, stop: int) -> Origins:
     """Returns the origins of a range of documents or rows. Unknown ones have the row 0."""
-    if data.choice:
-        return origins_in(data.whole, data.choice.numbers.part(start, stop))
+    return origins_at(data, np.arange(start, stop))
+
+
+def origins_at(data: Stored, numbers: np.ndarray) -> Origins:
+    """Returns the origins of some documents or rows, which may come in any order."""
+    if (numbers[1:] < numbers[:-1]).any():
+        distinct, order = np.unique(numbers, return_inverse=True)
+        return origins_at(data, distinct).at(order)
+    data, numbers = data.whole, data.numbers_at(numbers)
     if data.manifest.kind == "tokens":
         splits, page = data.document_splits, PAGE_DOCUMENTS
     else:
         splits, page = data.record_splits * data.manifest.samples_per_record, PAGE_ROWS
-    parts = list[Origins]()
-    while start < stop:
-        number = int(np.searchsorted(splits, start, "right")) - 1
-        first, shard = start - int(splits[number]), data.manifest.shards[number]
-        size = int(splits[number + 1] - splits[number])
-        count = min(stop - start, size - first)
-        with data.reading(), data.files.fetching(shard.crc32c) as read:
-            parts += _read_pages(data, read, shard, size, page, first, first + count)
-        start += count
-    data.check_fetched()
+    shards, inside = fetching.locate(splits, numbers)
+    firsts, ranks = fetching.distinct_pages(shards, inside // page)
+    parts, page_counts = list[Origins](), -(-np.diff(splits) // page)
+    for low in range(0, len(firsts), _PAGES_AT_ONCE):
+        some = firsts[low : low + _PAGES_AT_ONCE]
+        pages = _read_pages(data, shards[some], inside[some] // page, page_counts[shards[some]])
+        for run in fetching.runs_of(shards[some]):
+            own = slice(*ranks.searchsorted([low + run.start, low + run.stop]))
+            places = (ranks[own] - ranks[own.start]) * page + inside[own] % page
+            parts.append(_in_pages(_entry_of(data, shards[own.start]), pages[run], places))
+        data.check_fetched()
     return Origins.joined(parts)
 
 
-def origins_in(data: Stored, numbers: Ranges) -> Origins:
-    def read(cluster: Ranges) -> Origins:
-        return read_origins(data, *cluster.span).only(cluster.flags)
+def _entry_of(data: Stored, shard: int) -> dict[str, Any]:
+    """Returns what the manifest says of a shard's origins file, which is empty if it has none."""
+    return data.manifest.files.get(_name_of(data.manifest.shards[shard]), {})
 
-    clusters = numbers.clusters(PAGE_ROWS, _LONGEST_READ)
-    return Origins.joined(storage.for_each(read, clusters, data.path))
+
+def _name_of(shard: Shard) -> str:
+    return layout.origins_of(shard.index)
+
+
+def _in_pages(entry: dict[str, Any], pages: list[bytes], places: np.ndarray) -> Origins:
+    if not entry:
+        return Origins.unknown(len(places))
+    origins, root = Origins.from_bytes(*pages), entry.get("root", "")
+    if (np.diff(places) == 1).all():
+        origins = origins.between(places[0], places[-1] + 1)
+    else:
+        origins = origins.at(places)
+    return origins._replace(names=[name and without_secrets(root + name) for name in origins.names])
 
 
 def _read_pages(
-    data: Stored, read: Read, shard: Shard, size: int, page: int, start: int, stop: int
-) -> Iterator[Origins]:
-    if not (entry := data.manifest.files.get(name := layout.origins_of(shard.index))):
-        yield Origins.unknown(stop - start)
-        return
-    url, table = data.url(name), entry["size"] - 8 * (-(-size // page) + 1)
-    low, high, root = start // page, -(-stop // page), entry.get("root", "")
-    for first in range(low, high, _PAGES_AT_ONCE):
-        after = min(first + _PAGES_AT_ONCE, high)
+    data: Stored, shards: np.ndarray, pages: np.ndarray, page_counts: np.ndarray
+) -> list[bytes]:
+    """Returns some pages, inflated. A shard that has no origins file gives no bytes."""
+    sizes = np.array([_entry_of(data, shard).get("size", 0) for shard in shards.tolist()])
+    tables = sizes - 8 * (page_counts + 1)
+    listed = tables + 8 * pages
+    # A small file is read whole, which saves the request for its table.
+    is_large, present = sizes > fetching.NEAR_BYTES, np.flatnonzero(sizes)
+    large, bounds = np.flatnonzero(is_large), np.stack([np.zeros_like(sizes), sizes], 1)
+
+    def bounds_in(piece: memoryview, url: str, which: int) -> tuple[int, int]:
+        start, stop = _BOUNDS.unpack_from(piece)
+        if not 0 <= start < stop <= tables[which]:
+            raise DatasetError(f"{url} is damaged: its table of pages is wrong. {REMEDY}")
+        return start, stop
+
+    def all_bounds(pieces: list[memoryview], url: str, own: slice) -> list[tuple[int, int]]:
+        return list(map(bounds_in, pieces, itertools.repeat(url), large[own]))
+
+    def inflated(piece: memoryview, url: str, which: int) -> bytes:
+        if not is_large[which]:
+            piece = piece[slice(*bounds_in(piece[listed[which] :], url, which))]
         try:
-            listed = read(url, table + 8 * first, table + 8 * after + 8)
-            offsets = np.frombuffer(listed, "<i8")
-            if len(offsets) <= after - first or not 0 <= offsets[0] < offsets[-1] <= table:
-                raise ValueError("its table of pages is wrong")
-            content, bounds = read(url, *offsets[[0, -1]].tolist()), offsets - offsets[0]
-            pages = [zlib.decompress(content[a:b]) for a, b in itertools.pairwise(bounds.tolist())]
-        except (ValueError, zlib.error) as error:
+            return zlib.decompress(piece)
+        except zlib.error as error:
             raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None
-        origins, before = Origins.from_bytes(*pages), first * page
-        origins = origins.between(max(start - before, 0), min(stop - before, origins.size))
-        yield origins._replace(
-            names=[name and without_secrets(root + name) for name in origins.names]
-        )
+
+    def all_inflated(pieces: list[memoryview], url: str, own: slice) -> list[bytes]:
+        return list(map(inflated, pieces, itertools.repeat(url), present[own]))
+
+    read = functools.partial(fetching.read_pieces, data, _name_of)
+    if len(large):
+        bounds[large] = read(shards[large], listed[large], listed[large] + _BOUNDS.size, all_bounds)
+    found = iter(read(shards[present], bounds[present, 0], bounds[present, 1], all_inflated))
+    return [next(found) if size else b"" for size in sizes]

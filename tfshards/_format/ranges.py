@@ -10,7 +10,6 @@ from collections.abc import Callable
 import numpy as np
 
 from tfshards._format.columns import ranges, splits_of
-from tfshards._format.marks import inside
 
 _HEAD = struct.Struct("<QB")  # The number of values, and the number of bytes in each.
 
@@ -31,6 +30,17 @@ class Ranges:
         """Joins numbers that ascend, with none repeated."""
         begins = np.diff(numbers, prepend=-2) != 1
         return cls(np.stack([numbers[begins], numbers[np.roll(begins, -1)] + 1], 1).ravel())
+
+    @classmethod
+    def covering(cls, starts: np.ndarray, stops: np.ndarray) -> "Ranges":
+        """Joins ranges that may come in any order, and may overlap.
+
+        >>> Ranges.covering(np.array([7, 0, 2]), np.array([9, 4, 3])).edges.tolist()
+        [0, 4, 7, 9]
+        """
+        starts, stops = np.sort(starts), np.sort(stops)
+        begins = starts > np.append(-1, stops[:-1])
+        return cls(np.stack([starts[begins], stops[np.roll(begins, -1)]], 1).ravel())
 
     @classmethod
     def below(cls, count: int) -> "Ranges":
@@ -106,11 +116,6 @@ class Ranges:
     def span(self) -> tuple[int, int]:
         """The first member, and the number after the last."""
         return int(self.edges[0]), int(self.edges[-1])
-
-    @property
-    def flags(self) -> np.ndarray:
-        """Tells for each number in the `span` whether it is a member."""
-        return inside(self.edges - self.edges[0], self.edges[-1] - self.edges[0])
 
     def combined(self, other: "Ranges", keep: Callable[..., np.ndarray]) -> "Ranges":
         """Returns the numbers that pass `keep(is in this, is in the other)`."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -11,13 +10,13 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError, RangeError, StorageError
 from tfshards._base.words import counted, without_secrets
-from tfshards._format import documents, saved_selection
+from tfshards._format import documents, origins_file, saved_selection, taking
+from tfshards._format.batched import objects
 from tfshards._format.choice import Choice, Draws
 from tfshards._format.chosen import Chosen
 from tfshards._format.columns import rows_of
 from tfshards._format.field_index import Matches
 from tfshards._format.manifest import IsSelectionError
-from tfshards._format.marks import PADDING
 from tfshards._format.ranges import Ranges
 from tfshards._format.references import is_same_dataset
 from tfshards._format.stored import Stored
@@ -106,6 +105,40 @@ class Selectable:
         from tfshards import split
 
         return split(self._as_source, by=field)
+
+    def documents(self, numbers: Iterable[int]) -> list[np.ndarray]:
+        """Returns the ids of many documents, in the order asked for. It is far quicker than a loop.
+
+        Args:
+            numbers: Their numbers in the dataset.
+        """
+        data = self._stored
+        if data.manifest.kind != "tokens":
+            raise OptionError(f"{data.path} holds rows, so it has no documents. Use take().")
+        return documents.read_documents(data, self._listed(numbers, "document", data.count))
+
+    def origins(self, numbers: Iterable[int]) -> list[dict[str, Any]]:
+        """Returns the `origin` of many documents or rows, in the order asked for.
+
+        Args:
+            numbers: Their numbers in the dataset.
+        """
+        data = self._stored
+        wanted = self._listed(numbers, data.noun, data.count)
+        found = origins_file.origins_at(data, wanted)
+        if not found.rows.all():
+            number = wanted[found.rows == 0][0]
+            which = f" for {data.noun} {number:,}" if origins_file.roots_of(data) else ""
+            raise DatasetError(
+                f"{data.path} has no origins{which}. It was written without them, or by an earlier "
+                "release. To record them, write it again from its files."
+            )
+        return [found.origin(index) or {} for index in range(found.size)]
+
+    def _listed(self, given: Any, noun: str, count: int, *, is_flat: bool = True) -> np.ndarray:
+        """Checks the numbers that a user has asked for."""
+        numbers = taking.as_numbers(given, noun, is_flat=is_flat)
+        return taking.within(self._stored, numbers, noun, count, -count)
 
     def _repr_html_(self) -> str | None:
         from tfshards import inspect
@@ -206,19 +239,46 @@ class Selection(Selectable, Sequence[Any]):
         return self._items(range(len(self)))
 
     def _items(self, indexes: range) -> Iterator[Any]:
-        data, step = self._stored, _PAGE_ROWS
+        data, schema, step = self._stored, self._stored.manifest.schema, _PAGE_ROWS
         if data.manifest.kind == "tokens":
             step = max(min(_PAGE_TOKENS * data.count // max(data.num_tokens, 1), step), 1)
         for start in range(0, len(indexes), step):
-            numbers = Ranges.of(self._members.rows(indexes[start : start + step]))
-            page, schema = Selection(data, numbers, "")._chosen, data.manifest.schema
-            if data.manifest.kind == "rows":
-                for columns in page.rows(0, page.num_rows, schema):
-                    yield from rows_of(columns, schema)
+            numbers = self._members.rows(indexes[start : start + step])
+            if data.manifest.kind == "tokens":
+                yield from documents.read_documents(data, numbers)
                 continue
-            found = documents.read_tokens(page, 0, page.num_tokens)
-            for low, high in itertools.pairwise([*found.starts.tolist(), len(found.ids)]):
-                yield found.ids[low:high][found.marks[low:high] != PADDING]
+            for columns in taking.rows_at(data, numbers, schema):
+                yield from rows_of(columns, schema)
+
+    def take(
+        self, numbers: Iterable[int], fields: str | Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Returns some of the selected rows or documents as one batch, as `Dataset.take` does.
+
+        A document has one field, which holds its ids.
+
+        Args:
+            numbers: Their numbers in the dataset, and not their indexes in the selection.
+            fields: The fields to give. By default it is all of them.
+        """
+        data, manifest = self._stored, self._stored.manifest
+        wanted = self._listed(numbers, data.noun, data.count, is_flat=False)
+        if (key := manifest.token_key) is None:
+            return taking.take(data, wanted, taking.fields_of(data, manifest.schema, fields))
+        names = taking.fields_of(data, {key: manifest.schema[key]}, fields)
+        found = objects(documents.read_documents(data, wanted.ravel()))
+        return dict.fromkeys(names, found.reshape(wanted.shape))
+
+    def _listed(self, given: Any, noun: str, count: int, *, is_flat: bool = True) -> np.ndarray:
+        numbers = taking.as_numbers(given, noun, is_flat=is_flat)
+        numbers = taking.within(self._stored, numbers, noun, count, 0)
+        if not (is_member := self._numbers.has(numbers)).all():
+            raise RangeError(
+                f"The selection does not have {noun} {numbers[~is_member][0]:,} of {self.path}. "
+                f"{noun.title()}s keep the numbers that they have in the dataset, which "
+                f"{noun}_numbers() lists."
+            )
+        return numbers
 
     def row_numbers(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Returns the selected rows' numbers in the dataset.
@@ -357,22 +417,8 @@ def check_size(ranges: int, data: Stored) -> None:
 
 def checked_numbers(data: Stored, given: Any) -> np.ndarray:
     """Returns the numbers of some documents or rows in ascending order, with none repeated."""
-    is_listed = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    numbers = np.array([None])
-    with contextlib.suppress(ValueError, TypeError):
-        if not isinstance(given, Selection):
-            is_array = not is_listed or hasattr(given, "__array__")
-            numbers = np.atleast_1d(np.asarray(given if is_array else list(given)))
-    if numbers.ndim > 1 or (len(numbers) and numbers.dtype.kind not in "iu"):
-        raise OptionError(
-            f"numbers must list {data.noun}s by their whole numbers; got {given!r:.80}."
-        )
-    if (is_outside := (numbers < 0) | (numbers >= data.count)).any():
-        raise RangeError(
-            f"{data.path} has {counted(data.count, data.noun)}, numbered from 0; asked for "
-            f"number {numbers[is_outside][0]:,}."
-        )
-    numbers = np.sort(numbers.astype(np.int64))
+    numbers = taking.as_numbers(given, data.noun)
+    numbers = np.sort(taking.within(data, numbers, data.noun, data.count, 0))
     return numbers[np.diff(numbers, prepend=-1) > 0]
 
 

@@ -27,6 +27,7 @@ _READ_BYTES = 1 << 20
 _REMOTE_READ_BYTES = 1 << 23
 # How many index entries are in memory at once, when going through a shard.
 _INDEX_RECORDS = 1 << 16
+_KEPT_ENTRIES = 1 << 18
 REMEDY = "Copy the dataset again, or rebuild it."
 REPLACED = "was replaced or removed while it was being read. Open it again, or put it back."
 
@@ -159,6 +160,7 @@ class Stored:
         except GaveUpError:
             raise
         except Error:
+            self._indexes = {}  # The fault may lie in one of them.
             self.check_unchanged()
             raise
 
@@ -203,14 +205,17 @@ class Stored:
         documents += int(self.document_splits[number])
         return tokens, documents
 
-    def whole_index(self, number: int) -> np.ndarray:
-        """Returns all the index entries of one shard, and caches those of the last few shards."""
-        if (entries := self._indexes.get(number)) is None:
-            shard = self.manifest.shards[number]
-            entries = self.entries(shard, 0, shard.records)
-            is_full = sum(map(len, list(self._indexes.values()))) > _INDEX_RECORDS * 4
-            self._indexes = ({} if is_full else self._indexes) | {number: entries}
-        return entries
+    def whole_indexes(self, numbers: list[int]) -> list[np.ndarray]:
+        """Returns all the index entries of some shards, and keeps those of the latest shards."""
+        kept = self._indexes
+        if missing := [number for number in numbers if number not in kept]:
+            shards = [self.manifest.shards[number] for number in missing]
+            near = self.path if len(shards) > 1 else ""
+            found = storage.for_each(lambda each: self.entries(each, 0, each.records), shards, near)
+            if sum(map(len, kept.values())) > _KEPT_ENTRIES:
+                kept = {number: kept[number] for number in numbers if number in kept}
+            self._indexes = kept = kept | dict(zip(missing, found, strict=True))
+        return [kept[number] for number in numbers]
 
     def records(
         self, start: int, stop: int
@@ -221,7 +226,7 @@ class Stored:
             shard, first = self.manifest.shards[number], start - int(self.record_splits[number])
             count = min(stop - start, shard.records - first, _INDEX_RECORDS)
             offsets = self.entries(shard, first, first + count)[:, index.OFFSET]
-            size = _READ_BYTES if storage.is_local(self.url(shard.name)) else _REMOTE_READ_BYTES
+            size = read_bytes(self.url(shard.name))
             while len(offsets) > 1:
                 after = max(int(np.searchsorted(offsets[:-1], offsets[0] + size)), 1)
                 data, payloads, url = self.between(shard, offsets[: after + 1])
@@ -258,6 +263,11 @@ class Stored:
                 columns = {name: slice_rows(values, *wanted) for name, values in columns.items()}
                 position += len(payloads) * each
             yield columns
+
+
+def read_bytes(url: str) -> int:
+    """Returns the size of a batch of records from a file."""
+    return _READ_BYTES if storage.is_local(url) else _REMOTE_READ_BYTES
 
 
 def pinned_by(source: object) -> Stored | None:

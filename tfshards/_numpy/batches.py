@@ -8,9 +8,10 @@ import numpy as np
 
 from tfshards._base.errors import OptionError
 from tfshards._collaters import readers
+from tfshards._format.batched import padding_row
 from tfshards._format.selection import Selection
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline
-from tfshards._numpy.row_examples import Rows, padding_row
+from tfshards._numpy.row_examples import Rows
 from tfshards._numpy.windows import Windows
 from tfshards._order.hashing import collate_seed
 from tfshards._order.host import Host, checked_offset

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tfshards._format.columns import Column, Ragged
+from tfshards._format.batched import as_batch, objects
 from tfshards._format.decode import decode_rows
-from tfshards._format.schema import STRINGS, Field, numpy_dtype
+from tfshards._format.schema import numpy_dtype
 from tfshards._numpy.pipeline import Batch, Compact
 from tfshards._numpy.records import Records
 from tfshards._plan.groups import Group
@@ -39,31 +39,11 @@ class Rows:
                 for target, values in zip(out, columns.values(), strict=True):
                     target[rows[own]] = values[wanted]
             else:
-                out[0][rows[own]] = _objects([bytes(payloads[n]) for n in wanted.tolist()])
+                out[0][rows[own]] = objects([bytes(payloads[n]) for n in wanted.tolist()])
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
         if self._shares_records:
             return dict(zip(self._schema, compact, strict=True))
         name = self.group.datasets[0].path
         columns = decode_rows(compact[0].tolist(), self.group.manifest, self._schema, name)
-        return {name: _batched(columns[name], field) for name, field in self._schema.items()}
-
-
-def _objects(values: list[object]) -> np.ndarray:
-    return np.fromiter(values, object, len(values))
-
-
-def _batched(column: Column, field: Field) -> np.ndarray:
-    """Returns a column as batches have it. A field with a free axis is a vector of arrays."""
-    if not isinstance(column, Ragged):
-        return column
-    bounds = zip(column.splits[:-1].tolist(), column.splits[1:].tolist(), strict=True)
-    rows = [column.values[start:stop] for start, stop in bounds]
-    return _objects(rows if field.shape == (-1,) else [row.reshape(field.shape) for row in rows])
-
-
-def padding_row(field: Field) -> np.ndarray:
-    """Returns a batch of one padding row, which is zeros, or empty if the field has a free axis."""
-    shape = [max(size, 0) for size in field.shape]
-    row = np.full(shape, b"" if field.dtype in STRINGS else 0, numpy_dtype(field.dtype))
-    return _objects([row]) if field.is_ragged else row[None]
+        return {name: as_batch(columns[name], field) for name, field in self._schema.items()}

@@ -3,14 +3,14 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tfshards._base.errors import check_int
 from tfshards._base.words import without_secrets
-from tfshards._format import documents, origins_file
+from tfshards._format import documents, origins_file, taking
 from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
 from tfshards._format.ranges import Ranges
@@ -84,15 +84,24 @@ def read_places(
             decoders[digest] = decoder_of(data)
         readers[path] = _Reader(data, decoders[digest], plan)
 
-    def read(place: Place) -> dict[str, Any]:
-        step, row, (path, start, stop) = place
-        about = {"step": step, "row": row, "dataset": path, "start": start, "stop": stop}
-        if plan._has_tokens:
-            return about | readers[path].tokens(step, start, stop)
-        return about | readers[path].row(step, start)
+    found: list[dict[str, Any]] = [
+        {"step": step, "row": row, "dataset": path, "start": start, "stop": stop}
+        for step, row, (path, start, stop) in places
+    ]
 
-    remote = next((path for path in readers if not storage.is_local(path)), "")
-    return storage.for_each(read, places, remote)
+    def read(path: str) -> None:
+        own, reader = [about for about in found if about["dataset"] == path], readers[path]
+        steps, starts, stops = (
+            np.array([a[key] for a in own]) for key in ("step", "start", "stop")
+        )
+        held = (
+            reader.tokens(steps, starts, stops) if plan._has_tokens else reader.rows(steps, starts)
+        )
+        for about, content in zip(own, held, strict=True):
+            about |= content
+
+    storage.for_each(read, readers, next((p for p in readers if not storage.is_local(p)), ""))
+    return found
 
 
 class _Reader:
@@ -102,39 +111,47 @@ class _Reader:
         self._data, self._decode = data, decode
         self._excluded = exclusions.merged(plan._exclusions, data)
 
-    def row(self, step: int, number: int) -> dict[str, Any]:
+    def rows(self, steps: np.ndarray, numbers: np.ndarray) -> Iterator[dict[str, Any]]:
         data, schema = self._data, self._data.manifest.schema
-        values = next(rows_of(next(data.rows(number, number + 1, schema)), schema))
+        distinct, places = np.unique(numbers, return_inverse=True)
+        rows = [r for each in taking.rows_at(data, distinct, schema) for r in rows_of(each, schema)]
+        origins = origins_file.origins_at(data, distinct)
         encoded = (data.manifest.tokenizer or {}).get("fields") or ()
-        return {
-            "excluded": self._are_excluded([number], step)[0],
-            "origin": origins_file.read_origins(data, number, number + 1).origin(0),
-            "values": values,
-            "texts": {key: self._decode(values[key]) for key in encoded},
-        }
-
-    def tokens(self, step: int, start: int, stop: int) -> dict[str, Any]:
-        stretch = documents.read_tokens(self._data, start, stop)
-        # Padding comes last, so dropping it moves no other token.
-        ids, first = stretch.ids[stretch.marks != PADDING], max(stretch.first_document, 0)
-        starts = stretch.starts[first - stretch.first_document :].tolist()
-        origins = origins_file.read_origins(self._data, first, first + len(starts))
-        are_excluded = self._are_excluded(np.add(starts, stretch.start), step)
-        numbers = self._data.numbers_at(first + np.arange(len(starts))).tolist()
-        found = [
-            {
-                "number": numbers[index],
-                "start": stretch.start + low,
-                "stop": stretch.start + high,
-                "excluded": are_excluded[index],
-                "origin": origins.origin(index),
-                "text": self._decode(ids[low:high]),
+        for place, is_excluded in zip(places, self._are_excluded(numbers, steps), strict=True):
+            yield {
+                "excluded": is_excluded,
+                "origin": origins.origin(place),
+                "values": dict(rows[place]),
+                "texts": {key: self._decode(rows[place][key]) for key in encoded},
             }
-            for index, (low, high) in enumerate(itertools.pairwise([*starts, len(ids)]))
-        ]
-        return {"documents": found, "text": self._decode(ids)}
 
-    def _are_excluded(self, positions: Any, step: int) -> list[bool]:
+    def tokens(
+        self, steps: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> Iterator[dict[str, Any]]:
+        stretches = documents.read_each(self._data, starts, stops)
+        numbers = np.concatenate([stretch.numbers for stretch in stretches])
+        origins = origins_file.origins_at(self._data, numbers[numbers >= 0])
+        in_turn = map(origins.origin, range(origins.size))
+        for step, start, stretch in zip(steps.tolist(), starts.tolist(), stretches, strict=True):
+            # Padding comes last, so dropping it moves no other token.
+            ids, is_document = stretch.ids[stretch.marks != PADDING], stretch.numbers >= 0
+            lows = stretch.starts[is_document]
+            are_excluded = self._are_excluded(lows + start, step)
+            own = self._data.numbers_at(stretch.numbers[is_document]).tolist()
+            found = [
+                {
+                    "number": own[index],
+                    "start": start + low,
+                    "stop": start + high,
+                    "excluded": are_excluded[index],
+                    "origin": next(in_turn),
+                    "text": self._decode(ids[low:high]),
+                }
+                for index, (low, high) in enumerate(itertools.pairwise([*lows.tolist(), len(ids)]))
+            ]
+            yield {"documents": found, "text": self._decode(ids)}
+
+    def _are_excluded(self, positions: np.ndarray, step: int | np.ndarray) -> list[bool]:
         starts, stops, steps = self._excluded
         if not len(starts):
             return [False] * len(positions)

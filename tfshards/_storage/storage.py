@@ -202,8 +202,7 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     if start == stop:
         return b""
     if is_local(url):
-        with reporting(url):
-            return _read_local(url, start, stop)
+        return read_local(url, [(start, stop)])[0]
     try:
         data = patiently(reporting(url)(stores.read_range), url, start, stop)
     except GaveUpError:
@@ -218,15 +217,21 @@ def read(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     return data
 
 
-def _read_local(path: str, start: int, stop: int) -> bytes:
-    """Reads a range with `os.pread`, since fsspec is too slow for thousands of calls a second."""
-    descriptor, parts = os.open(path, os.O_RDONLY), []
-    try:
-        while start < stop and (part := os.pread(descriptor, min(stop - start, 1 << 30), start)):
-            parts.append(part)
-            start += len(part)
-    finally:
-        os.close(descriptor)
+def read_local(path: str, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+    """Reads ranges with `os.pread`, since fsspec is too slow for thousands of calls a second."""
+    with reporting(path):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return [_pread(descriptor, start, stop) for start, stop in ranges]
+        finally:
+            os.close(descriptor)
+
+
+def _pread(descriptor: int, start: int, stop: int) -> bytes:
+    parts = []
+    while start < stop and (part := os.pread(descriptor, min(stop - start, 1 << 30), start)):
+        parts.append(part)
+        start += len(part)
     return b"".join(parts)
 
 

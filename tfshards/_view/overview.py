@@ -48,9 +48,7 @@ def _token_samples(data: Dataset) -> dict[str, Any]:
         "counts": counts,
         "frequent": [(ids[n], decode(ids[n : n + 1]), counts[n]) for n in top],
         "has_mask": data._stored.manifest.has_mask,
-        "excerpts": [
-            samples.excerpt(data, number, by_document, _SAMPLE_TOKENS, decode) for number in picked
-        ],
+        "excerpts": samples.excerpts(data, picked, by_document, _SAMPLE_TOKENS, decode),
     }
 
 
@@ -72,5 +70,5 @@ def _row_samples(data: Dataset) -> dict[str, Any]:
     return {
         "max_values": _INDEXED_VALUES,
         "indexed": {name: index.counts(name, 0, _INDEXED_VALUES + 1) for name in indexed},
-        "rows": {samples.number_of(data, index): data[index] for index in picked},
+        "rows": samples.rows_by_number(data, picked),
     }
