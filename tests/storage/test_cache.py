@@ -15,6 +15,7 @@ from tests.support.cloud import GS, HF
 from tests.support.crawl import crawl, pages
 from tests.support.datasets import token_dataset, write_files
 from tests.support.jobs import files_of
+from tests.support.killed_readers import kill_readers, size_of
 
 pytestmark = pytest.mark.slow
 IDS = np.arange(2**20 + 1) % 50_000
@@ -64,10 +65,6 @@ def is_served(cloud, url, local, **options):
 
 def first_ids(url, start=0):
     return tfshards.open(url).tokens(start, start + 100_000).tolist()
-
-
-def size_of(cache):
-    return sum(path.lstat().st_blocks * 512 for path in cache.rglob("*"))
 
 
 @pytest.mark.parametrize("store", ["gs", "hf", "http"])
@@ -255,6 +252,11 @@ def test_a_forked_and_a_pickled_reader_share_it(cloud, url, local):
             os._exit(1)
     assert not os.waitpid(child, 0)[1]
     assert is_served(cloud, pickle.loads(pickle.dumps(data)), local)
+
+
+def test_killed_readers_leave_it_sound(url, local, monkeypatch):
+    monkeypatch.setenv("TFSHARDS_CACHE_GB", "0.001")
+    assert kill_readers(url, local, processes=3, kills=10, seconds=0.1)
 
 
 @pytest.mark.parametrize(
