@@ -9,6 +9,7 @@ import dataclasses
 import datetime
 import functools
 import hashlib
+import io
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -177,44 +178,26 @@ class CachedFiles:
         version = self._versions.get(url) or self._look_up(url)
         if self._are_foreign and not version.stamp:
             return self._fetch(url, start, stop)
-        identity = self._content, checksum, storage.base_name(url), *version
-        key = hashlib.sha256(ascii(identity).encode()).digest()[:16]
+        key = _key_of(self._content, checksum, storage.base_name(url), *version)
         self._files[key] = _File(checksum, url, version)
-        stop = min(stop, version.size or stop)
-        parts = folder.find(key, start, stop)
-        for low, high in _gaps(parts, start, stop):
+        stop = max(min(stop, version.size or stop), start)
+        # `BytesIO` lets bytes be filled in place, which saves a copy.
+        found = io.BytesIO(bytes(stop - start))
+        with found.getbuffer() as view:
+            gaps = folder.read_into(key, start, view)
+        for low, high in gaps if len(gaps) <= _MOST_GAPS else [(gaps[0][0], gaps[-1][1])]:
             data = self._fetch(url, low, high)
-            parts.append(Fetched(key, low, data))
-            if len(data) < high - low:
-                break
+            if len(data) < high - low:  # The file is cut short, which the reader will report.
+                return found.getvalue()[: low - start] + data
             for first in range(0, len(data), PIECE_BYTES):
                 fetched.append(Fetched(key, low + first, memoryview(data)[first:][:PIECE_BYTES]))
-        return _joined(parts, start, stop)
+            if len(data) == stop - start:
+                return data
+            found.seek(low - start)
+            found.write(data)
+        return found.getvalue()
 
 
-def _gaps(parts: list[Fetched], start: int, stop: int) -> list[tuple[int, int]]:
-    """Returns the ranges to fetch, for some ordered parts to cover all from `start` to `stop`.
-
-    >>> _gaps([Fetched(b"", 0, b"abc"), Fetched(b"", 5, b"fg")], 1, 9)
-    [(3, 5), (7, 9)]
-    """
-    gaps = []
-    for part in [*parts, Fetched(b"", stop, b"")]:
-        if start < part.start:
-            gaps.append((start, part.start))
-        start = max(start, part.start + len(part.data))
-    return gaps if len(gaps) <= _MOST_GAPS else [(gaps[0][0], gaps[-1][1])]
-
-
-def _joined(parts: list[Fetched], start: int, stop: int) -> bytes:
-    """Returns the bytes from `start` up to `stop`, or up to the first that no part has.
-
-    >>> _joined([Fetched(b"", 2, b"cde"), Fetched(b"", 0, b"abc"), Fetched(b"", 6, b"g")], 1, 7)
-    b'bcde'
-    """
-    chunks = []
-    for _, first, data in sorted(parts, key=lambda part: part.start):
-        if first <= start < min(stop, first + len(data)):
-            chunks.append(memoryview(data)[start - first : stop - first])
-            start += len(chunks[-1])
-    return b"".join(chunks)
+@functools.lru_cache(1 << 12)
+def _key_of(*identity: object) -> bytes:
+    return hashlib.sha256(ascii(identity).encode()).digest()[:16]

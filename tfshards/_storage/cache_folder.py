@@ -5,6 +5,7 @@ both. A pack is listed before it has any bytes, and its pieces only after it has
 killed process leaves at most a pack with no pieces, which counts and is evicted like any other.
 """
 
+import array
 import contextlib
 import functools
 import math
@@ -29,10 +30,10 @@ _FOLDER, _SIZE = "TFSHARDS_CACHE_DIR", "TFSHARDS_CACHE_GB"
 _LEAST_GB = 0.001
 # The shares of the disk's free space that the cache takes by default, and at most.
 _DEFAULT_SHARE, _LARGEST_SHARE = 0.5, 0.9
-PIECE_BYTES = 1 << 18  # A piece is read whole, to check it.
-_PACK_BYTES = 1 << 22
+PIECE_BYTES, _PACK_BYTES = 1 << 19, 1 << 22
+_CHUNK_BYTES = 1 << 14  # A piece is read and checked in whole chunks.
 # Upper bounds of what the disk holds besides the pieces: in all, for a pack, and for a piece.
-_FIXED_COST, _PACK_COST, _PIECE_COST = 1 << 17, 1 << 13, 256
+_FIXED_COST, _PACK_COST, _PIECE_COST = 1 << 17, 1 << 13, 512
 _WAIT_SECONDS, _PAUSE_SECONDS = 5, 60
 _PACK_NAME = re.compile(r"tfshards-\d+\.pack")
 # Any other error of SQLite's means that its file is damaged.
@@ -41,7 +42,7 @@ _TABLES = (
     "CREATE TABLE packs (id INTEGER PRIMARY KEY AUTOINCREMENT, cost, used)",
     "CREATE INDEX packs_by_use ON packs (used)",
     """CREATE TABLE pieces (key, start, stop, pack INTEGER REFERENCES packs ON DELETE CASCADE,
-        position, checksum, PRIMARY KEY (key, start)) WITHOUT ROWID""",
+        position, checksums, PRIMARY KEY (key, start)) WITHOUT ROWID""",
     "CREATE INDEX pieces_by_pack ON pieces (pack)",
     "CREATE TABLE total AS SELECT 0 AS cost",
     "CREATE TRIGGER added AFTER INSERT ON packs BEGIN UPDATE total SET cost = cost + new.cost; END",
@@ -50,10 +51,11 @@ _TABLES = (
 )
 _OLDEST = "SELECT id, cost FROM packs ORDER BY used LIMIT 1"
 _OVERLAPPING = """
-    SELECT * FROM pieces WHERE key = :key AND start < :stop AND stop > :start AND start >=
-        ifnull((SELECT max(start) FROM pieces WHERE key = :key AND start <= :start), 0)
+    SELECT * FROM pieces WHERE key = ?1 AND start < ?3 AND stop > ?2 AND start >=
+        ifnull((SELECT max(start) FROM pieces WHERE key = ?1 AND start <= ?2), 0)
     ORDER BY start"""
 
+_crc = fastcrc.crc32.iscsi
 _lock = threading.Lock()
 _connections: dict[str, sqlite3.Connection] = {}
 
@@ -77,11 +79,18 @@ class Fetched(NamedTuple):
     start: int
     data: Buffer
 
-    @property
-    def checksum(self) -> int:
-        """It covers the place too, so that sound bytes from elsewhere fail it."""
-        crc = fastcrc.crc32.iscsi
-        return crc(self.data, crc(b"%s%d" % (self.key, self.start)))
+    def checksums(self) -> bytes:
+        """Returns the running CRC at each chunk's edge. Any two check the chunks between them."""
+        edges, view = [0], memoryview(self.data)
+        for first in range(0, len(view), _CHUNK_BYTES):
+            edges.append(_crc(view[first : first + _CHUNK_BYTES], edges[-1]))
+        mask = _mask(self.key, self.start)
+        return array.array("I", [edge ^ mask for edge in edges]).tobytes()
+
+
+def _mask(key: bytes, start: int) -> int:
+    """Ties checksums to their place, so that sound bytes from elsewhere fail them."""
+    return _crc(b"%s%d" % (key, start))
 
 
 class Piece(NamedTuple):
@@ -92,7 +101,7 @@ class Piece(NamedTuple):
     stop: int
     pack: int
     position: int
-    checksum: int
+    checksums: bytes
 
 
 def configured() -> "CacheFolder | None":
@@ -127,27 +136,34 @@ class CacheFolder:
         self._paused_until, self._has_warned = 0.0, False
         self.pack_bytes = min(_PACK_BYTES, limit // 32) if limit else _PACK_BYTES
 
-    def find(self, key: bytes, start: int, stop: int) -> list[Fetched]:
-        """Returns the sound pieces that overlap a range, in order."""
-        rows = []
+    def read_into(self, key: bytes, start: int, out: memoryview) -> list[tuple[int, int]]:
+        """Fills `out` with a file's bytes from `start` on, and returns the ranges that it lacks."""
+        rows, gaps, done, stop = [], [], start, start + len(out)
         with self._tolerating(), self._connection() as index:
-            place = {"key": key, "start": start, "stop": stop}
-            rows = index.execute(_OVERLAPPING, place).fetchall()
-        return list(filter(None, map(self._read, map(Piece._make, rows))))
-
-    def _read(self, piece: Piece) -> Fetched | None:
-        # A damaged index may hold values of any type.
-        with contextlib.suppress(OSError, TypeError, ValueError, OverflowError):
-            descriptor = os.open(self._pack_path(piece.pack), os.O_RDONLY)
+            rows = index.execute(_OVERLAPPING, (key, start, stop)).fetchall()
+        for piece in map(Piece._make, rows):
             try:
-                size = min(piece.stop - piece.start, PIECE_BYTES)
-                found = Fetched(piece.key, piece.start, os.pread(descriptor, size, piece.position))
-            finally:
-                os.close(descriptor)
-            if found.checksum == piece.checksum:
-                self._used[piece.pack] = time.time()
-                return found
-        return None
+                low, high = max(piece.start, done), min(piece.stop, stop)
+                if low < high and self._read(piece, low, out[low - start : high - start]):
+                    gaps.append((done, low))
+                    done, self._used[piece.pack] = high, time.time()
+            except (OSError, TypeError, ValueError, OverflowError, IndexError):
+                continue  # Its pack is evicted, or a damaged index holds values of any type.
+        return [(low, high) for low, high in [*gaps, (done, stop)] if low < high]
+
+    def _read(self, piece: Piece, start: int, out: memoryview) -> bool:
+        """Reads a part of a piece, and returns whether it is sound."""
+        low, high = start - piece.start, start - piece.start + len(out)
+        first, after = low // _CHUNK_BYTES, -(-high // _CHUNK_BYTES)
+        head = bytearray(low % _CHUNK_BYTES)
+        tail = bytearray(min(after * _CHUNK_BYTES, piece.stop - piece.start) - high)
+        descriptor = os.open(self._pack_path(piece.pack), os.O_RDONLY)
+        try:
+            os.preadv(descriptor, [head, out, tail], piece.position + first * _CHUNK_BYTES)
+        finally:
+            os.close(descriptor)
+        edges, mask = array.array("I", piece.checksums), _mask(piece.key, piece.start)
+        return _crc(tail, _crc(out, _crc(head, edges[first] ^ mask))) == edges[after] ^ mask
 
     def write(self, fetched: Sequence[Fetched]) -> list[Piece]:
         """Writes a pack. Nobody finds its pieces until they are given to `publish`."""
@@ -162,7 +178,7 @@ class CacheFolder:
             pieces, position = [], 0
             for each in fetched:
                 stop = each.start + len(each.data)
-                pieces.append(Piece(each.key, each.start, stop, pack, position, each.checksum))
+                pieces.append(Piece(each.key, each.start, stop, pack, position, each.checksums()))
                 position += file.write(each.data)
             file.flush()
             return pieces
@@ -177,7 +193,7 @@ class CacheFolder:
             index.executemany(sql, [(p.key, p.start, p.stop, p.stop) for p in pieces])
             sql = "REPLACE INTO pieces SELECT ?, ?, ?, id, ?, ? FROM packs WHERE id = ?"
             # Of pieces that start together, the longest goes last, and stays.
-            rows = [(p.key, p.start, p.stop, p.position, p.checksum, p.pack) for p in pieces]
+            rows = [(p.key, p.start, p.stop, p.position, p.checksums, p.pack) for p in pieces]
             index.executemany(sql, sorted(rows))
             self._make_room(index, 0)
 
