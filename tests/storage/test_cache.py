@@ -78,6 +78,17 @@ def test_each_byte_is_fetched_once(store, cloud, url, local):
     assert share < 0.01
 
 
+def test_any_range_comes_out_of_any_others(cloud, url, local):
+    data, rng = tfshards.open(url), np.random.default_rng(0)
+    starts, sizes = rng.integers(len(IDS), size=60), 2 ** rng.uniform(0, 18, 60)
+    for _ in range(2):
+        cloud.count_afresh()
+        for start, size in zip(starts.tolist(), sizes.astype(int).tolist(), strict=True):
+            stop = min(start + size, len(IDS))
+            assert np.array_equal(data.tokens(start, stop), IDS[start:stop])
+    assert not cloud.sent
+
+
 def test_the_graph_uses_it_even_with_tensorflows_client(cloud, url, local, monkeypatch):
     monkeypatch.setattr("tfshards._data.shards.NativeReader", None)  # It would leave loopback.
     assert epoch(f"{GS}/data", tfshards, gcs_client="tensorflow") == epoch(local)
