@@ -14,7 +14,7 @@ _NEVER = 2**63 - 1
 
 
 class Labels:
-    """Adds `weights` for a plan's exclusions, and the fields of `with_ids`, to batches."""
+    """Adds `weights` for exclusions and for padding, and the fields of `with_ids`, to batches."""
 
     def __init__(self, ops: Ops, run: Training, arrangement: Arrangement) -> None:
         self._ops, self._run = ops, run
@@ -49,9 +49,14 @@ class Labels:
         """Returns the batch with the added fields. Its rows' pieces begin at `starts`."""
         ops = self._ops
         if self._run.exclusions:
-            weights = self._weights(step, starts, seq_len)
-            weights = batch["weights"] * weights if "weights" in batch else weights
-            batch = {**batch, "weights": weights}
+            batch = _weighted(batch, self._weights(step, starts, seq_len))
+        if left := self._run.leftovers:
+            rows = ops.arange(ops.size(starts)) + self._run.host.rows(left.batch_size).start
+            taken = (step - left.step) * left.batch_size + rows
+            weights = ops.float32((taken < len(left.starts)) | (step < left.step))
+            if self._has_tokens:
+                weights = weights[:, None] * ops.float32(ops.arange(seq_len) >= 0)
+            batch = _weighted(batch, weights)
         if not self._run.with_ids:
             return batch
         place = ops.count_to(self._bases, starts) - 1
@@ -70,3 +75,7 @@ class Labels:
         lengths = ops.minimum(ops.take(edges, edge + 1), first + seq_len) - begins
         weights = ops.repeat(ops.float32(ops.take(self._steps, edge) > step), lengths)
         return ops.reshape(weights, [-1, seq_len])
+
+
+def _weighted(batch: dict[str, Any], weights: Array) -> dict[str, Any]:
+    return {**batch, "weights": batch["weights"] * weights if "weights" in batch else weights}

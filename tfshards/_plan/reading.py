@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from tfshards._base import log
 from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
@@ -12,7 +12,7 @@ from tfshards._format.selection import Selection, opened
 from tfshards._format.stored import Stored
 from tfshards._order.grouping import Lengths
 from tfshards._order.host import Host
-from tfshards._order.ops import NUMPY, Ops
+from tfshards._order.ops import NUMPY, Array, Ops
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline, check_pack_length
 from tfshards._plan import datasets, messages, saved
 from tfshards._plan.datasets import Sources
@@ -25,6 +25,18 @@ ID_FIELDS = ("source_id", "example_start")
 _UNREADABLE_RECORD_TOKENS = 1 << 20
 _SLOW_RECORD_TOKENS = 1 << 14
 _LARGE_BATCH = 32  # A smaller batch is as varied under the coarse shuffle as under a full one.
+
+
+class Leftovers(NamedTuple):
+    """The examples of a run's steps from `step` on. Repeats with weight 0 fill the last batch.
+
+    Each is given by its source's number, and its first token or row in that source.
+    """
+
+    step: int
+    batch_size: int
+    sources: Array
+    starts: Array
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +53,8 @@ class Training:
         has_masks: Whether any dataset of the plan has a loss mask, so that batches have `weights`.
         unpinned: The datasets whose extent neither a version nor the run's saved plan fixes.
         lengths: The lengths of the rows in `datasets`, if the plan groups by them.
+        leftovers: What takes the place of the plan's batches at the end, if anything does. Batches
+            then have `weights`. The steps lie all before the leftovers, or all within them.
     """
 
     timeline: Timeline
@@ -55,6 +69,7 @@ class Training:
     has_masks: bool
     unpinned: list[Unpinned]
     lengths: Lengths
+    leftovers: Leftovers | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def seed(self) -> int:
@@ -76,6 +91,8 @@ class Training:
         for each in self.exclusions:
             if each.step < self.steps.stop and each.dataset in paths and len(each.numbers):
                 return f"what the plan excludes from {each.dataset}"
+        if self.leftovers and len(self.leftovers.starts) % self.leftovers.batch_size:
+            return _non_targets(self.datasets.values()) or "the padding of the last batch"
         return _non_targets(self.datasets.values())
 
 
