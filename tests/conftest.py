@@ -23,6 +23,7 @@ from tfshards._tokenizers import files
 # oneDNN searches every new graph for floating-point ops, which is a sixth of a pipeline's start.
 # The manual and the notebooks run with it, as users do.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # The manual's TRL trainers would report to the hub.
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -7,8 +7,8 @@ import pytest
 
 import tfshards
 
-if not all(map(importlib.util.find_spec, ["torch", "torchdata", "transformers", "accelerate"])):
-    collect_ignore_glob = ["test_*.py"]
+if not all(map(importlib.util.find_spec, ["torch", "torchdata", "trl", "lightning"])):
+    collect_ignore_glob = ["*.py"]
 
 
 @pytest.fixture(scope="session")

@@ -330,9 +330,14 @@ class Plan:
         Args:
             path: The path or URL of a file that `save` wrote.
         """
+        return cls._load(path, ())
+
+    @classmethod
+    def _load(cls, path: storage.PathLike, known: Iterable[Stored]) -> "Plan":
+        """Reads a saved plan, whose datasets may since have moved to be among the `known` ones."""
         plan = cls.__new__(cls)
         plan._known_lengths = {}
-        plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path))
+        plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path), known)
         plan._check_alike(parts.shards_known(plan._timeline))
         return plan
 

@@ -266,6 +266,9 @@ def _open(last: shapes.Part, folder: str, known: Mapping[str, Stored]) -> Stored
     (path, absolute), digest, shards = last.place, last.sha256, last.stop
     if digest is None:
         raise OptionError(f'the parts of {absolute} differ in "path", or the last has no "sha256"')
+    same = [e for e in known.values() if references.content_digest(e.manifest, shards) == digest]
+    if len(same) == 1:  # It may have moved, as to another machine's own disk.
+        return same[0]
     places, others = references.places_of(path, absolute, folder), []
     for data in references.datasets_at(places, known):
         if references.content_digest(data.manifest, shards) == digest:

@@ -19,6 +19,8 @@ from tfshards._plan.datasets import Sources
 from tfshards._plan.plan import Plan
 from tfshards._plan.spans import Run
 from tfshards._storage import storage
+from tfshards._torch import lightning
+from tfshards._torch.callers import caller
 from tfshards._torch.transformers import for_transformers
 
 _MAX_WORKERS = 1024
@@ -136,6 +138,28 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         # The next step. If workers share the steps, worker `n` reads `_step + n` next.
         self._step = run.steps.start
         self._resumed: torch.Tensor | None = None  # See `_resumes`.
+        self._is_read_ahead = False
+
+    def __len__(self) -> int:
+        run = self._run
+        if not isinstance(run, reading.Training) or not (fit := caller(lightning.FIT_LOOPS)):
+            return super().__len__()
+        if (step := lightning.step_to_seek(fit, run.steps, run.is_endless)) is not None:
+            self.load_state_dict({"step": step})
+        # Without a length, Lightning would read a batch ahead, and save the state after that one.
+        return len(run.steps)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Changes no batch. accelerate's loaders call it in every process, as a loop begins."""
+        if not caller("accelerate.data_loader"):
+            return
+        self._is_read_ahead = True
+        if _world().stride > 1:
+            raise OptionError(
+                "accelerate would divide these batches among the processes, which each have their "
+                "own rows already. Leave the loader out of accelerator.prepare, and move each "
+                "batch to accelerator.device. For a Trainer, use tfshards.torch.PlanMixin."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         self._check_world()  # A worker that is spawned does not see the process group.
@@ -186,6 +210,11 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
 
     def state_dict(self) -> dict[str, int]:
         """Returns the step that comes next. `StatefulDataLoader` calls this in each worker."""
+        if self._is_read_ahead and not caller("torchdata."):
+            raise OptionError(
+                "accelerate reads a batch ahead, so this state would skip one. Leave the loader "
+                "out of accelerator.prepare, or resume with start_step."
+            )
         return {"step": self._step} | ({"shared": self._shares_work} if _worker()[1] > 1 else {})
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:

@@ -7,7 +7,7 @@ import torch
 
 from tfshards._base.errors import OptionError
 
-_IGNORED = -100
+IGNORED = -100
 
 
 def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dic
     positions = torch.arange(ids.shape[1]).repeat(len(ids), 1)
     if "positions" in batch:
         positions = batch["positions"].long()
-        labels[positions == 0] = _IGNORED
+        labels[positions == 0] = IGNORED
     if "weights" in batch:
-        labels[:, 1:][batch["weights"][:, :-1] == 0] = _IGNORED
+        labels[:, 1:][batch["weights"][:, :-1] == 0] = IGNORED
     return {"input_ids": ids, "labels": labels, "position_ids": positions}
