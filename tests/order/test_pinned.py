@@ -55,11 +55,17 @@ DIGESTS = {
 }
 
 
-def digest(run):
-    batches = Reader(run, range(1000, 1200), 16, 5).batches
+def digest(run, lengths=None):
+    batches = Reader(run, range(1000, 1200), 16, 5, lengths=lengths).batches
     return hashlib.sha256(np.concatenate(batches).astype("<i8").tobytes()).hexdigest()[:12]
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_the_order_is_pinned(name):
     assert digest(RUNS[name]) == DIGESTS[name]
+
+
+def test_the_order_with_grouping_is_pinned():
+    changes = Change(1013, batch_size=48), Change(1100, skip=7)
+    run = timeline(rows(20_000), 32, *changes, group_by_length=50)
+    assert digest(run, {0: np.arange(20_000) ** 2 % 499}) == "593aa605af38"

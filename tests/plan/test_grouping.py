@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 
 import tfshards
-from tests.support.timelines import BASE
+from tests.support.timelines import BASE, Reader
 from tfshards import Plan
-from tfshards._order.host import Host
-from tfshards._order.ops import NUMPY
-from tfshards._order.spans import TrainingSpans
 
 SCHEMA = {"n": "int64", "ids": ("int32", [-1]), "reply": ("int32", [-1]), "note": "string"}
 LENGTHS = np.random.default_rng(0).lognormal(4, 0.8, 20_000).astype(int) + 1
@@ -48,15 +45,9 @@ def read(plan, library=tfshards.numpy, **options):
 def ordered(plan, data, steps):
     """Like `read`, from the order alone, which is much quicker."""
     firsts, sources = {each.path: each[0]["n"] for each in data}, plan._timeline.sources
-    bases, lengths = [n * BASE for n in range(len(sources))], plan._lengths(range(len(sources)))
-    spans = TrainingSpans(
-        NUMPY, plan._timeline, Host(1, 0), steps, bases, [1] * len(bases), lengths
-    )
-    shifts = np.array([firsts[each.stream.name] for each in sources]) - bases
-    found = (
-        span.pieces.starts[span.picks] for span in map(spans.__getitem__, np.arange(spans.count))
-    )
-    return [batch for starts in found for batch in (starts + shifts[starts // BASE]).tolist()]
+    reader = Reader(plan._timeline, steps, lengths=plan._lengths(range(len(sources))))
+    shifts = np.array([firsts[each.stream.name] - each.number * BASE for each in sources])
+    return [(starts + shifts[starts // BASE]).tolist() for starts in reader.batches]
 
 
 def joined(batches):

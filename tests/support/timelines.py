@@ -28,8 +28,10 @@ def weighted(weights):
     return tuple(((stream,), Fraction(weight)) for stream, weight in weights.items())
 
 
-def timeline(weights, size, *changes, seq_len=1, max_seq_len=None, lanes=None, shuffle="fine"):
-    run = Timeline(Settings(5, lanes or size, shuffle, max_seq_len or seq_len))
+def timeline(
+    weights, size, *changes, seq_len=1, max_seq_len=None, lanes=None, shuffle="fine", **settings
+):
+    run = Timeline(Settings(5, lanes or size, shuffle, max_seq_len or seq_len, **settings))
     for change in (Change(0, weighted(weights), size, seq_len), *changes):
         run = run.changed(change)
     return run
@@ -38,10 +40,10 @@ def timeline(weights, size, *changes, seq_len=1, max_seq_len=None, lanes=None, s
 class Reader:
     """Does what a real reader does, but its slots hold each piece's start in place of its data."""
 
-    def __init__(self, run, steps, stride=1, offset=0, unit_bytes=2):
+    def __init__(self, run, steps, stride=1, offset=0, unit_bytes=2, lengths=None):
         count, steps = len(run.sources), steps if isinstance(steps, range) else range(steps)
-        bases = [n * BASE for n in range(count)]
-        spans = TrainingSpans(NUMPY, run, Host(stride, offset), steps, bases, [unit_bytes] * count)
+        bases, sizes = [n * BASE for n in range(count)], [unit_bytes] * count
+        spans = TrainingSpans(NUMPY, run, Host(stride, offset), steps, bases, sizes, lengths)
         pool, memory = empty_pool(NUMPY), np.zeros(0, np.int64)
         self.batches, self.runs, self.most_held = [], [], 0
         for number in np.arange(spans.count):
