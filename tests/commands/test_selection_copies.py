@@ -228,3 +228,9 @@ def test_a_selection_shows_the_numbers_of_its_dataset(english, tmp_path):
         True,
     )
     assert "2 of 9 records" in rows._repr_html_()
+
+
+def test_a_folder_of_parts_names_one_of_them(data, tmp_path):
+    tfshards.split(data, tmp_path / "parts", by="lang")
+    with pytest.raises(tfshards.InputError, match=r"parts/\w+ is a selection"):
+        tfshards.reshard(tmp_path / "parts", tmp_path / "copy")

@@ -105,6 +105,9 @@ def find_record_files(
         elif compression is None:
             if storage.base_name(file.url) in beside(storage.parent(file.url)):
                 continue
+            if layout.SELECTION.fullmatch(storage.base_name(file.url)):
+                part = storage.parent(file.name)
+                raise InputError(f"{part} is a selection, inside an input. Name it by itself.")
             if file.size:
                 kinds.require(file.name, file.url, ["tfrecord"])
             problems[file.url] = f"{file.name} is not a TFRecord file, or its start is damaged."

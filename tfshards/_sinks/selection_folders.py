@@ -49,7 +49,7 @@ def save_parts(out_dir: str, parts: Mapping[Any, Selection], family: str, overwr
     A part that stayed could overlap ours.
     """
     named = {folder_name(label): part for label, part in parts.items()}
-    # Some disks ignore letter case, so of `en` and `EN` the second is spelled `%45%4E`.
+    # Some disks ignore letter case, so capitals are escaped in names that differ only by it.
     alike = collections.Counter(map(str.casefold, named))
     named = {n if alike[n.casefold()] == 1 else _no_capitals(n): e for n, e in named.items()}
     if len(named) < len(parts):

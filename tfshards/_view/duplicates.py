@@ -9,6 +9,7 @@ from tfshards._base.words import counted, without_secrets
 from tfshards._flow.facts import Facts
 from tfshards._format.stored import Stored
 from tfshards._view.display import printable
+from tfshards._view.traces import origin_text
 
 _SHOWN_TOKENS, _SHOWN_CHARACTERS = 40, 80
 
@@ -52,6 +53,4 @@ def as_text(report: dict[str, Any], size: str, noun: str) -> str:
 
 def _named(place: dict[str, Any], dataset: str) -> str:
     name = f"number {place['number']}{dataset}"
-    if not (origin := place["origin"]):
-        return name
-    return f"{name} ({origin['file'] or 'an iterable'}, row {origin['row']})"
+    return f"{name} ({origin_text(place['origin'])})" if place["origin"] else name
