@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.order import epoch_order
 from tests.support.timelines import BASE, Reader, rows, timeline, tokens, weighted
-from tfshards._order import blocks
 from tfshards._order.hashing import permute
 from tfshards._order.ops import NUMPY
 from tfshards._order.timeline import Change
@@ -55,7 +54,7 @@ def check_it_is_global(run, count):
     assert mean_sources(ours) >= 0.95 * mean_sources(np.random.default_rng(0).permutation(count))
 
 
-@pytest.mark.parametrize("shuffle", blocks.SHUFFLES)
+@pytest.mark.parametrize("shuffle", ["coarse", "fine", "full"])
 @pytest.mark.parametrize(
     ("count", "batch", "seq_len"),
     [

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from types import ModuleType
-from typing import Any
+from typing import Any, get_args
 
 from tfshards._base.words import without_secrets
 
@@ -143,6 +143,7 @@ def by_name(flag: str, values: Sequence[str] | Mapping[str, Any]) -> dict[str, A
     return named
 
 
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        raise OptionError(f"{name} must be one of {', '.join(choices)}; got {value!r}.")
+def check_choice(name: str, value: object, choices: Any) -> None:
+    """Refuses a value that is not among the choices, which are a sequence or a `Literal` type."""
+    if value not in (choices := get_args(choices) or choices):
+        raise OptionError(f"{name} must be one of {', '.join(map(str, choices))}; got {value!r}.")

@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from tfshards._base.choices import RunnerName, StoreAs
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int, import_extra
-from tfshards._format.schema import STORE_AS
 
 MAX_SHARDS = 1_000_000
 _NO = ("0", "f", "false", "n", "no", "none", "null", "off")
@@ -28,14 +28,14 @@ class RunOptions:
 
     workers: int | None = None
     overwrite: bool = False
-    runner: str = "local"
+    runner: RunnerName = "local"
     beam_options: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         _check_is_bool("overwrite", self.overwrite)
         if self.workers is not None:
             check_int("workers", self.workers, 1)
-        check_choice("runner", self.runner, ("local", "beam"))
+        check_choice("runner", self.runner, RunnerName)
         object.__setattr__(self, "beam_options", _beam_flags(self.beam_options))
         if self.runner == "beam":
             import_extra("apache_beam", "beam", "--runner=beam")
@@ -91,12 +91,12 @@ class WriteOptions(RunOptions):
         append: Add to the dataset in `out_dir`. Only the inputs that are not yet in it are read.
     """
 
-    store_as: str = "list"
+    store_as: StoreAs = "list"
     append: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("store_as", self.store_as, STORE_AS)
+        check_choice("store_as", self.store_as, StoreAs)
         _check_is_bool("append", self.append)
         if self.append and self.overwrite:
             raise OptionError("--append keeps a dataset, and --overwrite replaces it. Pass one.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import BadRows
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import takes
@@ -21,7 +22,7 @@ def convert(
     out_dir: storage.PathLike,
     *,
     args: Sequence[str] = (),
-    bad_rows: str = "fail",
+    bad_rows: BadRows = "fail",
     version: str | None = None,
     **options: Unpack[RowKeywords],
 ) -> Dataset:

@@ -1,5 +1,6 @@
 """`tfshards export`: a dataset in another format, or metadata for another reader."""
 
+from tfshards._base.choices import ExportFormat
 from tfshards._base.errors import OptionError, check_choice
 from tfshards._base.words import without_secrets
 from tfshards._build.build import build
@@ -30,7 +31,7 @@ def export(
     dataset: storage.PathLike | Selection,
     out_dir: storage.PathLike | None = None,
     *,
-    to: str,
+    to: ExportFormat,
     split: str = "train",
     workers: int | None = None,
     overwrite: bool = False,
@@ -55,7 +56,7 @@ def export(
     Returns:
         The paths of the files. Those of `dali` are in the order of the dataset's `files`.
     """
-    check_choice("to", to, ("memmap", "npy", "hdf5", "parquet", "jsonl", "tfds", "dali"))
+    check_choice("to", to, ExportFormat)
     if out_dir is None and to != "tfds":
         raise OptionError("out_dir is required. It says where the files go.")
     data = opened(dataset)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import DatastorePreset
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import takes
@@ -21,7 +22,7 @@ def import_datastore(
     out_dir: storage.PathLike,
     *,
     dimension: int | None = None,
-    preset: str | None = None,
+    preset: DatastorePreset | None = None,
     langs: Sequence[str] = (),
     drop_unfilled: bool = False,
     **options: Unpack[RowKeywords],

@@ -7,6 +7,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from tfshards._base import log
+from tfshards._base.choices import BadRows
 from tfshards._base.errors import as_names, by_name
 from tfshards._build.build import Source, build
 from tfshards._build.options import RowOptions
@@ -36,7 +37,7 @@ def import_files(
     columns: Sequence[str] = (),
     optional: Sequence[str] = (),
     dtype: Sequence[str] | Mapping[str, Any] = (),
-    bad_rows: str = "fail",
+    bad_rows: BadRows = "fail",
     **options: Unpack[SampleKeywords],
 ) -> Dataset:
     """Imports folders of files with labels or captions, or WebDataset's tar files.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import Hdf5Preset, MatlabRows
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import takes
@@ -22,11 +23,11 @@ def import_hdf5(
     out_dir: storage.PathLike,
     *,
     columns: Sequence[str] = (),
-    preset: str | None = None,
+    preset: Hdf5Preset | None = None,
     max_seq_length: int | None = None,
     max_predictions: int | None = None,
     split: str | None = None,
-    matlab_rows: str = "first",
+    matlab_rows: MatlabRows = "first",
     **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Imports HDF5 files whose datasets share a first axis, with one row for each index on it.

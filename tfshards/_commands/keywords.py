@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import TypedDict
 
+from tfshards._base.choices import BadRows, Quoting, RunnerName, StoreAs
+
 
 class RunKeywords(TypedDict, total=False):
     workers: int | None
     overwrite: bool
-    runner: str
+    runner: RunnerName
     beam_options: Sequence[str]
 
 
 class WriteKeywords(RunKeywords, total=False):
-    store_as: str
+    store_as: StoreAs
     append: bool
 
 
@@ -31,9 +33,9 @@ class SplitKeywords(TypedDict, total=False):
 class RecordKeywords(TypedDict, total=False):
     input_format: str
     text_encoding: str
-    bad_rows: str
+    bad_rows: BadRows
     delimiter: str | None
-    quoting: str
+    quoting: Quoting
     header_line: int | None
     header_rows: int | None
     json_rows: str | None

@@ -2,6 +2,7 @@
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import TooLongToPack
 from tfshards._build.build import build
 from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import takes
@@ -21,7 +22,7 @@ def pack(
     out_dir: storage.PathLike,
     *,
     seq_len: int,
-    too_long: str = "fail",
+    too_long: TooLongToPack = "fail",
     seed: int = 0,
     shard_tokens: int = SHARD_TOKENS,
     **options: Unpack[WriteKeywords],

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import SpecialTokens
 from tfshards._build.build import build
 from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import among, takes
@@ -38,7 +39,7 @@ def tokenize(
     eos: str | None = "auto",
     text_key: str = "text",
     separator: str | None = None,
-    special_tokens: str = "match",
+    special_tokens: SpecialTokens = "match",
     engine: EngineName = "auto",
     whole_documents: bool = False,
     keep: Sequence[str] = (),

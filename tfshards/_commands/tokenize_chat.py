@@ -5,6 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import TrainOn
 from tfshards._base.errors import OptionError, as_names, by_name
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
@@ -45,7 +46,7 @@ def tokenize_chat(
     max_length: int | None = None,
     too_long: TooLong = "fail",
     chat_template: storage.PathLike | None = None,
-    train_on: str = "assistant",
+    train_on: TrainOn = "assistant",
     template_vars: str | Mapping[str, Any] | None = None,
     date: str = "2026-01-01",
     keep: Sequence[str] = (),

@@ -5,6 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import BadRows
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
 from tfshards._build.signatures import takes
@@ -23,7 +24,7 @@ def write(
     out_dir: storage.PathLike,
     *,
     schema: Mapping[str, Any] | None = None,
-    bad_rows: str = "fail",
+    bad_rows: BadRows = "fail",
     **options: Unpack[RowKeywords],
 ) -> Dataset:
     """Writes rows as they come, in bounded memory.
@@ -47,7 +48,7 @@ def write_tasks(
     out_dir: storage.PathLike,
     *,
     schema: Mapping[str, Any] | None = None,
-    bad_rows: str = "fail",
+    bad_rows: BadRows = "fail",
     version: str | int | None = None,
     **options: Unpack[RowKeywords],
 ) -> Dataset:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tfshards._base.choices import GcsClient, Padding
 from tfshards._data.collate import Collate, Collation
 from tfshards._data.graph import Batch, for_this_host
 from tfshards._data.native import can_read
@@ -39,7 +40,7 @@ def train_batches(
     with_ids: bool = False,
     collate: Collate | None = None,
     collate_size: int | None = None,
-    gcs_client: str | None = None,
+    gcs_client: GcsClient | None = None,
 ) -> tf.data.Dataset:
     """Reads this host's rows of each shuffled global batch.
 
@@ -92,10 +93,10 @@ def eval_batches(
     stride: int = 1,
     offset: int | None = None,
     segments: bool | None = None,
-    padding: str = "zeros",
+    padding: Padding = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
-    gcs_client: str | None = None,
+    gcs_client: GcsClient | None = None,
 ) -> tf.data.Dataset:
     """Reads this host's rows of each global batch, once through, in stored order.
 
@@ -132,7 +133,7 @@ def eval_batches(
 
 
 def _batches(
-    run: Run, seq_lens: Sequence[int], collation: Collation, gcs_client: str | None
+    run: Run, seq_lens: Sequence[int], collation: Collation, gcs_client: GcsClient | None
 ) -> tf.data.Dataset:
     arrangement = Arrangement(run.datasets, lambda data: can_read(data.places, gcs_client))
     decoders: list[Examples] = []

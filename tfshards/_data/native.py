@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
+from tfshards._base.choices import GcsClient
 from tfshards._base.errors import check_choice
 from tfshards._data.graph import Decode, Find, Runs, int64, paths, traced, unless
 from tfshards._format import index, layout
@@ -33,7 +34,7 @@ _Fetched = tuple[tuple[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 def can_read(urls: Iterable[str], gcs_client: str | None) -> bool:
     """Whether TensorFlow has a file system for all these files, and should use it."""
-    check_choice("gcs_client", gcs_client or "fsspec", ("fsspec", "tensorflow"))
+    check_choice("gcs_client", gcs_client or "fsspec", GcsClient)
     schemes = {url.partition("://")[0] for url in urls if not storage.is_local(url)}
     if "gs" in schemes and gcs_client != "tensorflow":
         return False

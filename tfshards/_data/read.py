@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
+from tfshards._base.choices import GcsClient
 from tfshards._base.errors import OptionError, check_int
 from tfshards._data.features import check_features
 from tfshards._data.files import CHECKED_RECORDS, file_records
@@ -49,7 +50,7 @@ def read(
     cycle_length: int = 1,
     schema: Mapping[str, Any] | None = None,
     split: str | None = None,
-    gcs_client: str | None = None,
+    gcs_client: GcsClient | None = None,
 ) -> tf.data.Dataset:
     """Reads records one at a time, each parsed into a dict of tensors.
 
@@ -124,7 +125,7 @@ def _read_dataset(
     host: Host,
     cycle_length: int,
     schema: Mapping[str, Any] | None,
-    gcs_client: str | None,
+    gcs_client: GcsClient | None,
 ) -> tf.data.Dataset:
     data.check_readable()
     data.check_has_copy()

@@ -9,7 +9,6 @@ import numpy as np
 
 from tfshards._base.errors import OptionError, check_choice, check_int
 
-STORE_AS = ("list", "bytes")
 MAX_RANK = 16
 
 STRINGS = ("string", "bytes")

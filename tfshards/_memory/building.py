@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfshards._base import log
+from tfshards._base.choices import HashBits
 from tfshards._base.errors import OptionError, check_int
 from tfshards._build.progress import progress_bar
 from tfshards._data.batches import eval_batches
@@ -35,7 +36,7 @@ def build_memory(
     batch_size: int = 32,
     max_mentions: int | None = None,
     max_length_with_entity_tokens: int | None = None,
-    hash_bits: int = 64,
+    hash_bits: HashBits = 64,
     num_shards: int | None = None,
     stride: int = 1,
     offset: int | None = None,
@@ -109,7 +110,7 @@ def build_memory(
     return patterns
 
 
-def _linked_rows(batch: Batch, values: np.ndarray, bits: int) -> dict[str, np.ndarray]:
+def _linked_rows(batch: Batch, values: np.ndarray, bits: HashBits) -> dict[str, np.ndarray]:
     """Returns the linked mentions in the order of the text."""
     starts: Any = batch.get("mention_memory_positions", batch["mention_start_positions"])
     identifiers = batch["text_identifiers"]

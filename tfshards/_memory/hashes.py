@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfshards._base.choices import HashBits
 from tfshards._base.errors import OptionError, check_choice
 from tfshards._flow.values import MisfitError, as_array
 
@@ -50,7 +51,7 @@ def text_hash(text_ids: Any) -> tf.Tensor:
     return tf.reduce_sum(ids * tf.math.cumprod(bases, exclusive=True, reverse=True), -1)
 
 
-def mention_hash(start_positions: Any, text_identifiers: Any, *, bits: int = 32) -> tf.Tensor:
+def mention_hash(start_positions: Any, text_identifiers: Any, *, bits: HashBits = 32) -> tf.Tensor:
     """Returns each mention's hash, which is its key in a memory.
 
     >>> mention_hash([1], [2]).numpy().tolist()
@@ -61,7 +62,7 @@ def mention_hash(start_positions: Any, text_identifiers: Any, *, bits: int = 32)
         text_identifiers: The `text_hash` of each mention's passage.
         bits: 32 for int32 hashes, or 64 for int64 hashes, which seldom collide.
     """
-    check_choice("bits", str(bits), ("32", "64"))
+    check_choice("bits", bits, HashBits)
     identifiers = as_int64(text_identifiers, "text_identifiers")
     total = as_int64(start_positions, "start_positions") + identifiers
     return tf.cast(total * (total + 1) + identifiers, f"int{bits}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._base.choices import ArrayFormat
 from tfshards._base.errors import DatasetError, InputError, OptionError, check_choice, check_int
 from tfshards._build.options import MAX_SHARDS
 from tfshards._format.columns import splits_of
@@ -33,7 +34,7 @@ def save_sharded_array(
     offset: int,
     shard_size_divisible: int,
     *,
-    format: str = "tfrecord",
+    format: ArrayFormat = "tfrecord",
 ) -> list[str]:
     """Saves this process's rows of an array, divided among its share of the files.
 

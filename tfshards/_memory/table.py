@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base import log
+from tfshards._base.choices import OnCollision
 from tfshards._base.errors import OptionError, check_choice
 from tfshards._base.words import counted
 from tfshards._format.schema import NUMBERS, Field, describe
@@ -57,10 +58,10 @@ class MemoryTable:
         hashes: Any,
         entity_ids: Any = None,
         *,
-        on_collision: str = "miss",
+        on_collision: OnCollision = "miss",
         has_padding: bool = True,
     ) -> None:
-        check_choice("on_collision", on_collision, ("miss", "first"))
+        check_choice("on_collision", on_collision, OnCollision)
         rows = values if isinstance(values, _Rows) else _array_rows(np.asarray(values))
         hashes = _column(hashes, "hashes", rows.length)
         entities = None if entity_ids is None else _column(entity_ids, "entity_ids", rows.length)
@@ -86,7 +87,7 @@ class MemoryTable:
         *,
         stride: int = 1,
         offset: int | None = None,
-        on_collision: str = "miss",
+        on_collision: OnCollision = "miss",
     ) -> "MemoryTable":
         """Builds a table from sharded arrays.
 
@@ -116,7 +117,7 @@ class MemoryTable:
         hashes: Any = None,
         entity_ids: Any = None,
         *,
-        on_collision: str = "miss",
+        on_collision: OnCollision = "miss",
     ) -> "MemoryTable":
         """Builds a table from a row dataset.
 
@@ -183,7 +184,7 @@ class MemoryTable:
         values.set_shape(numbers.shape.concatenate(row))
         return values, numbers >= 0
 
-    def _build_index(self, keys: np.ndarray, rows: np.ndarray, on_collision: str) -> Any:
+    def _build_index(self, keys: np.ndarray, rows: np.ndarray, on_collision: OnCollision) -> Any:
         keys, firsts, counts = np.unique(keys[rows], return_index=True, return_counts=True)
         shared = counts > 1
         self.colliding_hashes = keys[shared]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._base.choices import Padding
 from tfshards._base.errors import OptionError
 from tfshards._collaters import readers
 from tfshards._format.batched import padding_row
@@ -93,7 +94,7 @@ def eval_batches(
     stride: int = 1,
     offset: int | None = None,
     segments: bool | None = None,
-    padding: str = "zeros",
+    padding: Padding = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> "Batches":

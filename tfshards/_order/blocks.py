@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-SHUFFLES = ("coarse", "fine", "full")
-
 # The number of blocks that all lanes together mix at once. With fewer, a language model was
 # measured to lose some quality.
 MIXED_BLOCKS = 512
@@ -139,7 +137,7 @@ def choose_blocks(
     """Returns a source's blocks, or None if each of its examples is placed on its own.
 
     Args:
-        shuffle: One of `SHUFFLES`.
+        shuffle: The plan's `shuffle`.
         stream: The source's dataset.
         window: The number of tokens in an example.
         count: The number of examples.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base import log
+from tfshards._base.choices import ShuffleName
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted, without_secrets
 from tfshards._format.columns import splits_of
@@ -15,7 +16,7 @@ from tfshards._format.ranges import Ranges
 from tfshards._format.references import content_digest, is_same_dataset
 from tfshards._format.selection import Selection, SelectionName
 from tfshards._format.stored import Stored
-from tfshards._order.blocks import SHUFFLES, Entry
+from tfshards._order.blocks import Entry
 from tfshards._order.grouped_search import GroupedSearch
 from tfshards._order.grouping import Lengths
 from tfshards._order.host import Host
@@ -95,11 +96,11 @@ class Plan:
         seq_len: int | None = None,
         max_seq_len: int | None = None,
         lanes: int | None = None,
-        shuffle: str = "fine",
+        shuffle: ShuffleName = "fine",
         group_by_length: int | None = None,
     ) -> None:
         size = check_int("global_batch_size", global_batch_size, 1, MAX_LANES)
-        check_choice("shuffle", shuffle, SHUFFLES)
+        check_choice("shuffle", shuffle, ShuffleName)
         url = storage.to_url(source) if isinstance(source, str | os.PathLike) else ""
         if url.endswith(".json") and saved.is_plan(url):
             raise OptionError(f"{url} is no dataset. Open a saved plan with tfshards.Plan.load.")

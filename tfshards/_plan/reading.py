@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from tfshards._base import log
+from tfshards._base.choices import Padding
 from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
 from tfshards._format.manifest import STARTS_KEY
 from tfshards._format.selection import Selection, opened
@@ -291,7 +292,7 @@ def evaluation(
 ) -> Evaluation:
     """Checks the arguments of `eval_batches`, and opens the dataset."""
     host.rows(global_batch_size)
-    check_choice("padding", padding, ("zeros", "repeat", "none"))
+    check_choice("padding", padding, Padding)
     if isinstance(source, Mapping | list | Plan):
         raise OptionError(
             "eval_batches takes one dataset. Evaluate a mixture's sources one by one."

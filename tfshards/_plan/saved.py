@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from tfshards._base.choices import ShuffleName
 from tfshards._base.errors import (
     DatasetError,
     InputError,
@@ -22,7 +23,7 @@ from tfshards._format.choice import Choice, Draws
 from tfshards._format.manifest import has_manifest
 from tfshards._format.stored import Stored
 from tfshards._format.where import Where
-from tfshards._order.blocks import SHUFFLES, Entry, Stream
+from tfshards._order.blocks import Entry, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import Change, Settings, Timeline, Weights
@@ -206,7 +207,7 @@ def read(url: str, known: Iterable[Stored] = ()) -> Saved:
 
 def _from_json(content: dict[str, Any], folder: str, known: Mapping[str, Stored]) -> Saved:
     plan = msgspec.convert(content, shapes.Plan)
-    check_choice("shuffle", plan.shuffle, SHUFFLES)
+    check_choice("shuffle", plan.shuffle, ShuffleName)
     opened, streams = _datasets(plan.datasets, folder, known)
     for data in opened.values():
         datasets.check_token_options(data, plan.max_seq_len is not None)

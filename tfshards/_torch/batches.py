@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tfshards._base.choices import Padding
 from tfshards._base.errors import OptionError, check_int
 from tfshards._format.schema import STRINGS, Field, numpy_dtype
 from tfshards._format.selection import Selection
@@ -80,7 +81,7 @@ def eval_batches(
     stride: int | None = None,
     offset: int | None = None,
     segments: bool | None = None,
-    padding: str = "zeros",
+    padding: Padding = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
 ) -> "Batches":

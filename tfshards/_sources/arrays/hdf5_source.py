@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tfshards._base.choices import Hdf5Preset, MatlabRows
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int
 from tfshards._build.build import Source
 from tfshards._build.job import Job
@@ -30,10 +31,10 @@ class Hdf5Files(Source):
         if preset is None and self._widths:
             raise OptionError(f"{' and '.join(self._widths)} only go with --preset=bert.")
         if preset is not None:
-            check_choice("preset", preset, ("bert",))
+            check_choice("preset", preset, Hdf5Preset)
             if self._names:
                 raise OptionError("--preset=bert chooses its own columns. Drop --columns.")
-        check_choice("matlab_rows", matlab_rows, ("first", "last"))
+        check_choice("matlab_rows", matlab_rows, MatlabRows)
         self._matlab_rows = matlab_rows
         options: dict[str, Any] = {"columns": self._names, **self._widths}
         if matlab_rows != "first":

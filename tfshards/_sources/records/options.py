@@ -4,6 +4,7 @@ import codecs
 import dataclasses
 import functools
 
+from tfshards._base.choices import BadRows, Quoting
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._flow import flow
 
@@ -38,9 +39,9 @@ class RecordOptions:
 
     input_format: str = "auto"
     text_encoding: str = DEFAULT_ENCODING
-    bad_rows: str = "fail"
+    bad_rows: BadRows = "fail"
     delimiter: str | None = None
-    quoting: str = "auto"
+    quoting: Quoting = "auto"
     header_line: int | None = None
     header_rows: int | None = None
     json_rows: str | None = None
@@ -49,8 +50,8 @@ class RecordOptions:
     task_size: int = dataclasses.field(init=False, default_factory=lambda: TASK_SIZE)
 
     def __post_init__(self) -> None:
-        check_choice("bad_rows", self.bad_rows, ("fail", "skip"))
-        check_choice("quoting", self.quoting, ("auto", "double", "none"))
+        check_choice("bad_rows", self.bad_rows, BadRows)
+        check_choice("quoting", self.quoting, Quoting)
         if self.header_line is not None:
             check_int("header_line", self.header_line, 0, 1000)
         if self.header_rows is not None:

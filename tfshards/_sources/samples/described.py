@@ -8,6 +8,7 @@ import posixpath
 import zlib
 from collections.abc import Iterator, Sequence
 
+from tfshards._base.choices import BadRows
 from tfshards._base.errors import InputError
 from tfshards._build.build import Stage
 from tfshards._build.job import Job
@@ -36,7 +37,7 @@ _ROWS = "rows of metadata"  # What a dataset's list of inputs calls them.
 
 
 def described_samples(
-    groups: Sequence[Group], tables: Sequence[Metadata], bad_rows: str, skipped: Skipped
+    groups: Sequence[Group], tables: Sequence[Metadata], bad_rows: BadRows, skipped: Skipped
 ) -> list[Sample]:
     """Returns the files that the tables describe. Any other file of their kind is a bad row."""
     paths = {plain_path(file.url) for group in groups for file in group.files}
@@ -86,7 +87,7 @@ class DescribedFiles(LabelledFiles):
         labels: Sequence[str],
         skipped: Skipped,
         tables: Sequence[Metadata],
-        bad_rows: str,
+        bad_rows: BadRows,
     ) -> None:
         field = "image" if all(labelled.is_image(each.path) for each in samples) else "data"
         super().__init__(samples, field, labels, skipped)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tfshards._base.choices import BadRows
 from tfshards._base.errors import InputError
 from tfshards._inputs import kinds
 from tfshards._inputs.files import Group, InputFile, Inputs, as_list, find_groups
@@ -30,7 +31,7 @@ class Found(NamedTuple):
     tables: Sequence[Metadata] = ()
 
 
-def find_samples(inputs: Inputs, out_dir: str, split: str | None, bad_rows: str) -> Found:
+def find_samples(inputs: Inputs, out_dir: str, split: str | None, bad_rows: BadRows) -> Found:
     skipped, tars, groups = Skipped(), list[InputFile](), list[Group]()
     for group in find_groups(inputs, skipped, out_dir=out_dir, companions="keep", split=split):
         if own := _tars_among(group.files):

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfshards._base.choices import BadRows
 from tfshards._base.errors import InputError
 from tfshards._flow.bad_rows import BadRowError, reject
 from tfshards._flow.batch import Batch, Table
@@ -45,7 +46,7 @@ class Metadata:
     rows: dict[str, list[int]]
 
 
-def find_metadata(groups: Sequence[Group], bad_rows: str, skipped: Skipped) -> list[Metadata]:
+def find_metadata(groups: Sequence[Group], bad_rows: BadRows, skipped: Skipped) -> list[Metadata]:
     """Reads the tables that describe some inputs' files, and lie among them or beside them."""
     files = [file for group in groups for file in group.files]
     found = [file for file in files if _NAME.fullmatch(storage.base_name(file.name))]
@@ -102,7 +103,7 @@ def _folders_to_look_in(group: Group) -> set[str]:
     return {folder for folder in folders if not folder.endswith(":/")}
 
 
-def _read(file: InputFile, bad_rows: str, skipped: Skipped) -> Metadata | None:
+def _read(file: InputFile, bad_rows: BadRows, skipped: Skipped) -> Metadata | None:
     """Reads a whole table. Returns None unless one column names files, and there are others."""
     options = RecordOptions(bad_rows=bad_rows)
     reader = Reader(options, Needs((lambda _: True,), exact_numbers=True))
@@ -170,7 +171,9 @@ def _joined(tables: Sequence[Any], left_out: str) -> Table:
     return Arrow(pyarrow.RecordBatch.from_arrays(arrays, schema=parts[-1].schema))
 
 
-def check_files_exist(table: Metadata, found: set[str], bad_rows: str, skipped: Skipped) -> None:
+def check_files_exist(
+    table: Metadata, found: set[str], bad_rows: BadRows, skipped: Skipped
+) -> None:
     """Counts the rows whose files are not among the inputs. One that has no file is a bad row."""
     others = [path for path in table.rows if path not in found]
     folder = storage.parent(hive.plain_path(table.file.url))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfshards._base.choices import BadRows
 from tfshards._base.errors import InputError
 from tfshards._build.job import Job
 from tfshards._build.settings import Settings
@@ -34,7 +35,11 @@ class Tars(RecordFiles):
     """Tar files as records. An `optional` member becomes a list of one value or none."""
 
     def __init__(
-        self, files: Sequence[InputFile], optional: Sequence[str], bad_rows: str, skipped: Skipped
+        self,
+        files: Sequence[InputFile],
+        optional: Sequence[str],
+        bad_rows: BadRows,
+        skipped: Skipped,
     ) -> None:
         super().__init__((), RecordOptions(bad_rows=bad_rows), None)
         self._files, self._optional, self.skipped = files, tuple(optional), skipped

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._base.choices import BadRows
 from tfshards._base.errors import InputError, check_choice
 from tfshards._build.settings import Settings
 from tfshards._flow import flow as flows
@@ -38,7 +39,7 @@ class RowRules:
     flattens: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("bad_rows", self.bad_rows, ("fail", "skip"))
+        check_choice("bad_rows", self.bad_rows, BadRows)
 
     @property
     def settings(self) -> Settings:

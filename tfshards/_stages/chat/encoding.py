@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base import log
+from tfshards._base.choices import TrainOn
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._build.settings import Settings
 from tfshards._flow.bad_rows import BadRowError
@@ -63,7 +64,7 @@ class ChatEncoder:
         eos: str | None,
         engine: EngineName,
     ) -> None:
-        check_choice("train_on", train_on, ("assistant", "last", "all"))
+        check_choice("train_on", train_on, TrainOn)
         variables, day = templates.parsed_variables(template_vars), templates.parsed_date(date)
         reference = (file := TokenizerFile.find(tokenizer)).as_transformers_runs_it().load()
         if not isinstance(reference, LibraryTokenizer):

@@ -11,8 +11,6 @@ from tfshards._format.marks import CONTEXT, PADDING, TARGET
 from tfshards._inputs.skipped import Skipped
 from tfshards._order.ops import NUMPY
 
-TOO_LONG = ("fail", "split", "truncate", "skip")
-
 
 class Pieces(NamedTuple):
     """Stretches of the documents in a batch. Each has a document index, a start and a length."""

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tfshards._base.choices import TooLongToPack
 from tfshards._base.errors import InputError, check_choice, check_int
 from tfshards._base.words import counted
 from tfshards._build.build import Stage
@@ -28,7 +29,7 @@ from tfshards._format.marks import MARK_OF_KEY
 from tfshards._inputs.skipped import Skipped
 from tfshards._order.ops import NUMPY
 from tfshards._stages.packing.fitting import fit
-from tfshards._stages.packing.pieces import TOO_LONG, Pieces
+from tfshards._stages.packing.pieces import Pieces
 from tfshards._stages.packing.slots import Slots
 from tfshards._stages.shuffle import in_order_of_keys
 
@@ -45,7 +46,7 @@ class Pack(Stage):
     needs = Needs(whole_documents=True)
 
     def __init__(self, seq_len: int, too_long: str, seed: int) -> None:
-        check_choice("too_long", too_long, TOO_LONG)
+        check_choice("too_long", too_long, TooLongToPack)
         self.seq_len = check_int("seq_len", seq_len, 2, MAX_PACK_LENGTH)
         self._too_long, self._seed = too_long, check_int("seed", seed, 0, 2**63 - 1)
         own = {"too_long": too_long, "seed": self._seed}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tfshards._base import log
+from tfshards._base.choices import SpecialTokens
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._build.build import Stage
 from tfshards._build.job import Job
@@ -46,7 +47,7 @@ class Tokenize(Stage):
         engine: fast.EngineName = "auto",
         whole_documents: bool = False,
     ) -> None:
-        check_choice("special_tokens", special_tokens, ("match", "text"))
+        check_choice("special_tokens", special_tokens, SpecialTokens)
         file = TokenizerFile.find(tokenizer)
         reference = file.load(match_special=special_tokens == "match")
         bos_id, eos_id = choose_bos(bos, file, reference), choose_eos(eos, file, reference)
