@@ -64,7 +64,7 @@ class Fitting:
         function = {"name": "f", "arguments": arguments}
         call = {"id": CALL_ID, "type": "function", "function": function}
         answer = {"role": "assistant", "content": "", "tool_calls": [call]}
-        messages = [{"role": "user", "content": ANCHOR}, answer]
+        messages: list[Message] = [{"role": "user", "content": ANCHOR}, answer]
         # Some templates write a call only once its result follows, and some take no results.
         for conversation in ([*messages, result_of(call)], messages):
             with contextlib.suppress(BadRowError):
