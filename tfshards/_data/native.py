@@ -14,7 +14,7 @@ from tfshards._data.graph import Decode, Find, Runs, int64, paths, traced, unles
 from tfshards._format import index, layout
 from tfshards._format.manifest import MARK
 from tfshards._format.stored import REPLACED, Stored
-from tfshards._storage import cache_folder, storage
+from tfshards._storage import storage
 
 _LARGE_RECORD_BYTES = 1 << 12  # For records of this size or more, a buffer only adds a copy.
 _MAX_BUFFER_BYTES = 1 << 22
@@ -37,8 +37,6 @@ def can_read(urls: Iterable[str], gcs_client: str | None) -> bool:
     check_choice("gcs_client", gcs_client or "fsspec", GcsClient)
     schemes = {url.partition("://")[0] for url in urls if not storage.is_local(url)}
     if "gs" in schemes and gcs_client != "tensorflow":
-        return False
-    if schemes and cache_folder.configured():  # TensorFlow's file systems would go around it.
         return False
     return schemes <= set(tf.io.gfile.get_registered_schemes())
 

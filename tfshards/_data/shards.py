@@ -11,6 +11,7 @@ from tfshards._data.native import NativeReader, can_read
 from tfshards._data.ops import GRAPH
 from tfshards._data.ranged import RangedReader
 from tfshards._format.stored import Stored
+from tfshards._storage import cache_folder, storage
 
 
 def split_at_shards(splits: np.ndarray | tf.Tensor, starts: tf.Tensor, stops: tf.Tensor) -> Runs:
@@ -52,6 +53,9 @@ class Reader(Protocol):
 
 
 def reader_of(datasets: Sequence[Stored], hosts: int, gcs_client: str | None) -> Reader:
-    if all(can_read(data.places, gcs_client) for data in datasets):
+    urls = [url for data in datasets for url in data.places]
+    # TensorFlow's file systems would go around the disk cache.
+    is_cached = cache_folder.is_wanted() and not all(map(storage.is_local, urls))
+    if can_read(urls, gcs_client) and not is_cached:
         return NativeReader(datasets)
     return RangedReader(datasets, hosts)

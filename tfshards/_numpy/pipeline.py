@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,7 @@ from tfshards._order.ops import NUMPY
 from tfshards._order.pool import empty_pool, refill
 from tfshards._order.spans import Spans
 from tfshards._plan.groups import Arrangement, Group
+from tfshards._storage.cache import run_reads
 
 Batch = dict[str, np.ndarray]
 # Some pieces in the compact form that the pool holds: arrays with one row for each piece.
@@ -144,9 +146,8 @@ class Pipeline:
                 rows, firsts = memory.rows[own.slots], runs.firsts.tolist()
                 for first, after in pairwise(runs.loads.tolist()):
                     bounds = firsts[first : after + 1]
-                    loads.append(readers.submit(read, group, own.starts, rows, bounds))
-            for load in loads:
-                load.result()
+                    loads.append(partial(read, group, own.starts, rows, bounds))
+            run_reads(loads, readers)
             list(readers.map(Stored.check_fetched, used))
             places = pool.starts[slots], memory.rows[slots]
             yield _LoadedSpan(int(span.first_step), memory.seq_len, *places, memory.arrays)

@@ -4,14 +4,17 @@ Fetched bytes enter the cache only when two things are known: the reader has fou
 the dataset was still the same after they had arrived.
 """
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import datetime
 import functools
 import hashlib
 import io
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -23,7 +26,9 @@ Read = Callable[[str, int, int], bytes]  # As `storage.read`, for a range.
 
 _MOST_GAPS = 3  # With more, one request that covers them all is quicker.
 _TIME_KEYS = ("LastModified", "Last-Modified", "last_modified", "mtime")
+_FEW_THREADS, _QUIET_SECONDS = min(os.cpu_count() or 1, 4), 1
 
+_last_fetch = -math.inf  # When this process last asked a store for a range of a dataset.
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -41,10 +46,10 @@ class _Version(NamedTuple):
 def _version_of(url: str, details: Mapping[str, Any] | None) -> _Version:
     if not details:
         return _Version(None, "", "")
-    time = next(filter(None, map(details.get, _TIME_KEYS)), "")
-    if isinstance(time, datetime.datetime):
-        time = int(time.timestamp())  # Only listings have fractions of a second.
-    return _Version(details["size"], stores.stamp_of(url, details), str(time))
+    when = next(filter(None, map(details.get, _TIME_KEYS)), "")
+    if isinstance(when, datetime.datetime):
+        when = int(when.timestamp())  # Only listings have fractions of a second.
+    return _Version(details["size"], stores.stamp_of(url, details), str(when))
 
 
 class _File(NamedTuple):
@@ -165,6 +170,9 @@ class CachedFiles:
         return version
 
     def _fetch(self, url: str, start: int, stop: int) -> bytes:
+        global _last_fetch
+        if not storage.is_local(url):
+            _last_fetch = time.monotonic()
         data = storage.read(url, start, stop)
         with _lock:
             self._fetches += 1
@@ -196,6 +204,22 @@ class CachedFiles:
             found.seek(low - start)
             found.write(data)
         return found.getvalue()
+
+
+def run_reads(reads: list[Callable[[], None]], threads: concurrent.futures.Executor) -> None:
+    """Runs reads on all the threads, but on a few of them for as long as the cache has everything.
+
+    Threads that do not wait for a network only get in each other's way.
+    """
+    waiting, since = iter(reads), time.monotonic() - _QUIET_SECONDS
+
+    def while_cached(_: int) -> None:
+        while _last_fetch < since and (read := next(waiting, None)):
+            read()
+
+    if cache_folder.is_wanted():
+        list(threads.map(while_cached, range(_FEW_THREADS)))
+    list(threads.map(lambda read: read(), waiting))
 
 
 @functools.lru_cache(1 << 12)

@@ -104,6 +104,10 @@ class Piece(NamedTuple):
     checksums: bytes
 
 
+def is_wanted() -> bool:
+    return bool(os.environ.get(_FOLDER))
+
+
 def configured() -> "CacheFolder | None":
     """Returns the cache that the environment asks for, if any."""
     folder = os.environ.get(_FOLDER)
