@@ -24,6 +24,7 @@ from tfshards._tokenizers import files
 # The manual and the notebooks run with it, as users do.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # The manual's TRL trainers would report to the hub.
+os.environ.pop("TFSHARDS_CACHE_DIR", None)  # Tests count what is fetched.
 
 hypothesis.settings.register_profile(
     "seeded",

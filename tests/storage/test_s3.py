@@ -268,6 +268,16 @@ def test_both_clients_use_one_endpoint_and_one_key(name, server, ids, monkeypatc
     assert has_obstore != name.startswith("VIRTUAL")
 
 
+def test_what_training_has_cached_serves_random_access(server, ids, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFSHARDS_CACHE_DIR", str(tmp_path / "cache"))
+    with s3.relay(server.port) as (port, _, sent):
+        s3.aim_at(port, monkeypatch)
+        list(tfshards.numpy.eval_batches(ids, global_batch_size=2, seq_len=64))
+        assert sent.pop(".tfrecord")
+        assert tfshards.open(ids).tokens().tolist() == list(range(999))
+    assert not sent[".tfrecord"]
+
+
 def test_a_client_that_keeps_failing_is_dropped(server, ids, monkeypatch):
     refused = []
 
@@ -323,6 +333,7 @@ def test_optional_files_in_a_bucket_that_may_not_be_listed(
     index = struct.pack("<9sQBQQ2i5q", b"MMIDIDX\0\0", 1, 8, 2, 3, 4, 5, 0, 8, 0, 1, 2)
     files = {"a.bin": content, "b.ds": content, "c.bin": content, "c.idx": index, "a.txt": b"a"}
     upload(files | {"tokenizer.json": min(built.values()).read_bytes()}, bucket)
+    tfshards.open(ids).select(numbers=[0]).save(f"{bucket}/chosen")
     forbidden, options = ["list-type"], {"dtype": "uint16", "workers": 1}
 
     def refuse(request, status):
@@ -336,6 +347,7 @@ def test_optional_files_in_a_bucket_that_may_not_be_listed(
             assert (data.tokens().tolist(), data.num_documents) == (list(range(9)), documents)
         assert sum("may not be listed" in each for each in messages) == 1
         tfshards.verify(f"{ids}/tokens-00000.tfrecord")
+        assert tfshards.verify(f"{bucket}/chosen").startswith("The selection is whole")
         text = {"tokenizer": f"{bucket}/tokenizer.json", "eos": "none", "workers": 1}
         tfshards.tokenize(f"{bucket}/a.txt", tmp_path / "text", **text)
         forbidden[0] = "c.idx"  # It is listed, so it is known to be there.

@@ -18,6 +18,7 @@ from tfshards._format.manifest import (
 )
 from tfshards._format.stored import Stored
 from tfshards._storage import storage
+from tfshards._storage.outages import ForbiddenError
 
 _FORMAT_VERSION = 1
 
@@ -52,9 +53,9 @@ class _Saved:
 
 def found_in(folder: str) -> _Saved | None:
     """Returns what the selection in a folder says, and refuses a folder in other use."""
-    details = storage.info(folder)
-    if details and details["type"] != "directory":
-        raise DatasetError(f"{folder} is a file. A selection is saved as a folder.")
+    with contextlib.suppress(ForbiddenError):  # A folder shows only where it may be listed.
+        if (details := storage.info(folder)) and details["type"] != "directory":
+            raise DatasetError(f"{folder} is a file. A selection is saved as a folder.")
     try:
         if find_manifest(folder) or is_unfinished(folder):
             raise DatasetError(f"{folder} holds a dataset. Give the selection a folder of its own.")
