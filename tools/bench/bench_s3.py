@@ -75,6 +75,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--reader", choices=["graph", "numpy"], help="By default, both.")
     args = parser.parse_args()
+    os.environ["TFSHARDS_RETRY_SECONDS"] = "0"  # After Ctrl-C, no reader may wait for the server.
     with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
         (server := s3.Server(Path(scratch))).start()
         try:
