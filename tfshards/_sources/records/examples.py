@@ -82,10 +82,7 @@ def rated_of(record: Record) -> list[tuple[Conversation, bool]]:
 def prompt_of(record: Record) -> Conversation:
     """Returns a record's messages, up to any last answer."""
     if not has_pair(record):
-        asked = _asked(record)
-        if "prompt" in record and not _key_among(record, LISTS) and ends_in_answer(asked):
-            raise BadRowError('"prompt" ends with a message of the assistant', "Remove that one.")
-        return _without_last_answer(asked)
+        return _without_last_answer(_asked(record))
     side = pair_of(record)[0]
     if side.layout == NO_ROLES:
         raise BadRowError("nothing shows where the prompt ends", 'Give the row a "prompt".')
@@ -127,6 +124,11 @@ def _asked(record: Record) -> Conversation:
     if key in LISTS:
         return conversations.conversation_of(record)
     if isinstance(prompt := _content(record, key), list):
+        if prompt[-1]["role"] == "assistant":
+            raise BadRowError(
+                f'"{key}" ends with a message of the assistant',
+                "Remove that one, or make it a part of the answer.",
+            )
         return _listed(record, prompt)._replace(layout="prompt")
     if not prompt.strip() and not record.get("input"):
         raise BadRowError(f'"{key}" is empty')
@@ -194,6 +196,8 @@ def _with_prompt_inside(record: Record, sides: list[Any]) -> list[Conversation]:
             pair = [_listed(record, conversations.exchange(*each), each) for each in plains]
             return [side._replace(layout=NO_ROLES, first_answer=1) for side in pair]
     lists = [_transcript(side) if isinstance(side, str) else side for side in sides]
+    if not all(lists):
+        raise _no_shared_prompt(record)
     if isinstance(record.get("prompt"), list):
         prompt = conversations.messages_of(record["prompt"], "prompt")
         lists = [_joined(prompt, each) for each in lists]
