@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times `tokenize-chat` beside `datasets.map` and TRL, and `pack` beside TRL's best fit.
 
-$PEERS names a Python that has `transformers`, `datasets` and `trl`.
+$PEERS names a Python that has `transformers`, `datasets`, `trl` and tfshards.
 """
 
 import json
@@ -71,7 +71,7 @@ def pairs(corpus: Path, out: Path, rounds: int) -> None:
         cases = {
             "TRL": [*PEERS, "trl_pairs", path, TOKENIZER, template, out],
             "tokenize-chat": ours,
-            "--engine=tokenizers": [*ours, "--engine=tokenizers"],
+            "with TRL's tokenizers": [PEERS[0], *ours[1:]],
         }
         print(f"Pairs: {count:,}")
         walls.append(np.array([each.wall for each in compare(cases, out, rounds).values()]))
