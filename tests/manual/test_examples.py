@@ -75,6 +75,11 @@ def write_text(folder):
     write_lines(folder / "test.jsonl", [{"text": "77 times 3 is 231. 77 times 4 is 308."}])
     sums = (talk(f"What is {n} + {n}?", f"It is {2 * n}.") for n in range(40))
     write_lines(folder / "chats.jsonl", ({"messages": each} for each in sums))
+    pairs = (
+        {"id": n, "prompt": f"What is {n} + {n}?", "chosen": f"It is {2 * n}.", "rejected": "No."}
+        for n in range(40)
+    )
+    write_lines(folder / "pairs.jsonl", pairs)
     (folder / "chat.jinja").write_text(CHATML)
     for name in ("train", "code"):
         tfshards.tokenize(folder / "corpus", folder / "data" / name, workers=1)
