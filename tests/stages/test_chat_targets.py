@@ -1,5 +1,7 @@
 """What is trained on, under rows with flags and under small templates with real ones' habits."""
 
+import re
+
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -118,11 +120,82 @@ def test_inline_reasoning(write):
     assert data.manifest["noted"] == {"answers_with_dropped_reasoning": 1}
     empty = {"messages": talk("q", "<think>\n\n</think>b")}
     assert targets_of(write(empty, template=chatml(f"{{{{ {stripped} }}}}"))) == [f"b{END}"]
-    opening = chatml("{{ '<think>' if m.role == 'assistant' }}{{ m.content }}")
-    with pytest.raises(tfshards.InputError, match="remove the opening <think>"):
-        write(row, template=opening)
-    data = write({"messages": talk("q", "b</think>b")}, template=opening)
-    assert targets_of(data) == [f"<think>b</think>b{END}"]
+
+
+@pytest.mark.parametrize(
+    ("own", "wanted"),
+    [
+        ("<think>", "<think>r</think>a"),  # As Nemotron Nano 2.
+        ("<think>{{ m.reasoning_content }}</think>", "<think>r</think>a"),  # As Kimi K2 Thinking.
+        ("<think></think>", None),
+    ],
+)
+def test_inline_reasoning_under_a_template_with_its_own_tags(own, wanted, write):
+    template = chatml(f"{{% if m.role == 'assistant' %}}{own}{{% endif %}}{{{{ m.content }}}}")
+    row = {"messages": talk("q", "<think>\nr</think>a")}
+    if wanted:
+        assert targets_of(write(row, template=template)) == [wanted + END]
+        asked = write({"prompt": [*row["messages"], ASK]}, template=template, task="prompts")
+        assert bytes(n for n in asked[0]["prompt_ids"] if n < 256).count(b"<think>") == 1
+    else:
+        with pytest.raises(tfshards.InputError, match="reasoning of the last answer"):
+            write(row, template=template)
+        empty = {"messages": talk("q", "<think></think>a")}
+        assert targets_of(write(empty, template=template)) == [f"<think></think>a{END}"]
+    with pytest.raises(tfshards.InputError, match="writes its own before that"):
+        write({"messages": talk("q", "<think>unclosed")}, template=template)
+
+
+@pytest.mark.parametrize(
+    "before", ["{{ messages[0].role[:0] }}", "{% for m in messages[:1] %}Be kind.{% endfor %}"]
+)
+def test_answers_that_follow_no_question(before, write):
+    hello = GOOD | {"content": "hello"}
+    template = before + CHATML.replace("if add_", "if messages and add_")
+    data = write({"messages": [hello, ASK, BAD, GOOD]}, template=template)
+    assert targets_of(data) == [each + END for each in ("hello", "bad", "good")]
+
+
+def test_tools_are_wrapped_for_a_template_that_skips_bare_ones(write):
+    template = "{% for t in tools or [] if t.function %}{{ t.function.name }}{% endfor %}" + CHATML
+    tool = {"name": "weather"}
+    data = write(*(FINE | {"tools": [t]} for t in (tool, {"function": tool})), template=template)
+    assert [bytes(data.document(n)[:7].tolist()) for n in (0, 1)] == [b"weather"] * 2
+
+
+def test_tools_that_are_left_out_though_a_call_names_them(write):
+    template = chatml("{{ m.content }}{{ m.tools }}" + CALLS)  # As Phi-4-mini, which has that key.
+    calling = CALLING | {"tool_calls": [{"function": {"name": "weather", "arguments": {}}}]}
+    with pytest.raises(tfshards.InputError, match='does not write "tools"'):
+        write({"messages": [ASK, calling], "tools": [{"name": "weather"}]}, template=template)
+
+
+def test_a_call_with_no_content_ends_its_turn(write):
+    body = f"<{{{{ m.role }}}}>{CALLS}{{{{ m.content + '<end>' if m.content is defined }}}}"
+    data = write(
+        {"messages": [ASK, CALLING | {"content": None}]}, template=loop(body, "<assistant>")
+    )
+    assert targets_of(data) == ["<c>f</c><end>"]
+
+
+def test_text_that_would_follow_a_calls_results_is_dropped_and_counted(write):
+    # As Gemma 4, whose results lie within the turn that called for them.
+    template = loop(
+        "{% if m.role != 'tool' %}"
+        "{{ '<' + m.role + '>' if loop.first or loop.previtem.role != 'tool' }}"
+        + CALLS
+        + "{% if m.tool_calls %}<result>{{ loop.nextitem.content if not loop.last }}{% endif %}"
+        "{{ m.content + '<end>' if m.content }}{% endif %}",
+        "{{ '<assistant>' if messages[-1].role != 'tool' }}",
+    )
+    data = write({"messages": [ASK, CALLING | {"content": "wait"}, *AGENT[2:]]}, template=template)
+    assert targets_of(data) == ["<c>f</c><result>", "one<end>", "two<end>"]
+    assert data.manifest["noted"] == {"tool_calls_with_dropped_text": 1}
+
+
+def test_a_pair_whose_split_cannot_be_told_names_its_row(write):
+    with pytest.raises(tfshards.InputError, match=r"rows\.jsonl, line 1: .*both splits"):
+        write({"chosen": "a b", "rejected": "a c"}, template=None, holdout=0.5)
 
 
 def test_a_message_that_is_left_out_though_its_words_recur(write):
@@ -171,6 +244,16 @@ HABITS = {
         ),
         ["<c>f</c>", "one<end>", "two<end>"],
     ),
+    "numbers a call once it is answered, as Apriel": (
+        loop(TURN + "{{ '#' if m.tool_calls and not loop.last }}<end>", "<turn><assistant>"),
+        USUAL,
+    ),
+    "opens its reasoning in words, as Apriel": (
+        loop(
+            "\n<{{ m.role }}> \n{{ m.content }}" + CALLS + "<end>", "\n<assistant> \nMy reasoning:"
+        ),
+        USUAL,
+    ),
     "ends no turns, as GLM": (
         loop(BARE, "<assistant>"),
         ["<c>f</c><tool>", "one<user>", "two<user>"],
@@ -183,7 +266,7 @@ def test_a_template_that(habit, write):
     template, wanted = HABITS[habit]
     rows = [AGENT, talk("q", "one", "q", "two")] + ([] if "leaves out" in habit else [AGENT[:2]])
     data = write(*({"messages": each} for each in rows), template=template)
-    found = [[each.replace(" ", "") for each in targets] for targets in all_targets(data)]
+    found = [[re.sub("[ #]", "", each) for each in targets] for targets in all_targets(data)]
     assert found == [wanted, wanted[1:], wanted[:1]][: len(rows)]
     assert not data.manifest.get("noted")
 

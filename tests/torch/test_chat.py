@@ -5,10 +5,12 @@ import importlib.metadata
 import json
 import re
 
+import datasets
 import numpy as np
 import pytest
 import torch
 import transformers
+import trl
 
 import tfshards
 from tests.support import chat
@@ -31,6 +33,7 @@ THINKING[1]["reasoning_content"], THINKING[3]["reasoning_content"] = "R1", "R2"
 ROWS = {
     "plain": {"messages": talk("What is 2+2?", "It is 4.", "And 3+3?", "It is 6.")},
     "repeating": {"messages": talk("yes", "yes", "yes", "yes", "yes yes", " yes\n")},
+    "greeting": {"messages": talk("", "Hello.", "Q", "A")[1:]},
     "thinking": {"messages": THINKING},
     "calling": {
         "tools": [{"type": "function", "function": TOOL}],
@@ -45,6 +48,7 @@ ROWS = {
 # The templates whose targets are not their twins', and why.
 OTHER_TARGETS = {
     "qwen3_8": "The twin leaves out a newline that follows the generation prompt.",
+    **dict.fromkeys(["glm4_7", "glm5", "glm5_1"], "The twin takes in the prompt's </think>."),
     "laguna": "The twin leaves out a turn's reasoning.",
     "laguna_v2": "The twin leaves out a turn's reasoning.",
     "diffusion_gemma": "After a tool's answer, the generation prompt lacks the turn's header.",
@@ -105,14 +109,15 @@ def test_every_template_with_a_tagged_twin(folder, tmp_path):
                 assert mask == tagged[1] or name in OTHER_TARGETS, (name, kind)
                 matched[kind] += [name] * (mask == tagged[1])
     counts = {kind: len(names) for kind, names in matched.items()}
-    assert min(counts["plain"], counts["repeating"]) >= 60, counts
-    assert min(counts["thinking"], counts["calling"]) >= 30, counts
+    least = {"plain": 72, "repeating": 72, "greeting": 64, "thinking": 26, "calling": 40}
+    assert all(counts[kind] >= least[kind] for kind in ROWS), counts
 
 
 def test_a_tag_is_followed(folder, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    kinds = ("plain", "repeating", "thinking")
     for name in ("laguna", "qwen3_training", "gptoss_training", "phi3_training"):
-        template, rows = (TEMPLATES / f"{name}.jinja").read_text(), list(ROWS.values())[:3]
+        template, rows = (TEMPLATES / f"{name}.jinja").read_text(), [ROWS[n] for n in kinds]
         rows = rows[:2] if name == "phi3_training" else rows  # It would drop the reasoning.
         wanted = [oracle(tokenizer, row, template) for row in rows]
         assert masked(ours(tmp_path, folder, template, rows)) == wanted
@@ -183,7 +188,7 @@ def test_a_packed_batchs_loss_is_that_of_its_conversations_one_by_one(tmp_path):
     )
     model, losses = transformers.LlamaForCausalLM(config).eval(), []
     for ids, mask in masked(data):
-        labels = torch.tensor([np.where(mask, ids, -100)])
+        labels = torch.tensor(np.where([mask], [ids], -100))
         losses.append((model(torch.tensor([ids]), labels=labels).loss.item(), sum(mask)))
     wanted = np.average([loss for loss, _ in losses], weights=[count for _, count in losses])
     options = {"global_batch_size": len(packed), "seed": 0, "segments": True}
@@ -196,6 +201,25 @@ def test_a_packed_batchs_loss_is_that_of_its_conversations_one_by_one(tmp_path):
     found = (each * batch["weights"]).sum() / batch["weights"].sum()
     assert found.item() == pytest.approx(wanted, abs=1e-4)
     assert abs(model(inputs["input_ids"], labels=inputs["labels"]).loss.item() - wanted) > 1e-3
+
+
+@pytest.mark.parametrize("as_rows", [False, True])
+def test_trl_trains_on_the_targets_of_a_parquet_export(as_rows, tmp_path):
+    talks = chat.conversations(6)
+    data = chat.chat_dataset(tmp_path, talks, as_rows=as_rows)
+    files = list(map(str, tfshards.export(data, tmp_path / "parquet", to="parquet")))
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    config = transformers.LlamaConfig(vocab_size=259, num_hidden_layers=1, **sizes)
+    trainer = trl.SFTTrainer(
+        transformers.LlamaForCausalLM(config),
+        args=trl.SFTConfig(tmp_path / "run", use_cpu=True, bf16=False, report_to="none"),
+        train_dataset=datasets.Dataset.from_parquet(files, cache_dir=tmp_path / "cache"),
+        processing_class=transformers.AutoTokenizer.from_pretrained(tmp_path / "tokenizer"),
+    )
+    (batch,) = trainer.get_train_dataloader()
+    found = [np.trim_zeros(row + 100, "b") - 100 for row in batch["labels"].numpy()]
+    wanted = [np.where(mask, ids, -100) for ids, mask in map(chat.expected, talks)]
+    assert sorted(map(list, found)) == sorted(map(list, wanted))
 
 
 @pytest.mark.parametrize("model_type", [None, "llama", "mistral", "mixtral", "phi3", "llava"])

@@ -26,8 +26,7 @@ from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError
 from tfshards._tokenizers.overlap import Overlap
 
 _ADVICE = {
-    "conversations_with_dropped_tools": "The chat template does not write the list of tools.",
-    "tool_calls_with_dropped_text": "The chat template writes no text beside a tool call.",
+    "tool_calls_with_dropped_text": "The chat template has no place for text before a tool call.",
     "answers_with_dropped_reasoning": "Many templates keep only that of the last answer.",
     "answers_with_no_end_token": "The chat template ends the last answer with no token to stop at.",
     "empty_answers": "Only their end tokens are targets.",

@@ -32,8 +32,8 @@ def _said(message: Message) -> Any:
 def _first_question(examples: list[Example]) -> list[Message]:
     if (side := examples[0].sides[0]).layout == NO_ROLES:
         raise InputError(
-            "These pairs are whole texts, in which nothing shows where the prompt ends, so its "
-            'pairs could land in both splits. Give them a "prompt", or pass --holdout_key.'
+            "The pair is two whole texts, in which nothing shows where the prompt ends, so one "
+            'prompt could land in both splits. Give it a "prompt", or pass --holdout_key.'
         )
     return _question(side.messages)
 
@@ -52,13 +52,15 @@ def _all_messages(examples: list[Example]) -> list[Message]:
 def _keys(
     task: Task, counted: Callable[[list[Example]], list[Message]], batch: Batch
 ) -> list[bytes | None]:
-    def key(record: dict[str, Any]) -> bytes | None:
+    def key(index: int, record: dict[str, Any]) -> bytes | None:
         try:
             return key_of(list(map(_said, counted(task.examples_of(record)))))
         except BadRowError:
             return None
+        except InputError as error:
+            raise InputError(f"{batch.place(index)}: {error}") from None
 
-    return list(map(key, batch.columns.records()))
+    return list(itertools.starmap(key, enumerate(batch.columns.records())))
 
 
 def keys_for(task: Task) -> tuple[Keys, Keys]:

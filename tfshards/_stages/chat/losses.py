@@ -14,20 +14,19 @@ from tfshards._stages.chat.messages import name_of
 from tfshards._stages.chat.templates import Renderer
 from tfshards._stages.chat.turns import CONTROL, with_ending, with_function
 
-_Kind = Literal["text", "reasoning", "call"]
+_Kind = Literal["text", "reasoning", "call", "tools", "documents"]
 
 _DIGITS = "9081726354"  # A mark has only digits, which no filter of a template changes.
 _MARK = re.compile(rf"{_DIGITS}\d{{8}}")
 _AT_CONTROLS = re.compile(f"({CONTROL})")
 _THROUGH_REASONING = re.compile(r"(?is).*(?:[<\[]/[\w:]{0,20}think[\w:]{0,20}[>\]]|<channel\|>)")
-_OPENED_TWICE = re.compile(r"</?think>\s*<think>")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 # The keys in which some models' own formats have a part of a message.
 _NATIVE_KEYS = ("function_calls", "functions", "tools", "tool_plan", "tool_responses")
 
 
 class _Marks:
-    """`places` has, for each mark, the number of its message and the kind of its piece."""
+    """`places` has, for each mark, the number of its message, tool or document, and its kind."""
 
     def __init__(self) -> None:
         self.places: dict[str, tuple[int, _Kind]] = {}
@@ -47,6 +46,21 @@ class _Marks:
                 for call in calls
             ]
         return marked
+
+    def variables(self, variables: dict[str, Any], messages: Sequence[Message]) -> dict[str, Any]:
+        """Marks the documents, and those of the tools that no message describes."""
+        marked, tools, documents = dict(variables), variables["tools"], variables["documents"]
+        if tools and isinstance(tools, list):
+            said = str([each.get("content") for each in messages if each["role"] != "assistant"])
+            marked["tools"] = [self._tool(n, tool, said) for n, tool in enumerate(tools)]
+        if isinstance(documents, list):
+            marked["documents"] = [self._value(d, n, "documents") for n, d in enumerate(documents)]
+        return marked
+
+    def _tool(self, number: int, tool: Any, said: str) -> Any:
+        if not isinstance(tool, dict) or name_of(tool) in said:
+            return tool
+        return with_function(tool, name=self._value(name_of(tool), number, "tools"))
 
     def _part(self, number: int, role: str, part: Any) -> Any:
         kind = part.get("type") if isinstance(part, dict) else None
@@ -81,16 +95,25 @@ def _with_mark(value: Any, mark: str) -> Any:
 
 
 def check_kept(render: Renderer, messages: Sequence[Message], answers: Sequence[int]) -> list[str]:
-    """Refuses a conversation that loses a message, a tool call or its last answer's reasoning.
+    """Refuses to lose a message, a call, a tool, a document or the last answer's reasoning.
 
     Returns a reason to report for each lesser loss, such as the reasoning of an earlier answer.
     """
     marks = _Marks()
-    kept = set(_MARK.findall(render([marks.message(*each) for each in enumerate(messages)])))
+    marked = render._replace(variables=marks.variables(render.variables, messages))
+    kept = set(_MARK.findall(marked([marks.message(*each) for each in enumerate(messages)])))
     oddities = []
     for number, kind in dict.fromkeys(at for mark, at in marks.places.items() if mark not in kept):
+        if kind in ("tools", "documents"):
+            raise BadRowError(
+                f'the chat template does not write "{kind}"',
+                "Put them in the system message, or give --chat_template one that does.",
+            )
         if kind == "call":
-            raise BadRowError(f"the chat template drops a tool call of message {number + 1}")
+            raise BadRowError(
+                f"the chat template drops a tool call of message {number + 1}",
+                "Some templates write only one call in a message, and some write none.",
+            )
         if kind == "text" and not messages[number].get("tool_calls"):
             raise BadRowError(
                 f"the chat template drops the text of message {number + 1} "
@@ -102,41 +125,27 @@ def check_kept(render: Renderer, messages: Sequence[Message], answers: Sequence[
         elif number in answers[-1:]:
             raise BadRowError(
                 f"the chat template drops the reasoning of the last answer, message {number + 1}",
-                "Some templates take it only inline, between <think> and </think>, and some only "
-                'as "reasoning_content". Otherwise give --chat_template one that writes it.',
+                _remedy_for_reasoning(render, messages[number]),
             )
         elif number in answers:
             oddities.append("answers_with_dropped_reasoning")
     return oddities
 
 
-def check_read(render: Renderer, variables: dict[str, Any], messages: Sequence[Message]) -> None:
-    """Refuses tools, documents and parts of messages that the template never looks at."""
-    words = render.sandbox.words
-    if variables.get("tools") and "tools" not in words:
-        said = str([each.get("content") for each in messages if each["role"] != "assistant"])
-        if not all(name_of(tool) in said for tool in variables["tools"]):
-            raise BadRowError(
-                'the chat template does not write "tools"',
-                "Describe them in the system message, or give --chat_template one that does.",
-            )
-    given = [key for each in messages for key in _NATIVE_KEYS if each.get(key)]
-    if variables.get("documents"):
-        given.append("documents")
-    if unread := [key for key in given if key not in words]:
+def _remedy_for_reasoning(render: Renderer, answer: Message) -> str:
+    other = "give --chat_template one that writes it."
+    if "enable_thinking" in render.sandbox.words and not render.variables.get("enable_thinking"):
+        return f"""Try --template_vars='{{"enable_thinking": true}}', or {other}"""
+    if answer.get("reasoning_content"):
+        return f"Put it in the answer's text, between <think> and </think>, or {other}"
+    return f"Remove the reasoning, or {other}"
+
+
+def check_read(render: Renderer, messages: Sequence[Message]) -> None:
+    """Refuses parts of messages that the template never looks at."""
+    given = (key for each in messages for key in _NATIVE_KEYS if each.get(key))
+    if unread := next((key for key in given if key not in render.sandbox.words), None):
         raise BadRowError(
-            f'the chat template does not write "{unread[0]}"',
+            f'the chat template does not write "{unread}"',
             "Remove that key, or give --chat_template one that does.",
-        )
-
-
-def check_opened_once(text: str, messages: Sequence[Message]) -> None:
-    """Refuses inline reasoning under a template that writes its own `<think>` before it."""
-    if "<think>" not in text or not _OPENED_TWICE.search(text):
-        return
-    if not any(_OPENED_TWICE.search(str(each.get("content"))) for each in messages):
-        raise BadRowError(
-            "an answer begins with <think>, and the chat template writes its own before that",
-            'Move the reasoning to "reasoning_content" if the template reads that key, and '
-            "otherwise remove the opening <think>.",
         )

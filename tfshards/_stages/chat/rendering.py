@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,8 +10,9 @@ from typing import Any, NamedTuple
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records.conversations import Conversation, Message
 from tfshards._sources.records.training_keys import flag_of
-from tfshards._stages.chat.losses import check_kept, check_opened_once, check_read
-from tfshards._stages.chat.messages import Fitting, name_of
+from tfshards._stages.chat.losses import check_kept, check_read
+from tfshards._stages.chat.messages import Fitting
+from tfshards._stages.chat.reasoning import check_opened_once, is_opened_twice, with_one_opening
 from tfshards._stages.chat.templates import Renderer, Template
 from tfshards._stages.chat.turns import Habits, Span, Turns, stop_token_after, tagged
 
@@ -87,18 +89,20 @@ class Rendering:
 
     def prompt(self, conversation: Conversation) -> Rendered:
         """Renders messages that have yet to be answered, with the generation prompt."""
-        render = self._template.given(conversation.variables)
-        check_read(render, conversation.variables, conversation.messages)
+        render = self._template.given(self._fitting.variables(conversation.variables))
+        check_read(render, conversation.messages)
         messages = [{"content": ""} | self._fitting.fitted(each) for each in conversation.messages]
-        return Rendered(render(messages, prompt=True), [], tuple(check_kept(render, messages, ())))
+        if is_opened_twice(text := render(messages, prompt=True), messages):
+            text = render(messages := with_one_opening(text, messages), prompt=True)
+        return Rendered(text, [], tuple(check_kept(render, messages, ())))
 
     def __call__(self, conversation: Conversation) -> Rendered:
-        render, messages = self._template.given(conversation.variables), conversation.messages
-        habits = self._habits_of(render, conversation.variables)
-        answers = self._answers(conversation)
-        if conversation.variables or not all(map(_is_plain, messages)):
-            check_read(render, conversation.variables, messages)
-            messages, rendered = self._with_extras(render, habits, conversation, answers)
+        variables, messages = self._fitting.variables(conversation.variables), conversation.messages
+        render = self._template.given(variables)
+        habits, answers = self._habits_of(render, variables), self._answers(conversation)
+        if variables or not all(map(_is_plain, messages)):
+            check_read(render, messages)
+            messages, rendered = self._with_extras(render, habits, messages, answers)
         elif render.sandbox.has_tag:
             rendered = self._rendered(render, habits, messages, answers)
         else:
@@ -106,7 +110,10 @@ class Rendering:
             outline = self._outline(render, habits, messages, answers)
             fitted = outline and outline.fitted(render(messages), messages)
             rendered = fitted or self._rendered(render, habits, messages, answers)
-        check_opened_once(rendered.text, messages)
+        if is_opened_twice(rendered.text, messages):
+            messages = with_one_opening(rendered.text, messages)
+            rendered = self._rendered(render, habits, messages, answers)
+            check_opened_once(rendered.text, messages)
         if habits.ends_turns or answers[-1:] != (len(messages) - 1,):
             return rendered
         return _stopped(rendered, stop_token_after(render, habits, messages))
@@ -162,26 +169,25 @@ class Rendering:
         return self._outlines.get((roles, answers))
 
     def _with_extras(
-        self, render: Renderer, habits: Habits, conversation: Conversation, answers: tuple[int, ...]
+        self, render: Renderer, habits: Habits, given: list[Message], answers: tuple[int, ...]
     ) -> tuple[list[Message], Rendered]:
         """Returns the messages in the form that the template takes, and their rendering."""
-        messages = [self._fitting.fitted(each) for each in conversation.messages]
+        messages = list(map(self._fitting.fitted, given))
         if self._train_on != "all" and any(messages[n].get("tool_responses") for n in answers):
             raise BadRowError(
                 'an answer holds "tool_responses", which would be trained on',
                 'Give each result as a message with the role "tool".',
             )
         try:
-            rendered = self._rendered(render, habits, messages, answers)
+            return messages, self._rendered(render, habits, messages, answers)
         except BadRowError:
-            if all("content" in each for each in messages):
-                raise
             # OpenAI's format gives a tool call no content, and many templates need one.
-            messages = [{"content": ""} | each for each in messages]
-            rendered = self._rendered(render, habits, messages, answers)
-        if any(name_of(t) not in rendered.text for t in conversation.variables.get("tools", ())):
-            rendered = rendered.noting("conversations_with_dropped_tools")
-        return messages, rendered
+            filled = [{"content": ""} | each for each in messages]
+            if (simpler := self._fitting.without_late_texts(filled)) == messages:
+                raise
+        rendered = self._rendered(render, habits, simpler, answers)
+        dropped = ["tool_calls_with_dropped_text"] * sum(map(operator.ne, simpler, filled))
+        return simpler, rendered._replace(oddities=(*rendered.oddities, *dropped))
 
     def _rendered(
         self,

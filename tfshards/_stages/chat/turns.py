@@ -8,6 +8,9 @@ text, and its length gives the position.
 Some templates write a turn in another way once later ones follow, as when they drop its reasoning.
 Then an **anchor**, a unique string, is added to the end of one message, and only the text after the
 anchor is compared.
+
+A template gives the right generation prompt only after a question or a tool's result. So an answer
+that follows neither is looked for in a conversation with a question put before it.
 """
 
 import contextlib
@@ -31,12 +34,15 @@ _TAG_END = re.compile("\ufdd0tfshards([()])")
 CONTROL = r"<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]"  # What a control token looks like.
 _UNIT = re.compile(rf"{CONTROL}|\w+|.", re.DOTALL)
 _LAST_CONTROL = re.compile(rf"({CONTROL})\s*\Z")
-_NEXT_CONTROL = re.compile(CONTROL)
+_NEXT_CONTROL = re.compile(rf"\n?(?:{CONTROL})")
 _END_TOKEN = re.compile(rf"({CONTROL})\n*")
 _TURN_END = re.compile(rf"\s*(?:{CONTROL})\n*")
 _SPACES = re.compile(r"\s*")
-_OPENS_REASONING = re.compile(r"(?i)[<\[][^<>\s]{0,20}?(think|thought|reason|channel)")
+_OPENS_REASONING = re.compile(
+    r"(?im)[<\[][^<>\s]{0,20}?(think|thought|reason|channel)|^[\w ]{1,40} reasoning[\w ]{0,20}:$"
+)
 _CLOSES_REASONING = "</think>"
+_ASKING_ROLES = ("user", "tool", "ipython")
 _REMEDY = "Give --chat_template a copy with the {% generation %} tag, or pass --train_on=all."
 
 
@@ -149,6 +155,25 @@ class Turns:
         self._render, self._habits, self._messages, self._text = render, habits, messages, text
 
     def span(self, number: int) -> Span:
+        is_asked = number and self._messages[number - 1]["role"] in _ASKING_ROLES
+        return (None if is_asked else self._span_if_asked(number)) or self._span(number)
+
+    def _span_if_asked(self, number: int) -> Span | None:
+        """Finds an answer that follows no question, such as a greeting, by putting one before it.
+
+        The text from that answer on must be the same with the question as without it.
+        """
+        messages = list(self._messages)
+        messages.insert(number, {"role": "user", "content": "?"})
+        try:
+            text = self._render(messages)
+            start, stop = Turns(self._render, self._habits, messages, text)._span(number + 1)
+        except BadRowError:
+            return None
+        added = len(text) - len(self._text)
+        return (start - added, stop - added) if self._text.endswith(text[start:]) else None
+
+    def _span(self, number: int) -> Span:
         start = self._start(number)
         stop = self._stop(number, start)
         if start > stop:
@@ -161,7 +186,7 @@ class Turns:
 
     def _start(self, number: int) -> int:
         prompt = self._render(self._messages[:number], prompt=True)
-        if self._text.startswith(prompt):
+        if prompt and self._text.startswith(prompt):
             return len(prompt)
         if not number:
             raise self._unsure(number, "no message precedes it")
@@ -209,7 +234,18 @@ class Turns:
         is_alike = last and self._text.startswith(rest[: last.start()], place)
         if last and is_alike and (token := _END_TOKEN.match(self._text, place + last.start())):
             return token.end()
+        if (end := self._usual_end(number, place)) is not None:
+            return end
         raise self._unsure(number, "it ends that turn in another way once later ones follow")
+
+    def _usual_end(self, number: int, place: int) -> int | None:
+        """Returns the end of the first usual ending after `place`, if the next message follows."""
+        ending = self._habits.stop_token or self._habits.ending or ""
+        token = re.search(CONTROL, ending)
+        if not token or token[0] in str(self._messages[number : number + 2]):
+            return None
+        found = self._text.find(ending, place, self._anchored(number + 1, number)[1])
+        return found + len(ending) if found >= 0 else None
 
     def _end_of(self, expected: str, place: int) -> int | None:
         """Returns where `expected` ends, if the text has it at `place` but for whitespace."""
