@@ -1,6 +1,6 @@
-"""Large tables of vectors, and the collaters that attach their rows to a batch by hash.
+"""Large tables of vectors, searches in them, and collaters that attach their rows to a batch.
 
-Arrays and passages need no TensorFlow. The other names import it on first use.
+Arrays, passages and kNN indexes need no TensorFlow. The other names import it on first use.
 """
 
 from typing import TYPE_CHECKING

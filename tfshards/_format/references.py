@@ -1,15 +1,46 @@
-"""How a saved plan or selection names a dataset: by its content, and by two paths."""
+"""How a saved plan, selection or kNN index names a dataset: by its content, and by two paths."""
 
+import dataclasses
 import hashlib
 import json
 import posixpath
 from collections.abc import Iterator, Mapping
 
-from tfshards._base.errors import StorageError
+from tfshards._base.errors import DatasetError, StorageError
 from tfshards._base.words import without_secrets
 from tfshards._format.manifest import Manifest, find_manifest
 from tfshards._format.stored import Stored
 from tfshards._storage import storage
+
+
+@dataclasses.dataclass(frozen=True)
+class Reference:
+    """A dataset's `relative_path`, its full path, and the `content_digest` of its first shards."""
+
+    path: str
+    absolute_path: str
+    shards: int
+    sha256: str
+
+    def fits(self, data: Stored) -> bool:
+        return content_digest(data.manifest, self.shards) == self.sha256
+
+    def find(self, folder: str, noun: str, file: str) -> Stored:
+        """Opens the dataset. The reference lies in `file`, in the `folder` of a saved `noun`."""
+        places, others = places_of(self.path, self.absolute_path, storage.real_url(folder)), []
+        for data in datasets_at(places, {}):
+            if self.fits(data):
+                return data
+            others.append(data.path)
+        if others:
+            raise DatasetError(
+                f"{others[0]} has been replaced since the {noun} {folder} was made from it: its "
+                f"content differs. Put that dataset back, or make the {noun} again."
+            )
+        raise DatasetError(
+            f"The dataset of the {noun} {folder} is not at {', nor at '.join(places)}. Put it "
+            f'back, or write its new place as the "path" in the {noun}\'s {file}.'
+        )
 
 
 def content_digest(manifest: Manifest, shards: int | None = None) -> str:

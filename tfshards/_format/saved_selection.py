@@ -139,7 +139,8 @@ def remove(folder: str) -> None:
 def read(folder: str) -> tuple[Stored, Choice]:
     """Reads a selection, and opens its dataset at the version that it was made from."""
     saved = _described(folder)
-    data = _dataset_of(saved, folder).first_version_with(saved.shards)
+    reference = references.Reference(saved.path, saved.absolute_path, saved.shards, saved.sha256)
+    data = reference.find(folder, "selection", layout.MANIFEST).first_version_with(saved.shards)
     data.is_pinned = True
     members = storage.read_if_present(url := storage.join(folder, saved.members))
     if members is None or hashlib.sha256(members).hexdigest() != saved.members_sha256:
@@ -149,21 +150,3 @@ def read(folder: str) -> tuple[Stored, Choice]:
         return data, Choice.from_bytes(members, data, saved.description, draws)
     except ValueError as error:
         raise _damaged(url, error) from None
-
-
-def _dataset_of(saved: _Saved, folder: str) -> Stored:
-    places = references.places_of(saved.path, saved.absolute_path, storage.real_url(folder))
-    others = []
-    for data in references.datasets_at(places, {}):
-        if references.content_digest(data.manifest, saved.shards) == saved.sha256:
-            return data
-        others.append(data.path)
-    if others:
-        raise DatasetError(
-            f"{others[0]} has been replaced since the selection {folder} was made from it: its "
-            "content differs. Put that dataset back, or make the selection again."
-        )
-    raise DatasetError(
-        f"The dataset of the selection {folder} is not at {', nor at '.join(places)}. Put it back, "
-        f'or write its new place as the "path" in the selection\'s {layout.MANIFEST}.'
-    )
