@@ -206,7 +206,7 @@ class CachedFiles:
         return found.getvalue()
 
 
-def run_reads(reads: list[Callable[[], None]], threads: concurrent.futures.Executor) -> None:
+def run_reads(reads: Iterable[Callable[[], None]], threads: concurrent.futures.Executor) -> None:
     """Runs reads on all the threads, but on a few of them for as long as the cache has everything.
 
     Threads that do not wait for a network only get in each other's way.
