@@ -1,9 +1,13 @@
+import time
+
 import pytest
 
 import tfshards
 from tests.support.text import documents_of, gpt2_documents
+from tfshards._build import runner
 from tfshards._inputs.files import find_files
 from tfshards._inputs.skipped import Skipped
+from tfshards._storage import storage
 
 
 @pytest.fixture
@@ -85,3 +89,21 @@ def test_many_small_files_are_spread_over_tasks(tmp_path, out):
         (tmp_path / f"in/{number:04}.txt").write_text(text)
     data = tfshards.tokenize(tmp_path / "in", out, workers=3, record_tokens=50)
     assert documents_of(data) == gpt2_documents(texts)
+
+
+def test_workers_that_look_at_many_files_find_what_the_driver_would(tree, monkeypatch):
+    (tree / "in/d.txt").write_text('{"text": "a"}\n{"text": "b"}\n')
+    tfshards.tokenize(tree / "in", tree / "alone", workers=1)
+    monkeypatch.setattr(runner, "_MANY_FILES", 2)
+    monkeypatch.setattr(runner, "_FILES_PER_STEP", 1)
+    data = tfshards.tokenize(tree / "in", tree / "shared", workers=2)
+    assert documents_of(data) == gpt2_documents(["in/a.txt", "in/b.txt", "a", "b", "in/sub/c.txt"])
+    assert data.manifest == tfshards.open(tree / "alone").manifest
+
+    def read(url, start, stop):
+        time.sleep(0.1 if url.endswith("a.txt") else 0)
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(storage, "_read_local", read)
+    with pytest.raises(tfshards.StorageError, match=r"a\.txt: Permission denied"):
+        tfshards.tokenize(tree / "in", tree / "out", workers=2)

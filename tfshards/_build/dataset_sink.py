@@ -112,7 +112,7 @@ class DatasetSink(Sink[Dataset]):
     def _write(self, job: Job, flow: Callable[[], Flow]) -> tuple[Manifest, list[Known]]:
         workspace = job.workspace
         try:
-            with unchanged(job.watched):
+            with unchanged(job.watched, job.runner.for_each):
                 return self.write(flow(), job), _known_inputs(job)
         except DisputeError as error:
             workspace.discard()

@@ -1,11 +1,20 @@
 """Where a job's steps run."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+from tfshards._base.errors import Error
 from tfshards._build import local
 from tfshards._build.options import WriteOptions
 from tfshards._build.steps import OnDone, Step
+from tfshards._storage import storage
+
+_MANY_FILES = 10_000  # For fewer, starting workers may take longer than looking at the files.
+_FILES_PER_STEP = 1000
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Runner(NamedTuple):
@@ -37,3 +46,25 @@ class Runner(NamedTuple):
         results: list[Any] = []
         self.run([step], context, lambda _, result: results.append(result))
         return results[0]
+
+    def for_each(
+        self, function: Callable[[Item], Result], items: Sequence[Item], near: str
+    ) -> list[Result]:
+        """Does what `storage.for_each` does, but shares many local files among the workers."""
+        if len(items) >= _MANY_FILES and storage.is_local(near) and self.options.runner == "local":
+            steps = [_Stretch(start) for start in range(0, len(items), _FILES_PER_STEP)]
+            found: dict[Step, list[Result]] = {}
+            # After an error they are gone through in order, so that it names the first bad file.
+            with contextlib.suppress(Error):
+                self.run(steps, (function, items), found.__setitem__)
+                return [result for step in steps for result in found[step]]
+        return storage.for_each(function, items, near)
+
+
+class _Stretch(NamedTuple):
+    start: int
+    name: str = "a look at the inputs"
+
+    def run(self, context: tuple[Callable[[Any], Any], Sequence[Any]]) -> list[Any]:
+        function, items = context
+        return list(map(function, items[self.start : self.start + _FILES_PER_STEP]))

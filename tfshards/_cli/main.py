@@ -52,6 +52,7 @@ def _import_quickly(command: Command) -> None:
     gc.disable()
     _ = command.function
     gc.freeze()
+    gc.set_threshold(50_000)  # A list of many inputs would be searched again and again.
     gc.enable()
 
 

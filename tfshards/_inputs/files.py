@@ -97,12 +97,14 @@ def find_groups(
     """
     groups, choice = [], splits.Choice(split, skipped, opens_archives=opens_archives)
     tables, partitions = logged_tables.LoggedTables(skipped), dict[InputFile, hive.Partition]()
+    no_links = set[str]()
     for path in _without_leftovers(as_list(inputs), skipped):
         if path == STDIN:
             groups.append(Group(STDIN, [InputFile(STDIN, None)], False))
             continue
         url, found, is_folder = storage.to_url(path), list[InputFile](), False
         for search, own in _searches(path, out_dir, suffixes, skipped):
+            no_links |= search.no_links
             live = tables.live_files(own, search.root, search.logs, search.searched)
             found += live
             partitions |= _partitions(live, search.root)
@@ -123,7 +125,7 @@ def find_groups(
     if not groups:
         raise InputError(f"{url} has no file that its table now lists. Check the path.")
     choice.check([file for group in groups for file in group.files])
-    seen, parts = repeats.Seen(skipped), hive.with_constants(partitions)
+    seen, parts = repeats.Seen(skipped, no_links), hive.with_constants(partitions)
     for group in groups:
         group.files[:] = [parts.get(file, file) for file in group.files if seen.is_new(file)]
     return [group for group in groups if group.files]
@@ -160,8 +162,9 @@ def _searches(
 
 def _partitions(files: list[InputFile], root: str) -> dict[InputFile, hive.Partition]:
     top = hive.top_of(root)
+    of_folder = functools.cache(lambda folder: hive.partition_of(f"{folder}/", top))
     plain = (file for file in files if not isinstance(file, TablePart))
-    return {file: own for file in plain if (own := hive.partition_of(file.url, top))}
+    return {file: own for file in plain if (own := of_folder(storage.parent(file.url)))}
 
 
 def existing_files(urls: Sequence[str]) -> list[InputFile]:
@@ -181,13 +184,14 @@ class _Search:
         root: The folder in which the search began.
         searched: The folders that the input names or matches.
         logs: What the search has passed that has the name of a table's log.
+        no_links: The URLs of what a listing has shown not to be a symbolic link.
     """
 
     def __init__(
         self, url: str, out_dir: str | None, suffixes: tuple[str, ...], skipped: Skipped
     ) -> None:
         self.root, self.searched, self.logs = storage.parent(url), list[str](), list[str]()
-        self._suffixes = suffixes
+        self._suffixes, self.no_links = suffixes, set[str]()
         self._url = url
         self._out_dir = out_dir and storage.real_url(out_dir)
         self._skipped = skipped
@@ -272,11 +276,13 @@ class _Search:
         return self._fs.isdir(url) if details.get("islink") else details["type"] == "directory"
 
     def _entries(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        for details in storage.listing(folder).values():
+        for name, details in storage.listing(folder).items():
             url = _with_protocol(details["name"].rstrip("/"), self._url)
-            if storage.base_name(url) in logged_tables.LOGS:
+            if name in logged_tables.LOGS:
                 self.logs.append(url)
-            is_own = storage.base_name(url) in (layout.WORK, layout.HIDDEN_EXPORT)
+            if not details.get("islink"):
+                self.no_links.add(url)
+            is_own = name in (layout.WORK, layout.HIDDEN_EXPORT)
             if url != folder and not is_own and not self._is_written(url):
                 yield url, details
 

@@ -152,7 +152,12 @@ def by_name(name: str) -> Kind:
     >>> by_name("a/b.JSONL.zst")
     Kind(format='jsonl', compression='zst', is_guess=False)
     """
-    *_, before, last = _suffixes(name)
+    return _by_endings(storage.base_name(name).partition(".")[2])
+
+
+@functools.lru_cache(256)
+def _by_endings(endings: str) -> Kind:
+    *_, before, last = "", *endings.lower().split(".")
     packed = compression.BY_SUFFIX.get(last)
     return Kind(_BY_SUFFIX.get(last) or _BY_SUFFIX.get(before if packed else "", "unknown"), packed)
 

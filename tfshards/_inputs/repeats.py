@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from tfshards._base.errors import InputError
 from tfshards._inputs import compression, content, kinds
@@ -18,20 +18,24 @@ _Scanned = Callable[[Sequence[InputFile]], dict[InputFile, Scan]]
 
 
 class Seen:
-    """The files that a run has met. `skipped` counts those that it meets again."""
+    """The files that a run has met. `skipped` counts those that it meets again.
 
-    def __init__(self, skipped: Skipped) -> None:
+    `no_links` has the URLs that are already known not to be symbolic links.
+    """
+
+    def __init__(self, skipped: Skipped, no_links: Collection[str] = ()) -> None:
+        self._no_links = no_links
         self._skipped, self._real_folder = skipped, functools.cache(storage.real_url)
         self._by_place = dict[str, list[InputFile]]()
 
     def is_new(self, file: InputFile) -> bool:
         """Whether a file is not one that was met before, nor a compressed copy of one."""
-        folder = self._real_folder(storage.parent(file.url))
-        place = storage.join(folder, storage.base_name(file.url))
-        if file.size is not None and os.path.islink(place):
+        folder, _, name = file.url.rpartition("/")
+        place = storage.join(self._real_folder(folder or "/"), name)
+        if file.size is not None and file.url not in self._no_links and os.path.islink(place):
             place = storage.real_url(place)
         namesakes = self._by_place.setdefault(compression.without_ending(place), [])
-        if first := next((each for each in namesakes if _is_same(each, file)), None):
+        if namesakes and (first := next((e for e in namesakes if _is_same(e, file)), None)):
             self._skipped.add("repeated_files", example=f"{file.name} is {first.name} again.")
             return False
         namesakes.append(file)
@@ -89,6 +93,8 @@ def without_unpacked(
     files: Sequence[InputFile], scanned: _Scanned, skipped: Skipped
 ) -> list[InputFile]:
     """Leaves out an archive that lies unpacked among the files, or else its members that do."""
+    if not any(map(_is_archive, files)):
+        return list(files)
     files = _without_repacked(files, scanned, skipped)
     packed = set(filter(_is_archive, files))
     loose = {file.name: file for file in files if file.size and file not in packed}

@@ -16,7 +16,7 @@ ALL = "all"
 _NO_SPLIT = "files_of_no_split"
 _EDGE = r"(?:(?<![A-Za-z])|(?![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # Of a word, in CamelCase too.
 _WORDS = r"(train(?:ing)?|val(?:id(?:ation)?)?|dev|eval(?:uation)?|test(?:ing)?)(?:set|data)?"
-_SPLIT = re.compile(f"{_EDGE}(?i:{_WORDS}){_EDGE}")
+_SPLIT = re.compile(f"(?=[tvdeTVDE]){_EDGE}(?i:{_WORDS}){_EDGE}")  # The first part is for speed.
 _SPELLINGS = {"training": "train", "evaluation": "eval", "testing": "test"}
 _SPELLINGS |= {"val": "validation", "valid": "validation"}
 _CODE = re.compile(r"\.(pyi?|ipynb|[jt]sx?|[ch](pp)?|cc|cs|cu|go|rs|java|kt|rb|php|sh)$", re.I)
@@ -82,10 +82,10 @@ class _Tree:
     """The paths within one input, by which each word is judged. The manual has the rule."""
 
     def __init__(self, paths: Collection[str]) -> None:
-        self._has_code = any(map(_CODE.search, paths))
+        named = list(filter(_SPLIT.search, paths))
+        self._has_code = bool(named) and any(map(_CODE.search, paths))
         is_divided = all("/" in path and is_split(path.split("/")[0]) for path in paths)
-        data = (path for path in paths if is_divided or not _is_source(path))
-        words = {path: _words_in(path) for path in data if _SPLIT.search(path)}
+        words = {path: _words_in(path) for path in named if is_divided or not _is_source(path)}
         trained = {word.folder for own in words.values() for word in own if word.split == "train"}
         self._words = {
             path: own
@@ -173,8 +173,9 @@ class Choice:
         return [file for file, is_wanted in zip(files, wanted, strict=True) if is_wanted]
 
     def _presumed(self, name: str) -> str:
-        is_closed = self._opens_archives and kinds.by_name(name).format in kinds.ARCHIVES
-        return self._split if self._split and is_closed else "train"
+        if self._split and self._opens_archives and kinds.by_name(name).format in kinds.ARCHIVES:
+            return self._split
+        return "train"
 
     def in_archive(self, archive: str, names: Sequence[str]) -> set[str]:
         """Returns the wanted members of an archive, by the rule for a folder."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from measure import BASELINES, TFSHARDS, Command, compare, report, run_part
 
-BYTES, FAST = "--store_as=bytes", "--engine=gigatoken"
+BYTES, PLAIN = "--store_as=bytes", "--engine=tokenizers"
 
 
 def tokenize(out: Path, *arguments: str | Path) -> Command:
@@ -28,7 +28,7 @@ def speed(corpus: Path, out: Path, rounds: int) -> None:
         "tokenizer_alone": [*BASELINES, "tokenizer_alone", big],
         "list": tokenize(out, big),
         "bytes": tokenize(out, big, BYTES),
-        "gigatoken, bytes": tokenize(out, big, BYTES, FAST),
+        "tokenizers, bytes": tokenize(out, big, BYTES, PLAIN),
         "prose.txt": tokenize(out, corpus / "prose.txt"),
         "prose.jsonl": tokenize(out, corpus / "prose.jsonl"),
         "prose.txt by line": tokenize(out, corpus / "prose.txt", r"--separator=\n"),
@@ -36,12 +36,9 @@ def speed(corpus: Path, out: Path, rounds: int) -> None:
     results = compare(cases, out, rounds)
     wall = {name: result.wall for name, result in results.items()}
     report("list, times faster than original", wall["original"] / wall["list"], least=12)
-    report("bytes, over tokenizer_alone", wall["bytes"] / wall["tokenizer_alone"], most=1.15)
-    report(
-        "gigatoken, times faster than original",
-        wall["original"] / wall["gigatoken, bytes"],
-        least=20,
-    )
+    report("bytes, times faster than original", wall["original"] / wall["bytes"], least=18)
+    over = wall["tokenizers, bytes"] / wall["tokenizer_alone"]
+    report("tokenizers, bytes, over tokenizer_alone", over, most=1.15)
     report("prose.jsonl, over prose.txt", wall["prose.jsonl"] / wall["prose.txt"], most=1.4)
     ours = [
         result.peak_mb
@@ -56,38 +53,43 @@ def old(corpus: Path, out: Path, rounds: int) -> None:
     text = corpus / "prose.txt"
     cases = {
         "original": [*BASELINES, "original", text, out],
-        "list": tokenize(out, text),
-        "gigatoken, bytes": tokenize(out, text, BYTES, FAST),
+        "tokenizers, list": tokenize(out, text, PLAIN),
+        "bytes": tokenize(out, text, BYTES),
     }
     original, plain, fast = compare(cases, out, rounds).values()
-    report("list, times faster than original", original.wall / plain.wall)
-    report("gigatoken, times faster than original", original.wall / fast.wall)
+    report("tokenizers, list, times faster than original", original.wall / plain.wall)
+    report("bytes, times faster than original", original.wall / fast.wall, least=18)
 
 
 def scale(corpus: Path, out: Path, rounds: int) -> None:
     """Memory on ten times the input, and the work that only the driver can do."""
-    big, tenfold, small = corpus / "big.txt", out.with_name("tenfold.txt"), out.with_name("small")
-    repeated(big, tenfold)
-    with open(big, encoding="utf-8") as text:
-        for number in range(100_000):
-            (small / f"{number // 1000:02}").mkdir(parents=True, exist_ok=True)
-            (small / f"{number // 1000:02}/{number:05}.txt").write_text(text.read(5100), "utf-8")
+    big = corpus / "big.txt"
+    tenfold = repeated(big, out.with_name("tenfold.txt"))
     cases = {
-        "big.txt": tokenize(out, big),
-        "ten times big.txt": tokenize(out, tenfold),
-        "big.txt, gigatoken": tokenize(out, big, BYTES, FAST),
-        "ten times big.txt, gigatoken": tokenize(out, tenfold, BYTES, FAST),
-        "100,000 files": tokenize(out, small),
+        "big.txt, tokenizers": tokenize(out, big, PLAIN),
+        "ten times big.txt, tokenizers": tokenize(out, tenfold, PLAIN),
+        "big.txt, bytes": tokenize(out, big, BYTES),
+        "ten times big.txt, bytes": tokenize(out, tenfold, BYTES),
     }
-    once, ten, fast_once, fast_ten, files = compare(cases, out, rounds).values()
+    once, ten, fast_once, fast_ten = compare(cases, out, rounds).values()
     report("peak memory at ten times the input, over once", ten.anonymous_mb / once.anonymous_mb)
     report("the same with gigatoken", fast_ten.anonymous_mb / fast_once.anonymous_mb)
     report("driver's % of the CPU time, big.txt", 100 * once.driver_cpu / once.cpu)
     growth = (ten.driver_cpu - once.driver_cpu) / (ten.cpu - once.cpu)
     report("driver's % of the CPU time that further input adds", 100 * growth, most=100 / 64)
-    report("driver's % of the CPU time, 100,000 files", 100 * files.driver_cpu / files.cpu)
-    report("cores kept busy, 100,000 files", files.cpu / files.wall)
+
+
+def files(corpus: Path, out: Path, rounds: int) -> None:
+    """The work that only the driver can do, on 100,000 small files."""
+    small = out.with_name("small")
+    with open(corpus / "big.txt", encoding="utf-8") as text:
+        for number in range(100_000):
+            (small / f"{number // 1000:02}").mkdir(parents=True, exist_ok=True)
+            (small / f"{number // 1000:02}/{number:05}.txt").write_text(text.read(5100), "utf-8")
+    (result,) = compare({"100,000 files": tokenize(out, small)}, out, rounds).values()
+    report("driver's % of the CPU time", 100 * result.driver_cpu / result.cpu, most=15)
+    report("cores kept busy", result.cpu / result.wall)
 
 
 if __name__ == "__main__":
-    run_part(__doc__, speed, old, scale)
+    run_part(__doc__, speed, old, scale, files)

@@ -23,6 +23,7 @@ from tfshards._inputs.files import Group, InputFile, Inputs, find_groups
 from tfshards._inputs.input_file import TablePart, constants_of
 from tfshards._inputs.kinds import Kind
 from tfshards._inputs.skipped import Skipped
+from tfshards._inputs.watching import ForEach
 from tfshards._sources import formats
 from tfshards._sources.records import constants
 from tfshards._sources.records.options import DEFAULT_ENCODING, RecordOptions
@@ -42,17 +43,21 @@ def identify(name: str, peek: Peek, options: RecordOptions) -> Kind:
     return kind._replace(format=next(named, "unknown"))
 
 
-def identified(files: Sequence[InputFile], options: RecordOptions) -> list[KnownFile]:
+def identified(
+    files: Sequence[InputFile], options: RecordOptions, for_each: ForEach = storage.for_each
+) -> list[KnownFile]:
     """Looks at the start of each file."""
+    # Equal kinds become one object, which a worker sends only once.
+    shared: dict[Kind, Kind] = {}
 
-    def known(file: InputFile) -> KnownFile:
-        is_pipe = file.size is None
-        return KnownFile(
-            file, None if is_pipe else identify(file.name, kinds.peek_at(file.url), options)
-        )
+    def kind_of(file: InputFile) -> Kind | None:
+        if file.size is None:
+            return None
+        kind = identify(file.name, kinds.peek_at(file.url), options)
+        return shared.setdefault(kind, kind)
 
     near = next((file.url for file in files if not storage.is_local(file.url)), "")
-    return storage.for_each(known, files, near)
+    return list(map(KnownFile, files, for_each(kind_of, files, near)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,7 +166,7 @@ class RecordFiles(Source):
         tables, unwanted = [], constants.unwanted_keys(groups, job)
         for group in groups:
             files = [constants.as_needed(file, job, unwanted) for file in group.files]
-            found = identified(files, self._options)
+            found = identified(files, self._options, job.runner.for_each)
             own = [known for known in found if known.format in taken]
             for known in (known for known in found if known.format not in taken):
                 is_named_as_table = kinds.by_name(known.file.name).format in kinds.TABLES

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Reads, Task, Transform
-from tfshards._inputs.input_file import InputFile, constants_of
+from tfshards._inputs.input_file import InputFile, TablePart, constants_of
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.records.streams import KnownFile, Span, open_raw
 
@@ -25,6 +25,24 @@ class _Prepared(NamedTuple):
 
     batches: list[Batch]
     skipped: dict[str, Any]
+
+
+class _Spans(list[Span]):
+    """A task's spans. They travel as plain tuples, which pickle far quicker than named ones."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = [
+            (file if isinstance(file, TablePart) else tuple(file), kind, start, stop)
+            for (file, kind), start, stop in self
+        ]
+        return _spans_of, (rows,)
+
+
+def _spans_of(rows: list[Any]) -> list[Span]:
+    return [
+        Span(KnownFile(file if isinstance(file, TablePart) else InputFile(*file), kind), *bounds)
+        for file, kind, *bounds in rows
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,7 +165,7 @@ def _span_task(spans: list[Span], weight: int) -> Task:
     name = f"{spans[0].known.file.name} from byte {spans[0].start:,}{more}"
     bounds = [(span.known.format, span.start, span.stop) for span in spans]
     files = [span.known.file for span in spans]
-    return Task(name, spans, weight, reads=_reads(files, str(bounds)))
+    return Task(name, _Spans(spans), weight, reads=_reads(files, str(bounds)))
 
 
 def _reads(files: Sequence[InputFile], part: str) -> Reads:

@@ -16,7 +16,7 @@ from tfshards._build.settings import Settings
 from tfshards._flow.batch import Batch
 from tfshards._flow.flow import Content, Flow, Transform
 from tfshards._format.origins import Origins
-from tfshards._inputs import kinds, splits
+from tfshards._inputs import content, kinds, splits
 from tfshards._inputs.files import InputFile, Inputs, find_files
 from tfshards._inputs.input_file import constants_of
 from tfshards._inputs.kinds import Kind
@@ -55,7 +55,11 @@ class _TextReader(Reader):
         return kind
 
     def read_span(self, raw: BinaryIO, span: Span, reading: Reading) -> Iterator[Batch]:
-        if span.known.format == "text":
+        file, kind = span.known
+        if kind and kind.format == "text":
+            # Read whole, a small file gives its identity too, and need not be opened again.
+            if span.stop - span.start == span.size < content.START_BYTES:
+                return self.read_whole(raw, kind, reading, file)
             return spans.read_span(raw, span, reading, self.layout)
         return super().read_span(raw, span, reading)
 
@@ -139,11 +143,13 @@ class TextFiles(RecordFiles):
 
     def _settled(self, files: Sequence[InputFile], job: Job) -> list[KnownFile]:
         """Decides how to read each file, and refuses any file that holds no text."""
-        found, reader = identified(files, self._options), self.reader(job)
+        found, reader = identified(files, self._options, job.runner.for_each), self.reader(job)
         among_text = any(known.format in ("text", "unknown") for known in found)
         for number, (file, kind) in enumerate(found):
+            if kind is None or kind.format == "text":
+                continue
             has_text = any(each.name == self._layout.text_key for each in constants_of(file))
-            if kind is not None and not (has_text and kind.format in ("csv", "tsv")):
+            if not (has_text and kind.format in ("csv", "tsv")):
                 peek = kinds.peek_at(file.url) if kind.format not in ("text", "unknown") else bytes
                 reading = reader.reading(file.name, job.skipped)
                 settled = settle(kind, peek, reading, self._layout, among_text)
