@@ -12,7 +12,7 @@ import pytest
 
 import tfshards
 from tests.support.text import awkward_text, built_tokenizers, documents_of, one_shot
-from tfshards._tokenizers import fast
+from tfshards._tokenizers import fast, library
 from tfshards._tokenizers.fast_rules import LETTER_OF_BYTE
 
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": True}
@@ -36,6 +36,8 @@ def encoded(monkeypatch):
         ids = encode(self, text).copy()
         if "wrong" in texts[-1]:
             ids[0] += 1
+        if "panic" in texts[-1]:
+            raise type("PanicException", (BaseException,), {})("index out of bounds")
         return ids
 
     monkeypatch.setattr(gigatoken.Tokenizer, "encode", spy)
@@ -58,6 +60,18 @@ def small(*added, model=(), **parts):
 def split(regex, *more):
     words = {"type": "Split", "pattern": {"Regex": regex}, "behavior": "Isolated", "invert": False}
     return {"type": "Sequence", "pretokenizers": [*more, words, BYTES | {"use_regex": False}]}
+
+
+def with_bytes(*merges, without=None):
+    tokens = ["<unk>", *"▁abA", *(f"<0x{byte:02X}>" for byte in range(256) if byte != without)]
+    vocab = {each: n for n, each in enumerate([*tokens, *map("".join, merges)])}
+    model = {"vocab": vocab, "merges": merges, "byte_fallback": True, "unk_token": "<unk>"}
+    return small(model=model, pre_tokenizer={"type": "Metaspace", "replacement": "▁"})
+
+
+def as_file(texts, folder):
+    (path := folder / "texts.jsonl").write_text("\n".join(json.dumps({"text": t}) for t in texts))
+    return path
 
 
 def saved(description, folder):
@@ -84,6 +98,8 @@ TRAPS = {
         small({"content": " abs"}, pre_tokenizer=BYTES | {"add_prefix_space": True}),
         "abs",
     ),
+    "a missing byte": (with_bytes(without=0), "a\0b"),
+    "merged bytes": (with_bytes(["<0x41>", "b"]), "Ab"),
     "a new letter": (small(), "a\U000323b0's"),
 }
 
@@ -93,7 +109,9 @@ def test_auto_is_exact_without_the_help_of_samples(name, encoded, monkeypatch, t
     monkeypatch.setattr(fast, "_FIRST_CHECKED_CHARS", 0)
     description, text = TRAPS[name]
     path = saved(description, tmp_path)
-    data = tfshards.tokenize(iter([text]), out, tokenizer=path, eos="none", workers=1)
+    if name == "a missing byte" and library.IS_V1:
+        pytest.skip("tokenizers 1.x does not load this tokenizer.")
+    data = tfshards.tokenize(as_file([text], tmp_path), out, tokenizer=path, eos="none", workers=1)
     assert documents_of(data) == [one_shot(text, path)]
 
 
@@ -113,7 +131,7 @@ def test_gigatoken_gives_the_same_ids(name, special_tokens, encoded, sizes, tmp_
     texts = [awkward_text(rng, rng.choice([3, 100, 9000])) for _ in range(30)]
     sizes(block=1000, task=30_000)
     options = {"special_tokens": special_tokens, "eos": "none", "workers": 1}
-    data = tfshards.tokenize(iter(texts), out, tokenizer=name, **options)
+    data = tfshards.tokenize(as_file(texts, tmp_path), out, tokenizer=name, **options)
     assert documents_of(data) == [one_shot(text, name, special_tokens == "text") for text in texts]
     assert any("привет" in text for text in encoded)
 
@@ -138,29 +156,37 @@ def test_no_byte_shows_the_engine(command, options, encoded, tmp_path, messages)
     for name, engines in {"a": ["tokenizers"] * 3, "b": ["auto", "gigatoken", "auto"]}.items():
         for file, engine in zip(["first", "more", "wrong"], engines, strict=True):
             is_later = file != "first"
-            given = tmp_path / f"{file}.jsonl", tmp_path / name
-            command(*given, engine=engine, append=is_later, **options)
-            command(*given, engine="tokenizers", append=is_later, **options)
+            for each in (engine, "tokenizers"):
+                paths = tmp_path.glob(f"{file}.jsonl")
+                command(paths, tmp_path / name, engine=each, append=is_later, **options)
             assert any(file in text for text in encoded) == (engine != "tokenizers")
     assert files_of(tmp_path / "a") == files_of(tmp_path / "b")
     assert sum("Starting again with --engine=tokenizers" in each for each in messages) == 1
 
 
-@pytest.mark.parametrize("is_file", [False, True])
-def test_a_late_disagreement_keeps_no_work(is_file, encoded, sizes, tmp_path, out):
+@pytest.mark.parametrize(("word", "problem"), [("wrong", "disagree"), ("panic", "failed")])
+def test_a_late_fault_keeps_no_work(word, problem, encoded, sizes, tmp_path, out, messages):
     sizes(block=10_000, task=50_000)
-    texts = ["so early " * 20_000, "so wrong " * 40_000]
-    (file := tmp_path / "a.txt").write_text("\n".join(texts))
-    options = {"tokenizer": saved(small(), tmp_path), "eos": "none", "workers": 1}
-    options |= {"engine": "gigatoken", "separator": "\n"} if is_file else {}
-    with pytest.raises(tfshards.InputError, match=r"disagree.* Use --engine=tokenizers"):
-        tfshards.tokenize(file if is_file else iter(texts), out, **options)
+    texts = ["so early " * 20_000, f"so {word} " * 40_000]
+    file, path = as_file(texts, tmp_path), saved(small(), tmp_path)
+    options = {"tokenizer": path, "eos": "none", "workers": 2}
+    with pytest.raises(tfshards.InputError, match=rf"{problem}.* Use --engine=tokenizers"):
+        tfshards.tokenize(file, out, engine="gigatoken", **options)
     assert not out.exists()
+    data = tfshards.tokenize(file, out, **options)
+    assert documents_of(data) == [one_shot(text, path) for text in texts]
+    assert any("Starting again" in each for each in messages)
 
 
-def test_a_small_job_does_not_load_gigatoken(monkeypatch, out):
+def test_auto_gives_gigatoken_nothing_that_cannot_be_read_again(encoded, tmp_path, out):
+    path = saved(small(), tmp_path)
+    data = tfshards.tokenize(iter(["wrong"]), out, tokenizer=path, eos="none", workers=1)
+    assert (documents_of(data), encoded) == ([one_shot("wrong", path)], [])
+
+
+def test_a_small_job_does_not_load_gigatoken(monkeypatch, tmp_path, out):
     monkeypatch.setattr(gigatoken.Tokenizer, "from_json", lambda _: pytest.fail("It was loaded."))
-    assert tfshards.tokenize(iter(["a b " * 9999]), out, workers=1).num_documents == 1
+    assert tfshards.tokenize(as_file(["a b " * 9999], tmp_path), out, workers=1).num_documents == 1
 
 
 @pytest.mark.parametrize("version", ["0.9.0", "0.10.0"])
@@ -172,8 +198,8 @@ def test_workers_do_without_a_fit_gigatoken(version, encoded, monkeypatch, tmp_p
             start(process)
 
     monkeypatch.setattr(multiprocessing.process.BaseProcess, "start", start)
-    path = saved(small(), tmp_path)
-    data = tfshards.tokenize(iter(["wrong"]), out, tokenizer=path, eos="none", workers=2)
+    path, file = saved(small(), tmp_path), as_file(["wrong"], tmp_path)
+    data = tfshards.tokenize(file, out, tokenizer=path, eos="none", workers=2)
     assert documents_of(data) == [one_shot("wrong", path)]
 
 

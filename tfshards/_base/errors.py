@@ -28,12 +28,6 @@ class InputError(Error, ValueError):
     """An input is missing, or does not hold what it should."""
 
 
-class DisputeError(InputError):
-    """Two engines gave a text different ids, so none of the job's work is to be trusted."""
-
-    is_repeatable = False  # Whether the job's inputs can be read again.
-
-
 class DatasetError(Error):
     """A dataset is missing, unfinished or damaged, or existing files are in the way of one."""
 
@@ -60,6 +54,13 @@ class MissingExtraError(Error, ImportError):
 
 for _kind in (Error, *Error.__subclasses__()):
     _kind.__module__ = "tfshards"  # A traceback then gives the name to catch.
+
+
+class DisputeError(Error):
+    """gigatoken failed or gave wrong ids, so none of the job's work is to be trusted.
+
+    It is no `InputError`, so that no stage takes it for the fault of a row. Users never see it.
+    """
 
 
 def import_extra(module: str, extra: str, feature: str) -> ModuleType:

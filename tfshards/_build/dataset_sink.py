@@ -70,7 +70,7 @@ class DatasetSink(Sink[Dataset]):
         try:
             with locked(self.out_dir):
                 self._run_locked(job, flow)
-        except (InputError, OptionError):
+        except (InputError, OptionError, DisputeError):
             if details is None:
                 storage.remove_empty_folder(self.out_dir)
             raise
@@ -114,9 +114,8 @@ class DatasetSink(Sink[Dataset]):
         try:
             with unchanged(job.watched, job.runner.for_each):
                 return self.write(flow(), job), _known_inputs(job)
-        except DisputeError as error:
+        except DisputeError:
             workspace.discard()
-            error.is_repeatable = recipe.is_repeatable(job.recipe)
             raise
         except (InputError, OptionError) as error:
             # An unfinished adoption would hide the user's own files from `read` and `reshard`.

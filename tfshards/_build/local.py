@@ -244,6 +244,7 @@ def _collector_paused() -> Iterator[None]:
 
 def _work(context: Any, first: Connection, second: Connection) -> None:
     gc.freeze()  # See `_collector_paused`.
+    gc.set_threshold(700)  # The command line collects far less often, for the driver's sake.
     gc.enable()
     # Ctrl-C reaches the whole process group, and the driver decides what happens then.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

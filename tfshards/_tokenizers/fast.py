@@ -4,6 +4,8 @@ import contextlib
 import importlib.metadata
 import math
 import re
+import threading
+from collections.abc import Iterator
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -39,7 +41,7 @@ def choose_engine(name: EngineName, reference: Tokenizer) -> "Tokenizer | Auto |
             return reference
         raise OptionError("gigatoken cannot run a SentencePiece model. Drop --engine.")
     if name == "auto":
-        return Auto(reference, _paying_chars(reference))
+        return Auto(reference)
     try:
         return FastTokenizer(reference)
     except UnsupportedError as error:
@@ -67,17 +69,24 @@ class Auto:
     Each process decides for itself, so a worker needs no gigatoken just because the driver has it.
     """
 
-    def __init__(self, reference: LibraryTokenizer, wait: float) -> None:
+    def __init__(self, reference: LibraryTokenizer, wait: float = math.inf) -> None:
         self._reference, self._wait = reference, wait
         self._engine: LibraryTokenizer | FastTokenizer = reference
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Auto, (self._reference, 0 if self._engine is not self._reference else self._wait)
 
-    def expect(self, chars: int) -> None:
-        """Drops the wait if each process is going to get more text than that anyway."""
-        if chars > self._wait:
-            self._wait = 0
+    def allow_change(self, expected_chars: int) -> None:
+        """Waits until gigatoken pays, unless each process is going to get that much text anyway."""
+        paying = _paying_chars(self._reference)
+        self._wait = 0 if expected_chars > paying else paying
+
+    def has_fitting_rules(self) -> bool:
+        try:
+            fast_rules.description_for_gigatoken(self._reference)
+        except UnsupportedError:
+            return False
+        return True
 
     def encode(self, text: str) -> np.ndarray:
         self._wait -= len(text)
@@ -101,34 +110,44 @@ class FastTokenizer:
         description = fast_rules.description_for_gigatoken(reference)
         delicate = fast_rules.delicate_tokens(reference)
         self._delicate = re.compile("|".join(map(re.escape, delicate))) if delicate else None
-        self._probes = Probes(description, _load) if fast_rules.is_byte_level(description) else None
         self._reference, self._content = reference, orjson.dumps(description)
-        self._tokenizer, self._encoded = _load(self._content), 0
         self._credit = float(_FIRST_CHECKED_CHARS)
-        for probe in (" a  b\n", "é's 12 中."):
-            if not np.array_equal(self._tokenizer.encode(probe), reference.encode(probe)):
-                raise UnsupportedError(f"gigatoken has other ids for {probe!r}")
+        self._lock = threading.Lock()  # In a rerun, both threads of a worker may encode.
+        with _failing_as(UnsupportedError, "{}"):
+            is_byte_level = fast_rules.is_byte_level(description)
+            self._probes = Probes(description, _load) if is_byte_level else None
+            self._tokenizer, self._encoded = _load(self._content), 0
+            for probe in (" a  b\n", "é's 12 中."):
+                if not np.array_equal(self._tokenizer.encode(probe), reference.encode(probe)):
+                    raise UnsupportedError(f"gigatoken has other ids for {probe!r}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FastTokenizer, (self._reference,)
 
     def encode(self, text: str) -> np.ndarray:
-        data = text if text.isascii() else text.encode()  # ASCII is passed on without a copy.
-        if self._delicate and self._delicate.search(text):
+        with self._lock, _failing_as(DisputeError, "gigatoken failed: {}."):
+            ids = self._unchecked(text)
+        if ids is None:
             return self._reference.encode(text)
-        if self._probes and isinstance(data, bytes) and self._probes.has_disputed_character(data):
-            return self._reference.encode(text)
-        if self._encoded > _RELOAD_BYTES:
-            del self._tokenizer  # Free the old tokenizer before loading the new one.
-            self._tokenizer, self._encoded = _load(self._content), 0
-        self._encoded += len(data)
-        ids = self._tokenizer.encode(data)
         self._credit += len(text) * _CHECKED_SHARE
         if self._credit >= _MIN_SAMPLE_CHARS:
             sample = text[: int(self._credit)]
             self._credit -= len(sample)
             self._check(text, sample, ids)
         return ids
+
+    def _unchecked(self, text: str) -> np.ndarray | None:
+        """Returns gigatoken's ids, or None for a text that it may not be given."""
+        data = text if text.isascii() else text.encode()  # ASCII is passed on without a copy.
+        if self._delicate and self._delicate.search(text):
+            return None
+        if self._probes and isinstance(data, bytes) and self._probes.has_disputed_character(data):
+            return None
+        if self._encoded > _RELOAD_BYTES:
+            del self._tokenizer  # Free the old tokenizer before loading the new one.
+            self._tokenizer, self._encoded = _load(self._content), 0
+        self._encoded += len(data)
+        return self._tokenizer.encode(data)
 
     def _check(self, text: str, sample: str, ids: np.ndarray) -> None:
         if len(sample) < len(text):
@@ -155,7 +174,15 @@ class FastTokenizer:
 def _load(content: bytes) -> Any:
     import gigatoken
 
+    return gigatoken.Tokenizer.from_json(content)
+
+
+@contextlib.contextmanager
+def _failing_as(kind: type[Exception], message: str) -> Iterator[None]:
+    """gigatoken raises nothing specific, and a panic in Rust is not even an `Exception`."""
     try:
-        return gigatoken.Tokenizer.from_json(content)
-    except Exception as error:  # The library raises nothing more specific.
-        raise UnsupportedError(str(error).partition("\n")[0]) from None
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise kind(message.format(str(error).partition("\n")[0])) from None

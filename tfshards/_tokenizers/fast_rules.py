@@ -79,7 +79,18 @@ def _checked_model(model: dict[str, Any]) -> dict[str, Any]:
     merges = [each if isinstance(each, str) else " ".join(each) for each in model["merges"]]
     if len(set(merges)) < len(merges) or len(set(model["vocab"].values())) < len(model["vocab"]):
         raise UnsupportedError("it lists a merge or an id twice")
+    if model.get("byte_fallback"):
+        _check_byte_tokens(model["vocab"], merges)
     return model
+
+
+def _check_byte_tokens(vocabulary: dict[str, int], merges: list[str]) -> None:
+    """gigatoken drops a byte that has no token, and takes `<0x41>` in a merge for the letter A."""
+    for byte in range(256):
+        if f"<0x{byte:02X}>" not in vocabulary and not (byte < 128 and chr(byte) in vocabulary):
+            raise UnsupportedError(f"it has no token for the byte {byte:#04x}")
+    if re.search("<0x..>", "\n".join(merges).replace(" ", "")):
+        raise UnsupportedError("it merges the tokens of bytes")
 
 
 def _has_known_steps(description: dict[str, Any]) -> bool:

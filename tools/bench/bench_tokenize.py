@@ -23,8 +23,8 @@ def repeated(text: Path, tenfold: Path) -> Path:
 
 def speed(corpus: Path, out: Path, rounds: int) -> None:
     big = corpus / "big.txt"
+    results = compare({"original": [*BASELINES, "original", big, out]}, out, rounds=1)
     cases = {
-        "original": [*BASELINES, "original", big, out],
         "tokenizer_alone": [*BASELINES, "tokenizer_alone", big],
         "list": tokenize(out, big),
         "bytes": tokenize(out, big, BYTES),
@@ -33,7 +33,7 @@ def speed(corpus: Path, out: Path, rounds: int) -> None:
         "prose.jsonl": tokenize(out, corpus / "prose.jsonl"),
         "prose.txt by line": tokenize(out, corpus / "prose.txt", r"--separator=\n"),
     }
-    results = compare(cases, out, rounds)
+    results |= compare(cases, out, rounds)
     wall = {name: result.wall for name, result in results.items()}
     report("list, times faster than original", wall["original"] / wall["list"], least=12)
     report("bytes, times faster than original", wall["original"] / wall["bytes"], least=18)
@@ -51,13 +51,15 @@ def speed(corpus: Path, out: Path, rounds: int) -> None:
 def old(corpus: Path, out: Path, rounds: int) -> None:
     """Both engines and the original method, for when `tokenizers` 0.2x is installed."""
     text = corpus / "prose.txt"
-    cases = {
+    slow = {
         "original": [*BASELINES, "original", text, out],
         "tokenizers, list": tokenize(out, text, PLAIN),
-        "bytes": tokenize(out, text, BYTES),
     }
-    original, plain, fast = compare(cases, out, rounds).values()
+    original, plain = compare(slow, out, rounds=1).values()
+    quick = {"list": tokenize(out, text), "bytes": tokenize(out, text, BYTES)}
+    default, fast = compare(quick, out, rounds).values()
     report("tokenizers, list, times faster than original", original.wall / plain.wall)
+    report("list, times faster than original", original.wall / default.wall)
     report("bytes, times faster than original", original.wall / fast.wall, least=18)
 
 

@@ -46,6 +46,7 @@ class ChatEncoder:
 
     Attributes:
         about: What the manifest says of the tokenizer.
+        engine: What turns the text into ids.
         max_id: The highest id.
         eos_id: The tokenizer's EOS, even if a template writes it, or None if it names none.
         settings: What decides the ids.
@@ -94,7 +95,7 @@ class ChatEncoder:
             lasting |= {"chat_template_sha256": None}
         self.about, self.max_id = file.describe() | ends, reference.max_id
         self.eos_id = named_eos(file, reference) if sources else ends["eos_id"]
-        self._engine = choose_engine(engine, reference)
+        self.engine = choose_engine(engine, reference)
         self._overlap, self._typed = Overlap(reference), TypedSpecials(reference)
         # `transformers` would escape these inside a message, so its ids would differ from ours.
         sanitizes = file.settings.get("sanitize_control_tokens")
@@ -139,7 +140,7 @@ class ChatEncoder:
         if token := next(filter(said.__contains__, self._refused), None):
             raise BadRowError(f"a message holds {token}, which this tokenizer allows in none")
         try:
-            ids = self._engine.encode(checked_text(rendered.text, "it"))
+            ids = self.engine.encode(checked_text(rendered.text, "it"))
         except UnencodableError as error:
             raise BadRowError(str(error).rstrip(".")) from None
         for reason in rendered.oddities:

@@ -25,6 +25,7 @@ from tfshards._stages.chat.keys import question_hash
 from tfshards._stages.chat.limit import Limit, Side
 from tfshards._stages.chat.tasks import SCHEMAS, Example, Task
 from tfshards._stages.columns.stage import RECORDS
+from tfshards._stages.text.engine import prepare
 
 
 class _Made(NamedTuple):
@@ -58,6 +59,7 @@ class Chat(Stage):
             appending.refuse(f"it holds other examples, made as by {flags}")
 
     def apply(self, flow: Flow, job: Job) -> Flow:
+        prepare(self._encoder.engine, job)
         self._bad_rows, about = flow.bad_rows, self._encoder.about
         if not self.schema:
             content = {"max_id": self._encoder.max_id, "span_keys": (TARGETS_KEY,)}

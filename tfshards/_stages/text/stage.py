@@ -25,12 +25,11 @@ from tfshards._stages.keys import Keys, key_of
 from tfshards._stages.text.cuts import Cut, Cutter
 from tfshards._stages.text.documents import Documents, gathered
 from tfshards._stages.text.encoder import Encoder, Joiner, TypedSpecials
+from tfshards._stages.text.engine import prepare
 from tfshards._storage import storage
-from tfshards._tokenizers import fast, library
+from tfshards._tokenizers import fast
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import choose_bos, choose_eos, frame_of
-
-_LARGE_JOB_BYTES = 20_000_000
 
 
 class Tokenize(Stage):
@@ -58,7 +57,6 @@ class Tokenize(Stage):
         self._cutter = Cutter.of(reference, chosen, whole_documents=whole_documents)
         self._text_key, self._block_size = text_key, flows.BLOCK_SIZE
         self._about, self._max_id = file.describe() | ends, reference.max_id
-        self._is_slow = isinstance(reference, library.LibraryTokenizer) and not library.IS_V1
         self.settings = Settings(
             lasting={"tokenizer_sha256": file.sha256, **ends, "special_tokens": special_tokens},
             division={"whole_documents": whole_documents},
@@ -92,17 +90,7 @@ class Tokenize(Stage):
         return self._cutter.find(text, start + self._cutter.window)
 
     def apply(self, flow: Flow, job: Job) -> Flow:
-        if (
-            self._is_slow
-            and (flow.total_weight or 0) >= _LARGE_JOB_BYTES
-            and not fast.is_installed()
-        ):
-            log.info(
-                f"tokenizers {library.VERSION} is installed, and 1.x is many times quicker. "
-                'Upgrade it, or install the "fast" extra.'
-            )
-        if isinstance(engine := self._encoder.engine, fast.Auto):
-            engine.expect((flow.total_weight or 0) // job.options._processes)
+        prepare(self._encoder.engine, job)
         cut = flow.then(Documents(self._text_key, self._cutter, self._block_size, flow.bad_rows))
         # No long text is left, so the encoding can be shared among the workers.
         return dataclasses.replace(cut, early=None).then(
@@ -139,6 +127,7 @@ class TokenizeColumns(Stage):
     def apply(self, flow: Flow, job: Job) -> Flow:
         if not self._names:
             return flow
+        prepare(self._encoder.engine, job)
         schema = (flow.content.schema or {}) | dict.fromkeys(self._names, Field("int32", (-1,)))
         return flow.then(self._encoded, schema=schema, tokenizer=self._about)
 
