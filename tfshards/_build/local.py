@@ -291,6 +291,7 @@ def _serve(context: Any, pipe: Connection) -> None:
         try:
             reply = True, _run(pickle.loads(message), context)
         except Error as error:
+            error.__context__ = None  # tblib, if it is active, would try to pickle that too.
             reply = False, error
         except BaseException:  # A panic in a Rust library is no `Exception`.
             reply = False, WorkerError(f"A worker process failed:\n{traceback.format_exc()}")
