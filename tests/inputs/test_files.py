@@ -5,9 +5,9 @@ import pytest
 import tfshards
 from tests.support.text import documents_of, gpt2_documents
 from tfshards._build import runner
+from tfshards._inputs import kinds
 from tfshards._inputs.files import find_files
 from tfshards._inputs.skipped import Skipped
-from tfshards._storage import storage
 
 
 @pytest.fixture
@@ -100,10 +100,10 @@ def test_workers_that_look_at_many_files_find_what_the_driver_would(tree, monkey
     assert documents_of(data) == gpt2_documents(["in/a.txt", "in/b.txt", "a", "b", "in/sub/c.txt"])
     assert data.manifest == tfshards.open(tree / "alone").manifest
 
-    def read(url, start, stop):
+    def peek_at(url):
         time.sleep(0.1 if url.endswith("a.txt") else 0)
-        raise PermissionError(13, "Permission denied")
+        raise tfshards.StorageError(f"{url}: Permission denied.")
 
-    monkeypatch.setattr(storage, "_read_local", read)
+    monkeypatch.setattr(kinds, "peek_at", peek_at)
     with pytest.raises(tfshards.StorageError, match=r"a\.txt: Permission denied"):
         tfshards.tokenize(tree / "in", tree / "out", workers=2)

@@ -56,7 +56,7 @@ for _kind in (Error, *Error.__subclasses__()):
     _kind.__module__ = "tfshards"  # A traceback then gives the name to catch.
 
 
-class DisputeError(Error):
+class DisputeError(WorkerError):
     """gigatoken failed or gave wrong ids, so none of the job's work is to be trusted.
 
     It is no `InputError`, so that no stage takes it for the fault of a row. Users never see it.

@@ -135,7 +135,7 @@ def _collect(folder: str, waiting: dict[str, list[Step]]) -> Iterable[tuple[Step
     for url, content in zip(urls, storage.for_each(storage.read, urls, folder), strict=True):
         report = json.loads(content)
         if "error" in report:
-            kinds = {kind.__name__: kind for kind in errors.Error.__subclasses__()}
+            kinds = {k.__name__: k for k in (*errors.Error.__subclasses__(), errors.DisputeError)}
             raise kinds.get(report["error"], WorkerError)(report["message"])
         yield from zip(waiting.pop(url), report["results"], strict=True)
 
