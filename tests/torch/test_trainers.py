@@ -337,6 +337,9 @@ def test_other_wrong_wiring(make, folder, tmp_path):
         type("Wrong", (trl.SFTTrainer, PlanMixin), {})
     with pytest.raises(OptionError, match="got RewardTrainer"):
         type("Wrong", (PlanMixin, trl.RewardTrainer), {})
+    large = Plan(folder / "rows", global_batch_size=20, seed=0)
+    with pytest.raises(OptionError, match="16 rows for an update, and the plan gives it 20"):
+        make("Trainer", large, per_device_train_batch_size=8, gradient_accumulation_steps=2)
     with pytest.raises(OptionError, match="must be a plan"):
         make("Trainer", folder / "rows")
     with pytest.raises(OptionError, match="--task=preference"):

@@ -94,8 +94,8 @@ def set_accumulation(args: Any, plan: Plan, host: Host) -> None:
     rows, passes = args.per_device_train_batch_size, args.gradient_accumulation_steps
     if _is_set(args, "per_device_train_batch_size"):
         fits = rows <= most if passes == 1 else rows * passes in sizes
-    else:
-        fits = passes <= most
+    else:  # The default is only a bound.
+        fits = passes == 1 or passes <= most <= rows * passes
     if not fits:
         raise OptionError(
             f"per_device_train_batch_size={rows} and gradient_accumulation_steps={passes} give "

@@ -50,6 +50,8 @@ class PlanMixin(_Trainer):
     def __init__(self, *positional: Any, **options: Any) -> None:
         from tfshards._torch.epoch_ends import EpochEnds
 
+        if hasattr(self, "compute_loss") and not hasattr(self, "_run_epoch"):
+            raise OptionError("PlanMixin needs transformers 5.3 or later. Upgrade transformers.")
         given = _by_name(type(self), positional) | options
         for name in ("data_collator", "formatting_func"):
             if given.get(name) is not None:
