@@ -1,6 +1,7 @@
 """Preference pairs, rated answers, prompts, and conversations as rows."""
 
 import json
+import re
 
 import pyarrow
 import pyarrow.parquet
@@ -188,12 +189,14 @@ def test_refusals(make, row, options, message):
         make([row], **options)
 
 
-def test_conversations_as_rows_and_by_turn(make):
+def test_conversations_as_rows_and_by_turn(make, tmp_path):
     messages = talk("q", "a", "r", "b", "s", "c")
     messages[3]["weight"] = 0
     rows = [{"messages": messages, "id": 7}]
     ids, mask = expected(messages, {1, 5})
     assert rows_of(make(rows, as_rows=True)) == [{"input_ids": ids, "loss_mask": mask}]
+    shown = repr(tfshards.head(tmp_path / "out"))
+    assert re.findall("⟦(.)<", shown) == ["a", "c"] and "loss_mask: 6 targets" in shown
     turns = [expected(messages[:2]), expected(messages, {5})]
     documents = make(rows, each_turn=True, keep="id")
     assert masked(documents) == turns

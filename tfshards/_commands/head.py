@@ -6,12 +6,13 @@ from typing import Any
 from tfshards._base.errors import OptionError, RangeError, check_int
 from tfshards._base.words import counted
 from tfshards._format.dataset import Dataset
+from tfshards._format.marks import TARGET
 from tfshards._format.selection import Selection, opened
 from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
 from tfshards._view.display import Listing, field_texts, row_text
-from tfshards._view.samples import decoder, excerpts, rows_by_number
+from tfshards._view.samples import decoder, excerpts, rows_by_number, runs_of
 
 
 def head(
@@ -48,19 +49,22 @@ def head(
         raise RangeError(f"{data._stored.name} has {counted(total, noun)}; --start is {start:,}.")
     numbers = range(start, min(start + count, total))
     token_key, samples, blocks = data.manifest.get("token_key"), list[Any](), []
-    encoded = (data.manifest.get("tokenizer") or {}).get("fields") or ()
+    about = data.manifest.get("tokenizer") or {}
+    encoded, has_masked_rows = about.get("fields") or (), about.get("task") == "sft"
     decode = decoder(data._stored) if token_key or encoded else str
     if token_key is None:
         for number, row in rows_by_number(data, numbers).items():
             samples.append(row)
-            texts = {name: _decoded(row[name], max_length, decode) for name in encoded}
+            mask = row["loss_mask"] if has_masked_rows else None
+            texts = {name: _decoded(row[name], mask, max_length, decode) for name in encoded}
+            if mask is not None:
+                texts["loss_mask"] = f"{counted(int(mask.sum()), 'target')}, between ⟦ and ⟧"
             texts = field_texts(row, max_length, data.class_names) | texts
             blocks.append(row_text(number, texts))
         return Listing(samples, blocks)
     for label, text, runs in excerpts(data, numbers, documents, max_length, decode):
         samples.append(text)
-        marked = "".join(f"⟦{run}⟧" if is_target else run for run, is_target in runs)
-        blocks.append(f"--- {label} ---\n{marked}")
+        blocks.append(f"--- {label} ---\n{_marked(runs)}")
     if data._stored.manifest.has_mask:
         blocks.append("(Targets stand between ⟦ and ⟧.)")
     return Listing(samples, blocks)
@@ -74,6 +78,13 @@ def _head_of_files(found: list[RecordFile], start: int, count: int, max_length: 
     return Listing(rows, blocks)
 
 
-def _decoded(ids: Any, limit: int, decode: Callable[[Any], str]) -> str:
+def _marked(runs: list[tuple[str, bool]]) -> str:
+    return "".join(f"⟦{run}⟧" if is_target else run for run, is_target in runs)
+
+
+def _decoded(ids: Any, mask: Any, limit: int, decode: Callable[[Any], str]) -> str:
+    text = decode(ids[:limit])
+    if mask is not None:
+        text = _marked(runs_of(ids[:limit], mask[:limit] * TARGET, decode))
     more = "..." if len(ids) > limit else ""
-    return f"{decode(ids[:limit])!r}{more} ({counted(len(ids), 'token')})"
+    return f"{text!r}{more} ({counted(len(ids), 'token')})"

@@ -111,9 +111,15 @@ def _excerpt(
     text = decode(ids)
     if marks is None:
         return Excerpt(label, text, [(text, False)])
+    return Excerpt(label, text, runs_of(ids, marks, decode))
+
+
+def runs_of(
+    ids: np.ndarray, marks: np.ndarray, decode: Callable[[np.ndarray], str]
+) -> list[tuple[str, bool]]:
+    """Returns the text in pieces, each with whether it is a target."""
     edges = np.flatnonzero(np.diff(marks, prepend=PADDING, append=PADDING)).tolist()
-    runs = [(decode(ids[a:b]), bool(marks[a] == TARGET)) for a, b in itertools.pairwise(edges)]
-    return Excerpt(label, text, runs)
+    return [(decode(ids[a:b]), bool(marks[a] == TARGET)) for a, b in itertools.pairwise(edges)]
 
 
 def rows_by_number(data: Dataset, indexes: Sequence[int]) -> dict[int, dict[str, Any]]:
