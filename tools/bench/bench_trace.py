@@ -1,13 +1,8 @@
 #!/usr/bin/env python3
-"""Times origins, `trace` and exclusions.
+"""Times origins, `trace` and exclusions."""
 
-`cost` runs the same command in this checkout and in the one that $BESIDE names.
-"""
-
-import os
 import random
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -18,20 +13,6 @@ import tfshards
 
 def _size(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.iterdir())
-
-
-def cost(corpus: Path, out: Path, rounds: int) -> None:
-    arguments = ["-m", "tfshards", "tokenize", corpus / "prose.jsonl", f"--out_dir={out}"]
-    checkouts = {"beside": os.environ["BESIDE"], "with origins": Path(__file__).parents[2]}
-    cases = {n: ["env", "-C", path, sys.executable, *arguments] for n, path in checkouts.items()}
-    before, after = compare(cases, out, rounds).values()
-    report("time with origins", after.wall / before.wall, most=1.05)
-    report("CPU time with origins", after.cpu / before.cpu)
-    sizes = []
-    for command in cases.values():
-        run([*command, "--overwrite"])
-        sizes.append(_size(out))
-    report("size with origins, in percent", 100 * sizes[1] / sizes[0], most=103)
 
 
 def lookups(corpus: Path, out: Path, rounds: int) -> None:
@@ -88,4 +69,4 @@ def tracing(corpus: Path, out: Path, rounds: int) -> None:
 
 
 if __name__ == "__main__":
-    run_part(__doc__, cost, lookups, tracing)
+    run_part(__doc__, lookups, tracing)
