@@ -93,6 +93,14 @@ def test_varints_of_every_width_across_pieces(bits):
     assert decoded_splits.tolist() == splits.tolist()
 
 
+@pytest.mark.parametrize("bits", [1, 7, 14, 21, 28, 35, 42, 49, 56, 57, 63])
+def test_scalars_of_every_width(bits):
+    rng, schema = random.Random(bits), {"x": Field("int64")}
+    values = [2**bits - 1, 0, *(rng.getrandbits(rng.randint(1, bits)) for _ in range(200))]
+    payloads = [protobuf_example({"x": np.int64(value)}, schema) for value in values]
+    assert decode_records(payloads, schema, "f")["x"].tolist() == values
+
+
 def nested(tag, body):
     return bytes([tag]) + varint.encode_one(len(body)) + body
 
@@ -119,12 +127,13 @@ def fuzzed_example(rng, is_foreign):
     numbers = [rng.getrandbits(rng.choice([3, 20, 64])) for _ in range(rng.choice([0, 1, 3, 40]))]
     numbers = list(map(varint.encode_one, numbers))
     strings = [nested(0x0A, rng.randbytes(rng.randrange(3))) for _ in range(rng.randrange(3))]
+    bits = rng.choice([9, 22] * 100 + [35, 56, 64])
     features = [
         (b"a", nested(0x1A, nested(0x0A, b"".join(numbers)) if numbers else b"")),
         (b"b", nested(0x12, nested(0x0A, np.float32([rng.random(), -1]).tobytes()))),
         (b"c", nested(0x0A, nested(0x0A, rng.randbytes(rng.choice([0, 5, 130]))))),
         (b"d", nested(0x0A, b"".join(strings))),
-        (b"e", nested(0x1A, nested(0x0A, varint.encode_one(rng.getrandbits(9))))),
+        (b"e", nested(0x1A, nested(0x0A, varint.encode_one(rng.getrandbits(bits))))),
     ]
     if is_foreign:
         unpacked = b"a", nested(0x1A, b"".join(b"\x08" + each for each in numbers))

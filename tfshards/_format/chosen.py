@@ -90,7 +90,7 @@ class Chosen(Stored):
             return
         for numbers in self._batches(start, stop):
             for payloads, _, name in fetching.fetch(self._whole, numbers):
-                yield framing.frame(payloads), payloads, name
+                yield framing.frame(payloads), [memoryview(each) for each in payloads], name
 
     def rows(self, start: int, stop: int, schema: Schema) -> Iterator[Columns]:
         if self.choice.tokens:

@@ -79,6 +79,15 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(splits[-1]) + np.repeat(starts - splits[:-1], lengths)
 
 
+def windows(data: bytes | memoryview, size: int) -> np.ndarray:
+    """Returns a view whose item `i` is `data[i : i + size]`.
+
+    >>> windows(b"abcd", 2)[[2, 0]].tobytes()
+    b'cdab'
+    """
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=1)
+
+
 class Cursor:
     """Hands out a column's rows in portions of any size, whatever blocks they were read in."""
 

@@ -84,6 +84,14 @@ def _parse_list(entry: memoryview) -> tuple[str, Feature]:
     return str(fields.get(1, b""), "utf-8"), (kind, runs)
 
 
+def without_end(example: Buffer, size: int) -> Buffer:
+    """Drops the last features of an Example, which take `size` bytes. Others come back whole."""
+    length, start = varint.decode_one(example, 1)
+    if example[0] != 0x0A or start + length != len(example) or length < size:
+        return example
+    return b"\x0a" + varint.encode_one(length - size) + example[start:-size]
+
+
 def count_values(kind: str | None, runs: list[memoryview]) -> int:
     if kind == "bytes_list":
         return len(runs)
@@ -129,7 +137,7 @@ def decode_records(payloads: Sequence[Buffer], schema: Schema, name: str) -> Col
     """
     count = len(payloads)
     if count >= _LOCKSTEP_RECORDS and sum(map(len, payloads)) <= count * _LOCKSTEP_BYTES:
-        found = lockstep.find_features(payloads)
+        found = lockstep.find_features(payloads, parse_features(payloads[0], name))
         if found and all(key in found and not field._is_listed for key, field in schema.items()):
             # If a record is at fault, parsing each one below says how.
             with contextlib.suppress(IndexError, ValueError):
@@ -162,11 +170,19 @@ def decode_rows(
     return columns
 
 
-def _lockstep_column(features: lockstep.Slices, field: Field) -> Column:
-    found = lockstep.find_runs(features, field._kind)
-    if found is None or field.stored_as.startswith("zlib:"):
-        return _column([_parse_feature(memoryview(each)) for each in features.tolist()], field)
-    runs, is_filled = found
+def _lockstep_column(found: lockstep.Found, field: Field) -> Column:
+    slices, kind = found
+    if kind:
+        listed = (slices, np.ones(len(slices.starts), bool)) if kind == field._kind else None
+    else:
+        listed = lockstep.find_runs(slices, field._kind)
+    if listed is None or field.stored_as.startswith("zlib:"):
+        views = [memoryview(each) for each in slices.tolist()]
+        return _column([(kind, [each]) if kind else _parse_feature(each) for each in views], field)
+    runs, is_filled = listed
+    is_scalar = field._kind == "int64_list" and not field.shape
+    if is_scalar and (values := varint.decode_each(*runs)) is not None:
+        return _converted(values, field)
     if field.dtype not in STRINGS:
         return _shaped(_numbers(*runs.joined(), field), field)
     strings = np.fromiter(runs.tolist(), object, len(is_filled))
@@ -216,11 +232,15 @@ def _numbers(data: Buffer, splits: np.ndarray, field: Field) -> Ragged:
         if (splits % stored.itemsize).any():
             raise ValueError(f"a record's bytes do not divide into {stored.name} values")
         values, splits = np.frombuffer(data, stored), splits // stored.itemsize
+    return Ragged(_converted(values, field), splits)
+
+
+def _converted(values: np.ndarray, field: Field) -> np.ndarray:
     converted = values.astype(numpy_dtype(field.dtype), copy=False)
     is_narrowed = field._kind == "int64_list" and converted.itemsize < 8  # A uint64 keeps its bits.
     if is_narrowed and (converted != values).any():
         raise ValueError(f"a record holds {values[converted != values][0]}")
-    return Ragged(converted, splits)
+    return converted
 
 
 def _inflated(run: memoryview) -> memoryview:

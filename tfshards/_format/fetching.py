@@ -5,7 +5,7 @@ Every round is one call of `read_pieces`: first the pages of the indexes, and th
 
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class Fetched(NamedTuple):
         name: Their shard's URL, or the dataset's if they come from several shards.
     """
 
-    payloads: list[memoryview]
+    payloads: list[bytes]
     entries: np.ndarray
     name: str
 
@@ -132,19 +132,15 @@ def _read_framed(
     shards: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
-) -> list[memoryview]:
-    def payloads(pieces: list[memoryview], url: str, own: slice) -> list[memoryview]:
-        try:  # Joining the pieces lets go of the gaps between them.
-            found = framing.unframe_at(b"".join(pieces), url, splits_of(stops[own] - starts[own]))
-        except DatasetError:
-            found = []
-        if len(found) != len(pieces):
-            for piece, start in zip(pieces, starts[own].tolist(), strict=True):
-                framing.unframe(piece, url, start)  # Only this can say where the damage lies.
+) -> list[bytes]:
+    def payloads(block: bytes, lows: Any, highs: Any, url: str, own: slice) -> list[bytes]:
+        if (found := framing.payloads_at(block, lows, highs)) is None:
+            for low, high, start in zip(lows, highs, starts[own].tolist(), strict=True):
+                framing.unframe(block[low:high], url, start)  # It says where the damage lies.
             raise DatasetError(f"{url} does not hold the records that its index lists. {REMEDY}")
         return found
 
-    return read_pieces(data, name_of, shards, starts, stops, payloads)
+    return _read_blocks(data, name_of, shards, starts, stops, payloads)
 
 
 def read_pieces(
@@ -160,6 +156,23 @@ def read_pieces(
     Neighbouring ranges are read together, and a store gets the reads side by side. `parse` checks
     and converts some pieces of one file. It also gets the file's URL, and which ranges they are.
     """
+
+    def pieces(block: bytes, lows: Any, highs: Any, url: str, own: slice) -> list[Parsed]:
+        view, bounds = memoryview(block), zip(lows.tolist(), highs.tolist(), strict=True)
+        return parse([view[low:high] for low, high in bounds], url, own)
+
+    return _read_blocks(data, name_of, shards, starts, stops, pieces)
+
+
+def _read_blocks(
+    data: Stored,
+    name_of: Callable[[Shard], str],
+    shards: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    parse: Callable[[bytes, np.ndarray, np.ndarray, str, slice], list[Parsed]],
+) -> list[Parsed]:
+    """Like `read_pieces`, but `parse` gets one block of bytes, and the pieces' bounds in it."""
     if not len(shards):
         return []
     listed = data.manifest.shards
@@ -176,19 +189,18 @@ def read_pieces(
     firsts, reads = np.flatnonzero(begins), begins.cumsum() - 1
     lows, highs = np.minimum.reduceat(starts, firsts), np.maximum.reduceat(stops, firsts)
     ranges = list(zip(lows.tolist(), highs.tolist(), strict=True))
-    read_of = reads.tolist()
-    cuts = (starts - lows[reads]).tolist(), (stops - lows[reads]).tolist()
+    befores = splits_of(highs - lows)
+    shifts = (befores[:-1] - lows)[reads]  # From a file to all the reads, end to end.
 
     def read_some(own: slice) -> list[Parsed]:
-        number, first = int(shards[own.start]), read_of[own.start]
-        url, wanted = urls[number], ranges[first : read_of[own.stop - 1] + 1]
+        number, first = int(shards[own.start]), reads[own.start]
+        url, wanted = urls[number], ranges[first : reads[own.stop - 1] + 1]
         with data.reading(), data.files.fetching(listed[number].crc32c) as read:
             blocks = [read(url, *wanted[0])] if remote else storage.read_local(url, wanted)
             if sum(map(len, blocks)) != sum(high - low for low, high in wanted):
                 raise DatasetError(f"{url} is cut short. {REMEDY}")
-            views = [memoryview(block) for block in blocks]
-            places = zip(read_of[own], cuts[0][own], cuts[1][own], strict=True)
-            return parse([views[n - first][start:stop] for n, start, stop in places], url, own)
+            shift = shifts[own] - befores[first]
+            return parse(b"".join(blocks), starts[own] + shift, stops[own] + shift, url, own)
 
     # A local file is opened once for all its reads.
     groups = runs_of(reads if remote else shards)

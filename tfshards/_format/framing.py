@@ -4,13 +4,13 @@ import contextlib
 import functools
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import fastcrc
 import numpy as np
 
 from tfshards._base.errors import DatasetError
-from tfshards._format.lockstep import windows
+from tfshards._format.columns import windows
 from tfshards._storage.storage import Buffer
 
 HEADER_BYTES = 12
@@ -18,6 +18,7 @@ FRAMING_BYTES = 16
 MAX_RECORD_BYTES = 2**31 - 1  # Protocol buffers stop here.
 _MANY_RECORDS = 32
 
+Bytes = TypeVar("Bytes", bytes, memoryview)
 crc32c: Callable[..., int] = fastcrc.crc32.iscsi
 
 _HEADER = struct.Struct("<QI")
@@ -101,18 +102,29 @@ def unframe(data: Buffer, name: str, offset: int = 0) -> list[memoryview]:
 def unframe_at(data: bytes, name: str, offsets: np.ndarray) -> list[memoryview]:
     """Like `unframe`, but quicker, given the offsets in the file of the records and their end."""
     bounds = offsets - offsets[0]
-    starts, stops = bounds[:-1] + HEADER_BYTES, bounds[1:] - _FOOTER.size
-    if len(starts) >= _MANY_RECORDS and bounds[-1] == len(data) and (starts <= stops).all():
-        view, pairs = memoryview(data), zip(starts.tolist(), stops.tolist(), strict=True)
-        payloads = [view[start:stop] for start, stop in pairs]
-        checksums = _mask(np.fromiter(map(crc32c, payloads), np.uint32, len(payloads)))
-        headers = b"".join(map(_header, (stops - starts).tolist()))
-        if (
-            windows(data, HEADER_BYTES)[bounds[:-1]].tobytes() == headers
-            and (windows(data, _FOOTER.size)[stops].view("<u4") == checksums).all()
-        ):
+    if len(bounds) > _MANY_RECORDS and bounds[-1] == len(data):
+        payloads = payloads_at(memoryview(data), bounds[:-1], bounds[1:])
+        if payloads is not None:
             return payloads
     return unframe(data, name, int(offsets[0]))
+
+
+def payloads_at(data: Bytes, starts: np.ndarray, stops: np.ndarray) -> list[Bytes] | None:
+    """Returns the payloads of the records in some ranges, or None unless all pass their checks.
+
+    >>> payloads_at(frame([b"abc", b"", b"d"]).data, np.array([0, 35]), np.array([19, 52]))
+    [b'abc', b'd']
+    """
+    lows, highs = starts + HEADER_BYTES, stops - _FOOTER.size
+    if starts.min() < 0 or stops.max() > len(data) or (lows > highs).any():
+        return None
+    payloads = [data[low:high] for low, high in zip(lows.tolist(), highs.tolist(), strict=True)]
+    checksums = _mask(np.fromiter(map(crc32c, payloads), np.uint32, len(payloads)))
+    headers = b"".join(map(_header, (highs - lows).tolist()))
+    if windows(data, HEADER_BYTES)[starts].tobytes() != headers:
+        return None
+    footers = windows(data, _FOOTER.size)[highs].view("<u4")
+    return payloads if (footers == checksums).all() else None
 
 
 def scan(file: BinaryIO, name: str) -> Iterator[memoryview]:

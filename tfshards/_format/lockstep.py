@@ -4,18 +4,20 @@ One program's records nearly always list the same features in the same order, so
 can step over a header together. Whatever is not laid out in that way is left to the caller.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tfshards._format.columns import ranges, splits_of
+from tfshards._format.columns import ranges, splits_of, windows
+from tfshards._format.encode import feature_prefix
 from tfshards._storage.storage import Buffer
 
 # The first byte of a length-prefixed protobuf field with the number 1, 2 or 3.
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
 _LIST_TAGS = {"bytes_list": _FIRST, "float_list": _SECOND, "int64_list": _THIRD}
-_MAX_HEADER_BYTES = 6
+_STORED_AS = {"bytes_list": "raw:uint8", "float_list": "float_list", "int64_list": "int64_list"}
+_PADDING_BYTES = 8
 _SHORT_BYTES = 32  # Up to this mean size, an index for each byte is cheaper than a slice for each.
 
 
@@ -41,24 +43,69 @@ class Slices(NamedTuple):
         return bytearray().join(self.tolist()), splits
 
 
-def find_features(payloads: Sequence[Buffer]) -> dict[str, Slices] | None:
-    """Returns each feature's `tf.train.Feature` messages, or None if the records are not alike."""
+class Found(NamedTuple):
+    """One feature of all the records.
+
+    If it has a `kind`, each slice is a string or a packed run of numbers of that kind. Otherwise
+    each is a whole `tf.train.Feature` message.
+    """
+
+    slices: Slices
+    kind: str | None = None
+
+
+def find_features(
+    payloads: Sequence[Buffer], first: Mapping[str, tuple[str | None, Sequence[Buffer]]]
+) -> dict[str, Found] | None:
+    """Returns None unless all records list the features of the first, which is given as parsed."""
     splits = splits_of(np.fromiter(map(len, payloads), np.int64, len(payloads)))
-    # Thanks to the zeros, a header can be read at any cursor up to the end of the last record.
-    data = b"".join([*payloads, bytes(_MAX_HEADER_BYTES)])
+    # Thanks to the zeros, a word can be read at any cursor up to the end of the last record.
+    data = b"".join([*payloads, bytes(_PADDING_BYTES)])
     entries = _only_field(Slices(data, splits[:-1], splits[1:]), _FIRST)
     if entries is None:
         return None
     features, cursors, ends = {}, entries.starts, entries.stops
-    while cursors[0] < ends[0]:
-        entry = _first_field(Slices(data, cursors, ends), _FIRST)
-        key = entry and _first_field(entry, _FIRST)
-        if entry is None or key is None or (name := _common_text(key)) is None:
+    for name, (kind, runs) in first.items():
+        if (entry := _first_field(Slices(data, cursors, ends), _FIRST)) is None:
             return None
-        if (feature := _only_field(Slices(data, key.stops, entry.stops), _SECOND)) is None:
+        whole, found = Slices(data, cursors, entry.stops), None
+        if kind and len(runs) == 1:
+            found = _after_header(whole, name, kind, len(runs[0]))
+        if (found := found or _after_key(entry, name)) is None:
             return None
-        features[name], cursors = feature, entry.stops
+        features[name], cursors = found, entry.stops
     return features if (cursors == ends).all() else None
+
+
+def _after_header(entries: Slices, name: str, kind: str, first_size: int) -> Found | None:
+    """Steps over all the headers of each entry at once, if the values are of similar sizes.
+
+    The headers follow from the size of the values, so they need only be compared with a table.
+    """
+    data, starts, stops = entries
+    width = int(stops[0] - starts[0]) - first_size
+    values = starts + width
+    sizes = stops - values
+    low, high = int(sizes.min()), int(sizes.max())
+    if low < 1 or high - low > len(sizes) // 8:
+        return None
+    headers = [feature_prefix(name, _STORED_AS[kind], size) for size in range(low, high + 1)]
+    if not len(headers[0]) == len(headers[-1]) == width:
+        return None
+    expected = np.frombuffer(b"".join(headers), f"V{width}").take(sizes - low)
+    is_same = windows(data, width)[starts].tobytes() == expected.tobytes()
+    return Found(Slices(data, values, stops), kind) if is_same else None
+
+
+def _after_key(entries: Slices, name: str) -> Found | None:
+    data, text = entries.data, name.encode()
+    key = _first_field(entries, _FIRST)
+    if not text or key is None or (key.stops - key.starts != len(text)).any():
+        return None
+    if windows(data, len(text))[key.starts].tobytes() != text * len(key.starts):
+        return None
+    features = _only_field(Slices(data, key.stops, entries.stops), _SECOND)
+    return features and Found(features)
 
 
 def find_runs(features: Slices, kind: str) -> tuple[Slices, np.ndarray] | None:
@@ -104,22 +151,3 @@ def _first_field(messages: Slices, tag: int) -> Slices | None:
 def _only_field(messages: Slices, tag: int) -> Slices | None:
     field = _field_at(messages.data, messages.starts, tag)
     return field if field and (field.stops == messages.stops).all() else None
-
-
-def _common_text(slices: Slices) -> str | None:
-    """Returns the UTF-8 text that every one of the slices holds, if there is one."""
-    data, starts, stops = slices
-    first = data[starts[0] : stops[0]]
-    if not first or (stops - starts != len(first)).any():
-        return None
-    if windows(data, len(first))[starts].tobytes() != first * len(starts):
-        return None
-    try:
-        return first.decode()
-    except UnicodeDecodeError:
-        return None
-
-
-def windows(data: bytes, size: int) -> np.ndarray:
-    """Returns a view whose item `i` is `data[i : i + size]`."""
-    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=1)

@@ -2,10 +2,14 @@
 
 import numpy as np
 
+from tfshards._format.columns import windows
 from tfshards._storage.storage import Buffer
 
 MAX_BYTES = 10
 _PIECE = 1 << 15  # Values per pass, so that the temporaries stay in the CPU's cache.
+# By the size of a varint: its bits in a word of 8 bytes, and the top bits that it must have set.
+_OWN_BITS = np.array([256**size - 1 for size in range(9)], np.uint64)
+_TOP_BITS = (_OWN_BITS >> 8) & 0x8080808080808080
 
 
 def encode_one(value: int) -> bytes:
@@ -103,6 +107,27 @@ def decode(data: Buffer, splits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         value_splits[first:last] = done + np.searchsorted(ends, splits[first:last] - start)
         start, done = start + int(ends[-1]) + 1, done + len(ends)
     return values, value_splits
+
+
+def decode_each(data: bytes, starts: np.ndarray, stops: np.ndarray) -> np.ndarray | None:
+    r"""Decodes ranges that each hold one varint of up to 8 bytes. Returns None for any others.
+
+    `data` must go on for 8 bytes from each start.
+
+    >>> decode_each(b"\x01\xac\x02" + bytes(8), np.array([1, 0]), np.array([3, 1])).tolist()
+    [300, 1]
+    """
+    sizes = stops - starts
+    if sizes.min() < 1 or sizes.max() > 8:
+        return None
+    words = windows(data, 8)[starts].view("<u8") & _OWN_BITS.take(sizes)
+    words ^= _TOP_BITS.take(sizes)
+    if np.bitwise_or.reduce(words) & np.uint64(0x8080808080808080):
+        return None
+    words -= (words & 0x7F007F007F007F00) >> 1
+    words -= (words >> 16 & 0x0000FFFF0000FFFF) * 0xC000
+    words -= (words >> 32) * 0xF0000000
+    return words.view(np.int64)
 
 
 def _decode_piece(raw: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None:
