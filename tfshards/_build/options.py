@@ -1,11 +1,11 @@
 """The options that every writing command shares."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Iterable, Sequence
 
 from tfshards._base.choices import RunnerName, StoreAs
+from tfshards._base.cores import usable_cores
 from tfshards._base.errors import OptionError, as_names, check_choice, check_int, import_extra
 
 MAX_SHARDS = 1_000_000
@@ -56,9 +56,7 @@ class RunOptions:
     def _processes(self) -> int:
         if self.workers is not None:
             return int(self.workers)
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return usable_cores()
 
 
 def _check_is_bool(name: str, value: object) -> None:

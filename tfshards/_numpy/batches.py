@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfshards._base.choices import Padding
-from tfshards._base.errors import OptionError
+from tfshards._base.errors import OptionError, check_int
 from tfshards._collaters import readers
 from tfshards._format.batched import padding_row
 from tfshards._format.selection import Selection
+from tfshards._numpy.ahead import Threads
 from tfshards._numpy.pipeline import Batch, Examples, Pipeline
 from tfshards._numpy.row_examples import Rows
 from tfshards._numpy.windows import Windows
@@ -41,6 +42,7 @@ def train_batches(
     with_ids: bool = False,
     collate: Collate | None = None,
     collate_size: int | None = None,
+    collate_threads: int = 1,
 ) -> "Batches":
     """Reads this host's rows of each shuffled global batch, as dicts of numpy arrays.
 
@@ -66,6 +68,8 @@ def train_batches(
             batch. The seed is an array of two int64 values, which `np.random.default_rng` accepts.
             Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
+        collate_threads: Run `collate` on this many batches at once. It must then share no state
+            between its calls, such as a global random generator.
 
     Returns:
         An iterable of batches, which starts again from `start_step` in each loop. With `stop_step`
@@ -83,7 +87,7 @@ def train_batches(
         segments=segments,
         with_ids=with_ids,
     )
-    return Batches(run, collate, collate_size)
+    return Batches(run, collate, collate_size, collate_threads)
 
 
 def eval_batches(
@@ -97,6 +101,7 @@ def eval_batches(
     padding: Padding = "zeros",
     collate: Collate | None = None,
     collate_size: int | None = None,
+    collate_threads: int = 1,
 ) -> "Batches":
     """Reads a dataset once, in stored order, as batches that are dicts of numpy arrays.
 
@@ -119,6 +124,8 @@ def eval_batches(
             batch. The seed is an array of two int64 values, which `np.random.default_rng` accepts.
             Where a weight can be 0, it must use `weights`, pass them on, or delete them.
         collate_size: Run `collate` on each group of this many rows, and stack the results.
+        collate_threads: Run `collate` on this many batches at once. It must then share no state
+            between its calls, such as a global random generator.
 
     Returns:
         An iterable of this host's rows of each global batch. It has a `len`.
@@ -131,7 +138,7 @@ def eval_batches(
         segments=segments,
         padding=padding,
     )
-    return Batches(run, collate, collate_size)
+    return Batches(run, collate, collate_size, collate_threads)
 
 
 class Batches:
@@ -140,7 +147,10 @@ class Batches:
     The object itself holds no thread and no open file.
     """
 
-    def __init__(self, run: Run, collate: Collate | None, collate_size: int | None) -> None:
+    def __init__(
+        self, run: Run, collate: Collate | None, collate_size: int | None, threads: int = 1
+    ) -> None:
+        self._threads = check_int("collate_threads", threads, 1)
         self._run, self._collate = run, collate
         self._collate_size = check_collate(collate, collate_size, run)
         self._watched = None if collate is None else WatchedCollate(collate, run.unweighted)
@@ -156,7 +166,14 @@ class Batches:
         return bool(self._run.steps)
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.starmap(self._collated, self._read(self._run.steps))
+        batches = self._read(self._run.steps)
+        if self._threads == 1:
+            return itertools.starmap(self._collated, batches)
+        return self._collated_ahead(batches)
+
+    def _collated_ahead(self, batches: Iterator[tuple[Batch, int, int]]) -> Iterator[Any]:
+        with Threads(self._threads) as threads:
+            yield from threads.ahead(lambda read: self._collated(*read), batches)
 
     def _read(self, steps: range) -> Iterator[tuple[Batch, int, int]]:
         """Yields the batch, the number and the rows of some steps, which need not be adjacent."""

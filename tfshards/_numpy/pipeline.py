@@ -1,17 +1,17 @@
 """The loop behind both numpy readers: it reads each span on threads, and gathers its batches."""
 
 import concurrent.futures
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, pairwise
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfshards._base.errors import OptionError
+from tfshards._base.cores import usable_cores
 from tfshards._format.stored import Stored
+from tfshards._numpy.ahead import Threads
 from tfshards._order.ops import NUMPY
 from tfshards._order.pool import empty_pool, refill
 from tfshards._order.spans import Spans
@@ -36,8 +36,10 @@ class Examples(Protocol):
     def empty(self, count: int, seq_len: int) -> Compact:
         """Returns uninitialized arrays for `count` pieces."""
 
-    def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
-        """Reads a run of neighbouring pieces into some rows of `out`."""
+    def read(
+        self, starts: np.ndarray, firsts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray
+    ) -> None:
+        """Reads pieces into some rows of `out`. Runs of neighbours begin at `firsts[:-1]`."""
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
         """Returns the pieces as users get them."""
@@ -91,45 +93,41 @@ class Pipeline:
         self._arrangement, self._decoders = arrangement, decoders
         self._is_local = all(group.is_local for group in arrangement.groups)
         rows = min(_DECODED_ROWS, _DECODED_BYTES // max(*arrangement.unit_bytes, 1))
-        self._decoded_at_once = 1 if arrangement.groups[0].has_tokens else rows
+        self._has_tokens = arrangement.groups[0].has_tokens
+        self._decoded_at_once = 1 if self._has_tokens else rows
 
     def steps(self, spans: Spans, wanted: range) -> Iterator[tuple[Batch, int, np.ndarray, int]]:
         """Yields each wanted step's batch, its number, where its pieces begin, and their length."""
-        threads = min(_LOCAL_THREADS, os.cpu_count() or 1) if self._is_local else _REMOTE_THREADS
-        ahead = concurrent.futures.ThreadPoolExecutor(1, "tfshards")
-        readers = concurrent.futures.ThreadPoolExecutor(threads, "tfshards")
-        stopped, process = threading.Event(), os.getpid()
-        loaded = self._load(spans, readers, stopped)
-        try:
-            coming = ahead.submit(next, loaded, None)
-            while ready := coming.result():
-                coming = ahead.submit(next, loaded, None)
-                numbers = [n for n in range(len(ready.rows)) if ready.first_step + n in wanted]
-                for number, batch in zip(numbers, self._batches(ready, numbers), strict=True):
-                    yield batch, ready.first_step + number, ready.starts[number], ready.seq_len
-                    if os.getpid() != process:
-                        raise OptionError(
-                            "This iterator was begun before the process was forked, and its "
-                            "threads stayed in the parent. Begin a new loop over the batches."
-                        )
-        finally:
-            if os.getpid() == process:  # A fork may have copied the threads' locks while held.
-                stopped.set()
-                for executor in (ahead, readers):
-                    executor.shutdown(wait=False)
+        # Reading rows mostly holds Python's lock, so their decoder needs a core more than it does.
+        cores = usable_cores() if self._has_tokens else max(usable_cores() - 1, 1)
+        count = min(_LOCAL_THREADS, cores) if self._is_local else _REMOTE_THREADS
+        stopped = list[bool]()  # Unlike an event, it has no lock that a fork could copy while held.
+        with Threads(1) as loader, Threads(count) as readers, Threads(1) as decoder:
+            loaded = self._load(spans, readers, stopped)
+            try:
+                coming = loader.submit(next, loaded, None)
+                while ready := coming.result():
+                    coming = loader.submit(next, loaded, None)
+                    numbers = [n for n in range(len(ready.rows)) if ready.first_step + n in wanted]
+                    batches = self._batches(ready, numbers, decoder)
+                    for number, batch in zip(numbers, batches, strict=True):
+                        yield batch, ready.first_step + number, ready.starts[number], ready.seq_len
+                        loader.check_not_forked()
+            finally:
+                stopped.append(True)
 
     def _load(
-        self, spans: Spans, readers: concurrent.futures.Executor, stopped: threading.Event
+        self, spans: Spans, readers: concurrent.futures.Executor, stopped: list[bool]
     ) -> Iterator[_LoadedSpan]:
         pool, memory = empty_pool(NUMPY), _PoolArrays(self._decoders, 0)
         load_bytes = _LOAD_BYTES if self._is_local else 0  # Each remote run gets its own thread.
 
-        def read(group: int, starts: np.ndarray, rows: np.ndarray, firsts: list[int]) -> None:
-            for first, after in pairwise(firsts):
-                if stopped.is_set() or not threading.main_thread().is_alive():
-                    raise concurrent.futures.CancelledError
-                out, own = memory.arrays[group], slice(first, after)
-                self._decoders[group].read(starts[own], memory.seq_len, out, rows[own])
+        def read(group: int, starts: np.ndarray, rows: np.ndarray, firsts: np.ndarray) -> None:
+            if stopped or not threading.main_thread().is_alive():
+                raise concurrent.futures.CancelledError
+            out, own = memory.arrays[group], slice(firsts[0], firsts[-1])
+            runs = firsts - firsts[0]
+            self._decoders[group].read(starts[own], runs, memory.seq_len, out, rows[own])
 
         for number in range(spans.count):
             span = spans[np.int64(number)]
@@ -143,7 +141,7 @@ class Pipeline:
                 runs = decoder.group.runs(NUMPY, own, span.seq_len, load_bytes)
                 numbers = decoder.group.holding(NUMPY, own.starts)
                 used += [decoder.group.datasets[n] for n in numbers]
-                rows, firsts = memory.rows[own.slots], runs.firsts.tolist()
+                rows, firsts = memory.rows[own.slots], runs.firsts
                 for first, after in pairwise(runs.loads.tolist()):
                     bounds = firsts[first : after + 1]
                     loads.append(partial(read, group, own.starts, rows, bounds))
@@ -152,15 +150,22 @@ class Pipeline:
             places = pool.starts[slots], memory.rows[slots]
             yield _LoadedSpan(int(span.first_step), memory.seq_len, *places, memory.arrays)
 
-    def _batches(self, ready: _LoadedSpan, numbers: list[int]) -> Iterator[Batch]:
+    def _batches(self, ready: _LoadedSpan, numbers: list[int], threads: Threads) -> Iterator[Batch]:
         """Yields some of a span's batches. Small batches of rows are decoded several at a time."""
         size = ready.rows.shape[1]
         count = max(self._decoded_at_once // size, 1)
-        for first in range(0, len(numbers), count):
+
+        def decoded(first: int) -> list[Batch]:
             own = numbers[first : first + count]
             joined = self._gathered(ready, ready.starts[own].ravel(), ready.rows[own].ravel())
-            for row in range(0, len(own) * size, size):
-                yield {name: values[row : row + size] for name, values in joined.items()}
+            return [
+                {name: values[row : row + size] for name, values in joined.items()}
+                for row in range(0, len(own) * size, size)
+            ]
+
+        # Tokens are unpacked in less time than it takes to hand them over from a thread.
+        mapped: Any = map if self._has_tokens else threads.ahead
+        return chain.from_iterable(mapped(decoded, range(0, len(numbers), count)))
 
     def _gathered(self, ready: _LoadedSpan, starts: np.ndarray, rows: np.ndarray) -> Batch:
         def unpacked(group: int, rows: np.ndarray) -> Batch:

@@ -8,6 +8,8 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._format import index
+from tfshards._format.columns import splits_of
+from tfshards._format.fetching import fetch, locate, runs_of
 from tfshards._format.index_cache import IndexCache
 from tfshards._plan.groups import Group
 
@@ -32,6 +34,18 @@ class Records:
     def __init__(self, group: Group, hosts: int) -> None:
         self._group, self._splits = group, group.splits.tolist()
         self._index = IndexCache(group.stored, hosts)
+        self._record_splits = splits_of([data.num_records for data in group.stored])
+
+    def scattered(self, records: np.ndarray) -> list[bytes]:
+        """Returns the payloads of the records with some ascending numbers.
+
+        On a disk this is far quicker than `holding` for each of many short runs.
+        """
+        payloads, (datasets, inside) = list[bytes](), locate(self._record_splits, records)
+        for own in runs_of(datasets):
+            for fetched in fetch(self._group.stored[datasets[own.start]], inside[own]):
+                payloads += fetched.payloads
+        return payloads
 
     def holding(self, low: int, high: int) -> Iterator[RecordRun]:
         """Yields the records that hold the tokens or rows from `low` up to `high`."""

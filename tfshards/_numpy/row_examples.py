@@ -1,5 +1,7 @@
 """The rows of row datasets, in numpy."""
 
+import itertools
+
 import numpy as np
 
 from tfshards._format.batched import as_batch, objects
@@ -28,7 +30,16 @@ class Rows:
         fields = self._schema.values()
         return tuple(np.empty((count, *each.shape), numpy_dtype(each.dtype)) for each in fields)
 
-    def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
+    def read(
+        self, starts: np.ndarray, firsts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray
+    ) -> None:
+        if self.group.is_local and not self._shares_records:
+            out[0][rows] = objects(self._records.scattered(starts))
+            return
+        for first, after in itertools.pairwise(firsts.tolist()):
+            self._read_run(starts[first:after], out, rows[first:after])
+
+    def _read_run(self, starts: np.ndarray, out: Compact, rows: np.ndarray) -> None:
         manifest = self.group.manifest
         for start, payloads, _, url in self._records.holding(int(starts[0]), int(starts[-1]) + 1):
             stop = start + len(payloads) * manifest.samples_per_record

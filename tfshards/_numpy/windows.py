@@ -1,14 +1,14 @@
 """The windows of token datasets, in numpy."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._format import index
-from tfshards._format.columns import flatten, in_stream
-from tfshards._format.decode import decode_records
+from tfshards._format.columns import flatten, in_stream, slice_rows
+from tfshards._format.decode import decode_records, without_end
 from tfshards._format.documents import NEAR_TOKENS
 from tfshards._format.encode import feature_prefix
 from tfshards._format.manifest import STARTS_KEY
@@ -17,8 +17,27 @@ from tfshards._format.ranges import Ranges
 from tfshards._numpy.pipeline import Batch, Compact
 from tfshards._numpy.records import RecordRun, Records
 from tfshards._plan.groups import Group
+from tfshards._storage.storage import Buffer
 
 _ENDLESS = 1 << 62
+
+
+class _Run(NamedTuple):
+    """What is needed to add the notes of some pieces, once their ids are stored.
+
+    Attributes:
+        records: The records that were read, without their ids where those are easily cut off.
+        splits: Where each record begins among the ids that were read, and then their number.
+        size: The number of those ids, with the zeros after them.
+        kept: Which of them are in the stream.
+        places: Where each piece begins among the kept ones.
+    """
+
+    records: list[Buffer]
+    splits: np.ndarray
+    size: int
+    kept: Any
+    places: np.ndarray
 
 
 class Windows:
@@ -40,13 +59,37 @@ class Windows:
         bits = (np.empty((count, seq_len // 8 + 1), np.uint8) for _ in self._notes)
         return np.empty((count, seq_len + 1), self.group.id_dtype), *bits
 
-    def read(self, starts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray) -> None:
+    def read(
+        self, starts: np.ndarray, firsts: np.ndarray, seq_len: int, out: Compact, rows: np.ndarray
+    ) -> None:
+        parts = list(itertools.starmap(slice, itertools.pairwise(firsts.tolist())))
+        runs = [self._read_ids(starts[own], seq_len, out[0], rows[own]) for own in parts]
+        if not self._notes:
+            return
+        # The notes are tiny, so decoding those of all the runs at once takes hardly longer.
+        records = [record for run in runs for record in run.records]
+        columns = decode_records(records, self._notes, self.group.datasets[0].path)
+        for key, bits in zip(self._notes, out[1:], strict=True):
+            column, done = flatten(columns[key]), 0
+            for own, run in zip(parts, runs, strict=True):
+                notes = slice_rows(column, done, done := done + len(run.records))
+                listed = in_stream(flatten(notes), run.splits)
+                flags = np.zeros(run.size, bool) if key == STARTS_KEY else inside(listed, run.size)
+                if key == STARTS_KEY:
+                    flags[listed] = True
+                windows = _windows(flags[run.kept], run.places, seq_len)
+                bits[rows[own]] = np.packbits(windows, axis=1)
+
+    def _read_ids(
+        self, starts: np.ndarray, seq_len: int, out: np.ndarray, rows: np.ndarray
+    ) -> _Run:
         first, stop = int(starts[0]), int(starts[-1]) + seq_len + self.group.overlap
         chosen, spans = self.group.chosen and self.group.chosen.part(first, stop), [(first, stop)]
         if chosen:
             spans = [each.span for each in chosen.clusters(NEAR_TOKENS, _ENDLESS)]
         runs = [run for span in spans for run in self._records.holding(*span)]
-        parts = list(itertools.chain.from_iterable(map(self._ids, runs)))
+        records = list[Buffer]()
+        parts = [part for run in runs for part in self._ids(run, records)]
         zeros = max(stop - self.group.size, 0) + 1
         parts.append(bytes(zeros * self.group.id_dtype.itemsize))
         ids = np.frombuffer(b"".join(parts), self.group.id_dtype)
@@ -55,19 +98,15 @@ class Windows:
         kept, places = slice(None), starts - runs[0].start
         if chosen:
             kept, places = _flags_of(chosen, runs, offsets, len(ids), zeros), starts - first
-        out[0][rows] = _windows(ids[kept], places, seq_len)
+        out[rows] = _windows(ids[kept], places, seq_len)
         if not self.group.overlap:
-            out[0][rows, seq_len] = 0
-        notes = [self._places(*each) for each in zip(runs, offsets, strict=True) if self._notes]
-        for key, bits in zip(self._notes, out[1:], strict=True):
-            listed = np.concatenate([each[key] for each in notes])
-            flags = np.zeros(len(ids), bool) if key == STARTS_KEY else inside(listed, len(ids))
-            if key == STARTS_KEY:
-                flags[listed] = True
-            bits[rows] = np.packbits(_windows(flags[kept], places, seq_len), axis=1)
+            out[rows, seq_len] = 0
+        befores = [run.entries[:, index.TOKENS] for run in runs]
+        shifted = [own[1:] + (at - own[0]) for own, at in zip(befores, offsets, strict=True)]
+        return _Run(records, np.concatenate([[0], *shifted]), len(ids), kept, places)
 
-    def _ids(self, run: RecordRun) -> list[Any]:
-        """Returns buffers that, end to end, are the records' ids."""
+    def _ids(self, run: RecordRun, records: list[Buffer]) -> list[Any]:
+        """Returns buffers that, end to end, are the ids. Adds the notes to `records`."""
         tokens, size = run.entries[:, index.TOKENS].tolist(), self.group.id_dtype.itemsize
         if self._field.raw_dtype:
             # A record that tfshards wrote ends in its ids, so it needs no parsing. The header
@@ -76,7 +115,11 @@ class Windows:
             pairs = list(zip(run.payloads, sizes, strict=True))
             heads = {n: feature_prefix(self._key, self._field.stored_as, n) for n in set(sizes)}
             if all(record[-n - len(heads[n]) : -n] == heads[n] for record, n in pairs):
+                if self._notes:
+                    records += [without_end(record, n + len(heads[n])) for record, n in pairs]
                 return [record[-n:] for record, n in pairs]
+        if self._notes:
+            records += run.payloads
         columns = decode_records(run.payloads, {self._key: self._field}, run.url)
         column = flatten(columns[self._key])
         if len(column.values) != tokens[-1] - tokens[0]:
@@ -84,13 +127,6 @@ class Windows:
                 f"{run.url} does not hold what its index says. Run `tfshards verify`."
             )
         return [column.values.astype(self.group.id_dtype)]
-
-    def _places(self, run: RecordRun, offset: int) -> dict[str, np.ndarray]:
-        """Returns the positions that each note lists, if the run's first token is at `offset`."""
-        columns = decode_records(run.payloads, self._notes, run.url)
-        befores = run.entries[:, index.TOKENS]
-        splits = befores + (offset - befores[0])
-        return {key: in_stream(flatten(column), splits) for key, column in columns.items()}
 
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
         ids, bits = compact[0], dict(zip(self._notes, compact[1:], strict=True))
