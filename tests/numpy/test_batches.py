@@ -118,6 +118,41 @@ def test_collate_gets_the_same_groups_and_seeds(size, out):
     assert_same("train_batches", plan, stride=2, offset=1, stop_step=6, **options)
 
 
+def test_collate_threads_work_at_once_and_keep_the_order_up_to_an_error(texts):
+    meeting = threading.Barrier(3, timeout=60)
+    options = {"global_batch_size": 4, "seq_len": 8, "seed": 0, "stop_step": 9}
+    plain = tfshards.numpy.train_batches(texts[0], collate=lambda _, s: s.tolist(), **options)
+    seeds = list(plain)
+
+    def collate(batch, seed):
+        meeting.wait()
+        if seed.tolist() == seeds[7]:
+            raise KeyError("the eighth")
+        return seed.tolist()
+
+    batches = iter(
+        tfshards.numpy.train_batches(texts[0], collate=collate, collate_threads=3, **options)
+    )
+    assert list(itertools.islice(batches, 7)) == seeds[:7]
+    with pytest.raises(KeyError, match="the eighth"):
+        next(batches)
+
+
+def test_the_graph_calls_collate_on_every_core(texts, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(12), raising=False)
+    meeting = threading.Barrier(12, timeout=60)
+
+    def collate(batch, seed):
+        return tf.numpy_function(lambda: np.int64(meeting.wait()), [], tf.int64)
+
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = 16  # As TensorFlow would have on such a machine.
+    batches = tfshards.train_batches(
+        texts[0], global_batch_size=4, seq_len=8, seed=0, stop_step=12, collate=collate
+    )
+    assert sorted(batches.with_options(options).as_numpy_iterator()) == list(range(12))
+
+
 def test_a_batch_belongs_to_the_caller(texts):
     batches = tfshards.numpy.train_batches(
         texts[0], global_batch_size=4, seq_len=5, seed=0, epochs=3, segments=True

@@ -157,7 +157,9 @@ def _batches(
     batch_bytes = run.host_rows[-1] * seq_lens[-1] * unit_bytes
     batches = pipeline.batches(spans, spans.count if run.steps else 0, prepare, batch_bytes)
     length = tf.data.INFINITE_CARDINALITY if run.is_endless else len(run.steps)
-    return for_this_host(collation.apply(batches), length).prefetch(_PREFETCHED_BATCHES)
+    return for_this_host(collation.apply(batches, batch_bytes), length).prefetch(
+        _PREFETCHED_BATCHES
+    )
 
 
 def _zeroed(batch: Batch, kept: tf.Tensor) -> Batch:

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfshards._data.graph import PARALLEL, Batch, converted, int64, traced
+from tfshards._data.graph import Batch, collate_calls, converted, int64, traced
 from tfshards._data.ops import GRAPH
 from tfshards._data.pipeline import Step
 from tfshards._order.hashing import collate_seed
@@ -27,7 +27,7 @@ class Collation:
             watched = WatchedCollate(converted(function), run.unweighted, dict)
             self._function = traced(watched.__call__)
         self._rows = run.host_rows[0] if len(run.host_rows) == 1 else None
-        self._offset, self._seed = run.host.offset, run.seed
+        self._offset, self._seed, self._most_rows = run.host.offset, run.seed, max(run.host_rows)
 
     def prepare(self, step: Step, batch: Batch) -> Any:
         """Returns one element of the dataset that `apply` takes.
@@ -39,10 +39,16 @@ class Collation:
             return step.number, rows, batch
         return self._group(step.number, batch, self._offset * rows, self._rows)
 
-    def apply(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+    def apply(self, batches: tf.data.Dataset, batch_bytes: int) -> tf.data.Dataset:
         """Turns a dataset of the results of `prepare` into the batches that the user gets."""
-        if (size := self._size) is None:
-            return self._collated(batches)
+        size, function = self._size, self._function
+        calls = collate_calls(batch_bytes * (size or self._most_rows) // self._most_rows)
+
+        def collated(groups: tf.data.Dataset) -> tf.data.Dataset:
+            return groups.map(function, calls, deterministic=True) if function else groups
+
+        if size is None:
+            return collated(batches)
 
         @traced
         def groups(step: tf.Tensor, rows: tf.Tensor, batch: Batch) -> tf.data.Dataset:
@@ -54,12 +60,14 @@ class Collation:
             return tf.data.Dataset.range(int64(0), rows, size).map(traced(group))
 
         if self._rows:
-            return self._collated(batches.flat_map(groups)).batch(self._rows // size, True)
+            return collated(batches.flat_map(groups)).batch(self._rows // size, True)
         # The batch size changes within this run, so each group carries the number of groups in its
         # batch.
-        counted, function = batches.flat_map(groups), self._function
+        counted = batches.flat_map(groups)
         if function:
-            counted = counted.map(lambda count, pair: (count, function(*pair)), **PARALLEL)
+            counted = counted.map(
+                lambda count, pair: (count, function(*pair)), calls, deterministic=True
+            )
         return counted.group_by_window(
             traced(lambda count, _: count),
             traced(lambda count, own: own.map(traced(lambda _, result: result)).batch(count)),
@@ -72,9 +80,6 @@ class Collation:
         if self._function is None:
             return batch
         return batch, tf.ensure_shape(collate_seed(GRAPH, self._seed, step, first_row), [2])
-
-    def _collated(self, groups: tf.data.Dataset) -> tf.data.Dataset:
-        return groups.map(self._function, **PARALLEL) if self._function else groups
 
 
 def _with_rows(values: Any, rows: int) -> Any:

@@ -1,10 +1,12 @@
 """Small things that every pipeline here needs."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
+
+from tfshards._base.cores import usable_cores
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Batch = dict[str, Any]
@@ -27,14 +29,18 @@ Decode = Callable[[tf.Tensor, Any], Any]
 # AUTOTUNE starts each new stage at one parallel call, and the stages here end before it has raised
 # that number. So the number is fixed.
 _CALLS = 8  # Faster than 2 or 4, even on two cores.
-_BYTES_UNDER_WAY = 1 << 26
+_BYTES_UNDER_WAY, _COLLATED_BYTES = 1 << 26, 1 << 30
 PARALLEL: dict[str, Any] = {"num_parallel_calls": _CALLS, "deterministic": True}
 
 
-def parallel_for(result_bytes: int) -> dict[str, Any]:
-    """Like `PARALLEL`, with fewer calls where their results are large."""
-    calls = min(max(_BYTES_UNDER_WAY // max(result_bytes, 1), 1), _CALLS)
-    return {**PARALLEL, "num_parallel_calls": calls}
+def calls_for(result_bytes: int) -> int:
+    """Returns the number of parallel calls, which is smaller where their results are large."""
+    return min(max(_BYTES_UNDER_WAY // max(result_bytes, 1), 1), _CALLS)
+
+
+def collate_calls(batch_bytes: int) -> int:
+    """Returns the number of parallel calls of a user's function, which may be slow."""
+    return max(min(usable_cores(), _COLLATED_BYTES // max(batch_bytes, 1)), _CALLS)
 
 
 def traced(function: Function) -> Function:
@@ -89,17 +95,26 @@ def _ending_after(dataset: tf.data.Dataset, count: int) -> tf.data.Dataset:
         # `map` would turn one row of a ragged batch into a dense tensor, so it gets the encoding.
         return tf.TensorSpec(None, tf.variant) if isinstance(spec, tf.RaggedTensorSpec) else spec
 
-    encoded = _Retyped(dataset, tf.nest.map_structure(stored, dataset.element_spec))
+    encoded = _retyped(dataset, tf.nest.map_structure(stored, dataset.element_spec))
     counted = tf.data.Dataset.zip(tf.data.Dataset.range(count), encoded)
-    return _Retyped(counted.map(traced(lambda _, element: element)), dataset.element_spec)
+    return _retyped(counted.map(traced(lambda _, element: element)), dataset.element_spec)
 
 
-class _Retyped(tf.data.Dataset):
-    """The tensors of a dataset's elements, under another description."""
+def _retyped(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
+    return Described(tf.data.experimental.to_variant(dataset), spec, dataset)
 
-    def __init__(self, dataset: tf.data.Dataset, spec: Any) -> None:
-        self._dataset, self._spec = dataset, spec
-        super().__init__(tf.data.experimental.to_variant(dataset))
+
+class Described(tf.data.Dataset):
+    """The dataset of a raw op: its tensor, the `spec` of its elements, its input and functions."""
+
+    def __init__(
+        self, variant: tf.Tensor, spec: Any, dataset: tf.data.Dataset, functions: Sequence[Any] = ()
+    ) -> None:
+        self._dataset, self._spec, self._own_functions = dataset, spec, list(functions)
+        super().__init__(variant)
+
+    def _functions(self) -> list[Any]:
+        return self._own_functions
 
     def _inputs(self) -> list[tf.data.Dataset]:
         return [self._dataset]

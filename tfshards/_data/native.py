@@ -11,6 +11,8 @@ from tfshards._base import log
 from tfshards._base.choices import GcsClient
 from tfshards._base.errors import check_choice
 from tfshards._data.graph import Decode, Find, Runs, int64, paths, traced, unless
+from tfshards._data.ops import GRAPH
+from tfshards._data.stages import flat_mapped, interleaved, mapped
 from tfshards._format import index, layout
 from tfshards._format.manifest import MARK
 from tfshards._format.stored import REPLACED, Stored
@@ -21,6 +23,7 @@ _MAX_BUFFER_BYTES = 1 << 22
 _GCS_BLOCK = "GCS_READ_CACHE_BLOCK_SIZE_MB"
 _CALLS = 4
 _PAGES_AT_ONCE = 32
+_NEAR_PAGES = 16  # Reading through this many pages of an index is cheaper than opening it again.
 _UNREADABLE = (
     "has a corrupt record, or cannot be read. Unless its dataset has just been replaced, run "
     "`tfshards verify` on that."
@@ -30,6 +33,8 @@ _UNREADABLE = (
 # each run's file and the number at which it stops. Pass it to `_checked`, which raises an error if
 # a record is missing.
 _Fetched = tuple[tuple[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+# Some pages of indexes, and the number among them of the page that each run needs.
+_Pages = tuple[_Fetched, tf.Tensor]
 
 
 def can_read(urls: Iterable[str], gcs_client: str | None) -> bool:
@@ -70,53 +75,59 @@ class NativeReader:
     def read(self, loads: tf.data.Dataset, find: Find, decode: Decode) -> tf.data.Dataset:
         # Each stage has one function for all loads. A function inside a stage's dataset would be
         # set up anew for every load, which costs more than reading it.
-        @traced
         def pages(*load: Any) -> tf.data.Dataset:
             runs, rest = find(*load)
-            return _paired_with(self._pages(runs), (runs, rest))
+            return self._pages(runs, (runs, rest))
 
-        @traced
-        def records(pages: _Fetched, found: tuple[Runs, Any]) -> tf.data.Dataset:
+        def records(pages: _Pages, found: tuple[Runs, Any]) -> tf.data.Dataset:
             (shards, starts, stops), rest = found
             files, buffers = tf.gather(self._files, shards), self._buffers(shards, stops - starts)
             offsets = self._offsets(pages, starts)
             return _paired_with(_fetch(files, offsets, stops - starts, buffers), rest)
 
-        for stage in (pages, records):
-            loads = loads.interleave(stage, _CALLS, num_parallel_calls=_CALLS, deterministic=True)
-        checked = traced(lambda fetched, rest: decode(_checked(fetched), rest))
-        return loads.map(checked, _CALLS, deterministic=True)
+        fetched = interleaved(interleaved(loads, pages, _CALLS), records, _CALLS)
+        return mapped(fetched, lambda own, rest: decode(_checked(own), rest), _CALLS)
 
-    def _pages(self, runs: Runs) -> tf.data.Dataset:
-        """Yields one element, which has the index page that holds each run's first record."""
-        ones = tf.ones_like(runs.shard)
-        offsets = runs.start // index.PAGE_ENTRIES * index.page_bytes(self._width)
-        return _fetch(tf.gather(self._indexes, runs.shard), offsets, ones, ones - 1)
+    def _pages(self, runs: Runs, rest: Any) -> tf.data.Dataset:
+        """Yields one element: the index pages that hold each run's first record, and `rest`."""
+        pages, size = runs.start // index.PAGE_ENTRIES, index.page_bytes(self._width)
+        keys = runs.shard * 2**40 + pages
+        gaps = keys - tf.roll(keys, 1, 0)
+        numbers = GRAPH.arange(GRAPH.size(keys))
+        begins = tf.equal(numbers, 0) | (gaps < 0) | (gaps > _NEAR_PAGES)
+        wanted = tf.cumsum(tf.where(begins, int64(1), gaps)) - 1
+        firsts = GRAPH.nonzero(begins)
+        bounds = tf.concat([GRAPH.take(wanted, firsts), wanted[-1:] + 1], 0)
+        files, counts = (
+            GRAPH.take(self._indexes, GRAPH.take(runs.shard, firsts)),
+            bounds[1:] - bounds[:-1],
+        )
+        buffers = tf.minimum(counts * size, _MAX_BUFFER_BYTES)
+        fetched = _fetch(files, GRAPH.take(pages, firsts) * size, counts, buffers)
+        return _paired_with(_paired_with(fetched, wanted), rest)
 
-    def _offsets(self, pages: _Fetched, records: tf.Tensor) -> tf.Tensor:
+    def _offsets(self, pages: _Pages, records: tf.Tensor) -> tf.Tensor:
         """Returns the byte at which each of some records begins."""
         places = records % index.PAGE_ENTRIES * (self._width * 8)
-        entries = tf.strings.substr(_checked(pages), places, tf.zeros_like(places) + 8)
+        own = GRAPH.take(_checked(pages[0]), pages[1])
+        entries = tf.strings.substr(own, places, tf.zeros_like(places) + 8)
         return tf.reshape(tf.io.decode_raw(entries, tf.int64), [-1])
 
     def unchanged(self, datasets: tf.data.Dataset) -> tf.data.Dataset:
         size = MARK.stop - MARK.start
 
-        @traced
         def mark(number: tf.Tensor) -> tf.data.Dataset:
             file = tf.gather(self._folders, number) + f"/{layout.MANIFEST}"
             each = tf.data.FixedLengthRecordDataset(file, 1, MARK.start, buffer_size=MARK.stop)
             found = tf.data.Dataset.zip(tf.data.Dataset.range(size), each).ignore_errors(True)
             return found.take(size).concatenate(_end().repeat()).take(size)
 
-        @traced
         def marks(numbers: tf.Tensor) -> tf.data.Dataset:
             # Dataset 0 is always included, since a batch cannot be empty.
             numbers = tf.unique(tf.pad(numbers, [[0, 1]])).y
-            found = tf.data.Dataset.from_tensor_slices(numbers).flat_map(mark)
+            found = flat_mapped(tf.data.Dataset.from_tensor_slices(numbers), mark)
             return _paired_with(found.batch(tf.size(numbers, tf.int64) * size), numbers)
 
-        @traced
         def check(found: tuple[tf.Tensor, tf.Tensor], numbers: tf.Tensor) -> tf.Tensor:
             joined = tf.strings.reduce_join(tf.reshape(found[1], [-1, size]), 1)
             known = tf.gather(self._marks, numbers)
@@ -124,7 +135,7 @@ class NativeReader:
             folder = tf.gather(self._folders, tf.boolean_mask(numbers, differs))
             return unless(tf.reduce_any(differs), [folder, REPLACED], numbers)
 
-        return datasets.flat_map(marks).map(check)
+        return mapped(flat_mapped(datasets, marks), check)
 
     def stream(self, runs: tf.data.Dataset, cycle_length: int, size: int) -> tf.data.Dataset:
         @traced
@@ -139,7 +150,7 @@ class NativeReader:
             return records.concatenate(_end()).take(stop - start).batch(size).map(checked).unbatch()
 
         pages = runs.batch(_PAGES_AT_ONCE).flat_map(
-            traced(lambda *runs: _paired_with(self._pages(Runs(*runs)), Runs(*runs)))
+            traced(lambda *runs: self._pages(Runs(*runs), Runs(*runs)))
         )
         found = pages.map(traced(lambda pages, runs: (runs, self._offsets(pages, runs.start))))
         return found.unbatch().interleave(read_run, cycle_length)
@@ -150,6 +161,14 @@ class NativeReader:
         return tf.minimum(counts * tf.gather(self._buffered_bytes, shards) // 8, _MAX_BUFFER_BYTES)
 
 
+def _records(file: tf.Tensor, offset: tf.Tensor, buffer: Any) -> tf.data.Dataset:
+    """Call this only inside a dataset's function: serializing the op itself loses the offset."""
+    variant = tf.raw_ops.TFRecordDatasetV2(
+        filenames=file, compression_type="", buffer_size=int64(buffer), byte_offsets=offset
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+
+
 def _numbered(
     file: tf.Tensor, offset: tf.Tensor, start: tf.Tensor, stop: tf.Tensor, buffer: Any = 0
 ) -> tf.data.Dataset:
@@ -158,13 +177,8 @@ def _numbered(
     TensorFlow's error for a damaged record does not name the file, and a file that ends early gives
     no error at all. So an error is only logged here and ends the records. The caller notices that
     some are missing, and raises its own error.
-
-    Call this only inside a dataset's function: serializing the op itself loses the offset.
     """
-    variant = tf.raw_ops.TFRecordDatasetV2(
-        filenames=file, compression_type="", buffer_size=int64(buffer), byte_offsets=offset
-    )
-    records = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+    records = _records(file, offset, buffer)
     # Zipping with a finite range also limits the attempts to open a file that has been removed.
     numbered = tf.data.Dataset.zip(tf.data.Dataset.range(start, stop), records).ignore_errors(True)
     return numbered.take(stop - start)  # At its end, `zip` would read one more record.
@@ -180,8 +194,16 @@ def _fetch(
     """Reads some runs of records, and yields them all as one `_Fetched`."""
     stops, total = tf.cumsum(counts), tf.reduce_sum(counts)
     runs = tf.data.Dataset.from_tensor_slices((files, offsets, stops - counts, stops, buffers))
-    records = runs.flat_map(traced(lambda *run: _numbered(*run))).concatenate(_end())
-    return _paired_with(records.take(total).batch(total), (files, stops))
+
+    def plain(file: Any, offset: Any, start: Any, stop: Any, buffer: Any) -> tf.data.Dataset:
+        return _records(file, offset, buffer).take(stop - start)
+
+    records = flat_mapped(runs, plain, is_tiny=True).batch(total, drop_remainder=True)
+    whole = tf.data.Dataset.zip(tf.data.Dataset.from_tensors(tf.range(total)), records)
+    # Numbering each record is slow. So it is left for a second attempt, to find the file at fault.
+    numbered = flat_mapped(runs, _numbered).concatenate(_end())
+    either = whole.ignore_errors().concatenate(numbered.take(total).batch(total))
+    return _paired_with(either.take(1), (files, stops))
 
 
 def _paired_with(one: tf.data.Dataset, values: Any) -> tf.data.Dataset:

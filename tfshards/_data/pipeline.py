@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
-from tfshards._data.graph import Batch, Runs, int64, parallel_for, traced, unless
+from tfshards._data.graph import Batch, Runs, calls_for, int64, traced, unless
 from tfshards._data.ops import GRAPH
 from tfshards._data.shards import Reader
+from tfshards._data.stages import flat_mapped, mapped, scanned
 from tfshards._order.pool import Loads, Pool, empty_pool, refill
 from tfshards._order.spans import Span, Spans
 from tfshards._plan.datasets import fingerprint
@@ -90,20 +91,18 @@ class Pipeline:
     ) -> tf.data.Dataset:
         """Yields `finish(step, batch)` for each step of the first `count` spans."""
 
-        @traced
         def emit(lists: Any, held: Any, _: Any, seq_len: tf.Tensor, steps: Any) -> tf.data.Dataset:
-            @traced
             def gather(number: tf.Tensor, starts: tf.Tensor, slots: tf.Tensor) -> Any:
                 step = Step(number, starts, self._seq_len or seq_len)
                 return finish(step, self._batch(lists, step, slots))
 
-            return _whole_steps(held, *steps).map(gather, **parallel_for(batch_bytes))
+            return mapped(_whole_steps(held, *steps), gather, calls_for(batch_bytes))
 
         # A tf.data service may give a worker any subset of this range. The pool works for any
         # subset, since it is only a cache.
-        wanted = tf.data.Dataset.range(count).map(traced(lambda number: spans[number]))
-        work = wanted.scan(_box(empty_pool(GRAPH)), self._schedule)
-        loads = work.prefetch(1).flat_map(self._read)
+        wanted = mapped(tf.data.Dataset.range(count), lambda number: spans[number])
+        work = scanned(wanted, _box(empty_pool(GRAPH)), self._schedule)
+        loads = flat_mapped(work.prefetch(1), self._read)
         lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
         stored = loads.scan((lists, _box([int64([]), int64(self._content)])), self._store)
         filled = stored.filter(traced(lambda lists, held, is_last, *rest: is_last))
@@ -112,7 +111,7 @@ class Pipeline:
             # Searching an index takes an op that keeps nothing, but that TensorFlow calls stateful.
             policy = tf.data.experimental.ExternalStatePolicy.IGNORE
             options.experimental_external_state_policy = policy
-        return filled.prefetch(1).flat_map(emit).with_options(options)
+        return flat_mapped(filled.prefetch(1), emit).with_options(options)
 
     @traced
     def _schedule(self, box: tf.Tensor, span: Span) -> Any:
@@ -141,11 +140,11 @@ class Pipeline:
 
         for group, (decoder, own) in enumerate(zip(self._decoders, work, strict=True)):
             loads = _loads(decoder, self._seq_len or seq_len, *own).batch(_STORED_AT_ONCE)
-            parts.append(loads.map(traced(lambda boxes, group=group: element(boxes, group))))
+            parts.append(mapped(loads, lambda boxes, group=group: element(boxes, group)))
             used = tf.data.Dataset.from_tensors(decoder.group.holding(GRAPH, own[0]))
             checks.append(decoder.reader.unchanged(used))
         checked = tf.data.Dataset.zip(tuple(checks))
-        parts.append(checked.map(traced(lambda *_: element(nothing, None))))
+        parts.append(mapped(checked, lambda *_: element(nothing, None)))
         return functools.reduce(tf.data.Dataset.concatenate, parts)
 
     @traced
@@ -227,12 +226,12 @@ def _whole_steps(held: tf.Tensor, numbers: Any, starts: Any, slots: Any) -> tf.d
         steps = (GRAPH.take(each, GRAPH.nonzero(flags)) for each in (numbers, starts, slots))
         return tf.data.Dataset.from_tensor_slices(tuple(steps))
 
-    @traced
     def fail(number: tf.Tensor, *rest: Any) -> Any:
         return unless(tf.constant(True), ["Step", number, _LEFT_OUT], number), *rest
 
     is_whole = tf.reduce_all(tf.equal(GRAPH.take(held, slots), starts), 1)
-    return where(~is_whole).map(fail).ignore_errors(log_warning=True).concatenate(where(is_whole))
+    failed = mapped(where(~is_whole), fail).ignore_errors(log_warning=True)
+    return failed.concatenate(where(is_whole))
 
 
 def _empty_list(dtype: tf.DType) -> tf.Tensor:
