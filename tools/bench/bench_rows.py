@@ -1,14 +1,15 @@
 #!/usr/bin/env python3
 """Times shuffled batches of rows beside a plain tf.data pipeline, `datasets` and litdata.
 
-The last two are timed by row_peers.py, which `--peers` runs with a Python that has them.
+The last two are timed by row_peers.py, which `--peers` runs with a Python that has them. The
+datasets are kept in the corpus for the next run.
 """
 
 import argparse
 import json
 import subprocess
-import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from measure import batches_per_second, report
 
 import tfshards
 
-BATCH, ROWS, EPOCHS, PEER_ROWS = 256, 200_000, 4, 20_000
+BATCH, ROWS, EPOCHS, PEER_ROWS = 256, 200_000, 2, 20_000
 
 
 def bert(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
@@ -81,7 +82,8 @@ def rows_per_second(path: Path, rounds: int, epochs: int) -> dict[str, float]:
 def first_batch_of_images(path: Path) -> None:
     rng = np.random.default_rng(0)
     rows = ({"image": rng.bytes(100_000), "label": n % 10} for n in range(2000))
-    data, seconds = tfshards.write(rows, path), {"graph": [], "plain tf.data": []}
+    data = tfshards.open(path) if path.exists() else tfshards.write(rows, path)
+    seconds = {"graph": [], "plain tf.data": []}
     spec = {"image": tf.io.FixedLenFeature([], tf.string)}
     plain = tf.data.TFRecordDataset(data.files).shuffle(1000).batch(32)
     builders = {
@@ -96,6 +98,18 @@ def first_batch_of_images(path: Path) -> None:
     report("  in a plain pipeline", np.median(seconds["plain tf.data"]))
 
 
+def slow_collate(path: Path) -> None:
+    plan, work = tfshards.Plan(path, global_batch_size=BATCH, seed=0), np.random.bytes(1 << 19)
+
+    def collate(batch: dict, seed: np.ndarray) -> int:
+        return len(zlib.compress(work))
+
+    options = {"stop_step": 60, "collate": collate}
+    cases = {n: tfshards.numpy.train_batches(plan, collate_threads=n, **options) for n in (1, 2)}
+    rates = batches_per_second(cases, 1)
+    report("a slow collate in numpy, on 2 threads over 1", rates[2] / rates[1])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder to write in")
@@ -103,22 +117,23 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     rates = {}
-    with tempfile.TemporaryDirectory(dir=args.corpus) as scratch:
-        for kind in (bert, table, pairs):
-            path = Path(scratch, kind.__name__)
+    for kind in (bert, table, pairs):
+        if not (path := args.corpus / kind.__name__).with_suffix(".parquet").exists():
             write(kind(np.random.default_rng(0), ROWS), path)
-            rates[path.name] = rows_per_second(path, args.rounds, EPOCHS)
-            if args.peers:
-                script = Path(__file__).with_name("row_peers.py")
-                command = [args.peers, script, path.with_suffix(".parquet"), str(BATCH)]
-                rates[path.name] |= json.loads(subprocess.check_output(command).splitlines()[-1])
-        first_batch_of_images(Path(scratch, "images"))
+        rates[path.name] = rows_per_second(path, args.rounds, EPOCHS)
+    if args.peers:
+        files = [args.corpus / f"{name}.parquet" for name in rates]
+        command = [args.peers, Path(__file__).with_name("row_peers.py"), str(BATCH), *files]
+        for name, each in json.loads(subprocess.check_output(command).splitlines()[-1]).items():
+            rates[name] |= each
     print("| Rows a second |", " | ".join(rates), "|\n|---|---|---|---|")
     for name in rates["bert"]:
         print(f"| {name} |", " | ".join(f"{each[name]:,.0f}" for each in rates.values()), "|")
     for kind, each in rates.items():
         for name, least in [("numpy", 1), ("graph", 0.9)]:
             report(f"{kind}, {name} over plain", each[name] / each["plain tf.data"], least=least)
+    first_batch_of_images(args.corpus / "images")
+    slow_collate(args.corpus / "pairs")
 
 
 if __name__ == "__main__":

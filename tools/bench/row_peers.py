@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""row_peers.py PARQUET BATCH_SIZE prints the shuffled rows a second of `datasets` and litdata."""
+"""row_peers.py BATCH_SIZE PARQUET... prints the rows a second of `datasets` and litdata."""
 
 import json
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 from measure import batches_per_second
@@ -11,13 +12,13 @@ from measure import batches_per_second
 os.environ |= {"LITDATA_DISABLE_VERSION_CHECK": "1", "HF_HUB_OFFLINE": "1"}
 
 
-def main(path: Path, batch_size: int) -> None:
+def rows_per_second(path: Path, batch_size: int, folder: Path) -> dict[str, float]:
     import datasets
     import litdata
     import numpy as np
     import pyarrow.parquet as pq
 
-    saved, chunks = path.with_suffix(".datasets"), path.with_suffix(".litdata")
+    saved, chunks = folder / f"{path.stem}.datasets", folder / f"{path.stem}.litdata"
     datasets.disable_progress_bars()
     datasets.Dataset(pq.read_table(path)).save_to_disk(saved)
     rows = datasets.load_from_disk(saved).with_format("numpy")
@@ -41,8 +42,10 @@ def main(path: Path, batch_size: int) -> None:
         collate_fn=list if is_ragged else None,
     )
     rates = batches_per_second({"datasets": Batches(), "litdata": loader}, 1)
-    print(json.dumps({name: rate * batch_size for name, rate in rates.items()}))
+    return {name: rate * batch_size for name, rate in rates.items()}
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    size, paths = int(sys.argv[1]), list(map(Path, sys.argv[2:]))
+    with tempfile.TemporaryDirectory(dir=paths[0].parent) as scratch:
+        print(json.dumps({each.stem: rows_per_second(each, size, Path(scratch)) for each in paths}))
