@@ -5,6 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
+from tfshards._base.choices import EngineName
 from tfshards._base.errors import OptionError, as_names, by_name
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
@@ -24,7 +25,6 @@ from tfshards._stages.shuffle import Shuffle
 from tfshards._stages.text.stage import TokenizeColumns
 from tfshards._storage import storage
 from tfshards._tokenizers import library
-from tfshards._tokenizers.fast import EngineName
 
 
 @takes(RecordOptions, SplitOptions, RowOptions)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from typing_extensions import Unpack
 
-from tfshards._base.choices import SpecialTokens
+from tfshards._base.choices import EngineName, SpecialTokens
 from tfshards._build.build import build
 from tfshards._build.options import WriteOptions
 from tfshards._build.signatures import among, takes
@@ -22,7 +22,6 @@ from tfshards._stages.keep import Keep
 from tfshards._stages.text.stage import Tokenize
 from tfshards._storage import storage
 from tfshards._tokenizers import library
-from tfshards._tokenizers.fast import EngineName
 
 
 @takes(RecordOptions, SplitOptions, WriteOptions)

@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from tfshards._base.choices import TrainOn
+from tfshards._base.choices import EngineName, TaskName, TooLong, TrainOn
 from tfshards._base.errors import OptionError, as_names, by_name
 from tfshards._build.build import build
 from tfshards._build.options import RowOptions
@@ -22,15 +22,14 @@ from tfshards._sources.records.source import RecordFiles
 from tfshards._stages.chat.encoding import ChatEncoder
 from tfshards._stages.chat.kept import KeptOptions
 from tfshards._stages.chat.keys import keys_for
-from tfshards._stages.chat.limit import Limit, TooLong
+from tfshards._stages.chat.limit import Limit
 from tfshards._stages.chat.stage import Chat
-from tfshards._stages.chat.tasks import Task, TaskName
+from tfshards._stages.chat.tasks import Task
 from tfshards._stages.holdout import Holdout, SplitOptions
 from tfshards._stages.keep import Keep
 from tfshards._stages.shuffle import Shuffle
 from tfshards._storage import storage
 from tfshards._tokenizers import library
-from tfshards._tokenizers.fast import EngineName
 
 
 @takes(RecordOptions, SplitOptions, RowOptions)

@@ -6,20 +6,18 @@ import math
 import re
 import threading
 from collections.abc import Iterator
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 import orjson
 
+from tfshards._base.choices import EngineName
 from tfshards._base.errors import DisputeError, OptionError, check_choice, import_extra
 from tfshards._tokenizers import fast_rules, library
 from tfshards._tokenizers.fast_probes import Probes
 from tfshards._tokenizers.fast_rules import UnsupportedError
 from tfshards._tokenizers.files import Tokenizer
 from tfshards._tokenizers.library import LibraryTokenizer
-
-EngineName = Literal["auto", "tokenizers", "gigatoken"]
-ENGINES = get_args(EngineName)
 
 # Loading gigatoken takes a time in proportion to the vocabulary. It has paid for itself after this
 # many characters for each id, or the larger number where `tokenizers` is nearly as quick.
@@ -33,7 +31,7 @@ _RELOAD_BYTES = 320_000_000  # gigatoken remembers every word that it has seen, 
 
 def choose_engine(name: EngineName, reference: Tokenizer) -> "Tokenizer | Auto | FastTokenizer":
     """Returns what encodes as `reference` does, in the way that `--engine` asks for."""
-    check_choice("engine", name, ENGINES)
+    check_choice("engine", name, EngineName)
     if name == "tokenizers":
         return reference
     if not isinstance(reference, LibraryTokenizer):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.choices import TrainOn
+from tfshards._base.choices import EngineName, TrainOn
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._build.settings import Settings
 from tfshards._flow.bad_rows import BadRowError
@@ -19,7 +19,7 @@ from tfshards._stages.chat.rendering import Rendered, Rendering
 from tfshards._stages.text.documents import checked_text
 from tfshards._stages.text.encoder import TypedSpecials
 from tfshards._storage import storage
-from tfshards._tokenizers.fast import EngineName, choose_engine
+from tfshards._tokenizers.fast import choose_engine
 from tfshards._tokenizers.files import TokenizerFile
 from tfshards._tokenizers.frames import choose_bos, choose_eos, named_eos
 from tfshards._tokenizers.library import LibraryTokenizer, UnencodableError

@@ -1,14 +1,13 @@
 """The bound on an example's length."""
 
 import dataclasses
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
+from tfshards._base.choices import TooLong
 from tfshards._base.errors import InputError, OptionError, check_choice, check_int
 from tfshards._inputs.skipped import Skipped
-
-TooLong = Literal["fail", "truncate", "skip"]
 
 
 class Side(NamedTuple):
@@ -26,7 +25,7 @@ class Limit:
     too_long: TooLong
 
     def __post_init__(self) -> None:
-        check_choice("too_long", self.too_long, get_args(TooLong))
+        check_choice("too_long", self.too_long, TooLong)
         if self.max_length is not None:
             object.__setattr__(self, "max_length", check_int("max_length", self.max_length, 1))
         elif self.too_long != "fail":

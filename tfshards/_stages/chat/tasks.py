@@ -3,17 +3,16 @@
 import contextlib
 import dataclasses
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 from tfshards._base import log
+from tfshards._base.choices import TaskName
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._flow.needs import Needs
 from tfshards._format.schema import Field, Schema
 from tfshards._sources.records import conversations, examples, training_keys
 from tfshards._sources.records.conversations import Conversation, Record, conversation_of
-
-TaskName = Literal["auto", "sft", "preference", "rated", "prompts"]
 
 _IDS = Field("int32", (-1,))
 SCHEMAS: dict[str, Schema] = {
@@ -56,7 +55,7 @@ class Task:
     has_classes: bool = False
 
     def __post_init__(self) -> None:
-        check_choice("task", self.name, get_args(TaskName))
+        check_choice("task", self.name, TaskName)
         if self.each_turn and self.name in ("preference", "rated"):
             raise OptionError(f"each_turn is for conversations, and not {_IN_WORDS[self.name]}.")
 

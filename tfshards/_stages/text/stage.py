@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tfshards._base import log
-from tfshards._base.choices import SpecialTokens
+from tfshards._base.choices import EngineName, SpecialTokens
 from tfshards._base.errors import InputError, OptionError, check_choice
 from tfshards._build.build import Stage
 from tfshards._build.job import Job
@@ -43,7 +43,7 @@ class Tokenize(Stage):
         bos: str | None,
         eos: str | None,
         special_tokens: str = "match",
-        engine: fast.EngineName = "auto",
+        engine: EngineName = "auto",
         whole_documents: bool = False,
     ) -> None:
         check_choice("special_tokens", special_tokens, SpecialTokens)
@@ -106,9 +106,9 @@ class TokenizeColumns(Stage):
     """Replaces the text of some columns with the ids that a model's own code would give it."""
 
     def __init__(
-        self, names: Sequence[str], tokenizer: storage.PathLike | None, engine: fast.EngineName
+        self, names: Sequence[str], tokenizer: storage.PathLike | None, engine: EngineName
     ) -> None:
-        check_choice("engine", engine, fast.ENGINES)
+        check_choice("engine", engine, EngineName)
         self._names = list(names)
         if names and tokenizer is None:
             raise OptionError("--tokenize needs --tokenizer, such as --tokenizer=gpt2.")
