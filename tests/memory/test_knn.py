@@ -82,7 +82,14 @@ def test_missing_neighbours_are_padding(store, out, metric, far):
     assert found["vals"].tolist() == [[35], [6286], [0], [0]]
     assert found["name"].tolist() == [b"row 5", b"row 898", b"", b""]
     assert [each.tolist() for each in found["ids"]] == [[0, 1], [0], [], []]
-    assert knn.search(np.zeros((0, 2, WIDTH)), 3, "keys")["keys"].shape == (0, 2, 3, WIDTH)
+
+
+def test_no_queries_give_empty_results(tmp_path, out):
+    rows = ({"keys": key} for key in KEYS[USABLE].repeat(12, 0))
+    knn = memory.build_knn(tfshards.write(rows, tmp_path / "a", workers=1), out)
+    faiss.omp_set_num_threads(2)  # With many keys, FAISS then divides by the number of queries.
+    found = knn.search(np.zeros((0, 2, WIDTH)), 3, "keys")
+    assert [each.shape for each in found.values()] == [(0, 2, 3), (0, 2, 3), (0, 2, 3, WIDTH)]
 
 
 @pytest.mark.parametrize("factory", ["auto", "IVF4,Flat"])

@@ -59,7 +59,10 @@ class KnnIndex:
                 f'The result has its own "{taken[0]}". Get that field with data.take(numbers).'
             )
         queries, k = self._checked(queries), check_int("k", k, 1, _MAX_NEIGHBOURS)
-        distances, numbers = self.index.search(queries.reshape(-1, self.index.d), k)
+        if queries.size:
+            distances, numbers = self.index.search(queries.reshape(-1, self.index.d), k)
+        else:  # FAISS would divide by zero, which ends the process.
+            distances, numbers = np.zeros((0, k), np.float32), np.zeros((0, k), np.int64)
         is_found = numbers >= 0
         is_full = is_found.all()
         wanted = numbers.ravel() if is_full else numbers[is_found]

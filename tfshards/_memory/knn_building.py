@@ -105,9 +105,9 @@ def auto_factory(rows: int, width: int) -> str:
     """Chooses a kind of index that is quick to search, and fits in memory.
 
     >>> auto_factory(10**5, 1024), auto_factory(10**6, 1024), auto_factory(10**8, 1024)
-    ('Flat', 'IVF1024,SQ8', 'IVF8192,PQ64')
+    ('Flat', 'IVF1024,SQ8', 'IVF8192,PQ64np')
     >>> auto_factory(10**8, 100)
-    'Pad128,IVF8192,PQ64'
+    'Pad128,IVF8192,PQ64np'
     """
     if rows <= _EXACT_ROWS:
         return "Flat"
@@ -115,7 +115,8 @@ def auto_factory(rows: int, width: int) -> str:
     if width <= _CODE_BYTES or rows * width <= _UNCOMPRESSED_VALUES:
         return f"IVF{lists},SQ8"
     padding = f"Pad{width + -width % _CODE_BYTES}," if width % _CODE_BYTES else ""
-    return f"{padding}IVF{lists},PQ{_CODE_BYTES}"
+    # "np" saves minutes of training for polysemous codes, which a search does not use.
+    return f"{padding}IVF{lists},PQ{_CODE_BYTES}np"
 
 
 def _earlier(folder: str, old: About, new: About, data: Stored, members: Ranges) -> Content:
