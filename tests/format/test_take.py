@@ -33,13 +33,16 @@ def table(tmp_path_factory):
     return tfshards.write(rows, out, schema=SCHEMA, num_shards=3, workers=1), rows
 
 
+def random_lengths(rng, count):
+    return rng.choice([1, 2, 9, 150], count, p=[0.3, 0.3, 0.37, 0.03])
+
+
 @pytest.fixture(scope="module")
 def corpus(tmp_path_factory):
     """Documents of very different lengths, whose kept field makes large files of origins."""
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("corpus")
-    lengths = rng.choice([1, 2, 9, 150], 3000, p=[0.3, 0.3, 0.37, 0.03])
-    ids = [rng.integers(0, 1000, length).tolist() for length in lengths]
-    kept = [rng.bytes(100).hex() for _ in ids]
+    lengths = random_lengths(rng, 3000)
+    kept = [rng.bytes(100).hex() for _ in lengths]
     lines = (
         json.dumps({"text": " a" * n, "id": key}) for n, key in zip(lengths, kept, strict=True)
     )
@@ -49,7 +52,7 @@ def corpus(tmp_path_factory):
     origins = [
         {"file": str(folder / "in.jsonl"), "row": row, "id": key} for row, key in enumerate(kept, 1)
     ]
-    return data, [[257] * length + [50256] for length in lengths], origins, ids
+    return data, [[257] * length + [50256] for length in lengths], origins
 
 
 def test_take_gives_the_rows_that_were_written(table, batch_bytes):
@@ -119,32 +122,40 @@ def test_take_names_a_damaged_record_and_needs_no_other(tmp_path):
         data.take([3])
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_documents_in_any_order(corpus, is_packed, batch_bytes, tmp_path):
-    ids = corpus[3][:400]
+@pytest.fixture(scope="module")
+def plain_and_packed(tmp_path_factory):
+    """Two datasets of the same 150 documents, each with its documents' ids in its own order."""
+    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("documents")
+    ids = [rng.integers(0, 1000, length).tolist() for length in random_lengths(rng, 150)]
     starts = np.cumsum([0, *map(len, ids[:-1])])
-    data = token_dataset(tmp_path / "a", np.concatenate(ids), starts, 100, 16)
-    if is_packed:
-        data = tfshards.pack(data, tmp_path / "b", seq_len=160, workers=1)
-        ids = [data.tokens(*data.document_range(number)).tolist() for number in range(400)]
-        assert sorted(ids) == sorted(corpus[3][:400])
-    for count in (0, 1, 20, 900):
-        numbers = [*np.random.default_rng(count).integers(0, 400, count), -1, 0][: count * 2]
+    plain = token_dataset(folder / "a", np.concatenate(ids), starts, 100, 16)
+    packed = tfshards.pack(plain, folder / "b", seq_len=160, workers=1)
+    stream = packed.tokens().tolist()
+    repacked = [stream[slice(*packed.document_range(number))] for number in range(150)]
+    assert sorted(repacked) == sorted(ids)
+    return (plain, ids), (packed, repacked)
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_documents_in_any_order(plain_and_packed, is_packed, batch_bytes):
+    data, ids = plain_and_packed[is_packed]
+    for count in (0, 1, 20, 400):
+        numbers = [*np.random.default_rng(count).integers(0, 150, count), -1, 0][: count * 2]
         assert [each.tolist() for each in data.documents(numbers)] == [ids[n] for n in numbers]
-    (taken,) = data.select(numbers=[3, 399]).take([399, 3]).values()
-    assert [each.tolist() for each in taken] == [ids[399], ids[3]]
+    (taken,) = data.select(numbers=[3, 149]).take([149, 3]).values()
+    assert [each.tolist() for each in taken] == [ids[149], ids[3]]
     assert data.take([2])["text"][0].tolist() == data[2]["text"].tolist()
 
 
 def test_origins_in_any_order(corpus, batch_bytes):
-    data, _, origins, _ = corpus
+    data, _, origins = corpus
     numbers = [-1, 0, 255, 256, 0, *np.random.default_rng(0).integers(0, 3000, 30)]
     assert data.origins(numbers) == [origins[number] for number in numbers]
     assert data.origins([]) == []
 
 
 def test_a_store_gets_few_requests(corpus, table, cloud):
-    data, documents, origins, _ = corpus
+    data, documents, origins = corpus
     for name, each in {"tokens": data, "rows": table[0]}.items():
         cloud.put({path.name: path.read_bytes() for path in Path(each.path).iterdir()}, name)
     tokens, rows = (tfshards.open(f"{cloud.web}/{name}") for name in ("tokens", "rows"))

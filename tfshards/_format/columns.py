@@ -27,7 +27,7 @@ def splits_of(lengths: Any) -> np.ndarray:
     [0, 2, 2, 5]
     """
     splits = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=splits[1:])
+    np.asarray(lengths).cumsum(out=splits[1:])
     return splits
 
 
@@ -36,7 +36,7 @@ def in_stream(places: Ragged, splits: np.ndarray) -> np.ndarray:
 
     `splits` says where in the stream each record begins.
     """
-    return places.values + np.repeat(splits[:-1], np.diff(places.splits))
+    return places.values + splits[:-1].repeat(places.splits[1:] - places.splits[:-1])
 
 
 def count_rows(columns: Columns) -> int:
@@ -76,7 +76,7 @@ def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     [7, 8, 2, 3, 4]
     """
     splits = splits_of(lengths)
-    return np.arange(splits[-1]) + np.repeat(starts - splits[:-1], lengths)
+    return np.arange(splits[-1]) + (starts - splits[:-1]).repeat(lengths)
 
 
 def windows(data: bytes | memoryview, size: int) -> np.ndarray:

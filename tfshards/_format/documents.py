@@ -100,7 +100,7 @@ def read_ranges(data: Stored, tokens: Ranges) -> TokenRange:
         parts = map(data.choice.tokens.part, tokens.starts.tolist(), tokens.stops.tolist())
         found = read_ranges(data.whole, Ranges(np.concatenate([part.edges for part in parts])))
         return found._replace(numbers=data.choice.numbers.before(found.numbers))
-    ends = np.stack([tokens.starts, tokens.stops - 1], 1).ravel()
+    ends = tokens.edges - np.arange(len(tokens.edges)) % 2  # Each range's first and last token.
     holders = fetching.records_holding(data, index.TOKENS, ends)
     return _cut(data, holders, lambda records: records.edges_of_tokens(tokens))
 

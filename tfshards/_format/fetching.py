@@ -3,6 +3,7 @@
 Every round is one call of `read_pieces`: first the pages of the indexes, and then the records.
 """
 
+import bisect
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -62,25 +63,17 @@ def locate(splits: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndar
     return shards, numbers - splits[shards]
 
 
-def runs_of(values: np.ndarray) -> list[slice]:
-    """Divides an array into runs of equal values.
+def runs_of(values: Any) -> list[slice]:
+    """Divides an ascending list or array into runs of equal values.
 
-    >>> runs_of(np.array([4, 4, 7]))
+    >>> runs_of([4, 4, 7])
     [slice(0, 2, None), slice(2, 3, None)]
     """
-    cuts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
-    return [slice(start, stop) for start, stop in itertools.pairwise(cuts) if start < stop]
-
-
-def distinct_pages(shards: np.ndarray, pages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Takes pages in ascending order. Returns where each first occurs, and each one's rank.
-
-    >>> distinct_pages(np.array([0, 0, 0, 1]), np.array([2, 2, 5, 5]))
-    (array([0, 2, 3]), array([0, 0, 1, 2]))
-    """
-    is_new = np.ones(len(pages), bool)
-    is_new[1:] = (pages[1:] != pages[:-1]) | (shards[1:] != shards[:-1])
-    return np.flatnonzero(is_new), is_new.cumsum() - 1
+    runs, start = list[slice](), 0
+    while start < len(values):
+        runs.append(slice(start, bisect.bisect_right(values, values[start], start)))
+        start = runs[-1].stop
+    return runs
 
 
 def records_holding(data: Stored, column: int, numbers: np.ndarray) -> np.ndarray:
@@ -117,7 +110,9 @@ def _entries(data: Stored, shards: np.ndarray, inside: np.ndarray) -> tuple[np.n
 def _offsets(data: Stored, shards: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """Reads some entries from the indexes of a dataset of rows."""
     pages, places = np.divmod(inside, index.PAGE_ENTRIES)
-    firsts, ranks = distinct_pages(shards, pages)
+    is_new = np.ones(len(pages), bool)
+    is_new[1:] = (pages[1:] != pages[:-1]) | (shards[1:] != shards[:-1])
+    firsts, ranks = np.flatnonzero(is_new), is_new.cumsum() - 1
     starts, size = pages[firsts] * index.page_bytes(1), index.page_bytes(1)
     ends = index.file_bytes(np.diff(data.record_splits)[shards[firsts]], 1)
     stops = np.minimum(starts + size, ends)
@@ -140,7 +135,7 @@ def _read_framed(
             raise DatasetError(f"{url} does not hold the records that its index lists. {REMEDY}")
         return found
 
-    return _read_blocks(data, name_of, shards, starts, stops, payloads)
+    return read_pieces(data, name_of, shards, starts, stops, payloads)
 
 
 def read_pieces(
@@ -149,36 +144,19 @@ def read_pieces(
     shards: np.ndarray,
     starts: np.ndarray,
     stops: np.ndarray,
-    parse: Callable[[list[memoryview], str, slice], list[Parsed]],
+    parse: Callable[[bytes, np.ndarray, np.ndarray, str, slice], list[Parsed]],
 ) -> list[Parsed]:
     """Reads ranges of bytes, in stored order, from one kind of file of some shards.
 
     Neighbouring ranges are read together, and a store gets the reads side by side. `parse` checks
-    and converts some pieces of one file. It also gets the file's URL, and which ranges they are.
+    and converts some pieces of one file. It gets a block of bytes, where the pieces start and stop
+    in it, the file's URL, and which of the ranges they are.
     """
-
-    def pieces(block: bytes, lows: Any, highs: Any, url: str, own: slice) -> list[Parsed]:
-        view, bounds = memoryview(block), zip(lows.tolist(), highs.tolist(), strict=True)
-        return parse([view[low:high] for low, high in bounds], url, own)
-
-    return _read_blocks(data, name_of, shards, starts, stops, pieces)
-
-
-def _read_blocks(
-    data: Stored,
-    name_of: Callable[[Shard], str],
-    shards: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
-    parse: Callable[[bytes, np.ndarray, np.ndarray, str, slice], list[Parsed]],
-) -> list[Parsed]:
-    """Like `read_pieces`, but `parse` gets one block of bytes, and the pieces' bounds in it."""
     if not len(shards):
         return []
     listed = data.manifest.shards
-    urls = {
-        n: data.url(name_of(listed[n])) for n in (int(shards[r.start]) for r in runs_of(shards))
-    }
+    files = runs_of(shards)
+    urls = {n: data.url(name_of(listed[n])) for n in (int(shards[own.start]) for own in files)}
     remote = next((url for url in urls.values() if not storage.is_local(url)), "")
     begins = np.ones(len(starts), bool)
     begins[1:] = (
@@ -186,7 +164,7 @@ def _read_blocks(
         | (starts[1:] - stops[:-1] > (NEAR_BYTES if remote else _LOCAL_NEAR_BYTES))
         | (starts[1:] // _LONGEST_READ_BYTES != starts[:-1] // _LONGEST_READ_BYTES)
     )
-    firsts, reads = np.flatnonzero(begins), begins.cumsum() - 1
+    firsts, reads = begins.nonzero()[0], begins.cumsum() - 1
     lows, highs = np.minimum.reduceat(starts, firsts), np.maximum.reduceat(stops, firsts)
     ranges = list(zip(lows.tolist(), highs.tolist(), strict=True))
     befores = splits_of(highs - lows)
@@ -203,6 +181,6 @@ def _read_blocks(
             return parse(b"".join(blocks), starts[own] + shift, stops[own] + shift, url, own)
 
     # A local file is opened once for all its reads.
-    groups = runs_of(reads if remote else shards)
+    groups = runs_of(reads) if remote else files
     found = storage.for_each(read_some, groups, remote if len(groups) > 1 else "")
     return list(itertools.chain.from_iterable(found))

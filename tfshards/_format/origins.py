@@ -137,9 +137,11 @@ class Origins(NamedTuple):
         dtypes = "<i4", "<i8", "<u4", "u1"
         files, steps, sizes, values = map(np.frombuffer, map(b"".join, columns), dtypes)
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        files = np.array([numbers[n] for n in names], np.int32)[files + np.repeat(shifts, counts)]
+        files = np.array([numbers[n] for n in names], np.int32)[
+            files + np.array(shifts, int).repeat(counts)
+        ]
         totals = splits_of(steps)  # Each page's steps begin at 0.
-        rows = totals[1:] - np.repeat(totals[splits_of(counts)[:-1]], counts)
+        rows = totals[1:] - totals[splits_of(counts)[:-1]].repeat(counts)
         return cls(list(numbers), files, rows, Ragged(values, splits_of(sizes)))
 
 

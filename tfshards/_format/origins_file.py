@@ -4,13 +4,13 @@ It is a series of compressed pages, and then a table of where each page begins. 
 costs two small reads, however many there are.
 """
 
-import functools
 import itertools
+import math
 import os
 import struct
 import zlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -80,21 +80,65 @@ def origins_at(data: Stored, numbers: np.ndarray) -> Origins:
         return origins_at(data, distinct).at(order)
     data, numbers = data.whole, data.numbers_at(numbers)
     if data.manifest.kind == "tokens":
-        splits, page = data.document_splits, PAGE_DOCUMENTS
+        splits, size = data.document_splits, PAGE_DOCUMENTS
     else:
-        splits, page = data.record_splits * data.manifest.samples_per_record, PAGE_ROWS
-    shards, inside = fetching.locate(splits, numbers)
-    firsts, ranks = fetching.distinct_pages(shards, inside // page)
-    parts, page_counts = list[Origins](), -(-np.diff(splits) // page)
-    for low in range(0, len(firsts), _PAGES_AT_ONCE):
-        some = firsts[low : low + _PAGES_AT_ONCE]
-        pages = _read_pages(data, shards[some], inside[some] // page, page_counts[shards[some]])
-        for run in fetching.runs_of(shards[some]):
-            own = slice(*ranks.searchsorted([low + run.start, low + run.stop]))
-            places = (ranks[own] - ranks[own.start]) * page + inside[own] % page
-            parts.append(_in_pages(_entry_of(data, shards[own.start]), pages[run], places))
+        splits, size = data.record_splits * data.manifest.samples_per_record, PAGE_ROWS
+    parts, wanted = list[Origins](), _pages_with(data, numbers, splits, size)
+    while pages := list(itertools.islice(wanted, _PAGES_AT_ONCE)):
+        contents = _read_pages(data, pages)
+        for run in fetching.runs_of([page.shard for page in pages]):
+            places = [page.numbers + (n * size - page.first) for n, page in enumerate(pages[run])]
+            entry = _entry_of(data, pages[run.start].shard)
+            parts.append(_in_pages(entry, contents[run], np.concatenate(places)))
         data.check_fetched()
     return Origins.joined(parts)
+
+
+class _Page(NamedTuple):
+    """A page that begins with the number `first`, and holds the wanted `numbers`."""
+
+    shard: int
+    first: int
+    numbers: np.ndarray
+    file_size: int  # It is 0 if the shard has no origins file.
+    table: int  # The byte at which the file's table begins.
+    listed: int  # The byte at which that table gives this page's bounds.
+
+    @property
+    def is_read_alone(self) -> bool:
+        """A small file is read whole, which saves the request for its table."""
+        return self.file_size > fetching.NEAR_BYTES
+
+    def bounds_in(self, listed: memoryview, url: str) -> tuple[int, int]:
+        start, stop = _BOUNDS.unpack_from(listed)
+        if not 0 <= start < stop <= self.table:
+            raise DatasetError(f"{url} is damaged: its table of pages is wrong. {REMEDY}")
+        return start, stop
+
+    def inflated(self, piece: memoryview, url: str) -> bytes:
+        if not self.is_read_alone:
+            piece = piece[slice(*self.bounds_in(piece[self.listed :], url))]
+        try:
+            return zlib.decompress(piece)
+        except zlib.error as error:
+            raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None
+
+
+def _pages_with(
+    data: Stored, numbers: np.ndarray, splits: np.ndarray, size: int
+) -> Iterator[_Page]:
+    done = after = 0
+    while done < len(numbers):
+        if (number := int(numbers[done])) >= after:
+            shard = int(splits.searchsorted(number, "right")) - 1
+            start, after = splits[shard : shard + 2].tolist()
+            file_size = _entry_of(data, shard).get("size", 0)
+            table = file_size - 8 * (math.ceil((after - start) / size) + 1)
+        page = (number - start) // size
+        first = start + page * size
+        own = numbers[done : numbers.searchsorted(min(first + size, after))]
+        yield _Page(shard, first, own, file_size, table, table + 8 * page)
+        done += len(own)
 
 
 def _entry_of(data: Stored, shard: int) -> dict[str, Any]:
@@ -110,46 +154,32 @@ def _in_pages(entry: dict[str, Any], pages: list[bytes], places: np.ndarray) -> 
     if not entry:
         return Origins.unknown(len(places))
     origins, root = Origins.from_bytes(*pages), entry.get("root", "")
-    if (np.diff(places) == 1).all():
+    if (places[1:] == places[:-1] + 1).all():
         origins = origins.between(places[0], places[-1] + 1)
     else:
         origins = origins.at(places)
     return origins._replace(names=[name and without_secrets(root + name) for name in origins.names])
 
 
-def _read_pages(
-    data: Stored, shards: np.ndarray, pages: np.ndarray, page_counts: np.ndarray
-) -> list[bytes]:
+def _read_pages(data: Stored, pages: list[_Page]) -> list[bytes]:
     """Returns some pages, inflated. A shard that has no origins file gives no bytes."""
-    sizes = np.array([_entry_of(data, shard).get("size", 0) for shard in shards.tolist()])
-    tables = sizes - 8 * (page_counts + 1)
-    listed = tables + 8 * pages
-    # A small file is read whole, which saves the request for its table.
-    is_large, present = sizes > fetching.NEAR_BYTES, np.flatnonzero(sizes)
-    large, bounds = np.flatnonzero(is_large), np.stack([np.zeros_like(sizes), sizes], 1)
+    alone = [page for page in pages if page.is_read_alone]
+    listed = [(page.listed, page.listed + _BOUNDS.size) for page in alone]
+    bounds = _read(data, alone, listed, _Page.bounds_in)
+    present = [page for page in pages if page.file_size]
+    ranges = [next(bounds) if page.is_read_alone else (0, page.file_size) for page in present]
+    found = _read(data, present, ranges, _Page.inflated)
+    return [next(found) if page.file_size else b"" for page in pages]
 
-    def bounds_in(piece: memoryview, url: str, which: int) -> tuple[int, int]:
-        start, stop = _BOUNDS.unpack_from(piece)
-        if not 0 <= start < stop <= tables[which]:
-            raise DatasetError(f"{url} is damaged: its table of pages is wrong. {REMEDY}")
-        return start, stop
 
-    def all_bounds(pieces: list[memoryview], url: str, own: slice) -> list[tuple[int, int]]:
-        return list(map(bounds_in, pieces, itertools.repeat(url), large[own]))
+def _read(
+    data: Stored, pages: list[_Page], ranges: list[tuple[int, int]], parse: Callable[..., Any]
+) -> Iterator[Any]:
+    """Gives `parse(page, bytes, url)` for one range of the file of each page."""
 
-    def inflated(piece: memoryview, url: str, which: int) -> bytes:
-        if not is_large[which]:
-            piece = piece[slice(*bounds_in(piece[listed[which] :], url, which))]
-        try:
-            return zlib.decompress(piece)
-        except zlib.error as error:
-            raise DatasetError(f"{url} is damaged: {error}. {REMEDY}") from None
+    def parse_all(block: bytes, lows: Any, highs: Any, url: str, own: slice) -> list[Any]:
+        pieces = zip(pages[own], lows.tolist(), highs.tolist(), strict=True)
+        return [parse(page, memoryview(block)[low:high], url) for page, low, high in pieces]
 
-    def all_inflated(pieces: list[memoryview], url: str, own: slice) -> list[bytes]:
-        return list(map(inflated, pieces, itertools.repeat(url), present[own]))
-
-    read = functools.partial(fetching.read_pieces, data, _name_of)
-    if len(large):
-        bounds[large] = read(shards[large], listed[large], listed[large] + _BOUNDS.size, all_bounds)
-    found = iter(read(shards[present], bounds[present, 0], bounds[present, 1], all_inflated))
-    return [next(found) if size else b"" for size in sizes]
+    shards, (starts, stops) = np.array([p.shard for p in pages]), np.array(ranges).reshape(-1, 2).T
+    return iter(fetching.read_pieces(data, _name_of, shards, starts, stops, parse_all))

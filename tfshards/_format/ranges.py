@@ -28,8 +28,11 @@ class Ranges:
     @classmethod
     def of(cls, numbers: np.ndarray) -> "Ranges":
         """Joins numbers that ascend, with none repeated."""
-        begins = np.diff(numbers, prepend=-2) != 1
-        return cls(np.stack([numbers[begins], numbers[np.roll(begins, -1)] + 1], 1).ravel())
+        is_cut = np.ones(len(numbers) + 1, bool)
+        is_cut[1:-1] = numbers[1:] != numbers[:-1] + 1
+        edges = numbers[is_cut[:-1]].repeat(2)
+        edges[1::2] = numbers[is_cut[1:]] + 1
+        return cls(edges)
 
     @classmethod
     def covering(cls, starts: np.ndarray, stops: np.ndarray) -> "Ranges":
@@ -70,24 +73,24 @@ class Ranges:
 
     def at(self, indexes: np.ndarray) -> np.ndarray:
         """Returns the members at some indexes."""
-        own = np.searchsorted(self.splits, indexes, "right") - 1
+        own = self.splits.searchsorted(indexes, "right") - 1
         return self.edges[2 * own] + indexes - self.splits[own]
 
     def before(self, numbers: np.ndarray) -> np.ndarray:
         """Counts the members below each number."""
-        passed = np.searchsorted(self.edges, numbers, "right")
+        passed = self.edges.searchsorted(numbers, "right")
         if not len(self.edges):
             return passed
         return self.splits[passed // 2] + passed % 2 * (numbers - self.edges[passed - 1])
 
     def has(self, numbers: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.edges, numbers, "right") % 2 > 0
+        return self.edges.searchsorted(numbers, "right") % 2 > 0
 
     def part(self, start: int, stop: int) -> "Ranges":
         """Returns the members with the indexes from `start` up to `stop`."""
         if start >= (stop := min(stop, self.count)):
             return Ranges.below(0)
-        first, last = np.searchsorted(self.splits, [start, stop - 1], "right") - 1
+        first, last = self.splits.searchsorted([start, stop - 1], "right") - 1
         edges = self.edges[2 * first : 2 * last + 2].copy()
         edges[0] += start - self.splits[first]
         edges[-1] -= self.splits[last + 1] - stop

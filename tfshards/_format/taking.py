@@ -77,5 +77,4 @@ def within(data: Stored, numbers: np.ndarray, noun: str, count: int, least: int)
             f"{data.path} has {counted(count, noun)}, numbered from 0; asked for "
             f"number {numbers[is_outside][0]:,}."
         )
-    numbers = numbers.astype(np.int64)
-    return np.where(numbers < 0, numbers + count, numbers)
+    return numbers.astype(np.int64) % max(count, 1)
