@@ -136,7 +136,7 @@ def test_plain_text_gets_bos_and_eos(make):
     ],
 )
 def test_rows_that_suit_two_tasks_are_refused(make, rows, task):
-    with pytest.raises(tfshards.InputError, match=f"--task={task}.*--task=sft"):
+    with pytest.raises(tfshards.InputError, match=f"out.jsonl: .*--task={task}.*--task=sft"):
         make(rows, bad_rows="skip")
     assert make(rows, task=task).manifest["tokenizer"]["task"] == task
     assert make(rows, task="sft").num_documents == len(rows)
@@ -174,7 +174,8 @@ def test_a_later_row_of_another_task_stops_a_guess(make, tmp_path, first, later,
         ({"prompt": talk("q", "a")}, {}, "ends with a message of the assistant"),
         ({"prompt": talk("q", "a"), **TEXTS}, {}, "ends with a message of the assistant"),
         ({"system": "S", "chosen": said("a"), "rejected": "b"}, {}, "the same prompt"),
-        ({"prompt": "q", "answer": "a"}, {}, "--keep=answer"),
+        ({"prompt": "q", "answer": "a"}, {}, "out.jsonl: .*--keep=answer"),
+        ({"question": "q", "response": "a"}, {}, 'name the two "prompt" and "completion"'),
         ({"prompt": "q", **TEXTS}, {"train_on": "all"}, "for --task=sft"),
         ({"prompt": "q", **TEXTS}, {"each_turn": True}, "each_turn is for"),
         ({"prompt": "q", **TEXTS}, {"too_long": "skip"}, "needs --max_length"),
@@ -206,6 +207,17 @@ def test_conversations_as_rows_and_by_turn(make, tmp_path):
     ]
     prompts = make(rows, task="prompts", each_turn=True)
     assert rows_of(prompts) == [{"prompt_ids": prompt_ids(messages[:n])} for n in (1, 5)]
+
+
+def test_rows_of_conversations_count_their_targets(make, tmp_path):
+    options = {"as_rows": True, "overwrite": False, "append": True}
+    for answer in ("a", "bcd"):
+        make(
+            write_lines(tmp_path / f"{answer}.jsonl", [{"messages": talk("q", answer)}]), **options
+        )
+    assert re.search(r"Targets:? +8, 16.7% of the tokens", repr(tfshards.inspect(tmp_path / "out")))
+    first = tfshards.open(tmp_path / "out", version=1).manifest
+    assert first["mask_counts"] == {"targets": 3, "tokens": 23}
 
 
 def test_max_length(make):
@@ -249,6 +261,7 @@ def test_a_kept_field_of_several_types(make):
     rows = [{"prompt": "q", "answer": each} for each in (5, 6, "1/2")]
     with pytest.raises(tfshards.InputError, match=r"line 3: .*--dtype=answer:string"):
         make(rows, keep="answer")
+    rows = [{"question": "q", "answer": row["answer"]} for row in rows]  # As GSM8K.
     data = make(rows, keep="answer", dtype="answer:string")
     assert [row["answer"] for row in rows_of(data)] == ["5", "6", "1/2"]
 

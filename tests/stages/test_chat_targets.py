@@ -1,5 +1,6 @@
 """What is trained on, under rows with flags and under small templates with real ones' habits."""
 
+import json
 import re
 
 import pyarrow
@@ -16,6 +17,7 @@ FUNCTION = {"name": "f", "arguments": {"a": 1}}
 CALLING = {"role": "assistant", "content": "", "tool_calls": [{"function": FUNCTION}]}
 AGENT = [ASK, CALLING, {"role": "tool", "content": "r"}, *talk("", "one", "q", "two")[1:]]
 CALLS = "{% for c in m.tool_calls %}<c>{{ c.function.name }}</c>{% endfor %}"
+ARGUMENTS = "{% for c in m.tool_calls %}{% set a = c.function.arguments %}{{ c.function.name }}"
 
 
 def loop(body, prompt, before="", after=""):
@@ -280,8 +282,43 @@ def test_a_template_that(habit, write):
     ],
 )
 def test_arguments_get_the_templates_own_syntax(arguments, wanted, write):
-    calls = "{% for c in m.tool_calls %}{% set a = c.function.arguments %}{{ c.function.name }}"
-    template = chatml("{{ m.content }}" + calls + arguments + "{% endfor %}")
+    template = chatml("{{ m.content }}" + ARGUMENTS + arguments + "{% endfor %}")
     as_text = CALLING | {"tool_calls": [{"function": FUNCTION | {"arguments": '{"a": 1}'}}]}
     data = write({"messages": [ASK, CALLING]}, {"messages": [ASK, as_text]}, template=template)
     assert all_targets(data) == [[f"f{wanted}{END}"]] * 2
+
+
+CORRECTED = {
+    "the end of the last answer": HABITS["ends no turns, as GLM"][0],
+    "the last generation prompt": HABITS["always prompts, as Command R7B"][0],
+    "tool calls": chatml(
+        "{{ m.content }}" + ARGUMENTS + "{{ a if a is string else a | join }}{% endfor %}"
+    ),
+    "inline reasoning": chatml("{{ '<think>' if m.role == 'assistant' }}{{ m.content }}"),
+    None: chatml("{{ m.content + '' }}" + ARGUMENTS + "{{ a | tojson }}{% endfor %}"),
+}
+
+
+@pytest.mark.parametrize("correction", CORRECTED)
+def test_a_dataset_that_lacks_a_correction_is_neither_kept_nor_grown(correction, tmp_path, out):
+    first, more = (write_lines(tmp_path / f"{n}.jsonl", [FINE | {"id": n}]) for n in (1, 2))
+    options = {"tokenizer": byte_tokenizer(tmp_path / "t", CORRECTED[correction]), "workers": 1}
+    manifest = tfshards.tokenize_chat(first, out, **options).manifest
+    assert manifest["recipe"]["options"].pop("corrections") == correction  # 0.2.0 wrote none.
+    (out / "manifest.json").write_text(json.dumps(manifest))
+    if correction:
+        with pytest.raises(tfshards.DatasetError, match=f"{correction}.*--overwrite"):
+            tfshards.tokenize_chat(first, out, **options)
+        with pytest.raises(tfshards.InputError, match=f"{correction}.*--overwrite"):
+            tfshards.tokenize_chat(more, out, append=True, **options)
+    tfshards.tokenize_chat(first, out, overwrite=bool(correction), **options)
+    assert tfshards.tokenize_chat(more, out, append=True, **options).num_documents == 2
+
+
+def test_a_config_that_changes_the_spaces_stops_an_append(tmp_path, out):
+    first, more = (write_lines(tmp_path / f"{n}.jsonl", [FINE | {"id": n}]) for n in (1, 2))
+    folder = byte_tokenizer(tmp_path / "t", tokenizer_class="LlamaTokenizer")
+    tfshards.tokenize_chat(first, out, tokenizer=folder, workers=1)
+    (folder / "config.json").write_text('{"model_type": "mistral"}')
+    with pytest.raises(tfshards.InputError, match=r"the tokenizer's spaces.*--overwrite"):
+        tfshards.tokenize_chat(more, out, tokenizer=folder, workers=1, append=True)

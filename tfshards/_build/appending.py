@@ -93,6 +93,7 @@ class Appending:
             skipped=_summed([old.skipped, new.skipped]),
             noted=_summed([old.noted, new.noted]),
             layouts=_summed([old.layouts, new.layouts]),
+            mask_counts=_summed([old.mask_counts, new.mask_counts]),
             splits=_summed([old.splits, new.splits]),
             class_names=classes,
             lengths=new.lengths,

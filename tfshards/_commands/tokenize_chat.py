@@ -114,8 +114,8 @@ def tokenize_chat(
             engine=engine,
         )
         if task == "auto":
-            first_rows = source.first_records(chosen.needs, storage.to_url(out_dir))
-            chosen = chosen.guessed(first_rows, names, train_on)
+            file, first_rows = source.first_records(chosen.needs, storage.to_url(out_dir))
+            chosen = chosen.guessed(file, first_rows, names, train_on)
         chosen.check_train_on(train_on)
         chat = Chat(encoder, chosen, Limit(max_length, too_long), as_rows=as_rows)
         sink: RowShards | TokenShards

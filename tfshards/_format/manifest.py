@@ -39,10 +39,13 @@ _CHECKED = (
 # An append may change these keys, and then records their old values.
 _SUMMARIES = (
     *("tokenizer", "vocab_size", "record_tokens", "class_names"),
-    *("skipped", "noted", "warnings", "layouts", "lengths", "splits"),
+    *("skipped", "noted", "warnings", "layouts", "mask_counts", "lengths", "splits"),
 )
 _COUNTS = ("records", "tokens", "documents", "targets", "padding")
-_OPTIONAL = ("index_fields", "warnings", "appends", "layouts", "lengths", "splits", "class_names")
+_OPTIONAL = (
+    *("index_fields", "warnings", "appends", "class_names"),
+    *("layouts", "mask_counts", "lengths", "splits"),
+)
 EDITED = "fails its checksum, so it has been edited or damaged."
 _REMEDY = "Give the out_dir of a tfshards command. `tfshards adopt` makes one of other TFRecords."
 
@@ -93,6 +96,7 @@ class Manifest:
     noted: dict[str, int] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
     layouts: dict[str, int] = dataclasses.field(default_factory=dict)
+    mask_counts: dict[str, int] = dataclasses.field(default_factory=dict)
     lengths: dict[str, int] = dataclasses.field(default_factory=dict)
     splits: dict[str, int] = dataclasses.field(default_factory=dict)
     software: dict[str, str] = dataclasses.field(default_factory=dict)

@@ -22,6 +22,7 @@ class Skipped:
         noted: What was kept though it is odd, by reason.
         remarks: An example or some advice, by reason.
         layouts: The number of conversations in each layout.
+        mask_counts: The numbers of `tokens` and of `targets` in conversations that become rows.
         splits: The number of records that the holdout gave to each split.
         lengths: The number of conversations of each length in tokens. The keys are strings, so that
             they survive JSON.
@@ -33,6 +34,7 @@ class Skipped:
     noted: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     remarks: dict[str, str] = dataclasses.field(default_factory=dict)
     layouts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    mask_counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     splits: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     lengths: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     lines: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -61,6 +63,7 @@ class Skipped:
         self.counts.update(other["counts"])
         self.noted.update(other["noted"])
         self.layouts.update(other.get("layouts"))
+        self.mask_counts.update(other.get("mask_counts"))
         self.splits.update(other["splits"])
         self.identities |= other["identities"]
         self.lengths.update(other.get("lengths"))
@@ -74,14 +77,18 @@ class Skipped:
         return taken
 
     def statistics(self) -> dict[str, Any]:
-        """Returns the layouts, and some percentiles of the lengths, as a manifest's attributes."""
+        """Returns what it has counted of conversations, as a manifest's attributes."""
         lengths = sorted(map(int, self.lengths))
         ranks = list(itertools.accumulate(self.lengths[str(length)] for length in lengths))
         percentiles = {
             str(percent): lengths[bisect.bisect_left(ranks, -(-ranks[-1] * percent // 100))]
             for percent in (_PERCENTILES if lengths else ())
         }
-        return {"layouts": dict(sorted(self.layouts.items())), "lengths": percentiles}
+        return {
+            "layouts": dict(sorted(self.layouts.items())),
+            "mask_counts": dict(sorted(self.mask_counts.items())),
+            "lengths": percentiles,
+        }
 
     def check_result(self, count: int, noun: str) -> None:
         """Raises an error if bad rows left the dataset empty. If it is empty otherwise, warns."""

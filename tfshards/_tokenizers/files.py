@@ -119,18 +119,27 @@ class TokenizerFile:
         Its `LlamaTokenizer` class, which Llama 2 uses, marks spaces in its own way, whatever the
         file says. The model's type in `config.json` decides whether that class is used.
         """
+        return self if self.keeps_own_spaces() else self._with_llama_spaces()
+
+    def keeps_own_spaces(self) -> bool:
+        """Whether only the model's type spares it a change by `LlamaTokenizer`."""
+        if self._with_llama_spaces() is self:
+            return False
+        return bool(_RUN_AS_WRITTEN.fullmatch(str(self.config("config.json").get("model_type"))))
+
+    def _with_llama_spaces(self) -> "TokenizerFile":
         is_llama = str(self.settings.get("tokenizer_class")).startswith("LlamaTokenizer")
         if not is_llama or pieces.is_model(self.content):
             return self
         description = self.load().description  # type: ignore[union-attr]
         if not description["model"].get("byte_fallback"):
             return self
-        if _RUN_AS_WRITTEN.fullmatch(str(self.config("config.json").get("model_type"))):
-            return self
         scheme = "always" if self.settings.get("legacy") else "first"
         scheme = "never" if self.settings.get("add_prefix_space") is False else scheme
         spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
         changed = description | {"normalizer": None, "pre_tokenizer": spaces}
+        if changed == description:
+            return self
         return dataclasses.replace(self, content=orjson.dumps(changed))
 
     @property

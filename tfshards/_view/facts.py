@@ -35,8 +35,11 @@ def training_facts(manifest: dict[str, Any]) -> dict[str, str]:
     if "num_padding" in manifest and manifest["num_tokens"]:
         count, length = manifest["num_records"], manifest["record_tokens"]
         found["Packs"] = f"{count:,} of {length:,} tokens, {1 - padding / count / length:.2%} full"
-    if "num_targets" in manifest and (real := manifest["num_tokens"] - padding):
-        targets = manifest["num_targets"]
+    counts = manifest.get("mask_counts", {})
+    if "num_targets" in manifest:
+        counts = {"tokens": manifest["num_tokens"] - padding, "targets": manifest["num_targets"]}
+    if real := counts.get("tokens"):
+        targets = counts.get("targets", 0)
         found["Targets"] = f"{targets:,}, {targets / real:.1%} of the tokens"
     if lengths := manifest.get("lengths"):
         names = {"0": "shortest", "50": "median", "100": "longest"}

@@ -130,8 +130,8 @@ class RecordFiles(Source):
         self.settings = Settings(options=options.recipe())
         self._groups: list[Group] | None = None
 
-    def first_records(self, needs: Needs, out_dir: str) -> list[dict[str, Any]]:
-        """Returns the first batch of records, before the job begins. A pipe gives none."""
+    def first_records(self, needs: Needs, out_dir: str) -> tuple[str, list[dict[str, Any]]]:
+        """Returns the first batch's file and records, before the job begins. A pipe gives none."""
         self.skipped = Skipped()
         self._groups = find_groups(self._inputs, self.skipped, out_dir=out_dir, split=self._split)
         reader = Reader(dataclasses.replace(self._options, bad_rows="skip"), needs)
@@ -143,8 +143,8 @@ class RecordFiles(Source):
                 with open_raw(file) as raw:
                     for batch in reader.read(raw, Span(known, 0, file.size or 0), Skipped()):
                         if batch.count:
-                            return batch.columns.records()
-        return []
+                            return file.name, batch.columns.records()
+        return "", []
 
     def open(self, job: Job) -> Flow:
         found = self.find(job)

@@ -74,6 +74,7 @@ class ChatEncoder:
             )
         lasting: dict[str, Any] = {"tokenizer_sha256": file.sha256, "train_on": train_on}
         ends: dict[str, Any] = {"bos_id": None, "eos_id": None}
+        corrections = ["the tokenizer's spaces"] if file.keeps_own_spaces() else []
         self._form: Rendering | _Frame
         if sources := templates.find_sources(chat_template, file):
             if (bos, eos) != ("auto", "auto"):
@@ -84,6 +85,7 @@ class ChatEncoder:
             variables = templates.special_tokens(file, reference, sources) | variables
             template = templates.Template(sources, name, day, variables)
             self._form = Rendering(template, train_on)
+            corrections += self._form.corrections()
             lasting |= {"chat_template_sha256": template.sha256, "date": day.isoformat()}
             lasting |= {"template_vars": variables or None}
         else:
@@ -93,6 +95,8 @@ class ChatEncoder:
             ends["eos_id"] = choose_eos(eos, file, reference)
             self._form = _Frame(ends["bos_id"], ends["eos_id"], train_on == "all")
             lasting |= {"chat_template_sha256": None}
+        # The digests do not show these, which depend on `config.json` and on the release.
+        lasting |= {"corrections": ", ".join(corrections) or None}
         self.about, self.max_id = file.describe() | ends, reference.max_id
         self.eos_id = named_eos(file, reference) if sources else ends["eos_id"]
         self.engine = choose_engine(engine, reference)

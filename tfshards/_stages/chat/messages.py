@@ -56,6 +56,14 @@ class Fitting:
             for each, role in itertools.zip_longest(messages, followers)
         ]
 
+    def changes_calls(self) -> bool:
+        """Whether the template would take some calls as they are given, and write them wrongly."""
+        bare = self._with_call(self._arguments)
+        if self._needs_content and "probe" in bare and ANCHOR in bare:
+            return True
+        unfit = json.loads(_ARGUMENTS) if str in self._argument_types else _ARGUMENTS
+        return str(unfit) in self._with_call(unfit, content="")
+
     def _call(self, call: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(function := call.get("function", call), dict) or not name_of(call):
             raise BadRowError(f"a tool call names no function: {call!r:.60}")

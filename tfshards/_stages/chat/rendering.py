@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tfshards._base.errors import InputError
 from tfshards._flow.bad_rows import BadRowError
-from tfshards._sources.records.conversations import Conversation, Message
+from tfshards._sources.records.conversations import Conversation, Message, exchange
 from tfshards._sources.records.training_keys import flag_of
 from tfshards._stages.chat.losses import check_kept, check_read
 from tfshards._stages.chat.messages import Fitting
@@ -117,6 +118,22 @@ class Rendering:
         if habits.ends_turns or answers[-1:] != (len(messages) - 1,):
             return rendered
         return _stopped(rendered, stop_token_after(render, habits, messages))
+
+    def corrections(self) -> list[str]:
+        """Names the parts of a conversation whose text or targets this template would get wrong."""
+        found, messages = [], exchange("?", "<think>a</think>b")
+        # A template that fails here does so for a row too, which then names its place.
+        with contextlib.suppress(BadRowError, InputError):
+            habits = self._habits_of(render := self._template.given({}), {})
+            if habits.stop_token and not habits.trailer:
+                found.append("the end of the last answer")
+            if habits.always_prompts and not render.sandbox.has_tag and self._train_on != "all":
+                found.append("the last generation prompt")
+            if self._fitting.changes_calls():
+                found.append("tool calls")
+            if is_opened_twice(render(messages), messages):
+                found.append("inline reasoning")
+        return found
 
     def _habits_of(self, render: Renderer, variables: dict[str, Any]) -> Habits:
         # The tools do not change how a template ends its turns, unless they choose the template.

@@ -54,9 +54,17 @@ class Chat(Stage):
         self.needs = task.needs
 
     def check_append(self, appending: Appending) -> None:
-        if (task := appending.manifest.recipe["options"].get("task")) != self._kind["task"]:
+        before, now = appending.manifest.recipe["options"], self.settings.lasting
+        if (task := before.get("task")) != self._kind["task"]:
             flags = f"--task={task} --as_rows" if task == "sft" else f"--task={task or 'sft'}"
             appending.refuse(f"it holds other examples, made as by {flags}")
+        appending.check_options({name: now[name] for name in now if name != "corrections"})
+        if before.get("corrections") != now["corrections"]:
+            appending.refuse(
+                f"its ids or targets have corrections for {before.get('corrections') or 'nothing'}"
+                f", and this run's for {now['corrections'] or 'nothing'}",
+                "Write it again from all of its inputs, with --overwrite.",
+            )
 
     def apply(self, flow: Flow, job: Job) -> Flow:
         prepare(self._encoder.engine, job)
@@ -114,6 +122,9 @@ class Chat(Stage):
                 rows.append(self._values(example, sides, skipped))
                 skipped.layouts[example.sides[0].layout] += 1
                 skipped.lengths[str(max(len(side.ids) for side in sides))] += 1
+                if self.schema and self._task.name == "sft":  # Shards of documents count their own.
+                    ids, mask = sides[0]
+                    skipped.mask_counts.update(tokens=len(ids), targets=int(mask.sum()))
         return rows
 
     def _side(self, conversation: Conversation, skipped: Skipped) -> Side:

@@ -27,7 +27,11 @@ _IN_WORDS = {
     "rated": "rated answers",
     "prompts": "prompts with no answer",
 }
-_ANSWER_KEYS = ("answer", "answers", "output", "solution", "target", "reply", "assistant", "text")
+_QUESTION_KEYS = ("prompt", "question", "problem", "query")
+_ANSWER_KEYS = (
+    *("answer", "answers", "output", "solution", "target", "reply", "assistant", "text"),
+    *("response", "responses", "completion", "completions"),
+)
 _VERDICTS = ("yes", "no", "true", "false")
 
 
@@ -59,12 +63,14 @@ class Task:
         if self.each_turn and self.name in ("preference", "rated"):
             raise OptionError(f"each_turn is for conversations, and not {_IN_WORDS[self.name]}.")
 
-    def guessed(self, first_rows: Sequence[Record], keep: Collection[str], train_on: str) -> "Task":
+    def guessed(
+        self, file: str, first_rows: Sequence[Record], keep: Collection[str], train_on: str
+    ) -> "Task":
         """Tells the task from an input's first rows, and refuses rows that suit two."""
         records = list(map(conversations.lowered, first_rows))
         labels = [label for label in map(examples.label_of, records) if label is not None]
         ratings = set(map(examples.as_rating, labels))
-        name = _likely_task(records, ratings, keep, train_on)
+        name = _likely_task(file, records, ratings, keep, train_on)
         return Task(name, self.each_turn, is_guess=True, has_classes=None in ratings)
 
     def check_train_on(self, train_on: str) -> None:
@@ -136,7 +142,11 @@ def _answers(conversation: Conversation) -> list[int]:
 
 
 def _likely_task(
-    records: Sequence[Record], ratings: set[bool | None], keep: Collection[str], train_on: str
+    file: str,
+    records: Sequence[Record],
+    ratings: set[bool | None],
+    keep: Collection[str],
+    train_on: str,
 ) -> str:
     talks = _conversations(records)
     name, doubt = "sft", ""
@@ -154,13 +164,14 @@ def _likely_task(
             doubt = "earlier answers, and no last one"
         elif key := next((key for key in _ANSWER_KEYS if key in keys), None):
             raise InputError(
-                f'The rows have a prompt and "{key}". To train on that as the answer, rename it '
-                f'to "completion". For prompts alone, pass --task=prompts, or --keep={key}.'
+                f'{file}: the rows have a prompt and "{key}". To train on that as the answer, '
+                'name the two "prompt" and "completion". For prompts alone, pass --task=prompts, '
+                f"or --keep={key}."
             )
     if doubt:
         raise InputError(
-            f"The rows have {doubt}. Pass --task={name} to take them as {_IN_WORDS[name]}, or "
-            "--task=sft to train on the conversations as they are."
+            f"{file}: the rows have {doubt}. Pass --task={name} to take them as {_IN_WORDS[name]}, "
+            "or --task=sft to train on the conversations as they are."
         )
     if name != "sft":
         log.info(f"The rows are taken as {_IN_WORDS[name]}, as with --task={name}.")
@@ -190,4 +201,4 @@ def _are_prompts(records: Sequence[Record], talks: Sequence[Conversation]) -> bo
         return not has_flags and all(each.messages[-1]["role"] == "user" for each in talks)
     # A row that has a layout, and is no conversation, is a bad one.
     has_layout = any(map(conversations.has_layout, records))
-    return not has_layout and any("prompt" in record for record in records)
+    return not has_layout and any(key in record for record in records for key in _QUESTION_KEYS)
