@@ -1,11 +1,13 @@
 """Runs of whole epochs, as the trainers read them."""
 
 import collections
+import json
 import random
 
 import pytest
 
 import tfshards
+from tests.support import chat
 from tests.support.datasets import listed, numpy_listed, token_dataset
 from tfshards import Plan
 from tfshards._data import batches as graph
@@ -52,8 +54,9 @@ def test_each_example_comes_once_for_each_epoch(seed, rows, tmp_path):
     ).change(3, global_batch_size=rng.choice([24, 64]))
     plan.save(tmp_path / "plan.json")
     plan, found, step, endings = Plan.load(tmp_path / "plan.json"), [], 0, ()
+    seen, traced = [], plan
     for count in rng.choice([[1], [3], [1, 2, 5]]):  # A run that has ended goes on for more.
-        epochs = Epochs(plan, None, count, endings)
+        epochs = Epochs(traced, None, count, endings)
         batches = batches_of(epochs, step)
         assert len(batches) == epochs.stop_step - step
         found += numbers_in(batches)
@@ -63,7 +66,50 @@ def test_each_example_comes_once_for_each_epoch(seed, rows, tmp_path):
         resumed = Epochs(plan, None, count, epochs.endings(last))
         halves = [*batches_of(resumed, last, 2, 0), *batches_of(resumed, last, 2, 1)]
         assert numbers_in(halves) == numbers_in(batches[-1:])
+        epochs.traced(range(step, epochs.stop_step), traced).save(tmp_path / "plan.json")
+        traced, seen = Plan.load(tmp_path / "plan.json"), seen + [numbers_in([e]) for e in batches]
         step, endings = epochs.stop_step, epochs.endings(epochs.stop_step)
+    assert [[each.start for each in traced.examples(n)] for n in range(step)] == seen
+    assert traced.exposures(rows.select(numbers=range(601)), step) == {
+        number: [n for n in range(step) if number in seen[n]] for number in range(601)
+    }
+
+
+def test_a_plan_that_knows_its_leftovers(tmp_path):
+    documents = ("word " * (1 + n % 9) for n in range(100))
+    tokenizer = chat.byte_tokenizer(tmp_path / "tokenizer")
+    data = tfshards.tokenize(documents, tmp_path / "data", tokenizer=tokenizer, workers=1)
+    some, path = data.select(numbers=range(0, 100, 3)), tmp_path / "plan.json"
+    plan = Plan([some, ~some], global_batch_size=32, seq_len=16, seed=0)
+    stop = (epochs := Epochs(plan, None, 1)).stop_step
+    (traced := epochs.traced(range(stop), plan)).save(path)
+    assert plan != traced == Plan.load(path)
+
+    expected = {number: [] for number in range(100)}
+    for step, batch in enumerate(batches_of(epochs)):
+        rows = tfshards.trace(path, step)
+        inputs = batch["inputs"][batch["weights"].any(axis=1)].tolist()
+        assert [
+            tfshards.open(e["dataset"]).tokens(e["start"], e["stop"]).tolist() for e in rows
+        ] == inputs
+        for number in {each["number"] for row in rows for each in row["documents"]}:
+            expected[number].append(step)
+    assert traced.exposures(some | ~some, stop) == expected
+    number = next(n for n, steps in expected.items() if steps == [stop - 1])
+    assert {row["step"] for row in tfshards.trace(path, document=number)} == {stop - 1}
+    assert traced.exclude(stop - 1, data, [number]).exposures(some | ~some, stop)[number] == []
+    assert traced.skip(2, 1) == plan.skip(2, 1)
+
+    with pytest.raises(tfshards.OptionError, match=f"stop_step={epochs.leftover_step} or start_"):
+        tfshards.numpy.train_batches(path)
+    tfshards.numpy.train_batches(path, start_step=stop)
+    with pytest.raises(tfshards.OptionError, match="the leftovers that a trainer took"):
+        plan.save(path)
+    content = json.loads(path.read_text())
+    content["leftovers"][0]["examples"][0][0] = 2
+    path.write_text(json.dumps(content))
+    with pytest.raises(tfshards.InputError, match="a leftover's source"):
+        Plan.load(path)
 
 
 def test_windows_of_two_datasets_in_both_readers(tmp_path):

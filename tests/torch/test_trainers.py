@@ -28,7 +28,6 @@ from tests.torch.trainers import (
     examples_of,
     losses_of,
     numbers_at,
-    one_epoch,
     plain_loop,
     plain_loss,
     starts,
@@ -92,12 +91,8 @@ def test_an_epoch_is_a_plain_loop_over_every_example(kind, name, model, rows, ma
     own = {"eval_dataset": sets}
     trainer = make(kind, name, copy.deepcopy(plain), own, num_train_epochs=1, **settings)
     trainer.train()
-    batches = one_epoch(trainer.train_dataset, len(examples), 8)
-    if kind == "KTO":  # The order within a pass decides its mismatched completions.
-        trainer.state.global_step = 2
-        (last,) = trainer.get_train_dataloader()
-        starts = [each[0]["prompt_ids"][:2].tolist() for each in examples]
-        batches[-1] = list(map(starts.index, last["input_ids"][:, :2].tolist()))
+    batches = [numbers_at(trainer.train_dataset, n) for n in range(math.ceil(len(examples) / 8))]
+    assert sorted(n for each in batches for n in each) == list(range(len(examples)))
     assert losses_of(trainer) == pytest.approx(plain_loop(plain, path, batches), abs=1e-5)
     assert_same_weights(trainer.model, plain)
     assert trainer.state.epoch == 1
@@ -184,7 +179,7 @@ def test_a_resume_is_exact_at_every_step(make, tmp_path):
         assert_same_weights(resumed, unbroken, 0)
 
 
-def test_a_finished_run_goes_on_for_more_epochs(make, numbered):
+def test_a_finished_run_goes_on_for_more_epochs(make, numbered, tmp_path):
     plan, seen = Plan(numbered, global_batch_size=64, seed=0), []
 
     def note(model, args, inputs):
@@ -193,8 +188,12 @@ def test_a_finished_run_goes_on_for_more_epochs(make, numbered):
     for epochs in (1, 2, 4):
         (model := tiny()).register_forward_pre_hook(note, with_kwargs=True)
         settings = {"save_strategy": "epoch", "per_device_train_batch_size": 64}
-        make("Trainer", plan, model, num_train_epochs=epochs, **settings).train(epochs > 1)
+        trainer = make("Trainer", plan, model, num_train_epochs=epochs, **settings)
+        stop = trainer.train(epochs > 1).global_step
         assert collections.Counter(seen) == dict.fromkeys(range(601), epochs)
+    saved = Plan.load(tmp_path / f"run/checkpoint-{stop}/tfshards-plan.json")
+    assert [n for step in range(stop) for n in numbers_at(saved, step)] == seen
+    assert saved == trainer.train_dataset
 
 
 def test_a_checkpoint_needs_the_plan_that_led_to_it(make, folder, tmp_path):
@@ -346,6 +345,8 @@ def test_other_wrong_wiring(make, folder, tmp_path):
         make("DPO", "packs")
     with pytest.raises(OptionError, match="--task=rated"):
         make("KTO", "rated", own={"eval_dataset": {"a": folder / "pairs"}})
+    with pytest.raises(OptionError, match="pack --seq_len=96"):
+        make("SFT", "packs", own={"eval_dataset": folder / "chat"})
     with pytest.raises(OptionError, match="data_collator"):
         make("SFT", "rows", own={"data_collator": transformers.default_data_collator})
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 259}

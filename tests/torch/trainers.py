@@ -156,13 +156,6 @@ def numbers_at(plan, step):
     return [each.start // (each.stop - each.start) for each in plan.examples(step)]
 
 
-def one_epoch(plan, count, size):
-    """The batches of one epoch of a small plan, of which the last has what is left."""
-    batches = [numbers_at(plan, step) for step in range(count // size)]
-    left = sorted(set(range(count)).difference(*batches))
-    return [*batches, left] if left else batches
-
-
 def losses_of(trainer):
     return [each["loss"] for each in trainer.state.log_history if "loss" in each]
 

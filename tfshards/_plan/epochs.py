@@ -1,6 +1,7 @@
 """How many steps a trainer takes, so that a run of whole epochs has every example."""
 
 import bisect
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from tfshards._order.ops import NUMPY
 from tfshards._order.spans import TrainingSpans
 from tfshards._plan import reading
 from tfshards._plan.plan import Plan
+from tfshards._plan.shapes import LeftoverStep
 
 _MAX_COUNTED = 1 << 25  # A run of more examples than this goes without its leftovers.
 
@@ -44,7 +46,8 @@ class Epochs:
     def __init__(
         self, plan: Plan, steps: int | None, epochs: float, endings: Sequence[Sequence[int]] = ()
     ) -> None:
-        self._plan, self._timeline = plan, plan._timeline
+        self._plan, self._timeline = copy.copy(plan), plan._timeline
+        self._plan._leftovers = ()  # Those are of the run that saved the plan.
         self._endings, self._epochs = list(endings), math.inf
         self._leftovers: reading.Leftovers | None = None
         self._size = 0
@@ -80,6 +83,21 @@ class Epochs:
             return self._endings
         return [*self._endings, (int(self._epochs), step)]
 
+    def traced(self, steps: range, earlier: Plan) -> Plan:
+        """Returns the plan to save after some steps, in which tracing finds their leftovers.
+
+        `earlier` is the plan that was saved after the steps before those.
+        """
+        found = [each for each in earlier._leftovers if each.step < steps.start]
+        if left := self._leftovers:
+            pairs = list(zip(left.sources.tolist(), left.starts.tolist(), strict=True))
+            for step, first in enumerate(range(0, len(pairs), left.batch_size), left.step):
+                if step in steps:
+                    found.append(LeftoverStep(step, tuple(pairs[first : first + left.batch_size])))
+        plan = copy.copy(self._plan)
+        plan._leftovers = tuple(found)
+        return plan
+
     def runs(self, start: int, host: Host, segments: bool | None) -> list[reading.Training]:
         """Returns a host's part in the steps from `start` on. Read the runs one after the other.
 
@@ -103,7 +121,8 @@ class Epochs:
         left = counted(len(self._leftovers.starts), "example")
         log.info(
             f"From step {self.leftover_step:,} on, the run takes the {left} that its epochs have "
-            "left over, in place of the plan's batches."
+            "left over, in place of the plan's batches. To trace those steps, use the plan that "
+            "the run saves after them."
         )
         run = dataclasses.replace(run, leftovers=self._leftovers)
         last = dataclasses.replace(

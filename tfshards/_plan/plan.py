@@ -38,8 +38,10 @@ from tfshards._plan.by_dataset import ByDataset, as_selection, key_of
 from tfshards._plan.datasets import Sources, Weighted
 from tfshards._plan.exclusions import Exclusion, check_total, numbers_in
 from tfshards._plan.exposures import Exposures, Schedule
+from tfshards._plan.leftovers import SearchWithLeftovers
 from tfshards._plan.postponing import MAX_GROUP_ROWS, postponed
 from tfshards._plan.resuming import Unpinned, note_saved
+from tfshards._plan.shapes import LeftoverStep
 from tfshards._storage import storage
 
 
@@ -84,6 +86,7 @@ class Plan:
     # The key is the path that the timeline uses. A dataset may have grown since it joined.
     _datasets: dict[str, Stored]
     _exclusions: tuple[Exclusion, ...] = ()
+    _leftovers: tuple[LeftoverStep, ...] = ()  # Only in a plan that a trainer has saved.
     _unpinned: tuple[Unpinned, ...] = ()  # Shared with the plans that are made from this one.
     _known_lengths: dict[tuple[str, range], np.ndarray]  # By dataset and shards. Shared too.
 
@@ -235,9 +238,10 @@ class Plan:
         return Schedule(self._timeline, self._search, self._exclusions, numbers, copies)
 
     def _search(self, source: int) -> Search:
-        if known := self._lengths(range(len(self._timeline.sources))):
-            return GroupedSearch(self._timeline, source, known)
-        return Search(self._timeline, source)
+        timeline, left = self._timeline, self._leftovers
+        known = self._lengths(range(len(timeline.sources)))
+        search = GroupedSearch(timeline, source, known) if known else Search(timeline, source)
+        return SearchWithLeftovers(timeline, source, search, left) if left else search
 
     def _lengths(self, numbers: Iterable[int]) -> Lengths:
         """Returns the lengths of some sources' rows, or nothing if the plan does not group."""
@@ -284,16 +288,22 @@ class Plan:
 
     def _places(self, step: int) -> list[tuple[Entry, int, int]]:
         mixture = self._timeline.stage_at(step := self._reachable(step)).mixture
+        streams, places = [each.source.stream for each in mixture.progress], []
+        left = next((each for each in self._leftovers if each.step == step), None)
+        for source, within in left.examples if left else self._planned(step):
+            start = streams[source].start + within
+            places.append((streams[source].entry, start, start + mixture.seq_len))
+        return places
+
+    def _planned(self, step: int) -> Iterable[tuple[int, int]]:
+        """Returns the number of each row's source, and the row's start within that source."""
+        mixture = self._timeline.stage_at(step).mixture
         bases = splits_of([each.source.stream.extent for each in mixture.progress])
         about = bases.tolist(), [1] * len(bases), self._lengths(mixture.leaves)
         spans = TrainingSpans(NUMPY, self._timeline, Host(1, 0), range(step, step + 1), *about)
         _, _, pieces, (picks,), *_ = spans[np.int64(0)]
         sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
-        streams = [each.source.stream for each in mixture.progress]
-        starts = pieces.starts[picks] + ([each.start for each in streams] - bases[:-1])[sources]
-        entries = [stream.entry for stream in streams]
-        pairs = zip(sources.tolist(), starts.tolist(), strict=True)
-        return [(entries[source], start, start + mixture.seq_len) for source, start in pairs]
+        return zip(sources.tolist(), (pieces.starts[picks] - bases[sources]).tolist(), strict=True)
 
     def epochs(self, step: int) -> dict[str, float]:
         """Returns how many times each dataset or selection has been gone through before a step.
@@ -320,7 +330,7 @@ class Plan:
                 has all its settings, changes and exclusions.
             overwrite: Replace whatever plan is there.
         """
-        content = self._timeline, self._datasets, self._exclusions
+        content = self._timeline, self._datasets, self._exclusions, self._leftovers
         url = storage.to_url(path)
         note_saved(self._unpinned, url, extends_file=saved.write(url, content, overwrite))
 
@@ -338,7 +348,8 @@ class Plan:
         """Reads a saved plan, whose datasets may since have moved to be among the `known` ones."""
         plan = cls.__new__(cls)
         plan._known_lengths = {}
-        plan._timeline, plan._datasets, plan._exclusions = saved.read(storage.to_url(path), known)
+        content = saved.read(storage.to_url(path), known)
+        plan._timeline, plan._datasets, plan._exclusions, plan._leftovers = content
         plan._check_alike(parts.shards_known(plan._timeline))
         return plan
 
@@ -361,7 +372,8 @@ class Plan:
             (c.step, divided(c.weights or ()), c.batch_size, c.seq_len, c.skip)
             for c in (stage.change for stage in self._timeline.stages)
         )
-        return self._timeline.settings, *changes, *digests, *(e.value for e in self._exclusions)
+        excluded = (each.value for each in self._exclusions)
+        return self._timeline.settings, *changes, *digests, *excluded, *self._leftovers
 
     def _dataset(self, given: storage.PathLike | Selection) -> Stored:
         """Returns one of the plan's datasets. A selection stands for the one that it is of."""
@@ -424,6 +436,7 @@ class Plan:
 
     def _apply(self, change: Change) -> None:
         before, later = self._timeline, []
+        self._leftovers = tuple(each for each in self._leftovers if each.step < change.step)
         if before.stages and change.weights:
             later = parts.keeping_growth(before, change.step, change.weights)
         self._timeline, moves = postponed(before.changed(change, *later), change.step)

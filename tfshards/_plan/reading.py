@@ -15,7 +15,7 @@ from tfshards._order.grouping import Lengths
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY, Array, Ops
 from tfshards._order.timeline import MAX_SEQ_LEN, MAX_STEPS, Stage, Timeline, check_pack_length
-from tfshards._plan import datasets, messages, saved
+from tfshards._plan import datasets, leftovers, messages, saved
 from tfshards._plan.datasets import Sources
 from tfshards._plan.exclusions import Exclusion
 from tfshards._plan.plan import Plan
@@ -135,6 +135,7 @@ def training(
             "small source further than that. Use stop_step instead."
         )
     stop = min(stop, end)
+    leftovers.check_none_in(range(start, stop), plan._leftovers)
     stages = [stage for stage, _ in timeline.between(start, max(stop, start + 1))]
     for stage in stages:
         host.rows(stage.batch_size, stage.step)

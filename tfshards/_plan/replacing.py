@@ -10,6 +10,7 @@ from tfshards._order.blocks import Stream
 from tfshards._order.grouping import first_free_step
 from tfshards._order.timeline import MAX_STEPS, Change, Timeline, Weights
 from tfshards._plan.exclusions import Exclusion
+from tfshards._plan.shapes import LeftoverStep
 
 
 def lost_change(old: Timeline, new: Timeline) -> str | None:
@@ -68,3 +69,9 @@ def lost_exclusion(old: Sequence[Exclusion], new: Sequence[Exclusion]) -> str | 
         if not np.isin(exclusion.numbers, np.concatenate([[], *own])).all():
             return f"an exclusion that this plan lacks at step {exclusion.step:,}"
     return None
+
+
+def lost_leftovers(old: Sequence[LeftoverStep], new: Sequence[LeftoverStep]) -> str | None:
+    """Names a step whose leftovers only `old` knows, or returns None."""
+    steps = [each.step for each in set(old) - set(new)]
+    return f"the leftovers that a trainer took at step {min(steps):,}" if steps else None

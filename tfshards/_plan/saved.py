@@ -27,7 +27,7 @@ from tfshards._order.blocks import Entry, Stream
 from tfshards._order.shares import MAX_SOURCES
 from tfshards._order.shuffle import Source
 from tfshards._order.timeline import Change, Settings, Timeline, Weights
-from tfshards._plan import datasets, parts, replacing, shapes, snapshot
+from tfshards._plan import datasets, leftovers, parts, replacing, shapes, snapshot
 from tfshards._plan.exclusions import Exclusion, check_total
 from tfshards._plan.postponing import postponed
 from tfshards._storage import storage
@@ -37,7 +37,7 @@ _FORMAT = "tfshards-plan"
 _FORMAT_VERSION = 3
 _MAX_BYTES = 1 << 29
 
-Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...]]
+Saved = tuple[Timeline, dict[str, Stored], tuple[Exclusion, ...], tuple[shapes.LeftoverStep, ...]]
 
 
 def write(url: str, plan: Saved, overwrite: bool) -> bool:
@@ -64,18 +64,19 @@ def write(url: str, plan: Saved, overwrite: bool) -> bool:
 
 def _what_is_lost(url: str, plan: Saved) -> str | None:
     """Says what the file has that would be lost if a plan replaced it."""
-    timeline, opened, exclusions = plan
+    timeline, opened, exclusions, left = plan
     try:
-        old, _, old_exclusions = read(url, opened.values())
+        old, _, old_exclusions, old_left = read(url, opened.values())
     except (DatasetError, InputError, StorageError) as error:
         return f"a plan that this one does not extend ({str(error).partition('. ')[0]})"
     lost = replacing.lost_change(old, timeline)
     lost = lost or replacing.lost_exclusion(old_exclusions, exclusions)
+    lost = lost or replacing.lost_leftovers(old_left, left)
     return lost and f"a plan with {lost}"
 
 
 def _text(plan: Saved, folder: str) -> str:
-    timeline, opened, exclusions = plan
+    timeline, opened, exclusions, left = plan
     settings, has_tokens = timeline.settings, timeline.sources[0].stream.row_bytes is None
     last_parts = {each[-1] for each in parts.parts_of(timeline).values()}
     labels, described = dict[Stream, str](), dict[str, shapes.Part]()
@@ -111,13 +112,15 @@ def _text(plan: Saved, folder: str) -> str:
     version = 2 if has_growth or any(part.selection for part in described.values()) else 1
     header = {"format": _FORMAT, "format_version": version, **vars(settings)}
     header["max_seq_len"] = settings.max_seq_len if has_tokens else None
-    if settings.group_by_length:
+    if settings.group_by_length or left:
         header["format_version"] = 3
-    else:
+    if not settings.group_by_length:
         del header["group_by_length"]
     content = header | msgspec.to_builtins({"datasets": described, "stages": stages})
     if has_growth:
         content["cache"] = snapshot.encode(timeline.stages[-1], labels, _order_key(content))
+    if left:
+        content["leftovers"] = msgspec.to_builtins(left)
     text = json.dumps(content, indent=1)
     if exclusions:  # Each gets one line. With `indent`, every number would get its own.
         names = {stream.name: label for stream, label in reversed(labels.items())}
@@ -140,7 +143,8 @@ def _order_key(content: dict[str, Any]) -> bytes:
         for label, about in content["datasets"].items()
     }
     unrelated = {"exclusions": None, "cache": None}
-    return json.dumps(content | unrelated | {"datasets": described}, sort_keys=True).encode()
+    kept = {key: value for key, value in content.items() if key != "leftovers"}
+    return json.dumps(kept | unrelated | {"datasets": described}, sort_keys=True).encode()
 
 
 def _exclusion(exclusion: Exclusion, label: str, data: Stored) -> str:
@@ -227,7 +231,8 @@ def _from_json(content: dict[str, Any], folder: str, known: Mapping[str, Stored]
         data = opened[streams[each.dataset].name]
         exclusions.append(Exclusion.of(each.step, data, each.numbers, each.cache))
     check_total(exclusions)
-    return timeline, opened, tuple(exclusions)
+    leftovers.check(timeline, plan.leftovers)
+    return timeline, opened, tuple(exclusions), plan.leftovers
 
 
 def _datasets(

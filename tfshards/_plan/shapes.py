@@ -82,6 +82,13 @@ class Exclusion(_Strict):
     cache: Any = None
 
 
+class LeftoverStep(_Strict, frozen=True):
+    """What a step had. An example is its source's number, and its first token or row there."""
+
+    step: _Step
+    examples: tuple[tuple[_Number, _Number], ...]
+
+
 class Plan(_Strict):
     format: str
     format_version: _Count
@@ -94,3 +101,4 @@ class Plan(_Strict):
     group_by_length: _Rows | None = None
     cache: Any = None
     exclusions: tuple[Exclusion, ...] = ()
+    leftovers: tuple[LeftoverStep, ...] = ()

@@ -24,8 +24,8 @@ def save(folder: Path, plan: Plan, position: Position) -> None:
     (folder / _POSITION).write_text(json.dumps(position._asdict()) + "\n")
 
 
-def load(folder: Path, plan: Plan) -> Position:
-    """Returns a checkpoint's position, if the plan gives the steps that led up to it."""
+def load(folder: Path, plan: Plan) -> tuple[Position, Plan]:
+    """Returns a checkpoint's position and plan, if `plan` gives the steps that led up to it."""
     if not (state := folder / "trainer_state.json").exists():
         raise OptionError(
             f"{folder} has no {state.name}, so it is no checkpoint, or was not saved to its end. "
@@ -38,7 +38,8 @@ def load(folder: Path, plan: Plan) -> Position:
             f"updates were this plan's first steps, call plan.save({str(path)!r}). To begin a new "
             "run from its weights, load it as the model instead."
         )
-    if (first := first_difference(Plan._load(path, plan._datasets.values()), plan)) < step:
+    own = Plan._load(path, plan._datasets.values())
+    if (first := first_difference(own, plan)) < step:
         raise OptionError(
             f"The {step:,} steps of {folder} came from another plan, which differs from step "
             f"{first:,} on: in its settings or changes, or because a dataset has grown. Pass "
@@ -46,5 +47,5 @@ def load(folder: Path, plan: Plan) -> Position:
             f"{step:,} on."
         )
     if not (folder / _POSITION).exists():
-        return Position(step)
-    return Position(step, json.loads((folder / _POSITION).read_text())["endings"])
+        return Position(step), own
+    return Position(step, json.loads((folder / _POSITION).read_text())["endings"]), own

@@ -35,6 +35,10 @@ class PlanMixin(_Trainer):
     Name it first among the bases, as in `class Trainer(PlanMixin, trl.SFTTrainer): ...`. Then pass
     a `Plan`, or the path of a saved one, as `train_dataset`, and a dataset, a selection or a dict
     of them as `eval_dataset`. Each step of the plan is one update of the weights.
+
+    A run of whole epochs ends with the examples that they left over, of which the plan that you
+    passed knows nothing. So to trace a run, use `tfshards-plan.json` in its last checkpoint, or the
+    trainer's `train_dataset` once `train` has returned.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -121,9 +125,16 @@ class PlanMixin(_Trainer):
                 "A run with sync_ref_model=True cannot resume, since TRL's checkpoints lack the "
                 "reference model. Begin a new run from the checkpoint's weights."
             )
-        position = checkpoints.load(Path(folder), self._plan) if folder else checkpoints.Position()
-        self._position, self._form = position, None
-        return super().train(resume_from_checkpoint, *args, **options)
+        self._position, self._earlier, self._form = checkpoints.Position(), self._plan, None
+        if folder:
+            self._position, self._earlier = checkpoints.load(Path(folder), self._plan)
+        output = super().train(resume_from_checkpoint, *args, **options)
+        self.train_dataset = self._plan = self._traced()
+        return output
+
+    def _traced(self) -> Plan:
+        steps = range(self._position.step, self.state.global_step)
+        return self._epochs.traced(steps, self._earlier)
 
     def get_train_dataloader(self) -> Any:
         """Returns the forward passes from the trainer's step on."""
@@ -172,7 +183,7 @@ class PlanMixin(_Trainer):
         if self.args.should_save:
             folder = Path(self._get_output_dir(trial), f"checkpoint-{step}")
             checkpoints.save(
-                folder, self._plan, checkpoints.Position(step, self._epochs.endings(step))
+                folder, self._traced(), checkpoints.Position(step, self._epochs.endings(step))
             )
         super()._save_checkpoint(model, trial)
 
@@ -189,10 +200,17 @@ class PlanMixin(_Trainer):
                 f"{data.path} holds documents, and a plan of rows has no seq_len to read them at. "
                 "Make it with `tokenize-chat --as_rows`, or pack it."
             )
+        seq_len = self._plan._timeline.stages[-1].seq_len
+        masked = [e.manifest for e in self._plan._datasets.values() if e.manifest.has_mask]
+        if is_cut and data.manifest.has_mask and masked and all(e.is_packed for e in masked):
+            raise OptionError(
+                f"{data.path} is not packed, so the evaluation would cut answers off from their "
+                f"prompts, as the training does not. Run `tfshards pack --seq_len={seq_len}` on it."
+            )
         return reading.evaluation(
             source,
             global_batch_size=self.args.per_device_eval_batch_size * self._host.stride,
-            seq_len=self._plan._timeline.stages[-1].seq_len if is_cut else None,
+            seq_len=seq_len if is_cut else None,
             host=self._host,
             segments=_has_conversations(data),
             padding="repeat",
