@@ -80,7 +80,7 @@ def test_a_plan_that_knows_its_leftovers(tmp_path):
     tokenizer = chat.byte_tokenizer(tmp_path / "tokenizer")
     data = tfshards.tokenize(documents, tmp_path / "data", tokenizer=tokenizer, workers=1)
     some, path = data.select(numbers=range(0, 100, 3)), tmp_path / "plan.json"
-    plan = Plan([some, ~some], global_batch_size=32, seq_len=16, seed=0)
+    plan = Plan([some, ~some], global_batch_size=28, seq_len=16, seed=0)
     stop = (epochs := Epochs(plan, None, 1)).stop_step
     (traced := epochs.traced(range(stop), plan)).save(path)
     assert plan != traced == Plan.load(path)

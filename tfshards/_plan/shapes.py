@@ -82,7 +82,7 @@ class Exclusion(_Strict):
     cache: Any = None
 
 
-class LeftoverStep(_Strict, frozen=True):
+class LeftoverStep(Struct, forbid_unknown_fields=True, frozen=True):
     """What a step had. An example is its source's number, and its first token or row there."""
 
     step: _Step

@@ -88,6 +88,7 @@ class PlanMixin(_Trainer):
         if self._task is not tasks.SFT:
             self.data_collator.max_length = self.args.max_length
         arguments.set_accumulation(self.args, self._plan, self._host)
+        self._train_batch_size = self.args.train_batch_size  # Checkpoints record this copy.
         models.check_causal(self.model)
         self._checked = set[Any]()
         self._check(list(self._plan._datasets.values()))
