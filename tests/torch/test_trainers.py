@@ -104,6 +104,23 @@ def test_an_epoch_is_a_plain_loop_over_every_example(kind, name, model, rows, ma
             assert metrics[f"eval_{key}_loss"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("heeds_count", [False, True])
+def test_a_loss_of_the_users_own(heeds_count, make, folder):
+    trainer = make("Trainer", "rows", max_steps=2, per_device_train_batch_size=3)
+
+    class Own(type(trainer)):
+        def compute_loss(self, model, inputs, num_items_in_batch):
+            count = {"num_items_in_batch": num_items_in_batch} if heeds_count else {}
+            return model(**inputs, **count).loss
+
+    trainer.__class__ = Own
+    trainer.train()
+    batches = [numbers_at(trainer.train_dataset, step) for step in range(2)]
+    expected = plain_loop(plain := tiny(), folder / "rows", batches)
+    assert losses_of(trainer) == pytest.approx(expected, abs=1e-5)
+    assert_same_weights(trainer.model, plain)
+
+
 @pytest.mark.parametrize(("kind", "name"), [("SFT", "rows"), ("DPO", "pairs")])
 def test_a_plan_that_changes_and_excludes(kind, name, make, folder):
     plan = Plan(folder / name, global_batch_size=2, seed=0, **GROUPED).change(
@@ -304,7 +321,6 @@ def test_attention_that_needs_the_boundaries_gets_them(make, folder):
         ("Trainer", "rows", {"data_seed": 5}),
         ("Trainer", "rows", {"dataloader_drop_last": True}),
         ("Trainer", "rows", {"auto_find_batch_size": True}),
-        ("Trainer", "rows", {"average_tokens_across_devices": False}),
         ("SFT", "rows", {"packing": True}),
         ("SFT", "rows", {"padding_free": True}),
         ("SFT", "rows", {"completion_only_loss": False}),

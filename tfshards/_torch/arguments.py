@@ -23,7 +23,6 @@ _REFUSED = {
     "dataloader_in_order": _ORDER,
     "dataloader_drop_last": "every example is used. Set max_steps to stop sooner",
     "auto_find_batch_size": "the plan decides the batch size. Lower per_device_train_batch_size",
-    "average_tokens_across_devices": "the loss is the mean over the whole global batch",
     "batch_eval_metrics": "compute_metrics gets all examples. Use preprocess_logits_for_metrics",
     "precompute_ref_log_probs": "the rows have no place for them. The reference runs in each step",
     "chat_template_path": _TOKENIZED,
@@ -80,6 +79,7 @@ def fit(args: Any, plan: Plan) -> None:
             setattr(args, name, _default(args, name))
     if hasattr(args, "dataset_kwargs"):
         args.dataset_kwargs = None  # Its one key turns off a preparation that never runs.
+    args.average_tokens_across_devices = False  # Each pass gives its mean, for the mixin to weight.
     args.ignore_data_skip = True  # The reader seeks to the step, so nothing is to be skipped.
     if hasattr(args, "max_length") and not _is_set(args, "max_length"):
         log.info(f"Examples are used whole: TRL's default max_length of {args.max_length} is off.")

@@ -165,17 +165,22 @@ class PlanMixin(_Trainer):
         passes, targets = super().get_batch_samples(epoch_iterator, num_batches, device)
         self._sizes = self._of_all_processes([each.size for each in passes])
         self._passes_done = 0
-        return passes, targets if targets is None else torch.where(targets > 0, targets, 1)
+        return passes, targets
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         """Runs a pass, so that the step's loss is the mean over the whole global batch."""
         sizes, self._passes_done = self._sizes[:, self._passes_done], self._passes_done + 1
         own = int(sizes[self.args.process_index])
-        if num_items_in_batch is None:
-            # The trainer divides the pass's mean loss by this, and then averages the processes.
-            mean = int(self._sizes.sum()) / len(sizes)
-            self.current_gradient_accumulation_steps = mean / own if own else math.inf
-        with self._gathering_uneven(sizes):
+        # With the pass's own count, a loss is the pass's mean, whether or not it heeds the count.
+        if num_items_in_batch is not None:
+            num_items_in_batch = torch.tensor(max(own, 1), device=self.args.device)
+        self.current_gradient_accumulation_steps, mean_loss = 1, self.compute_loss
+        share = own * len(sizes) / max(int(self._sizes.sum()), 1)  # The processes are averaged.
+
+        def weighted(*args: Any, **options: Any) -> Any:
+            return mean_loss(*args, **options) * share
+
+        with self._gathering_uneven(sizes), _replaced(self, "compute_loss", weighted):
             loss = super().training_step(model, inputs, num_items_in_batch)
         return loss if own else torch.zeros_like(loss)  # A mean over no targets is NaN.
 
@@ -236,11 +241,7 @@ class PlanMixin(_Trainer):
     def evaluation_loop(self, *args: Any, metric_key_prefix: str = "eval", **options: Any) -> Any:
         """Reports the mean loss over all targets or rows, instead of the mean over the batches."""
         self._losses = list[tuple[float, int]]()
-        self.args.average_tokens_across_devices = False  # So each pass gives its own mean.
-        try:
-            output = super().evaluation_loop(*args, metric_key_prefix=metric_key_prefix, **options)
-        finally:
-            self.args.average_tokens_across_devices = True
+        output = super().evaluation_loop(*args, metric_key_prefix=metric_key_prefix, **options)
         losses, sizes = _gathered(torch.tensor(self._losses, dtype=torch.float64).view(-1, 2)).T
         output.metrics[f"{metric_key_prefix}_loss"] = float(losses @ sizes / sizes.sum())
         return output
@@ -261,18 +262,22 @@ class PlanMixin(_Trainer):
         own = torch.tensor([sizes], device=self.args.device)
         return self.accelerator.gather(own).cpu()
 
-    @contextlib.contextmanager
-    def _gathering_uneven(self, sizes: torch.Tensor) -> Iterator[None]:
+    def _gathering_uneven(self, sizes: torch.Tensor) -> contextlib.AbstractContextManager[None]:
         """Lets TRL gather a value for each row, although the processes have unequally many."""
         if self._task is tasks.SFT or len(sizes.unique()) == 1:
-            yield
-            return
+            return contextlib.nullcontext()
         counts = bool(sizes[self.args.process_index])
-        self.accelerator.gather = lambda each: _gathered(each, counts).to(each.device)
-        try:
-            yield
-        finally:
-            del self.accelerator.gather
+        return _replaced(self.accelerator, "gather", lambda e: _gathered(e, counts).to(e.device))
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, method: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, method)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def _gathered(values: Any, counts: bool = True) -> Any:
