@@ -28,7 +28,11 @@ def share_in(item, document, ngram):
     size = min(ngram, len(item))
     known = {tuple(document[n : n + size]) for n in range(len(document) - size + 1)}
     starts = (n for n in range(len(item) - size + 1) if tuple(item[n : n + size]) in known)
-    return len({start + n for start in starts for n in range(size)}) / len(item)
+    covered, places = {start + n for start in starts for n in range(size)}, set(range(len(item)))
+    repeats = {n + k for n in places if item[n : n + 4] == [item[n]] * 4 for k in range(4)}
+    if counted := places - repeats:
+        return len(covered & counted) / len(counted)
+    return float(covered == places)
 
 
 def holders(found):
@@ -69,6 +73,13 @@ def test_it_agrees_with_sets_of_ngrams(seed, tmp_path, out, monkeypatch):
         for item, own in enumerate(ranked)
         if own
     }
+
+
+def test_indentation_is_no_overlap(out):
+    indent = "\n" + " " * 16
+    item = f"if ready:{indent}start(engine){indent}return speed"
+    data = tfshards.tokenize(iter([f"A poem{indent}of roses", item]), out, tokenizer="gpt2")
+    assert holders(tfshards.overlap(data, iter([item]))) == {0: {1: 1}}
 
 
 @pytest.mark.parametrize("name", ["gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"])

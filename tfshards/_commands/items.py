@@ -21,7 +21,7 @@ from tfshards._format.stored import Stored
 from tfshards._inputs.skipped import Skipped
 from tfshards._sources.datasets.members import Members
 from tfshards._stages.finding.forms import Forms
-from tfshards._stages.finding.ngrams import in_template
+from tfshards._stages.finding.ngrams import in_repeats, in_template
 from tfshards._storage import storage
 from tfshards._tokenizers.files import Tokenizer, TokenizerFile
 from tfshards._tokenizers.frames import frame_of
@@ -43,7 +43,7 @@ class Items:
     Attributes:
         forms: The sequences of ids to look for.
         owners: The index of the item that each form belongs to.
-        ignored: Which of the forms' ids are those of a chat template or of a shared prompt.
+        ignored: Which of the forms' ids are repeats, a chat template or a shared prompt.
     """
 
     def __init__(self, source: Any, field: str | None, search: Search, ngram: int) -> None:
@@ -69,12 +69,12 @@ class Items:
         values = np.frombuffer(b"".join(listed), "<i4")
         self.forms = Ragged(values, splits_of(list(map(len, listed))) // values.itemsize)
         self.owners = np.repeat(np.arange(len(forms)), list(map(len, forms)))
-        self.ignored = np.zeros(len(values), bool)
+        self.ignored = in_repeats(self.forms)
         if data.manifest.has_mask:
             sample = _sample(data)
             if ours and not is_alike:
                 sample = [ours.encode(self._text(ids)) for ids in sample]
-            self.ignored = in_template(values, sample)
+            self.ignored |= in_template(values, sample)
 
     def __len__(self) -> int:
         return len(self._items)

@@ -12,7 +12,7 @@ _FACTOR = 0x9E3779B97F4A7C15
 _BLOCK = 1 << 15  # This many hashes stay in the CPU's cache.
 _PAIRS_AT_ONCE = 1 << 19
 _PREFIX = 2
-_TEMPLATE_NGRAM = 4
+_TEMPLATE_NGRAM = _LEAST_REPEATS = 4
 _COMMON = (16, 256, 4096)  # Grades of how often the sequences have an n-gram.
 _MIN_FLAG_BITS, _MAX_FLAG_BITS, _SPARE_BITS = 17, 28, 4
 # The hash of some ids is the sum of `ids[n] * _FACTOR ** (n + 2)`. It is found from running sums.
@@ -56,6 +56,20 @@ def in_template(ids: np.ndarray, sample: list[np.ndarray]) -> np.ndarray:
     for offset in range(_TEMPLATE_NGRAM):
         flags[starts + offset] = True
     return flags
+
+
+def in_repeats(sequences: Ragged) -> np.ndarray:
+    """Tells which ids lie in a run of one id, such as indentation, which many documents have.
+
+    >>> in_repeats(Ragged(np.array([5, 7, 7, 7, 7, 7, 7]), np.array([0, 5, 7]))).astype(int)
+    array([0, 1, 1, 1, 1, 0, 0])
+    """
+    ids = sequences.values
+    is_edge = np.ones(len(ids) + 1, bool)
+    is_edge[1:-1] = ids[1:] != ids[:-1]
+    is_edge[sequences.splits] = True
+    lengths = np.diff(np.flatnonzero(is_edge))
+    return np.repeat(lengths >= _LEAST_REPEATS, lengths)
 
 
 class _Table:
