@@ -186,6 +186,11 @@ def test_a_plan_calls_a_selection_by_its_condition(datasets):
         Plan(data.select("lang = 'xx'"), **sizes)
     shown = repr(tfshards.inspect(Plan(data.select("url <> 'a/b'"), **sizes)))
     assert "  data where url <> 'a/b' [" in shown
+    unique = data.select("number > 9")
+    groups = (unique - unique.select("number = 20")).group_by("lang")
+    shown = repr(tfshards.inspect(Plan({groups["de"]: 1, groups["en"]: 3}, **sizes)))
+    assert "data where ... lang = 'de' 25%, data where ... lang = 'en' 75%" in shown
+    assert "data where (number > 9) AND NOT (number = 20) AND (lang = 'de') [" in shown
 
 
 def test_a_run_on_a_selection_resumes_after_an_append(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError, OptionError, RangeError, StorageError
 from tfshards._base.words import counted, without_secrets
-from tfshards._format import documents, origins_file, saved_selection, taking
+from tfshards._format import descriptions, documents, origins_file, saved_selection, taking
 from tfshards._format.batched import objects
 from tfshards._format.choice import Choice, Draws
 from tfshards._format.chosen import Chosen
@@ -27,7 +27,6 @@ MAX_RANGES = 50_000_000  # Each takes 32 bytes of memory, and a graph may have 2
 _PAGE_ROWS = 1 << 12
 _PAGE_TOKENS = 1 << 20
 _DESCRIPTION_CHARACTERS = 1000
-_EVERYTHING = "TRUE"
 
 Key = str | Sequence[str] | None
 
@@ -344,7 +343,7 @@ class Selection(Selectable, Sequence[Any]):
         self, numbers: Ranges, tokens: Ranges | None, conditions: list[str], draws: Draws
     ) -> "Selection":
         """Returns those of its members that were found to meet some more conditions."""
-        description = _joined([self._description, *conditions], "AND")
+        description = descriptions.all_of(self._description, *conditions)
         return Selection(self._stored, numbers, description, tokens=tokens, draws=draws)
 
     def _at(self, data: Stored) -> "Selection":
@@ -353,20 +352,20 @@ class Selection(Selectable, Sequence[Any]):
         return Selection(data, numbers, self._description, draws=self._draws)
 
     def __and__(self, other: "Selection") -> "Selection":
-        return self._combined(other, "AND", operator.and_)
+        return self._combined(other, descriptions.all_of, operator.and_)
 
     def __or__(self, other: "Selection") -> "Selection":
-        return self._combined(other, "OR", operator.or_)
+        return self._combined(other, descriptions.either, operator.or_)
 
     def __sub__(self, other: "Selection") -> "Selection":
-        return self._combined(other, "AND NOT", operator.gt)
+        return self._combined(other, descriptions.without, operator.gt)
 
     def __invert__(self) -> "Selection":
-        result = everything_in(self._stored) - self
-        result._description = f"NOT ({self._description})"
-        return result
+        return everything_in(self._stored) - self
 
-    def _combined(self, other: "Selection", word: str, keep: Callable[..., Any]) -> "Selection":
+    def _combined(
+        self, other: "Selection", describe: Callable[[str, str], str], keep: Callable[..., Any]
+    ) -> "Selection":
         if not isinstance(other, Selection):
             return NotImplemented
         if not is_same_dataset(self._stored, other._stored):
@@ -387,24 +386,16 @@ class Selection(Selectable, Sequence[Any]):
             return each.count, each.path == self.path, each.version, not each.is_pinned
 
         data = max(self._stored, other._stored, key=rank)
-        description = _joined([self._description, other._description], word)
+        description = describe(self._description, other._description)
         draws = Draws.most([self._draws, other._draws])
         return Selection(data, numbers, description, tokens=tokens, draws=draws)
-
-
-def _joined(descriptions: list[str], word: str) -> str:
-    if word == "AND":
-        descriptions = [each for each in descriptions if each != _EVERYTHING] or [_EVERYTHING]
-    if len(descriptions) == 1:
-        return descriptions[0]
-    return f" {word} ".join(f"({each})" for each in descriptions)
 
 
 def everything_in(data: Stored) -> Selection:
     numbers, tokens = Ranges.below(data.count), None
     if data.manifest.kind == "tokens" and not data.manifest.adopted:
         tokens = Ranges.below(data.num_tokens)
-    return Selection(data, numbers, _EVERYTHING, tokens=tokens)
+    return Selection(data, numbers, descriptions.EVERYTHING, tokens=tokens)
 
 
 def check_size(ranges: int, data: Stored) -> None:

@@ -1,11 +1,13 @@
 """A plan's stages and sources, as facts and as tables."""
 
 import collections
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfshards._base.errors import check_int
 from tfshards._base.words import counted, without_secrets
+from tfshards._format import descriptions
 from tfshards._format.choice import Choice
 from tfshards._format.stored import Stored
 from tfshards._order.blocks import Entry, Stream
@@ -17,6 +19,7 @@ from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 from tfshards._view.display import printable
 
+_SOURCE = re.compile(r"(.*?)(?: where (.+?)( \[[0-9a-f]{8}\])?)?", re.DOTALL)
 _SHOWN_WEIGHTS = 6
 
 Table = tuple[list[str], list[list[str]]]  # The headings, and the rows.
@@ -97,14 +100,22 @@ def summary(report: dict[str, Any]) -> str:
     return f"Seed {report['seed']}, {report['shuffle']} shuffle, {lanes}{length}."
 
 
-def _short_name(source: str) -> str:
-    path, where, condition = source.partition(" where ")
-    return storage.base_name(path) + where + condition
+def _short_names(sources: list[str]) -> list[str]:
+    """Leaves out the folders, and the conditions that all the sources share."""
+    parts = [_SOURCE.fullmatch(source).groups("") for source in sources]  # type: ignore[union-attr]
+    terms = [descriptions.terms_of(condition) if condition else [] for _, condition, _ in parts]
+    shared = set(terms[0]).intersection(*terms)
+    names = []
+    for (path, condition, mark), own in zip(parts, terms, strict=True):
+        if shared and (rest := [term for term in own if term not in shared]):
+            condition, mark = f"... {descriptions.joined(rest)}", ""
+        names.append(storage.base_name(path) + (f" where {condition}{mark}" if condition else ""))
+    return names
 
 
 def tables(report: dict[str, Any]) -> dict[str, Table]:
     paths = [source["path"] for source in report["sources"]]
-    short = list(map(_short_name, paths))
+    short = _short_names(paths)
     names = dict(zip(paths, short if len(set(short)) == len(set(paths)) else paths, strict=True))
     unit = "Tokens" if report["max_seq_len"] else "Rows"
     stages = [
