@@ -112,6 +112,15 @@ def test_selections_origins_and_indexes_of_fields(cloud, cache, tmp_path):
         cloud.refuse = lambda kind, name: kind == "read" and "manifest" not in name and (403, "No")
 
 
+def test_selections_that_share_records_are_served_after_one_run(cloud, cache, tmp_path):
+    cloud.put(files_of(crawl(tmp_path, pages(600), record_tokens=64).path), "data")
+    parts = tfshards.open(f"{cloud.web}/data").split({"a": 8, "b": 2, "c": 1})
+    plan = tfshards.Plan(list(parts.values()), global_batch_size=4, seq_len=16, seed=0)
+    for _ in range(2):
+        assert len(list(tfshards.numpy.train_batches(plan, stop_step=100))) == 100
+        cloud.refuse = lambda kind, name: kind == "read" and "manifest" not in name and (403, "No")
+
+
 @pytest.mark.parametrize("has_etags", [True, False])
 def test_a_replacement_is_not_kept_as_the_old_content(has_etags, cloud, url, local, tmp_path):
     cloud.has_etags, data = has_etags, tfshards.open(url)

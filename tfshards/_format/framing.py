@@ -99,7 +99,7 @@ def unframe(data: Buffer, name: str, offset: int = 0) -> list[memoryview]:
     return payloads
 
 
-def unframe_at(data: bytes, name: str, offsets: np.ndarray) -> list[memoryview]:
+def unframe_at(data: Buffer, name: str, offsets: np.ndarray) -> list[memoryview]:
     """Like `unframe`, but quicker, given the offsets in the file of the records and their end."""
     bounds = offsets - offsets[0]
     if len(bounds) > _MANY_RECORDS and bounds[-1] == len(data):

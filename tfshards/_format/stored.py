@@ -231,11 +231,13 @@ class Stored:
                 after = max(int(np.searchsorted(offsets[:-1], offsets[0] + size)), 1)
                 data, payloads, url = self.between(shard, offsets[: after + 1])
                 self.check_fetched()
-                yield framing.Records(data, np.diff(offsets[: after + 1])), payloads, url
+                yield framing.Records(bytes(data), np.diff(offsets[: after + 1])), payloads, url
                 offsets = offsets[after:]
             start += count
 
-    def between(self, shard: Shard, offsets: np.ndarray) -> tuple[bytes, list[memoryview], str]:
+    def between(
+        self, shard: Shard, offsets: np.ndarray
+    ) -> tuple[storage.Buffer, list[memoryview], str]:
         """Reads the records between some offsets: framed, as payloads, and with their URL."""
         url, start, stop = self.url(shard.name), int(offsets[0]), int(offsets[-1])
         with self.reading(), self.files.fetching(shard.crc32c) as read:

@@ -10,25 +10,25 @@ import dataclasses
 import datetime
 import functools
 import hashlib
-import io
-import math
 import os
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._storage import cache_folder, storage, stores
 from tfshards._storage.cache_folder import PIECE_BYTES, CacheFolder, Fetched, Piece
+from tfshards._storage.storage import Buffer
 
-Read = Callable[[str, int, int], bytes]  # As `storage.read`, for a range.
+Read = Callable[[str, int, int], Buffer]  # As `storage.read`, for a range.
 
 _MOST_GAPS = 3  # With more, one request that covers them all is quicker.
 _TIME_KEYS = ("LastModified", "Last-Modified", "last_modified", "mtime")
-_FEW_THREADS, _QUIET_SECONDS = min(os.cpu_count() or 1, 4), 1
+_FEW_THREADS, _MANY_REQUESTS, _LOOK_SECONDS = min(os.cpu_count() or 1, 4), 8, 0.005
 
-_last_fetch = -math.inf  # When this process last asked a store for a range of a dataset.
+_requests = 0  # How often this process has asked a store for a range of a dataset.
 _lock = threading.Lock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
@@ -170,9 +170,9 @@ class CachedFiles:
         return version
 
     def _fetch(self, url: str, start: int, stop: int) -> bytes:
-        global _last_fetch
+        global _requests
         if not storage.is_local(url):
-            _last_fetch = time.monotonic()
+            _requests += 1
         data = storage.read(url, start, stop)
         with _lock:
             self._fetches += 1
@@ -180,7 +180,7 @@ class CachedFiles:
 
     def _read(
         self, checksum: str, fetched: list[Fetched], url: str, start: int, stop: int
-    ) -> bytes:
+    ) -> Buffer:
         if storage.is_local(url) or not (folder := cache_folder.configured()):
             return self._fetch(url, start, stop)
         version = self._versions.get(url) or self._look_up(url)
@@ -189,37 +189,39 @@ class CachedFiles:
         key = _key_of(self._content, checksum, storage.base_name(url), *version)
         self._files[key] = _File(checksum, url, version)
         stop = max(min(stop, version.size or stop), start)
-        # `BytesIO` lets bytes be filled in place, which saves a copy.
-        found = io.BytesIO(bytes(stop - start))
-        with found.getbuffer() as view:
-            gaps = folder.read_into(key, start, view)
+        found = np.empty(stop - start, np.uint8).data  # A `bytearray` would first write zeros.
+        gaps = folder.read_into(key, start, found)
         for low, high in gaps if len(gaps) <= _MOST_GAPS else [(gaps[0][0], gaps[-1][1])]:
             data = self._fetch(url, low, high)
             if len(data) < high - low:  # The file is cut short, which the reader will report.
-                return found.getvalue()[: low - start] + data
+                return bytes(found[: low - start]) + data
             for first in range(0, len(data), PIECE_BYTES):
                 fetched.append(Fetched(key, low + first, memoryview(data)[first:][:PIECE_BYTES]))
             if len(data) == stop - start:
                 return data
-            found.seek(low - start)
-            found.write(data)
-        return found.getvalue()
+            found[low - start : high - start] = data
+        return found
 
 
-def run_reads(reads: Iterable[Callable[[], None]], threads: concurrent.futures.Executor) -> None:
-    """Runs reads on all the threads, but on a few of them for as long as the cache has everything.
+def run_reads(reads: Sequence[Callable[[], None]], threads: concurrent.futures.Executor) -> None:
+    """Runs reads on threads. With a cache it begins with a few, and adds two for each request.
 
     Threads that do not wait for a network only get in each other's way.
     """
-    waiting, since = iter(reads), time.monotonic() - _QUIET_SECONDS
+    waiting, before = iter(reads), _requests
+    workers = list[concurrent.futures.Future[None]]()
 
-    def while_cached(_: int) -> None:
-        while _last_fetch < since and (read := next(waiting, None)):
+    def work() -> None:
+        for read in waiting:
             read()
 
-    if cache_folder.is_wanted():
-        list(threads.map(while_cached, range(_FEW_THREADS)))
+    while cache_folder.is_wanted() and (requests := _requests - before) < _MANY_REQUESTS:
+        workers += [threads.submit(work) for _ in range(len(workers), _FEW_THREADS + 2 * requests)]
+        if concurrent.futures.wait(workers, _LOOK_SECONDS, "FIRST_COMPLETED").done:
+            break
     list(threads.map(lambda read: read(), waiting))
+    for worker in workers:
+        worker.result()
 
 
 @functools.lru_cache(1 << 12)

@@ -50,10 +50,11 @@ _TABLES = (
     "PRAGMA user_version = 1",
 )
 _OLDEST = "SELECT id, cost FROM packs ORDER BY used LIMIT 1"
+# Pieces that were fetched at the same time may lie inside one another, so it looks back over some.
 _OVERLAPPING = """
-    SELECT * FROM pieces WHERE key = ?1 AND start < ?3 AND stop > ?2 AND start >=
-        ifnull((SELECT max(start) FROM pieces WHERE key = ?1 AND start <= ?2), 0)
-    ORDER BY start"""
+    SELECT * FROM pieces WHERE key = ?1 AND start < ?3 AND stop > ?2 AND start >= ifnull((
+        SELECT start FROM pieces WHERE key = ?1 AND start <= ?2 ORDER BY start DESC LIMIT 15, 1
+    ), 0) ORDER BY start"""
 
 _crc = fastcrc.crc32.iscsi
 _lock = threading.Lock()
