@@ -132,6 +132,17 @@ def test_auto_trains_on_a_seeded_sample_once_the_store_is_large(tmp_path, monkey
     assert_exact(memory.build_knn(mostly_unfilled, tmp_path / "3"), USABLE[USABLE < 20])
 
 
+@pytest.mark.parametrize("shift", [0, 20])
+def test_auto_trains_again_only_for_keys_of_a_new_kind(tmp_path, out, monkeypatch, messages, shift):
+    monkeypatch.setattr("tfshards._memory.knn_building._EXACT_ROWS", 500)
+    monkeypatch.setattr("tfshards._memory.knn_building._LEAST_SAMPLE", 900)
+    keys = KEYS + np.float32(shift) * (np.arange(ROWS)[:, None] >= 850)
+    memory.build_knn(write(tmp_path / "a", range(850), keys), out)
+    knn = memory.build_knn(write(tmp_path / "a", range(850, ROWS), keys, append=True), out)
+    assert knn.search(keys[850:899], 1)["numbers"].ravel().tolist() == list(range(850, 899))
+    assert ("built afresh" in "".join(messages)) == bool(shift)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_keys_of_other_dtypes_and_with_a_free_axis(tmp_path, out, dtype):
     keys = [each if each.any() else each[:0] for each in KEYS[:100]]

@@ -30,6 +30,7 @@ _UNCOMPRESSED_VALUES = 1 << 32
 _CODE_BYTES = 64
 _MAX_LISTS, _PROBED_LISTS = 1 << 13, 32
 _LEAST_SAMPLE, _SAMPLE_PER_LIST = 1 << 16, 64
+_CHECKED_KEYS, _CHECKED_QUANTILE, _ERROR_GROWTH = 1 << 12, 0.98, 2
 
 
 def build_knn(
@@ -46,7 +47,8 @@ def build_knn(
 
     The keys are streamed, so only the index and its training sample must fit in memory. Rows whose
     key is all zeros, or is not finite, are counted and left out. If the folder has an index from
-    before the dataset grew, only the new rows are added.
+    before the dataset grew, only the new rows are added. With `auto`, it is built afresh if it has
+    been outgrown, or if the new keys are unlike those that it was trained on.
 
     Args:
         dataset: A dataset of rows, or a selection of one.
@@ -84,7 +86,7 @@ def build_knn(
     content = None
     if old and overwrite is not True:
         content = _earlier(folder, old, about, data, members)
-        about = dataclasses.replace(about, copied=old.copied)
+        about = dataclasses.replace(about, copied=old.copied, error=old.error)
         if content.members.count == members.count:
             about = dataclasses.replace(about, factory=old.factory, crc32c=old.crc32c)
             if about != old:  # The dataset has moved, or has grown outside the selection.
@@ -93,8 +95,12 @@ def build_knn(
         if old.factory != about.factory:
             log.info(f"{data.name} has outgrown {old.factory}, so its index is built afresh.")
             content = None
+        elif _coding_error(content.faiss_index, about, keys) > _ERROR_GROWTH * old.error:
+            log.info(f"{data.name} has keys of a new kind, so its index is built afresh.")
+            content = None
     if content is None:
         about, index = _trained(about, keys)
+        about = dataclasses.replace(about, error=_coding_error(index, about, keys))
         content = Content(index, Ranges.below(0), b"")
     content = _filled(content, members, about, data, keys)
     knn_folder.write(folder, about, content)
@@ -162,6 +168,18 @@ def _trained(about: About, keys: Keys) -> tuple[About, Any]:
     inner = faiss.downcast_index(index.index) if is_transformed else index
     has_ids = isinstance(inner, faiss.IndexIVF | faiss.IndexIDMap)
     return about, index if has_ids else faiss.IndexIDMap(index)
+
+
+def _coding_error(index: Any, about: About, keys: Keys) -> float:
+    """Returns the squared distance within which nearly all keys lie from their compressed form.
+
+    It is 0 unless `auto` has compressed them, since FAISS cannot tell it for every kind of index.
+    """
+    if not about.is_auto or about.factory == "Flat":
+        return 0.0
+    sample = keys.sample(_CHECKED_KEYS, about.seed + 1)
+    errors = index.sa_decode(index.sa_encode(sample)).astype(np.float64) - sample
+    return float(np.quantile((errors**2).sum(1), _CHECKED_QUANTILE))
 
 
 def _filled(content: Content, members: Ranges, about: About, data: Stored, keys: Keys) -> Content:

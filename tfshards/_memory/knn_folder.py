@@ -26,7 +26,7 @@ _REMEDY = "Restore the folder from a copy, or run build_knn with overwrite=True.
 
 @dataclasses.dataclass(frozen=True)
 class About(Reference):
-    """What an index was built from, and how."""
+    """What an index was built from, and how. `error` is how well its codes fitted when trained."""
 
     field: str
     factory: str
@@ -35,6 +35,7 @@ class About(Reference):
     seed: int
     copied: list[str]
     runs: int
+    error: float = 0.0
     crc32c: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
