@@ -1,5 +1,6 @@
 """Preference pairs, rated answers, prompts, and conversations as rows."""
 
+import csv
 import json
 import re
 
@@ -104,6 +105,20 @@ def test_only_the_last_answer_is_rated(make, row):
     ]
 
 
+def test_a_cell_holds_messages_or_an_answer_in_json(make, tmp_path):
+    answers = ['[{"value": 1}]', '[{"role": "cook"}]', json.dumps(talk("q", "a"))]
+    rows = [(json.dumps(ASKED), json.dumps(said("yes"))), ("q", json.dumps(said("yes")))]
+    with (tmp_path / "a.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("prompt", "completion"), *rows, *(("q", a) for a in answers)])
+    wanted = [
+        expected(ASKED + said("yes"), {3}),
+        *(expected(talk("q", a)) for a in ["yes", *answers]),
+    ]
+    assert masked(make(tmp_path / "a.csv")) == wanted
+    (pair,) = rows_of(make([{"prompt": "q", "chosen": answers[0], "rejected": answers[1]}]))
+    assert [pair["chosen_ids"], pair["rejected_ids"]] == list(map(answer_ids, answers[:2]))
+
+
 def test_plain_text_gets_bos_and_eos(make):
     plain = {"chat_template": "none", "bos": "<|im_start|>"}
     pair = {
@@ -167,7 +182,7 @@ def test_a_later_row_of_another_task_stops_a_guess(make, tmp_path, first, later,
         ({"prompt": "q", "chosen": "a"}, {}, 'line 1: no "chosen" and "rejected"'),
         ({"chosen": talk("q", "a"), "rejected": talk("r", "a")}, {}, "the same prompt"),
         ({"ask": "q", **LISTS}, {}, "the same prompt"),
-        ({"prompt": "q", "chosen": str(said("a")), "rejected": "b"}, {}, "not a JSON list"),
+        ({"prompt": "q", "chosen": str(said("a")), "rejected": "b"}, {}, "JSON list.*Parquet"),
         ({"prompt": "q", **TEXTS, "images": ["a.png"]}, {}, "images"),
         ({"prompt": "q", "images": ["a.png"]}, {}, "images"),
         ({"prompt": "q", "completion": "a", "label": 3}, {"task": "rated"}, "label is 3"),
@@ -175,6 +190,8 @@ def test_a_later_row_of_another_task_stops_a_guess(make, tmp_path, first, later,
         ({"prompt": talk("q", "a"), **TEXTS}, {}, "ends with a message of the assistant"),
         ({"system": "S", "chosen": said("a"), "rejected": "b"}, {}, "the same prompt"),
         ({"prompt": "q", "answer": "a"}, {}, "out.jsonl: .*--keep=answer"),
+        ({"prompt": '[{"role": "asker", "content": "q"}]', **TEXTS}, {}, "unknown role"),
+        ({"problem": "q", "solution": "s", "answer": "a"}, {}, "--keep=answer,solution"),
         ({"question": "q", "response": "a"}, {}, 'name the two "prompt" and "completion"'),
         ({"prompt": "q", **TEXTS}, {"train_on": "all"}, "for --task=sft"),
         ({"prompt": "q", **TEXTS}, {"each_turn": True}, "each_turn is for"),

@@ -1,5 +1,6 @@
 """Reads each common layout of conversations, such as ShareGPT or Alpaca, as a list of messages."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -25,6 +26,12 @@ _SHAREGPT_ROLES = {
     **dict.fromkeys(["observation", "function_response"], "tool"),
     "human": "user",
 }
+# A list of messages in a table's cell, and its first role. Python's form is matched to be refused.
+_MESSAGES_AS_TEXT = re.compile(
+    r"""\[\s*\{\s*(?=["'](?:role|content|from|value)["']\s*:).*?"""
+    r"""["'](?:role|from)["']\s*:\s*["'](\w+)["']""",
+    re.DOTALL,
+)
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 # The prompt of Stanford's Alpaca, which models that were tuned on this layout expect.
 _ALPACA = (
@@ -131,10 +138,20 @@ def _parsed(value: Any, key: str, kind: type) -> Any:
     except (ValueError, RecursionError):
         found = None
     if not isinstance(found, kind):
+        is_printed = isinstance(value, str) and value.startswith(("[{'", "{'"))
         raise BadRowError(
-            f'"{key}" is {value!r:.60}, not a JSON {"list" if kind is list else "object"}'
+            f'"{key}" is {value!r:.60}, not a JSON {"list" if kind is list else "object"}',
+            "Python printed it so. Save the table as Parquet or JSON Lines." if is_printed else "",
         )
     return found
+
+
+def first_role_in(cell: Any) -> str | None:
+    """Returns the first role of a list of messages that is given as text, and otherwise None."""
+    text = cell.strip() if isinstance(cell, str) else ""
+    if not text.endswith("]") or not (found := _MESSAGES_AS_TEXT.match(text)):
+        return None
+    return _SHAREGPT_ROLES.get(found[1].lower(), found[1] if '"content":' in text else None)
 
 
 def _listed(record: Record) -> Conversation:
@@ -221,6 +238,10 @@ def _alpaca(record: Record) -> Conversation:
 
 def _completion(record: Record) -> Conversation:
     prompt, (answer, key) = record["prompt"], _first(record, _COMPLETIONS)
+    if first_role_in(prompt):
+        prompt = messages_of(prompt, "prompt")
+    if first_role_in(answer) == "assistant":  # Any other list is what the assistant says.
+        answer = messages_of(answer, key)
     if not isinstance(prompt, list) and not isinstance(answer, list):
         texts = _all_of(record, ("prompt", *_INPUTS)), _text(answer, key)
         earlier = _history(record)

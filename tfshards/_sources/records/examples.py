@@ -18,8 +18,6 @@ KEYS = frozenset([*CHOSEN, *REJECTED, *RATINGS, *_PROMPTS])
 _PROMPT_INSIDE, NO_ROLES = "pair with the prompt inside", "pair of whole texts"  # Two layouts.
 
 _RATINGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
-# How a list of messages begins in a table's cell. Python's quotes are matched to be refused.
-_MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _SPEAKER = re.compile(r"(?:\n\n|\A)(Human|Assistant): ?")  # As in Anthropic's hh-rlhf.
 _ANSWER_START = "\n\nAssistant:"
 
@@ -110,7 +108,7 @@ def _lacking(what: str, record: Record) -> BadRowError:
 def _content(record: Record, key: str) -> str | list[Message]:
     """Returns a value that is a text, a message or a list of messages."""
     value = record[key]
-    if isinstance(value, str) and not _MESSAGES_AS_TEXT.match(value):
+    if isinstance(value, str) and not conversations.first_role_in(value):
         return value
     return conversations.messages_of([value] if isinstance(value, dict) else value, key)
 

@@ -162,11 +162,11 @@ def _likely_task(
         name, keys = "prompts", set().union(*records) - {each.lower() for each in keep}
         if any(map(_answers, talks)):
             doubt = "earlier answers, and no last one"
-        elif key := next((key for key in _ANSWER_KEYS if key in keys), None):
+        elif found := [key for key in _ANSWER_KEYS if key in keys]:
             raise InputError(
-                f'{file}: the rows have a prompt and "{key}". To train on that as the answer, '
+                f'{file}: the rows have a prompt and "{found[0]}". To train on that answer, '
                 'name the two "prompt" and "completion". For prompts alone, pass --task=prompts, '
-                f"or --keep={key}."
+                f"or --keep={','.join([*keep, *found])}."
             )
     if doubt:
         raise InputError(
