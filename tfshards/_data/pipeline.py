@@ -102,7 +102,8 @@ class Pipeline:
         # subset, since it is only a cache.
         wanted = mapped(tf.data.Dataset.range(count), lambda number: spans[number])
         work = scanned(wanted, _box(empty_pool(GRAPH)), self._schedule)
-        loads = flat_mapped(work.prefetch(1), self._read)
+        # Storing uses one core, so reading goes on meanwhile, past a span's end to the next loads.
+        loads = flat_mapped(work.prefetch(1), self._read).prefetch(2)
         lists = tuple(tuple(map(_empty_list, each.dtypes)) for each in self._decoders)
         stored = loads.scan((lists, _box([int64([]), int64(self._content)])), self._store)
         filled = stored.filter(traced(lambda lists, held, is_last, *rest: is_last))
