@@ -73,6 +73,7 @@ def test_a_stopped_run_ends_as_an_unbroken_one(out, tmp_path):
             if len(steps) == fails_at:
                 raise KeyboardInterrupt
 
+        keras.utils.set_random_seed(1)
         optimizer = keras.optimizers.Adam(0.1, use_ema=True, gradient_accumulation_steps=2)
         layers = keras.layers.Dropout(0.5), keras.layers.Dense(width)
         model, steps = new_model(*layers, optimizer=optimizer), []
@@ -99,25 +100,92 @@ def test_a_stopped_run_ends_as_an_unbroken_one(out, tmp_path):
             run(other, backup_dir=folder)
 
 
-def test_each_epoch_has_every_row_in_its_own_order(out):
-    class Recorder(keras.Model):
-        def call(self, x):
-            seen.append(np.asarray(x)[:, 0].tolist())
-            return x * scale
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    rows = [{"x": [float(n)], "odd": bool(n % 2), "share": 1.0 + n % 3} for n in range(15)]
+    return tfshards.write(rows, tmp_path_factory.mktemp("rows") / "data", workers=1)
 
-    data = tfshards.write([{"x": [float(n)]} for n in range(12)], out, workers=1)
-    seen, model, plan = [], Recorder(), Plan(data, global_batch_size=4, seed=0)
-    scale = model.add_weight(shape=[])
-    model.compile(keras.optimizers.SGD(0.0), "mse", run_eagerly=True)
+
+def test_the_epochs_have_every_row_even_if_a_callback_stops_them(rows, tmp_path):
+    class Recorder(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.compile("sgd", "mse", run_eagerly=True)
+
+        def train_step(self, data):
+            x, _, weights = map(np.asarray, data)
+            seen.append(x[weights > 0, 0].tolist())
+            self.optimizer.iterations.assign_add(1)
+            self.stop_training = len(seen) == 7
+            return {}
+
+        def test_step(self, data):
+            return {}
+
+    seen, plan = [], Plan(rows, global_batch_size=4, seed=0)
     options = {"collate": lambda batch, seed: (batch["x"], batch["x"]), "verbose": 0}
-    assert len(fit(model, plan, epochs=2, **options).epoch) == 2
+    model = Recorder()
+    model.optimizer.build([])
+    assert fit(model, plan, epochs=2, backup_dir=tmp_path, **options).epoch == [0, 1]
+    assert seen[:6] == [[each.start for each in plan.examples(step)] for step in range(6)]
+    model = Recorder()
+    assert fit(model, plan, epochs=2, backup_dir=tmp_path, **options).epoch == [1]
+    assert sorted(np.concatenate(seen)) == sorted([*range(15)] * 2)
+    saved = Plan.load(tmp_path / "plan.json")
+    assert seen == [[each.start for each in saved.examples(step)] for step in range(8)]
     assert fit(model, plan, epochs=3, **options).epoch == [2]
-    assert seen[-9:] == [[each.start for each in plan.examples(step)] for step in range(9)]
-    assert seen[-9:-6] != seen[-6:-3]
-    with pytest.raises(OptionError, match="start_step=9"):
-        fit(model, Plan(data, global_batch_size=4, seed=1), **options)
+    assert sorted(np.concatenate(seen)) == sorted([*range(15)] * 3)
+    with pytest.raises(OptionError, match=f"start_step={len(seen)}"):
+        fit(model, Plan(rows, global_batch_size=4, seed=1), **options)
     with pytest.raises(OptionError, match=r"returns \(inputs, targets\).* have x"):
-        fit(model, plan, 10)
+        fit(model, plan, 20)
+
+
+def zero_model(output_shapes, loss, **options):
+    """Its outputs are all 0, and it learns nothing."""
+    inputs = keras.Input([1])
+    zero = keras.layers.Dense(1, kernel_initializer="zeros")(inputs)
+    outputs = [keras.layers.Reshape(shape, name=name)(zero) for name, shape in output_shapes]
+    model = keras.Model(inputs, outputs if outputs[1:] else outputs[0])
+    model.compile(keras.optimizers.SGD(0.0), loss, **options)
+    return model
+
+
+def test_own_weights_and_those_of_classes_leave_out_padding(rows):
+    def collate(batch, seed):
+        return batch["x"], batch["odd"], batch["share"]
+
+    model, plan = zero_model([("a", [1])], "mse"), Plan(rows, global_batch_size=8, seed=0)
+    options = {"validation": rows, "collate": collate, "class_weight": {1: 5}, "verbose": 0}
+    found, loss = (
+        fit(model, plan, **options).history,
+        np.mean([n % 2 * (1 + n % 3) for n in range(15)]),
+    )
+    assert found == {"loss": pytest.approx([5 * loss]), "val_loss": pytest.approx([loss])}
+
+
+def test_each_output_has_its_true_loss_and_an_early_stop_lasts(rows, tmp_path):
+    def collate(batch, seed):
+        return batch["x"], (batch["x"], 2 * batch["x"][:, None])
+
+    def run():
+        model = zero_model([("a", [1]), ("b", [1, 1])], ["mae", "mae"], metrics=["mse", "mse"])
+        options = {"collate": collate, "callbacks": keras.callbacks.EarlyStopping("loss", 100)}
+        return fit(model, plan, epochs=5, backup_dir=tmp_path, verbose=0, **options).history
+
+    plan = Plan(rows, global_batch_size=8, seed=0, shuffle="full").exclude(0, rows, [14])
+    seen = [each.start for step in range(2) for each in plan.examples(step) if each.start != 14]
+    found, mean, square = run(), np.mean(seen), np.mean(np.square(seen))
+    expected = {"a_loss": mean, "b_loss": 2 * mean, "a_mse": square, "b_mse": 4 * square}
+    assert {name: found[name][0] for name in expected} == pytest.approx(expected)
+    assert len(found["loss"]) == 2
+    assert run() == {}
+
+
+def test_a_field_of_weights_is_not_taken_for_those_of_the_loss(out):
+    plan = Plan(tfshards.write([{"weights": 70.0}], out, workers=1), global_batch_size=1, seed=0)
+    with pytest.raises(OptionError, match="another name"):
+        fit(new_model(), plan, 1)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +194,8 @@ def test_each_epoch_has_every_row_in_its_own_order(out):
         ({"batch_size": 2}, "leave out batch_size"),
         ({"callbacks": [keras.callbacks.BackupAndRestore("unused")]}, "Pass backup_dir"),
         ({"epochs": 3, "steps_per_epoch": 3}, "4 steps are not 3 epochs of 3"),
+        ({"collate": lambda batch: batch}, r"function of \(batch, seed\)"),
+        ({"collate": lambda b, _: (b["inputs"], b["targets"], b["positions"])}, "never looks at"),
         ({}, "lets the documents of a pack see each other"),
     ],
 )

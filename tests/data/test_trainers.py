@@ -99,7 +99,7 @@ def test_numpy_batches(data):
     )
 
 
-def test_two_logical_devices_split_each_batch_once(data):
+def test_two_logical_devices_split_each_batch_once_and_share_its_loss(data, tmp_path):
     program = f"""
 import tensorflow as tf, tfshards
 cpu = tf.config.list_physical_devices("CPU")[0]
@@ -116,6 +116,21 @@ whole = strategy.experimental_distribute_dataset(make())
 for spread in whole, strategy.distribute_datasets_from_function(per_replica):
     assert [strategy.gather(batch["inputs"], 0).numpy().tolist() for batch in spread] == expected
 assert make().options().experimental_distribute.auto_shard_policy.name == "OFF"
+
+# The two devices get 1 and 4 rows that count, and Keras takes a step on the mean of all 5.
+import keras, numpy as np
+rows = tfshards.write([{{"y": n + 1.0}} for n in range(8)], {str(tmp_path / "rows")!r}, workers=1)
+plan = tfshards.Plan(rows, global_batch_size=8, seed=0)
+order = np.array([each.start for each in plan.examples(0)])
+plan, kept = plan.exclude(0, rows, order[:3]), order[3:] + 1
+with strategy.scope():
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, None, False, "zeros")])
+    model.compile(keras.optimizers.SGD(0.25), "mse", metrics=["mae"])
+collate = lambda batch, seed: (tf.ones([8, 1]), batch["y"][:, None])
+found = tfshards.keras.fit(model, plan, 1, validation=rows, collate=collate, verbose=0).history
+assert np.allclose(model.get_weights()[0], kept.mean() / 2)
+assert np.allclose([found["loss"], found["mae"]], [[np.mean(kept**2)], [kept.mean()]])
+assert np.allclose(found["val_loss"], np.mean((np.arange(1, 9) - kept.mean() / 2) ** 2))
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=300)
 

@@ -1,7 +1,5 @@
 """`tfshards.train_batches` and `tfshards.eval_batches`."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
 from tfshards._base.choices import GcsClient, Padding
@@ -82,7 +80,7 @@ def train_batches(
         segments=segments,
         with_ids=with_ids,
     )
-    return _batches(run, run.seq_lens, Collation(collate, collate_size, run), gcs_client)
+    return batches_of(run, collate, collate_size, gcs_client)
 
 
 def eval_batches(
@@ -129,12 +127,17 @@ def eval_batches(
         segments=segments,
         padding=padding,
     )
-    return _batches(run, [run.seq_len], Collation(collate, collate_size, run), gcs_client)
+    return batches_of(run, collate, collate_size, gcs_client)
 
 
-def _batches(
-    run: Run, seq_lens: Sequence[int], collation: Collation, gcs_client: GcsClient | None
+def batches_of(
+    run: Run,
+    collate: Collate | None,
+    collate_size: int | None = None,
+    gcs_client: GcsClient | None = None,
 ) -> tf.data.Dataset:
+    collation = Collation(collate, collate_size, run)
+    seq_lens = run.seq_lens if isinstance(run, reading.Training) else [run.seq_len]
     arrangement = Arrangement(run.datasets, lambda data: can_read(data.places, gcs_client))
     decoders: list[Examples] = []
     for group in arrangement.groups:

@@ -1,7 +1,7 @@
 """A run's whole state, in one file that is replaced at once."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -9,12 +9,14 @@ import numpy as np
 
 from tfshards._base.errors import OptionError
 from tfshards._base.words import without_secrets
+from tfshards._order.timeline import MAX_STEPS
 from tfshards._plan.continuing import first_difference
+from tfshards._plan.epochs import Epochs, Position
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 
 # What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember from epoch to epoch.
-_MEMORY = ("best", "best_epoch", "wait", "cooldown_counter")
+_MEMORY = ("best", "best_epoch", "wait", "cooldown_counter", "stopped_epoch")
 _NUMBER = int | float | np.number
 
 
@@ -22,7 +24,7 @@ class Backup:
     """A folder with a run's plan, and with the state of its model, optimizer and callbacks.
 
     Attributes:
-        step: The number of steps that the saved run had done, or None if nothing is saved.
+        position: How far the saved run had come, or None if nothing is saved.
     """
 
     def __init__(self, folder: str, model: keras.Model, callbacks: Sequence[Any]) -> None:
@@ -34,20 +36,27 @@ class Backup:
                 if "tfshards_step" not in (saved := np.load(file)):
                     raise OptionError("backup_dir has a state.npz that is no backup.")
                 self._arrays = dict(saved)
-        self.step = int(self._arrays["tfshards_step"]) if self._arrays else None
+        self.position: Position | None = None
+        if self._arrays:
+            step, endings = self._arrays["tfshards_step"], self._arrays["endings"]
+            self.position = Position(int(step), endings.tolist())
 
-    def take_plan(self, plan: Plan) -> None:
+    def take_plan(self, plan: Plan, run: Epochs) -> None:
         """Saves the plan, unless the saved run's steps had other batches than it gives."""
-        if self.step and (step := first_difference(Plan.load(self._plan_url), plan)) < self.step:
+        done = self.position.step if self.position else 0
+        earlier = Plan.load(self._plan_url) if done or storage.info(self._plan_url) else plan
+        if (step := first_difference(earlier, plan)) < done:
             raise OptionError(
-                f"The saved run is at step {self.step:,}, and had other batches than this plan "
+                f"The saved run is at step {done:,}, and had other batches than this plan "
                 f"gives from step {step:,} on. To go on with it, use tfshards.Plan.load("
                 f"{without_secrets(self._plan_url)!r}), and change only later steps. For a new "
                 "run, choose another backup_dir."
             )
-        plan.save(self._plan_url)
+        self._run, self._plan = run, run.traced(range(MAX_STEPS, MAX_STEPS), earlier)
+        self._plan.save(self._plan_url)
+        self._step = done
 
-    def save(self, step: int) -> None:
+    def save(self, position: Position) -> None:
         model = self._model
         if hasattr(model, "jax_state_sync"):
             model.jax_state_sync()
@@ -61,22 +70,33 @@ class Backup:
             arrays |= _named(f"best{number}", getattr(each, "best_weights", None) or [])
         kinds = [type(each).__name__ for each in self._callbacks]
         text = json.dumps(list(zip(kinds, memories, strict=True)), default=float)
+        arrays |= {"tfshards_step": position.step, "endings": position.endings, "callbacks": text}
+        plan = self._run.traced(range(self._step, position.step), self._plan)
+        if plan._leftovers != self._plan._leftovers:
+            plan.save(self._plan_url, overwrite=True)
+        self._plan, self._step = plan, position.step
         with storage.create(self._url) as file:
-            np.savez(file, allow_pickle=False, tfshards_step=step, callbacks=text, **arrays)
+            np.savez(file, allow_pickle=False, **arrays)
 
     def restore_model(self) -> None:
         """Restores a built model. Its variables include the state of layers like Dropout."""
         self._assign("variable", _variables(self._model))
 
     def restore_callbacks(self) -> None:
-        """Restores each callback from the saved one of its kind. Call it once they have begun."""
-        saved = list(enumerate(json.loads(str(self._arrays["callbacks"]))))
-        for each in self._callbacks:
-            if found := [one for one in saved if one[1][0] == type(each).__name__]:
-                number, (_, memory) = saved.pop(saved.index(found[0]))
-                vars(each).update(memory)
-                if weights := self._list(f"best{number}"):
-                    each.best_weights = weights
+        """Restores the callbacks. Call it once they have begun."""
+        for each, number, memory in self._saved_callbacks():
+            vars(each).update(memory)
+            if weights := self._list(f"best{number}"):
+                each.best_weights = weights
+
+    def has_stopped_early(self) -> bool:
+        """Whether an `EarlyStopping` ended the saved run, and has no more patience now."""
+        return any(
+            isinstance(each, keras.callbacks.EarlyStopping)
+            and memory["stopped_epoch"] > 0
+            and memory["wait"] >= each.patience
+            for each, _, memory in self._saved_callbacks()
+        )
 
     def restore_metrics(self) -> None:
         """Restores the running means of an epoch that the run stopped in, if they are the same."""
@@ -85,6 +105,14 @@ class Backup:
 
     def release(self) -> None:
         self._arrays = {}
+
+    def _saved_callbacks(self) -> Iterator[tuple[Any, int, dict[str, Any]]]:
+        """Yields each callback, with the number and the memory of the saved one of its kind."""
+        saved = list(enumerate(json.loads(str(self._arrays["callbacks"]))))
+        for each in self._callbacks:
+            if found := [one for one in saved if one[1][0] == type(each).__name__]:
+                number, (_, memory) = saved.pop(saved.index(found[0]))
+                yield each, number, memory
 
     def _list(self, kind: str) -> list[np.ndarray]:
         return [array for name, array in self._arrays.items() if name.startswith(f"{kind}_")]

@@ -1,5 +1,6 @@
 """`tfshards.keras.fit`."""
 
+import bisect
 import contextlib
 import os
 import weakref
@@ -11,22 +12,24 @@ import tensorflow as tf
 
 from tfshards._base import log
 from tfshards._base.errors import OptionError, check_int
-from tfshards._data.batches import eval_batches, train_batches
 from tfshards._data.collate import Collate
 from tfshards._format.selection import Selection, opened
 from tfshards._keras.backup import Backup
-from tfshards._keras.batches import check_keeps_documents_apart, for_keras
+from tfshards._keras.batches import check_keeps_documents_apart, keras_batches
 from tfshards._keras.progress import Progress
 from tfshards._keras.weighting import weighted
+from tfshards._order.host import Host
 from tfshards._order.timeline import MAX_STEPS
+from tfshards._plan import reading
 from tfshards._plan.continuing import first_difference
+from tfshards._plan.epochs import Epochs, Position
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 
 _DECIDED = ("x", "y", "batch_size", "sample_weight", "initial_epoch", "validation_split")
 _MAX_EPOCHS = 1 << 20
-# The plan that each optimizer was last trained on in this process, and the step that it reached.
-_REACHED = weakref.WeakKeyDictionary[Any, tuple[Plan, int]]()
+# The plan that each optimizer was last trained on in this process, and how far it came.
+_REACHED = weakref.WeakKeyDictionary[Any, tuple[Plan, Position]]()
 
 
 def fit(
@@ -46,23 +49,27 @@ def fit(
     """Trains a compiled model on a plan, with `model.fit`.
 
     The loss and the metrics leave out whatever has weight 0, such as prompts and padding.
+    A `train_step` of your own must therefore take `(inputs, targets, weights)` too.
 
     Args:
         model: The model.
         plan: A `Plan`, or the path of a saved one.
         steps: The step at which the whole run ends. By default the run has `epochs` epochs.
-        epochs: The number of epochs. Each is a pass over the data, unless `steps` or
-            `steps_per_epoch` gives it another length. The default is 1.
+        epochs: The number of epochs, by default 1. Unless `steps` or `steps_per_epoch` gives them
+            another length, the run has each example that many times. Its last steps then take what
+            the plan's epochs have left over, as those of `tfshards.torch.PlanMixin` do.
         steps_per_epoch: The length of an epoch, after which Keras validates and reports.
         validation: A dataset or a selection, which is evaluated after each epoch.
         backup_dir: A folder or URL in which to save the plan and the run's state. If it has them
-            already, the run goes on from there, exactly as an unbroken one would.
+            already, the run goes on from there, exactly as an unbroken one would. To trace
+            the run, use the `plan.json` there, which knows the steps that had leftovers.
         backup_steps: The most steps between two backups. One is also made after each epoch.
         start_step: The first step, for a trained model that you have loaded yourself.
         collate: A function of graph ops, called as `collate(batch, seed)`, that returns
-            `(inputs, targets)`. The batch's weights are added, unless it returns some as a third
-            value. Batches of tokens need no `collate`.
-        fit_options: Other arguments of `model.fit`, such as `callbacks` and `verbose`.
+            `(inputs, targets)`. The batch's weights are added. It may return weights of its own as
+            a third value. For rows they are multiplied by the batch's, and for tokens it must do
+            that itself. Batches of tokens need no `collate`.
+        fit_options: Other arguments of `model.fit`, such as `callbacks` and `class_weight`.
 
     Returns:
         The history of the epochs that this call has run.
@@ -71,34 +78,39 @@ def fit(
         plan = Plan.load(plan)
     callbacks = keras.tree.flatten(fit_options.pop("callbacks", None) or [])
     _check(model, plan, callbacks, fit_options)
-    ends = _epoch_ends(plan, steps, epochs, steps_per_epoch)
     backup = None if backup_dir is None else Backup(storage.to_url(backup_dir), model, callbacks)
-    start = backup.step if backup and backup.step is not None else None
-    if start is None:
-        start = _first_step(model, plan, start_step)
+    saved = backup.position if backup else None
+    start, endings = saved or _first_position(model, plan, start_step)
+    run, ends = _run(plan, steps, epochs, steps_per_epoch, endings)
     if start > ends[-1]:
         raise OptionError(
             f"The run is at step {start:,} already, and would end at step {ends[-1]:,}. steps and "
             "epochs count from the start of the run, so raise them to go on."
         )
     if backup:
-        backup.take_plan(plan)
+        backup.take_plan(plan, run)
     if collate is None:
-        check_keeps_documents_apart(model, plan, start)
+        check_keeps_documents_apart(model, run.traced(range(0), plan), start)
     # A run that has ended reads one batch, to build the model that it restores.
-    options: Any = {"start_step": min(start, ends[-1] - 1), "stop_step": ends[-1]}
-    batches = train_batches(plan, collate=for_keras(collate), **options)
+    runs = run.runs(min(start, ends[-1] - 1), Host(1, 0), None)
+    batches = keras_batches(runs, collate, fit_options.pop("class_weight", None))
     if validation is not None:
         if "validation_data" in fit_options:
             raise OptionError("Pass either validation or validation_data.")
         fit_options["validation_data"] = _validation(validation, plan, ends[-1] - 1, collate)
 
-    progress = Progress(ends, start, backup, check_int("backup_steps", backup_steps, 1))
+    progress = Progress(run, ends, start, backup, check_int("backup_steps", backup_steps, 1))
     with weighted(model):
-        if backup and backup.step is not None:
+        if backup and saved:
             _build(model, batches)
             backup.restore_model()
-            log.info(f"Going on from step {start:,}.")
+            if backup.has_stopped_early():
+                log.info(
+                    f"EarlyStopping ended the run at step {start:,}. Raise its patience to go on."
+                )
+                progress.epoch = len(ends)
+            else:
+                log.info(f"The backup is at step {start:,} of {ends[-1]:,}.")
         try:
             return model.fit(
                 batches,
@@ -109,7 +121,7 @@ def fit(
                 **fit_options | {"shuffle": False},
             )
         finally:
-            _REACHED[model.optimizer] = plan, progress.step
+            _REACHED[model.optimizer] = plan, progress.position
 
 
 def _check(model: keras.Model, plan: Plan, callbacks: list[Any], options: dict[str, Any]) -> None:
@@ -117,17 +129,37 @@ def _check(model: keras.Model, plan: Plan, callbacks: list[Any], options: dict[s
         raise OptionError(f"plan must be a tfshards.Plan; got a {type(plan).__name__}.")
     if getattr(model, "optimizer", None) is None:
         raise OptionError("Compile the model first, with an optimizer and a loss.")
+    strategy: Any = getattr(model, "distribute_strategy", None)
+    replicas = strategy.num_replicas_in_sync if strategy else 1
+    if replicas > 1 and replicas > len(strategy.extended.worker_devices):
+        raise OptionError(
+            "keras.fit reads the whole batch in one process, and this strategy has several. Give "
+            "train_batches with stride and offset to a training loop of your own."
+        )
     if given := [name for name in _DECIDED if name in options]:
         raise OptionError(f"The plan decides the batches, so leave out {given[0]}.")
     if any(isinstance(each, keras.callbacks.BackupAndRestore) for each in callbacks):
         raise OptionError("BackupAndRestore does not restore the data's order. Pass backup_dir.")
 
 
-def _epoch_ends(plan: Plan, steps: int | None, epochs: int | None, length: int | None) -> list[int]:
-    """Returns the step at which each epoch ends."""
+def _run(
+    plan: Plan, steps: int | None, epochs: int | None, length: int | None, endings: Any
+) -> tuple[Epochs, list[int]]:
+    """Returns the run, and the step at which each of its epochs ends."""
     count = 1 if epochs is None else check_int("epochs", epochs, 1, _MAX_EPOCHS)
-    if length is None and steps is None:
-        return sorted({max(plan._timeline.steps_within(n + 1), 1) for n in range(count)})
+    if length is not None or steps is not None:
+        ends = _given_ends(steps, epochs, count, length)
+        return Epochs(plan, ends[-1], count, endings), ends
+    run = Epochs(plan, None, count, endings)
+    if run.leftover_step == run.stop_step:
+        ends = [plan._timeline.steps_within(n) for n in range(1, count)]
+    else:
+        every = range(run.stop_step)
+        ends = [bisect.bisect_left(every, float(n), key=run.before) for n in range(1, count)]
+    return run, sorted({*ends, run.stop_step} - {0})
+
+
+def _given_ends(steps: int | None, epochs: int | None, count: int, length: int | None) -> list[int]:
     if length is None:
         steps = check_int("steps", steps, count, MAX_STEPS)
         return [-(-steps * (n + 1) // count) for n in range(count)]
@@ -142,14 +174,14 @@ def _epoch_ends(plan: Plan, steps: int | None, epochs: int | None, length: int |
     return ends
 
 
-def _first_step(model: keras.Model, plan: Plan, given: int | None) -> int:
+def _first_position(model: keras.Model, plan: Plan, given: int | None) -> Position:
     if given is not None:
-        return check_int("start_step", given, 0, MAX_STEPS)
-    earlier, step = _REACHED.get(model.optimizer, (None, 0))
-    if earlier and first_difference(earlier, plan) >= step:
-        return step
+        return Position(check_int("start_step", given, 0, MAX_STEPS))
+    earlier, position = _REACHED.get(model.optimizer, (None, Position()))
+    if earlier and first_difference(earlier, plan) >= position.step:
+        return position
     if not (done := int(keras.ops.convert_to_numpy(model.optimizer.iterations))):
-        return 0
+        return Position()
     done *= model.optimizer.gradient_accumulation_steps or 1
     raise OptionError(
         f"This model has been trained for {done:,} steps. To go on with that run, pass "
@@ -162,13 +194,15 @@ def _validation(
 ) -> tf.data.Dataset:
     stage = plan._timeline.stage_at(step)
     has_windows = plan._has_tokens and not opened(source).manifest.is_packed
-    return eval_batches(
+    run = reading.evaluation(
         source,
         global_batch_size=stage.batch_size,
         seq_len=stage.seq_len if has_windows else None,
+        host=Host(1, 0),
+        segments=None,
         padding="repeat",
-        collate=for_keras(collate),
     )
+    return keras_batches([run], collate)
 
 
 def _build(model: keras.Model, batches: tf.data.Dataset) -> None:

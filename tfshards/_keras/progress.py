@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from tfshards._keras.backup import Backup
+from tfshards._plan.epochs import Epochs, Position
 
 
 class Progress(keras.callbacks.Callback):
@@ -16,6 +17,7 @@ class Progress(keras.callbacks.Callback):
     with `stop_training`, and takes that back before any other callback can see it.
 
     Args:
+        run: The run.
         ends: The step at which each epoch ends.
         step: The first step.
         backup: Where to save, and what to restore from.
@@ -23,13 +25,17 @@ class Progress(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, ends: Sequence[int], step: int, backup: Backup | None, backup_steps: int
+        self, run: Epochs, ends: Sequence[int], step: int, backup: Backup | None, backup_steps: int
     ) -> None:
         super().__init__()
         self.step, self.epoch = step, bisect.bisect_right(ends, step)
         self._ends, self._backup, self._backup_steps = ends, backup, backup_steps
         self._saved_step, self._has_ended_epoch = step, False
-        self._restored = backup if backup and backup.step is not None else None
+        self._run, self._restored = run, backup if backup and backup.position else None
+
+    @property
+    def position(self) -> Position:
+        return Position(self.step, self._run.endings(self.step))
 
     def around(self, callbacks: Sequence[Any]) -> list[Any]:
         return [keras.callbacks.LambdaCallback(on_epoch_end=self._go_on), *callbacks, self]
@@ -51,7 +57,7 @@ class Progress(keras.callbacks.Callback):
         self.step = min(self.step + model.steps_per_execution, self._ends[-1])
         if self.step >= self._ends[self.epoch]:
             self._has_ended_epoch, model.stop_training = not model.stop_training, True
-        elif self.step - self._saved_step >= self._backup_steps:
+        elif model.stop_training or self.step - self._saved_step >= self._backup_steps:
             self._save()
 
     def _go_on(self, epoch: int, logs: Any) -> None:
@@ -60,9 +66,12 @@ class Progress(keras.callbacks.Callback):
         self._has_ended_epoch = False
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._save()
+        # Keras also validates and ends an epoch that a callback cuts short, as an unbroken run
+        # would not.
+        if self.step >= self._ends[epoch]:
+            self._save()
 
     def _save(self) -> None:
         if self._backup:
-            self._backup.save(self.step)
+            self._backup.save(self.position)
         self._saved_step = self.step

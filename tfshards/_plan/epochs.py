@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,13 @@ from tfshards._plan.plan import Plan
 from tfshards._plan.shapes import LeftoverStep
 
 _MAX_COUNTED = 1 << 25  # A run of more examples than this goes without its leftovers.
+
+
+class Position(NamedTuple):
+    """The step that comes next, and the `endings` that `Epochs` needs to go on from there."""
+
+    step: int = 0
+    endings: Sequence[Sequence[int]] = ()
 
 
 class Epochs:

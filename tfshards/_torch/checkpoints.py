@@ -1,22 +1,14 @@
 """The plan and the position in a trainer's checkpoint."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from tfshards._base.errors import OptionError
 from tfshards._plan.continuing import first_difference
+from tfshards._plan.epochs import Position
 from tfshards._plan.plan import Plan
 
 _PLAN, _POSITION = "tfshards-plan.json", "tfshards-position.json"
-
-
-class Position(NamedTuple):
-    """The step that comes next, and the `endings` that `Epochs` needs to go on from there."""
-
-    step: int = 0
-    endings: Sequence[Sequence[int]] = ()
 
 
 def save(folder: Path, plan: Plan, position: Position) -> None:

@@ -17,7 +17,7 @@ from tfshards._format.selection import opened
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
 from tfshards._plan import reading, saved
-from tfshards._plan.epochs import Epochs
+from tfshards._plan.epochs import Epochs, Position
 from tfshards._plan.plan import Plan
 from tfshards._storage import storage
 from tfshards._torch import arguments, checkpoints, models, packs, tasks
@@ -61,7 +61,7 @@ class PlanMixin(_Trainer):
             if given.get(name) is not None:
                 raise arguments.refuse(name, given[name], "PlanMixin makes the model's inputs")
         self._task, self._plan = tasks.task_of(type(self)), _as_plan(given.get("train_dataset"))
-        self._position = checkpoints.Position()
+        self._position = Position()
         self._form: packs.Form | None = None
         for data in self._plan._datasets.values():
             tasks.check_fields(data, self._task)
@@ -126,7 +126,7 @@ class PlanMixin(_Trainer):
                 "A run with sync_ref_model=True cannot resume, since TRL's checkpoints lack the "
                 "reference model. Begin a new run from the checkpoint's weights."
             )
-        self._position, self._earlier, self._form = checkpoints.Position(), self._plan, None
+        self._position, self._earlier, self._form = Position(), self._plan, None
         if folder:
             self._position, self._earlier = checkpoints.load(Path(folder), self._plan)
         output = super().train(resume_from_checkpoint, *args, **options)
@@ -188,9 +188,7 @@ class PlanMixin(_Trainer):
         step = self.state.global_step
         if self.args.should_save:
             folder = Path(self._get_output_dir(trial), f"checkpoint-{step}")
-            checkpoints.save(
-                folder, self._traced(), checkpoints.Position(step, self._epochs.endings(step))
-            )
+            checkpoints.save(folder, self._traced(), Position(step, self._epochs.endings(step)))
         super()._save_checkpoint(model, trial)
 
     # Evaluation.
