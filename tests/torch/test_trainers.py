@@ -1,6 +1,7 @@
 """Real trainers on tiny random models, against plain loops."""
 
 import collections
+import contextlib
 import copy
 import math
 import os
@@ -444,6 +445,45 @@ def test_lightning_resumes_at_the_right_step(loader, stop_step, estimates, folde
             fit("step=2", start_step=2)
     elif loader != "stateful":
         assert fit("step=3", start_step=3) == expected[3:]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("stop_step", [None, 4])
+def test_lightning_takes_again_the_batch_of_an_exception(stop_step, folder, tmp_path):
+    def fit(model, checkpoint=None):
+        batches = tfshards.torch.train_batches(
+            plan, stop_step=stop_step, with_ids=True, collate=starts
+        )
+        trainer = lightning.Trainer(max_steps=4, enable_checkpointing=False, **QUIET)
+        with contextlib.suppress(ZeroDivisionError):
+            trainer.fit(model, batches, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+
+    class Failing(Noting):
+        def training_step(self, batch):
+            return 1 / 0 if len(self.seen) == 3 else super().training_step(batch)
+
+    plan = Plan(folder / "rows", global_batch_size=4, seed=0)
+    fit(Failing())
+    fit(model := Noting(), tmp_path / "last.ckpt")
+    assert model.seen == [numbers_at(plan, 3)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_resumes_a_plain_loader_beside_one_with_a_state(folder, tmp_path):
+    class Both(Noting):
+        def training_step(self, batch):
+            return super().training_step(torch.stack(batch))
+
+    plan, model = Plan(folder / "rows", global_batch_size=4, seed=0), Both()
+    for steps, checkpoint in [(2, None), (4, tmp_path / "last.ckpt")]:
+        one, other = (
+            tfshards.torch.train_batches(plan, with_ids=True, collate=starts) for _ in "ab"
+        )
+        trainer = lightning.Trainer(max_steps=steps, enable_checkpointing=False, **QUIET)
+        trainer.fit(model, [DataLoader(one, None), other], ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+    assert model.seen == [[numbers_at(plan, step)] * 2 for step in range(4)]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -145,7 +145,7 @@ class Batches(batches.Batches, torch.utils.data.IterableDataset):
         run = self._run
         if not isinstance(run, reading.Training) or not (fit := caller(lightning.FIT_LOOPS)):
             return super().__len__()
-        if (step := lightning.step_to_seek(fit, run.steps, run.is_endless)) is not None:
+        if (step := lightning.step_to_seek(fit, self, run.steps, run.is_endless)) is not None:
             self.load_state_dict({"step": step})
         # Without a length, Lightning would read a batch ahead, and save the state after that one.
         return len(run.steps)

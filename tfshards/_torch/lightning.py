@@ -12,7 +12,7 @@ from tfshards._base.errors import OptionError
 FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 
-def step_to_seek(frame: FrameType, steps: range, is_endless: bool) -> int | None:
+def step_to_seek(frame: FrameType, reader: Any, steps: range, is_endless: bool) -> int | None:
     """Returns the step to begin at, if a fit loop is about to start a reader that must seek."""
     loop = frame.f_locals.get("self")
     if frame.f_code.co_name != "setup_data" or loop is None or not steps:
@@ -37,11 +37,14 @@ def step_to_seek(frame: FrameType, steps: range, is_endless: bool) -> int | None
     if not done or (is_endless and steps.start == done):
         return None
     if steps.start != done:
-        if not is_endless and progress["is_last_batch"]:
-            if len(loop._combined_loader.flattened) == 1:
-                states.clear()  # The state of a finished loop would leave the next epoch empty.
-            return None
-        if states:
+        # After an exception, a state counts the batch that was never trained on.
+        is_cut_short = progress["current"]["ready"] > progress["current"]["processed"]
+        # The state of a finished loop would leave the next epoch empty.
+        is_finished = not is_endless and progress["is_last_batch"] and not is_cut_short
+        if len(loaders := loop._combined_loader.flattened) == 1 and (is_cut_short or is_finished):
+            states.clear()
+        stateless = (getattr(e, "dataset", None) for e in loaders if not hasattr(e, "state_dict"))
+        if is_finished or (states and not any(each is reader for each in stateless)):
             return None
     if steps.start:
         raise OptionError(
