@@ -129,6 +129,22 @@ def test_a_plan_is_searched_as_far_as_it_reads(data, tmp_path, call):
         assert f"It next comes at step {exposures.next_steps[match['number']]}." in str(found)
 
 
+@pytest.mark.parametrize("place", [0, 47, 95, 200])
+def test_the_steps_of_a_match_itself(place, tmp_path, out, monkeypatch):
+    monkeypatch.setattr("tfshards._flow.facts._STRETCH_TOKENS", 100)
+    monkeypatch.setattr("tfshards._stages.finding.text._WINDOW_TOKENS", 50)
+    texts = ["a" * 70, "b" * 33, "c" * place + "HERON!!" + "c" * (200 - place), "d" * 40]
+    tokenizer = byte_tokenizer(tmp_path / "tokenizer")
+    data = tfshards.tokenize(iter(texts), out, tokenizer=tokenizer, eos="none", workers=1)
+    plan = Plan(data.select("number > 0"), global_batch_size=1, seq_len=4, seed=0)
+    ids = set(data.tokens(103 + place, 110 + place).tolist())
+    batches = tfshards.numpy.train_batches(plan, stop_step=150)
+    steps = [step for step, batch in enumerate(batches) if ids & set(batch["inputs"][0].tolist())]
+    found = tfshards.find(plan, "heron!!", ignore_case=True, steps=150, workers=1)
+    assert found.report["matches"][0]["match_steps"] == steps
+    assert f"This match itself was in steps {str(steps)[1:-1]}." in str(found)
+
+
 def test_an_interrupted_search_resumes(tmp_path, out, messages):
     data = crawl(tmp_path, PAGES)
     whole = (last := Path(data.files[-1])).read_bytes()

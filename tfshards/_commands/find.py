@@ -60,7 +60,8 @@ def find(
         the `num_matches` of the string. `matches` has the first in each of `count` documents: the
         `number` and `origin`, a row's `field`, the matching `text`, and what is `before` and
         `after` it. With a plan, the report has the `steps` done and the `num_trained` of the
-        documents, and each listed document has its own `steps` and `next_step`.
+        documents, and each listed document has its own `steps` and `next_step`. Its `match_steps`
+        are the steps whose inputs had some of that first match.
     """
     if not isinstance(text, str) or not text:
         raise OptionError(f"find needs a string that is not empty; got {text!r:.80}.")
@@ -70,10 +71,13 @@ def find(
 
     def details(found: Selection, findings: np.ndarray) -> Report:
         data, numbers = found._stored, found._numbers.rows(range(min(count, len(found))))
-        matches = [
-            record | stage.first_match(Facts(data, np.array([number])))
-            for number, record in search.records(data, numbers).items()
-        ]
+        matches = []
+        for number, record in search.records(data, numbers).items():
+            facts = Facts(data, np.array([number]))
+            matches.append(match := record | stage.first_match(facts))
+            if "steps" in record:
+                tokens = stage.first_tokens(facts) if data.manifest.kind == "tokens" else None
+                match["match_steps"] = search.steps_with(data, number, tokens)
         return {"num_matches": int(findings.sum()), "matches": matches}
 
     with library.one_thread():

@@ -141,6 +141,12 @@ class Search:
                 found[number] |= {"steps": steps, "next_step": exposures.next_steps[number]}
         return found
 
+    def steps_with(self, data: Stored, number: int, tokens: range | None) -> list[int]:
+        """Returns the steps that have trained on a document or row, or on some of its `tokens`."""
+        assert self._plan
+        one = Selection(data, Ranges.of(np.array([number])), "")
+        return self._plan._schedule(one, tokens).steps_before(self._steps)[0]
+
 
 def tokenizer_url(data: Stored) -> str | None:
     return data.url(about["file"]) if (about := data.manifest.tokenizer) else None

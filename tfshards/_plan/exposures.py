@@ -51,7 +51,7 @@ class Schedule:
     """Says when a run trains on some documents or rows, which are known by their `numbers`.
 
     For each of the run's datasets, `copies` has `[2, n]`: one of those numbers, and the number that
-    it or a piece of it has in that dataset.
+    it or a piece of it has in that dataset. With `tokens`, only those of each document count.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class Schedule:
         exclusions: Sequence[Exclusion],
         numbers: np.ndarray,
         copies: dict[Stored, np.ndarray],
+        tokens: range | None,
     ) -> None:
         self.numbers, self._timeline, self._held = numbers, timeline, list[_Held]()
         for data, (own, theirs) in copies.items():
@@ -68,6 +69,8 @@ class Schedule:
             firsts, _, steps = np.hstack([merged(exclusions, data), np.full((3, 1), NEVER)])
             after = np.searchsorted(firsts, bounds[0])
             excluded = np.where(firsts[after] == bounds[0], steps[after], NEVER)
+            if tokens:
+                bounds = bounds[0] + np.array([[tokens.start], [tokens.stop]])
             for source, placed in sources_with(timeline, data, bounds):
                 starts, stops = np.clip(placed - source.stream.start, 0, source.stream.extent)
                 if (is_held := starts < stops).any():

@@ -225,17 +225,17 @@ class Plan:
             )
         return Exposures(self._schedule(found), stop_step)
 
-    def _schedule(self, selection: Selection) -> Schedule:
+    def _schedule(self, selection: Selection, tokens: range | None = None) -> Schedule:
         from tfshards._commands.scanning import copies_in  # It may need a pass over the data.
 
         used, copies = (self._datasets[path] for path in parts.shards_known(self._timeline)), {}
         for data, numbers in numbers_in(list(map(datasets.reopened, used)), selection).items():
             if is_same_dataset(data, selection._stored):
                 copies[data] = np.stack([numbers, numbers])
-            else:
+            elif not tokens:  # A copy's pieces begin at other tokens.
                 copies[data] = copies_in(selection, Selection(data, Ranges.of(numbers), ""))
         numbers = selection._numbers.rows()
-        return Schedule(self._timeline, self._search, self._exclusions, numbers, copies)
+        return Schedule(self._timeline, self._search, self._exclusions, numbers, copies, tokens)
 
     def _search(self, source: int) -> Search:
         timeline, left = self._timeline, self._leftovers

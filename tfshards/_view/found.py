@@ -19,6 +19,8 @@ def matches_text(report: Report, noun: str) -> str:
     for match in report["matches"]:
         context = f"{match['before']}[[{match['text']}]]{match['after']}"
         lines += ["", _heading(noun, match), f"    {_on_one_line(context)}", *_steps(report, match)]
+        if (steps := match.get("match_steps")) != match.get("steps"):
+            lines.append(f"    This match itself was in {_listed(steps) if steps else 'no step'}.")
     return _joined(lines, report["num_found"] - len(report["matches"]), noun)
 
 
@@ -70,15 +72,17 @@ def _on_one_line(text: str) -> str:
 def _steps(report: Report, record: Report) -> Iterator[str]:
     if "steps" not in report:
         return
-    steps, past = record["steps"], "Not trained on."
-    if steps:
-        more = f" and {len(steps) - _SHOWN_STEPS:,} more" if len(steps) > _SHOWN_STEPS else ""
-        listed = ", ".join(map(str, steps[:_SHOWN_STEPS]))
-        past = f"Trained on at {'step' if len(steps) == 1 else 'steps'} {listed}{more}."
+    past = f"Trained on at {_listed(record['steps'])}." if record["steps"] else "Not trained on."
     if record["next_step"] is None:
         yield f"    {past} No later step trains on it."
     else:
         yield f"    {past} It next comes at step {record['next_step']}."
+
+
+def _listed(steps: list[int]) -> str:
+    more = f" and {len(steps) - _SHOWN_STEPS:,} more" if len(steps) > _SHOWN_STEPS else ""
+    listed = ", ".join(map(str, steps[:_SHOWN_STEPS]))
+    return f"{'step' if len(steps) == 1 else 'steps'} {listed}{more}"
 
 
 def _joined(lines: list[str], more: int, noun: str) -> str:

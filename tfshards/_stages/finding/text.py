@@ -18,7 +18,7 @@ from tfshards._stages.finding.sieve import Sieve
 from tfshards._tokenizers.files import Tokenizer
 from tfshards._tokenizers.streaming import StreamDecoder
 
-_PART_TOKENS = 1 << 16
+_PART_TOKENS, _WINDOW_TOKENS = 1 << 16, 1 << 12
 _CONTEXT_CHARACTERS = 40
 
 
@@ -101,6 +101,28 @@ class FindText(Stage):
                         text + next(parts, ""), place
                     )
         raise AssertionError("The record has no match.")
+
+    def first_tokens(self, facts: Facts) -> range | None:
+        """Returns which of a document's tokens make its first match."""
+        # Windows overlap by more tokens than a match can have.
+        done, held, overlap = 0, np.zeros(0, np.int32), 4 * len(self._needle) + 8
+        for tokens in facts.stretches(None):
+            ids = np.append(held, tokens.ids)
+            for start in range(0, len(ids), _WINDOW_TOKENS):
+                if found := self._narrowed(ids[start : start + _WINDOW_TOKENS + overlap].tolist()):
+                    return range(done + start + found.start, done + start + found.stop)
+            held = ids[-overlap:]
+            done += len(ids) - len(held)
+        return None
+
+    def _narrowed(self, ids: list[int]) -> range | None:
+        def holds(start: int, stop: int) -> bool:
+            return self._needle in self._fold(self._tokenizer.decode(ids[start:stop]))
+
+        if not holds(0, len(ids)):
+            return None
+        stop = bisect.bisect_left(range(len(ids)), True, key=lambda n: holds(0, n))
+        return range(bisect.bisect(range(stop), False, key=lambda n: not holds(n, stop)) - 1, stop)
 
     def _excerpt(self, text: str, place: int) -> dict[str, str]:
         def folded_length(count: int) -> int:  # Folding makes some characters longer, such as ß.
