@@ -42,7 +42,7 @@ _TABLES = (
     "CREATE TABLE packs (id INTEGER PRIMARY KEY AUTOINCREMENT, cost, used)",
     "CREATE INDEX packs_by_use ON packs (used)",
     """CREATE TABLE pieces (key, start, stop, pack INTEGER REFERENCES packs ON DELETE CASCADE,
-        position, checksums, PRIMARY KEY (key, start)) WITHOUT ROWID""",
+        position, checksums, PRIMARY KEY (key, start, stop)) WITHOUT ROWID""",
     "CREATE INDEX pieces_by_pack ON pieces (pack)",
     "CREATE TABLE total AS SELECT 0 AS cost",
     "CREATE TRIGGER added AFTER INSERT ON packs BEGIN UPDATE total SET cost = cost + new.cost; END",
@@ -197,9 +197,8 @@ class CacheFolder:
             sql = "DELETE FROM pieces WHERE key = ? AND start >= ? AND start < ? AND stop <= ?"
             index.executemany(sql, [(p.key, p.start, p.stop, p.stop) for p in pieces])
             sql = "REPLACE INTO pieces SELECT ?, ?, ?, id, ?, ? FROM packs WHERE id = ?"
-            # Of pieces that start together, the longest goes last, and stays.
             rows = [(p.key, p.start, p.stop, p.position, p.checksums, p.pack) for p in pieces]
-            index.executemany(sql, sorted(rows))
+            index.executemany(sql, rows)
             self._make_room(index, 0)
 
     def forget(self, keys: Iterable[bytes]) -> None:
