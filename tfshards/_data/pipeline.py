@@ -136,7 +136,8 @@ class Pipeline:
         nothing, parts, checks = tf.broadcast_to(_box([])[None], [0]), [], []
 
         def element(boxes: Any, group: int | None) -> Any:
-            own = tuple(boxes if number == group else nothing for number in range(len(work)))
+            # TensorFlow 2.22 can save an empty vector of boxes only if that is in a box itself.
+            own = _box([boxes if number == group else nothing for number in range(len(work))])
             return own, num_slots, (tf.constant(group is None), seq_len, steps)
 
         for group, (decoder, own) in enumerate(zip(self._decoders, work, strict=True)):
@@ -155,6 +156,7 @@ class Pipeline:
         # A checkpoint brings back the state, but not the data that the graph was built for.
         held = unless(tf.not_equal(content, self._content), [_OTHER_DATA], held)
         held = tf.pad(held, [[0, num_slots - GRAPH.size(held)]], constant_values=-1)
+        loads = _unbox(loads, [tf.variant] * len(lists), [[None]] * len(lists))
         for group, decoder in enumerate(self._decoders):
             base = int(self._arrangement.splits[group])
             own, held = _stored(decoder, lists[group], loads[group], held, base)
