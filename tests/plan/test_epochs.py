@@ -11,7 +11,6 @@ from tests.support import chat
 from tests.support.datasets import listed, numpy_listed, token_dataset
 from tfshards import Plan
 from tfshards._data import batches as graph
-from tfshards._data.collate import Collation
 from tfshards._numpy.batches import Batches
 from tfshards._order.host import Host
 from tfshards._plan.epochs import Epochs
@@ -125,7 +124,7 @@ def test_windows_of_two_datasets_in_both_readers(tmp_path):
         e["inputs"].tolist() for e in batches[: epochs.leftover_step]
     ]
     last = epochs.runs(0, Host(1, 0), None)[-1]
-    in_graph = graph._batches(last, last.seq_lens, Collation(None, None, last), None)
+    in_graph = graph.batches_of(last, None)
     assert listed(in_graph) == numpy_listed(batches[epochs.leftover_step :])
 
 
