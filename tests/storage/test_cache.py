@@ -293,3 +293,12 @@ def test_a_bad_value_is_refused(name, value, url, local, monkeypatch):
         with pytest.raises(tfshards.OptionError, match=f"{name} must .*; got '{value}'"):
             call(url)
         call(local)
+
+
+def test_a_size_with_no_folder_is_reported_once(url, local, monkeypatch, messages):
+    monkeypatch.delenv("TFSHARDS_CACHE_DIR")
+    monkeypatch.setenv("TFSHARDS_CACHE_GB", "7")
+    expected = epoch(local)
+    assert not any("TFSHARDS_CACHE" in each for each in messages)
+    assert epoch(url) == expected
+    assert sum("TFSHARDS_CACHE_DIR is not set" in each for each in messages) == 1

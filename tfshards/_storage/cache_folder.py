@@ -111,8 +111,19 @@ def is_wanted() -> bool:
 
 def configured() -> "CacheFolder | None":
     """Returns the cache that the environment asks for, if any."""
-    folder = os.environ.get(_FOLDER)
-    return _folder_at(folder, os.environ.get(_SIZE)) if folder else None
+    folder, gigabytes = os.environ.get(_FOLDER), os.environ.get(_SIZE)
+    if gigabytes and not folder:
+        with _lock:  # Or each of the threads of a first read would warn.
+            _warn_of_size(gigabytes)
+    return _folder_at(folder, gigabytes) if folder else None
+
+
+@functools.cache
+def _warn_of_size(gigabytes: str) -> None:
+    log.warning(
+        f"{_SIZE} is {gigabytes!r}, but {_FOLDER} is not set, so nothing is cached. To keep remote "
+        "data on a disk, set that to a folder."
+    )
 
 
 @functools.cache
