@@ -10,9 +10,9 @@ import numpy as np
 from tfshards._base.errors import OptionError, check_int
 from tfshards._collaters import array_rows
 from tfshards._collaters.readers import ForEveryReader, is_tensorflows
+from tfshards._format.token_columns import IGNORED_LABEL
 
 _MAX_LENGTH = 1 << 26
-_IGNORED = -100  # The label that PyTorch and transformers leave out of a loss.
 # The names of integer fields that hold no token ids.
 _NO_IDS = re.compile(
     r"(^|[_/])(masks?|weights|lengths(_\d+)?|positions|(position|segment|token_type)_ids)$"
@@ -53,7 +53,8 @@ def pad_collater(
         multiple: A field is as long as its longest row on this host, rounded up to a multiple of
             this. It is never shorter than this.
         length: The length of every field, or `{field: length}` for some. It gives one shape to all
-            steps, hosts and groups of `collate_size`. A longer row is an error.
+            steps, hosts and groups of `collate_size`. A longer row is an error. Give an optional
+            field the length 1, since a schema does not tell it from a list.
     """
     return _Padding(
         _checked("pad_id", pad_id, -(2**63), 2**63 - 1),
@@ -111,7 +112,7 @@ class _Padding(ForEveryReader):
         if name in given:
             value = given[name]
         elif name == "labels":
-            value = _IGNORED
+            value = IGNORED_LABEL
         else:
             value = 0 if isinstance(self.pad_id, dict) or _NO_IDS.search(name) else self.pad_id
         if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:

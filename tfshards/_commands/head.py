@@ -12,7 +12,7 @@ from tfshards._inputs.files import Inputs
 from tfshards._inputs.tfrecords import RecordFile, declared
 from tfshards._view import files
 from tfshards._view.display import Listing, field_texts, row_text
-from tfshards._view.samples import decoder, excerpts, rows_by_number, runs_of
+from tfshards._view.samples import decoder, excerpts, marked_texts, rows_by_number
 
 
 def head(
@@ -85,6 +85,6 @@ def _marked(runs: list[tuple[str, bool]]) -> str:
 def _decoded(ids: Any, mask: Any, limit: int, decode: Callable[[Any], str]) -> str:
     text = decode(ids[:limit])
     if mask is not None:
-        text = _marked(runs_of(ids[:limit], mask[:limit] * TARGET, decode))
+        text = _marked(marked_texts(ids[:limit], mask[:limit] * TARGET, decode))
     more = "..." if len(ids) > limit else ""
     return f"{text!r}{more} ({counted(len(ids), 'token')})"

@@ -132,5 +132,5 @@ def tokenize_chat(
 
 
 def _refuse_unused(purpose: str, **given: object) -> None:
-    if name := next(filter(given.get, given), None):
-        raise OptionError(f"{name} is only for a dataset of {purpose}. Drop it.")
+    if names := [name for name, value in given.items() if value]:
+        raise OptionError(f"{names[0]} is only for a dataset of {purpose}. Drop it.")

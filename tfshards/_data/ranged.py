@@ -14,8 +14,8 @@ from tfshards._data.graph import Decode, Find, traced, unless
 from tfshards._format import index
 from tfshards._format.index_cache import IndexCache
 from tfshards._format.stored import Stored
+from tfshards._storage.storage import REMOTE_THREADS
 
-_REQUESTS = 32  # These threads wait for the network, so their number does not depend on the cores.
 _LOADS = 8
 _STREAMED_CALLS = 16
 _STREAMED_BYTES = 1 << 22
@@ -31,7 +31,7 @@ class RangedReader:
     def __init__(self, datasets: Sequence[Stored], hosts: int) -> None:
         self._datasets, self._index = datasets, IndexCache(list(datasets), hosts)
         self._threads = functools.cache(
-            lambda pid: concurrent.futures.ThreadPoolExecutor(_REQUESTS, "tfshards")
+            lambda pid: concurrent.futures.ThreadPoolExecutor(REMOTE_THREADS, "tfshards")
         )
 
     def _for_each(self, function: Callable[..., Any], items: Iterable[Any]) -> Iterable[Any]:

@@ -31,6 +31,16 @@ def splits_of(lengths: Any) -> np.ndarray:
     return splits
 
 
+def locate(splits: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the run that holds each number, and the number within that run.
+
+    >>> [array.tolist() for array in locate(splits_of([2, 0, 3]), np.array([1, 2]))]
+    [[0, 2], [1, 0]]
+    """
+    runs = splits.searchsorted(numbers, "right") - 1
+    return runs, numbers - splits[runs]
+
+
 def in_stream(places: Ragged, splits: np.ndarray) -> np.ndarray:
     """Turns positions within records into positions in their stream.
 

@@ -56,18 +56,7 @@ def scalar_spans(
     All records are walked at once, which is far faster than parsing each.
     """
     data = np.frombuffer(records.data, np.uint8)
-
-    def enter(tags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns where the content of each length-prefixed field starts and stops."""
-        lengths, starts, going = np.zeros_like(tags), tags + 1, np.ones(len(tags), bool)
-        for shift in range(0, 35, 7):
-            byte = data[starts].astype(np.int64) * going
-            lengths |= (byte & 127) << shift
-            starts, going = starts + going, byte > 127
-            if not going.any():
-                break
-        return starts, starts + lengths
-
+    enter = functools.partial(varint.field_contents, data)
     spans, last = {}, max(names)
     entries = enter(splits_of(records.sizes)[:-1] + framing.HEADER_BYTES)[0]
     for name in sorted(name for name in schema if name <= last):

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._format import framing, index
-from tfshards._format.columns import splits_of
+from tfshards._format.columns import locate, splits_of
 from tfshards._format.manifest import Shard
 from tfshards._format.stored import REMEDY, Stored, read_bytes
 from tfshards._storage import storage
@@ -55,12 +55,6 @@ def fetch(data: Stored, records: np.ndarray) -> Iterator[Fetched]:
             data.check_fetched()
             low, high = (data.manifest.shards[number] for number in shards[own][[0, -1]])
             yield Fetched(payloads, entries[own], data.url(low.name) if low is high else data.path)
-
-
-def locate(splits: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the shard that holds each number, and the number within that shard."""
-    shards = splits.searchsorted(numbers, "right") - 1
-    return shards, numbers - splits[shards]
 
 
 def runs_of(values: Any) -> list[slice]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfshards._format import varint
 from tfshards._format.columns import ranges, splits_of, windows
 from tfshards._format.encode import feature_prefix
 from tfshards._storage.storage import Buffer
@@ -132,15 +133,10 @@ def _field_at(data: bytes, cursors: np.ndarray, tag: int) -> Slices | None:
     raw = np.frombuffer(data, np.uint8)
     if (raw.take(cursors) != tag).any():
         return None
-    byte, starts = raw[1:].take(cursors), cursors + 2
-    lengths, shift = (byte & 127).astype(np.int64), 0
-    while (goes_on := byte > 127).any():
-        if (shift := shift + 7) > 28:
-            return None
-        byte = raw.take(starts) * goes_on
-        lengths |= (byte & 127).astype(np.int64) << shift
-        starts += goes_on
-    return Slices(data, starts, starts + lengths)
+    try:
+        return Slices(data, *varint.field_contents(raw, cursors))
+    except ValueError:
+        return None
 
 
 def _first_field(messages: Slices, tag: int) -> Slices | None:

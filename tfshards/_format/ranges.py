@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import itertools
 import struct
 import zlib
 from collections.abc import Callable
 
 import numpy as np
 
-from tfshards._format.columns import ranges, splits_of
+from tfshards._format.columns import locate, ranges, splits_of
 
 _HEAD = struct.Struct("<QB")  # The number of values, and the number of bytes in each.
 
@@ -73,8 +72,8 @@ class Ranges:
 
     def at(self, indexes: np.ndarray) -> np.ndarray:
         """Returns the members at some indexes."""
-        own = self.splits.searchsorted(indexes, "right") - 1
-        return self.edges[2 * own] + indexes - self.splits[own]
+        own, inside = locate(self.splits, indexes)
+        return self.edges[2 * own] + inside
 
     def before(self, numbers: np.ndarray) -> np.ndarray:
         """Counts the members below each number."""
@@ -103,17 +102,6 @@ class Ranges:
         if wanted.step == 1:
             return self.part(wanted.start, wanted.stop).rows()
         return self.at(np.arange(wanted.start, wanted.stop, wanted.step))
-
-    def clusters(self, near: int, longest: int) -> list["Ranges"]:
-        """Divides it into what is cheap to read at once.
-
-        In a cluster, no gap is over `near`, and the ranges begin within `longest` of each other.
-        """
-        is_apart = (self.starts[1:] - self.stops[:-1] > near) | (
-            np.diff(self.starts // longest) > 0
-        )
-        cuts = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(self.starts)]
-        return [Ranges(self.edges[2 * a : 2 * b]) for a, b in itertools.pairwise(cuts) if a < b]
 
     @property
     def span(self) -> tuple[int, int]:

@@ -4,3 +4,4 @@ from tfshards._format.marks import PADDING, TARGET
 
 MASK_COLUMN, PADDING_COLUMN = "loss_mask", "is_padding"
 MARK_OF_COLUMN = {MASK_COLUMN: TARGET, PADDING_COLUMN: PADDING}
+IGNORED_LABEL = -100  # The label of a token that is no target, in PyTorch and transformers.

@@ -130,6 +130,24 @@ def decode_each(data: bytes, starts: np.ndarray, stops: np.ndarray) -> np.ndarra
     return words.view(np.int64)
 
 
+def field_contents(raw: np.ndarray, tags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    r"""Returns the bounds of the content of the length-prefixed field that begins at each tag.
+
+    >>> raw = np.frombuffer(b"\x0a\x01a\x0a\xac\x02", np.uint8)
+    >>> [array.tolist() for array in field_contents(raw, np.array([0, 3]))]
+    [[2, 6], [3, 306]]
+    """
+    byte, starts = raw[1:].take(tags), tags + 2
+    lengths, shift = (byte & 127).astype(np.int64), 0
+    while (goes_on := byte > 127).any():
+        if (shift := shift + 7) > 28:
+            raise ValueError("a length is too long")
+        byte = raw.take(starts) * goes_on
+        lengths |= (byte & 127).astype(np.int64) << shift
+        starts += goes_on
+    return starts, starts + lengths
+
+
 def _decode_piece(raw: np.ndarray, ends: np.ndarray, values: np.ndarray) -> None:
     """Decodes the values whose last bytes are at `ends`, four bytes at a time."""
     padded = np.concatenate([raw, np.zeros(3 * 4, np.uint8)])

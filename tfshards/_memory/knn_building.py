@@ -5,13 +5,13 @@ import dataclasses
 import math
 import operator
 import re
-import typing
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tfshards._base import log
+from tfshards._base.choices import Metric
 from tfshards._base.errors import DatasetError, OptionError, check_choice, check_int
 from tfshards._base.words import counted, without_secrets
 from tfshards._build.progress import progress_bar
@@ -21,7 +21,7 @@ from tfshards._format.selection import Selection, opened
 from tfshards._format.stored import Stored
 from tfshards._memory import knn_folder
 from tfshards._memory.knn import KnnIndex
-from tfshards._memory.knn_folder import About, Content, Metric
+from tfshards._memory.knn_folder import About, Content
 from tfshards._memory.knn_keys import Keys
 from tfshards._storage import storage
 
@@ -61,7 +61,7 @@ def build_knn(
         overwrite: Build it afresh, and replace any index that the folder has.
     """
     knn_folder.import_faiss()
-    check_choice("metric", metric, typing.get_args(Metric))
+    check_choice("metric", metric, Metric)
     if not isinstance(factory, str):
         raise OptionError(f'factory must be a string, such as "IVF4096,PQ64"; got {factory!r}.')
     data, folder = opened(dataset), storage.to_url(out_dir)

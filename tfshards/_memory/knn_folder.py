@@ -2,11 +2,12 @@
 
 import dataclasses
 import json
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
+from tfshards._base.choices import Metric
 from tfshards._base.errors import DatasetError, import_extra
 from tfshards._format import verify
 from tfshards._format.framing import crc32c
@@ -15,8 +16,6 @@ from tfshards._format.references import Reference
 from tfshards._format.schema import STRINGS, Schema, numpy_dtype
 from tfshards._format.shard import SummingFile, checksum_text
 from tfshards._storage import storage
-
-Metric = Literal["l2", "ip"]
 
 ABOUT, _INDEX, _FIELDS = "knn.json", "index.faiss", "fields.bin"
 _FORMAT, _FORMAT_VERSION = "tfshards-knn", 1

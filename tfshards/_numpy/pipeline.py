@@ -17,6 +17,7 @@ from tfshards._order.pool import empty_pool, refill
 from tfshards._order.spans import Spans
 from tfshards._plan.groups import Arrangement, Group
 from tfshards._storage.cache import run_reads
+from tfshards._storage.storage import REMOTE_THREADS
 
 Batch = dict[str, np.ndarray]
 # Some pieces in the compact form that the pool holds: arrays with one row for each piece.
@@ -25,7 +26,6 @@ Compact = tuple[np.ndarray, ...]
 _LOAD_BYTES = 1 << 22
 _DECODED_ROWS, _DECODED_BYTES = 1 << 12, 1 << 21
 _LOCAL_THREADS = 4
-_REMOTE_THREADS = 32  # They wait for the network, so their number has nothing to do with the cores.
 
 
 class Examples(Protocol):
@@ -100,7 +100,7 @@ class Pipeline:
         """Yields each wanted step's batch, its number, where its pieces begin, and their length."""
         # Reading rows mostly holds Python's lock, so their decoder needs a core more than it does.
         cores = usable_cores() if self._has_tokens else max(usable_cores() - 1, 1)
-        count = min(_LOCAL_THREADS, cores) if self._is_local else _REMOTE_THREADS
+        count = min(_LOCAL_THREADS, cores) if self._is_local else REMOTE_THREADS
         stopped = list[bool]()  # Unlike an event, it has no lock that a fork could copy while held.
         with Threads(1) as loader, Threads(count) as readers, Threads(1) as decoder:
             loaded = self._load(spans, readers, stopped)

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfshards._base.errors import DatasetError
 from tfshards._format import index
-from tfshards._format.columns import splits_of
-from tfshards._format.fetching import fetch, locate, runs_of
+from tfshards._format.columns import locate, splits_of
+from tfshards._format.fetching import fetch, runs_of
 from tfshards._format.index_cache import IndexCache
 from tfshards._plan.groups import Group
 

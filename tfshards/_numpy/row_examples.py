@@ -55,6 +55,6 @@ class Rows:
     def unpack(self, compact: Compact, seq_len: int) -> Batch:
         if self._shares_records:
             return dict(zip(self._schema, compact, strict=True))
-        name = self.group.datasets[0].path
-        columns = decode_rows(compact[0].tolist(), self.group.manifest, self._schema, name)
+        path = self.group.datasets[0].path
+        columns = decode_rows(compact[0].tolist(), self.group.manifest, self._schema, path)
         return {name: as_batch(columns[name], field) for name, field in self._schema.items()}

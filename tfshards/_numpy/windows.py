@@ -19,8 +19,6 @@ from tfshards._numpy.records import RecordRun, Records
 from tfshards._plan.groups import Group
 from tfshards._storage.storage import Buffer
 
-_ENDLESS = 1 << 62
-
 
 class _Run(NamedTuple):
     """What is needed to add the notes of some pieces, once their ids are stored.
@@ -86,7 +84,8 @@ class Windows:
         first, stop = int(starts[0]), int(starts[-1]) + seq_len + self.group.overlap
         chosen, spans = self.group.chosen and self.group.chosen.part(first, stop), [(first, stop)]
         if chosen:
-            spans = [each.span for each in chosen.clusters(NEAR_TOKENS, _ENDLESS)]
+            wide = Ranges.covering(chosen.starts, chosen.stops + NEAR_TOKENS)
+            spans = [(low, high - NEAR_TOKENS) for low, high in wide.edges.reshape(-1, 2).tolist()]
         runs = [run for span in spans for run in self._records.holding(*span)]
         records = list[Buffer]()
         parts = [part for run in runs for part in self._ids(run, records)]

@@ -12,7 +12,7 @@ import numpy as np
 from tfshards._base import log
 from tfshards._base.errors import OptionError
 from tfshards._base.words import counted
-from tfshards._format.columns import splits_of
+from tfshards._format.columns import locate, splits_of
 from tfshards._order.hashing import keyed
 from tfshards._order.host import Host
 from tfshards._order.ops import NUMPY
@@ -177,8 +177,7 @@ class Epochs:
             left = left[np.argsort(draws, kind="stable")]
             count(left[: max(until - stop, 0) * size])
             step = until
-        sources = np.searchsorted(bases, left, "right") - 1
-        return reading.Leftovers(stop, size, sources, left - bases[sources])
+        return reading.Leftovers(stop, size, *locate(bases, left))
 
     def _places(self, bases: np.ndarray) -> np.ndarray:
         """Returns where each example begins, in ascending order."""

@@ -11,7 +11,7 @@ from tfshards._base import log
 from tfshards._base.choices import ShuffleName
 from tfshards._base.errors import OptionError, check_choice, check_int
 from tfshards._base.words import counted, without_secrets
-from tfshards._format.columns import splits_of
+from tfshards._format.columns import locate, splits_of
 from tfshards._format.ranges import Ranges
 from tfshards._format.references import content_digest, is_same_dataset
 from tfshards._format.selection import Selection, SelectionName
@@ -302,8 +302,8 @@ class Plan:
         about = bases.tolist(), [1] * len(bases), self._lengths(mixture.leaves)
         spans = TrainingSpans(NUMPY, self._timeline, Host(1, 0), range(step, step + 1), *about)
         _, _, pieces, (picks,), *_ = spans[np.int64(0)]
-        sources = np.searchsorted(bases, pieces.starts[picks], "right") - 1
-        return zip(sources.tolist(), (pieces.starts[picks] - bases[sources]).tolist(), strict=True)
+        sources, starts = locate(bases, pieces.starts[picks])
+        return zip(sources.tolist(), starts.tolist(), strict=True)
 
     def epochs(self, step: int) -> dict[str, float]:
         """Returns how many times each dataset or selection has been gone through before a step.

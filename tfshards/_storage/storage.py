@@ -29,8 +29,8 @@ Buffer = bytes | bytearray | memoryview
 
 _READ_AHEAD_BYTES = 1 << 22
 _REQUIRED = object()
-_THREADS = 32
-_UNLINKED_AT_ONCE = 256
+REMOTE_THREADS = 32  # They wait for the network, so their number does not depend on the cores.
+_UNLINKING_THREADS, _UNLINKED_AT_ONCE = 8, 256
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -92,7 +92,7 @@ def for_each(function: Callable[[Item], Result], items: Iterable[Item], near: st
     """Maps a function over items, on many threads if the URL `near` is in a remote store."""
     if is_local(near):
         return list(map(function, items))
-    pool = concurrent.futures.ThreadPoolExecutor(_THREADS)
+    pool = concurrent.futures.ThreadPoolExecutor(REMOTE_THREADS)
     try:
         return list(pool.map(function, items))
     except Exception:
@@ -340,7 +340,7 @@ def _unlink_all(paths: list[str]) -> None:
 
     if len(paths) <= _UNLINKED_AT_ONCE:
         return unlink_some(0)
-    with concurrent.futures.ThreadPoolExecutor(_THREADS // 4) as pool:
+    with concurrent.futures.ThreadPoolExecutor(_UNLINKING_THREADS) as pool:
         list(pool.map(unlink_some, range(0, len(paths), _UNLINKED_AT_ONCE)))
 
 

@@ -51,8 +51,9 @@ def fit(args: Any, plan: Plan) -> None:
     """Turns off the arguments that the plan's data has satisfied, and refuses the contrary ones."""
     datasets = plan._datasets.values()
     if all(data.manifest.is_packed for data in datasets):
-        for name in filter(vars(args).get, ("packing", "padding_free")):
-            setattr(args, name, False)
+        for name in ("packing", "padding_free"):
+            if vars(args).get(name):
+                setattr(args, name, False)
     if getattr(args, "eval_packing", None) is False:
         args.eval_packing = None
     for name, reason in _REFUSED.items():

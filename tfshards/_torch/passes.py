@@ -47,7 +47,7 @@ class Passes:
         runs: Sequence[Run],
         form: Callable[[], Form],
         per_step: int = 1,
-        first_step: Callable[[], int] = int,
+        first_step: Callable[[], int] = lambda: 0,
     ) -> None:
         self._trainer, self._task, self._runs, self._form = trainer, task, runs, form
         self._per_step, self._first_step = per_step, first_step

@@ -8,7 +8,8 @@ import torch
 from tfshards._base.errors import OptionError
 from tfshards._format.schema import STRINGS
 from tfshards._format.stored import Stored
-from tfshards._torch.transformers import IGNORED, for_transformers
+from tfshards._format.token_columns import IGNORED_LABEL
+from tfshards._torch.transformers import for_transformers
 
 Batch = Mapping[str, Any]
 _MASKS = ("loss_mask", "attention_mask", "assistant_masks", "completion_mask")
@@ -102,18 +103,18 @@ def row_pass(batch: Batch, rows: Sequence[int], fields: Sequence[str], multiple:
         return torch.stack([pad(each, (0, width - len(each)), value=value) for each in parts])
 
     ids = padded("input_ids")
-    is_token = padded("input_ids", IGNORED) != IGNORED
-    labels = padded("labels" if "labels" in fields else "input_ids", IGNORED)
+    is_token = padded("input_ids", IGNORED_LABEL) != IGNORED_LABEL
+    labels = padded("labels" if "labels" in fields else "input_ids", IGNORED_LABEL)
     for name in set(fields) & set(_MASKS):
-        labels[padded(name) == 0] = IGNORED
+        labels[padded(name) == 0] = IGNORED_LABEL
     mask = padded("attention_mask") if "attention_mask" in fields else is_token.long()
     return _counted({"input_ids": ids, "attention_mask": mask, "labels": labels}, bool(rows))
 
 
 def _counted(inputs: dict[str, Any], is_real: bool) -> Pass:
     # Nothing predicts a row's first token, but for some models the trainer would count its label.
-    inputs["labels"][:, : 1 if is_real else None] = IGNORED
-    return Pass(inputs, int((inputs["labels"] != IGNORED).sum()))
+    inputs["labels"][:, : 1 if is_real else None] = IGNORED_LABEL
+    return Pass(inputs, int((inputs["labels"] != IGNORED_LABEL).sum()))
 
 
 def trl_examples(

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from tfshards._base.errors import OptionError
-
-IGNORED = -100
+from tfshards._format.token_columns import IGNORED_LABEL
 
 
 def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dict[str, Any]:
@@ -34,7 +33,7 @@ def for_transformers(batch: Mapping[str, torch.Tensor], seed: Any = None) -> dic
     positions = torch.arange(ids.shape[1]).repeat(len(ids), 1)
     if "positions" in batch:
         positions = batch["positions"].long()
-        labels[positions == 0] = IGNORED
+        labels[positions == 0] = IGNORED_LABEL
     if "weights" in batch:
-        labels[:, 1:][batch["weights"][:, :-1] == 0] = IGNORED
+        labels[:, 1:][batch["weights"][:, :-1] == 0] = IGNORED_LABEL
     return {"input_ids": ids, "labels": labels, "position_ids": positions}

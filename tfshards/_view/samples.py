@@ -111,10 +111,10 @@ def _excerpt(
     text = decode(ids)
     if marks is None:
         return Excerpt(label, text, [(text, False)])
-    return Excerpt(label, text, runs_of(ids, marks, decode))
+    return Excerpt(label, text, marked_texts(ids, marks, decode))
 
 
-def runs_of(
+def marked_texts(
     ids: np.ndarray, marks: np.ndarray, decode: Callable[[np.ndarray], str]
 ) -> list[tuple[str, bool]]:
     """Returns the text in pieces, each with whether it is a target."""

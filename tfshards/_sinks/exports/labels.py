@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from tfshards._format.interchange import ARROW_DERIVED_KEY, nested_array
-from tfshards._format.token_columns import MASK_COLUMN
+from tfshards._format.token_columns import IGNORED_LABEL, MASK_COLUMN
 
 LABELS_COLUMN = "labels"
-_NO_TARGET = -100
 
 
 def with_labels(batch: Any) -> Any:
@@ -31,7 +30,7 @@ def with_labels(batch: Any) -> Any:
     values = pc.if_else(
         mask.filter(fits).flatten().cast("bool"),
         ids.filter(fits).flatten().cast(kind, safe=False),
-        pyarrow.scalar(_NO_TARGET, kind),
+        pyarrow.scalar(IGNORED_LABEL, kind),
     )
     is_valid = fits.to_numpy(zero_copy_only=False)
     sizes = np.where(is_valid, lengths.fill_null(0).to_numpy(), 0)

@@ -8,6 +8,7 @@ from typing import Any
 from tfshards._flow.bad_rows import BadRowError
 from tfshards._sources.records import conversations
 from tfshards._sources.records.conversations import LISTS, Conversation, Message, Record
+from tfshards._sources.records.training_keys import BOOLEANS
 
 # The usual names, then those of OpenAI and of ms-swift, whose chosen answer ends its `messages`.
 CHOSEN = ("chosen", "preferred_output", "chosen_response")
@@ -17,7 +18,6 @@ _PROMPTS = ("prompt", "instruction", "question", "problem", "query", "input")
 KEYS = frozenset([*CHOSEN, *REJECTED, *RATINGS, *_PROMPTS])
 _PROMPT_INSIDE, NO_ROLES = "pair with the prompt inside", "pair of whole texts"  # Two layouts.
 
-_RATINGS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _SPEAKER = re.compile(r"(?:\n\n|\A)(Human|Assistant): ?")  # As in Anthropic's hh-rlhf.
 _ANSWER_START = "\n\nAssistant:"
 
@@ -41,7 +41,7 @@ def label_of(record: Record) -> Any:
 
 
 def as_rating(value: Any) -> bool | None:
-    return _RATINGS.get(str(value).lower()) if isinstance(value, str | int | float) else None
+    return BOOLEANS.get(str(value).lower()) if isinstance(value, str | int | float) else None
 
 
 def pair_of(record: Record) -> list[Conversation]:

@@ -27,7 +27,7 @@ _ROW_FLAG = re.compile(
 _MEDIA = re.compile(r"(input_)?(image|img|audio|video)s?(_(path|url|file|byte|base64|data)s?)?")
 _ARGUMENTS = ("enable_thinking", "reasoning_effort", "thinking_budget")
 _OTHER_ARGUMENTS = re.compile(r"chat_template|(apply_chat_)?template_(kwargs|args|vars)")
-_BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+BOOLEANS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _EMPTY: tuple[Any, ...] = (None, "", [], "[]", {})
 
@@ -63,7 +63,7 @@ def _changes_nothing(key: str, value: str) -> bool:
     if key == "mask":  # NeMo names the role that is not trained on.
         return value in ("user", "human")
     usual = not key.startswith(("masked", "train_on_input"))
-    return _BOOLEANS.get(value) is usual
+    return BOOLEANS.get(value) is usual
 
 
 def with_weight(message: dict[str, Any]) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def _refuse_unfollowed(holder: str, key: str, value: Any) -> None:
 
 
 def _boolean(key: str, value: Any) -> bool:
-    if (found := _BOOLEANS.get(str(value).lower())) is None:
+    if (found := BOOLEANS.get(str(value).lower())) is None:
         raise BadRowError(f'"{key}" is {value!r:.40}, not true, false, 1 or 0')
     return found
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tfshards._base.errors import InputError
+from tfshards._format.token_columns import IGNORED_LABEL
 from tfshards._inputs.files import InputFile
 from tfshards._sources.arrays import files as arrays
 from tfshards._sources.arrays.files import ArrayFile
@@ -19,7 +20,6 @@ from tfshards._sources.tokens import megatron
 from tfshards._sources.tokens.ids import Ids, Mask, TokenFile, beside
 from tfshards._storage import storage
 
-_IGNORED = -100  # The label of a token that is no target.
 _FLAGS, _LABELS = {"mask", "masks"}, {"label", "labels"}
 _ID_ENDINGS = {"bin", "npy", "ds"}
 _MASK_ENDINGS = {*_ID_ENDINGS, "loss", "mask", "npz", "pt", "safetensors"}
@@ -172,13 +172,15 @@ def targets(mask: Mask, values: np.ndarray, ids: np.ndarray, position: int) -> n
         return values != 0
     if mask.has_labels:
         is_target = values == ids.astype(values.dtype)
-        is_known = is_target | (values == np.array(_IGNORED).astype(values.dtype))
+        is_known = is_target | (values == np.array(IGNORED_LABEL).astype(values.dtype))
     else:
         is_target = values == 1
         is_known = is_target | (values == 0)
     if not is_known.all():
         place = int(is_known.argmin())
-        wanted = f"the token's own id, {ids[place]}, or {_IGNORED}" if mask.has_labels else "0 or 1"
+        wanted = "0 or 1"
+        if mask.has_labels:
+            wanted = f"the token's own id, {ids[place]}, or {IGNORED_LABEL}"
         raise InputError(
             f"{mask.values}: value {position + place:,} is {values[place]}, and a loss mask can "
             f"only have {wanted}. {_REMEDY}"
