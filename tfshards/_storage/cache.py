@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfshards._base.cores import usable_cores
 from tfshards._base.errors import DatasetError
 from tfshards._storage import cache_folder, storage, stores
 from tfshards._storage.cache_folder import PIECE_BYTES, CacheFolder, Fetched, Piece
@@ -26,7 +27,7 @@ Read = Callable[[str, int, int], Buffer]  # As `storage.read`, for a range.
 
 _MOST_GAPS = 3  # With more, one request that covers them all is quicker.
 _TIME_KEYS = ("LastModified", "Last-Modified", "last_modified", "mtime")
-_FEW_THREADS, _MANY_REQUESTS, _LOOK_SECONDS = min(os.cpu_count() or 1, 4), 8, 0.005
+_FEW_THREADS, _MANY_REQUESTS, _LOOK_SECONDS = min(usable_cores(), 4), 8, 0.005
 
 _requests = 0  # How often this process has asked a store for a range of a dataset.
 _lock = threading.Lock()
