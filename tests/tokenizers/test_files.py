@@ -84,9 +84,10 @@ def test_a_frame_that_is_in_doubt(tmp_path, messages):
         "tokenizer_config.json": '{"add_bos_token": false}',
     }
     folder = save(tmp_path / "t", files)
-    tfshards.tokenize(iter("a"), tmp_path / "chosen", tokenizer=folder, bos="[CLS]", workers=1)
+    options = {"tokenizer": folder, "engine": "tokenizers", "workers": 1}
+    tfshards.tokenize(iter("a"), tmp_path / "chosen", bos="[CLS]", **options)
     assert not messages
-    tfshards.tokenize(iter("a"), tmp_path / "auto", tokenizer=folder, workers=1)
+    tfshards.tokenize(iter("a"), tmp_path / "auto", **options)
     assert "add_bos_token=false" in messages[0] and "only [CLS] is kept" in messages[1]
 
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfshards._base.errors import InputError
 from tfshards._base.words import without_secrets
+from tfshards._data.exiting import called_by_graph
 from tfshards._data.graph import int64, paths, traced, unless
 from tfshards._data.native import can_read
 from tfshards._format import foreign
@@ -57,6 +58,7 @@ def _stated_size(each: RecordFile) -> int:
     return int.from_bytes(storage.read(each.file.url, max(size - 4, 0), size), "little")
 
 
+@called_by_graph()
 def _is_damaged(url: bytes, compression: bytes) -> bool:
     try:
         collections.deque(foreign.payloads(os.fsdecode(url), compression.decode()), 0)
@@ -69,6 +71,7 @@ def _is_damaged(url: bytes, compression: bytes) -> bool:
 def _fetched_records(file: tf.Tensor, compression: tf.Tensor, name: tf.Tensor) -> tf.data.Dataset:
     """Reads a file through Python, where TensorFlow cannot or should not."""
 
+    @called_by_graph()
     def batches(url: bytes, kind: bytes) -> Iterator[np.ndarray]:
         try:
             for batch in foreign.in_batches(foreign.payloads(os.fsdecode(url), kind.decode())):

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfshards._base.errors import Error
+from tfshards._data.exiting import called_by_graph
 from tfshards._data.graph import Decode, Find, traced, unless
 from tfshards._format import index
 from tfshards._format.index_cache import IndexCache
@@ -35,7 +36,10 @@ class RangedReader:
         )
 
     def _for_each(self, function: Callable[..., Any], items: Iterable[Any]) -> Iterable[Any]:
-        return self._threads(os.getpid()).map(function, items)
+        try:
+            return self._threads(os.getpid()).map(function, items)
+        except RuntimeError as error:  # As when Python is ending, which deserves no traceback.
+            raise Error(f"Reading ahead has stopped: {error}.") from None
 
     def page(self, shard: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
         def fetch(shard: np.ndarray, page: np.ndarray) -> np.ndarray:
@@ -113,6 +117,7 @@ def _streamed(
 def _call(
     function: Callable[..., np.ndarray], numbers: list[tf.Tensor], dtype: tf.DType, shape: list[Any]
 ) -> tf.Tensor:
+    @called_by_graph()
     def call(*values: np.ndarray) -> tuple[np.ndarray, bytes]:
         try:
             return function(*values), b""
