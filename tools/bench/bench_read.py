@@ -125,7 +125,7 @@ def starting(folder: Path, rounds: int) -> None:
         os.link(folder / "list" / real.name, huge / shards[-1].name)
         os.link(folder / "list" / real.index, huge / shards[-1].index)
     (huge / "manifest.json").write_text(
-        json.dumps(dataclasses.replace(manifest, shards=shards, files={}).to_json())
+        json.dumps(dataclasses.replace(manifest, shards=shards, files={}).sealed().to_json())
     )
     built, first = first_batch_seconds(huge, 10**6)
     report(f"seconds to build a reader of a trillion tokens in {len(shards):,} shards", built)
