@@ -12,7 +12,7 @@ from tests.support.datasets import listed
 from tests.support.rows import DTYPES, assert_same_rows
 from tfshards import memory
 
-ONE, TWO = (Path(__file__).parents[1] / f"fixtures/format-{n}" for n in (1, 2))
+ONE, TWO, THREE = (Path(__file__).parents[1] / f"fixtures/format-{n}" for n in (1, 2, 3))
 WORDS = ["<eos>", "one", "two", "three", "four"]
 DOCUMENTS = [[1 + (n * k) % 4 for k in range(n)] for n in range(1, 30)]
 ARRAY = np.arange(30, dtype=np.float32).reshape(10, 3) / 4
@@ -90,3 +90,21 @@ def test_conversations_and_their_packs(tmp_path):
 def test_indexed_rows_that_were_appended_to():
     tfshards.verify(data := tfshards.open(TWO / "appended"))
     assert data.where("label", 1).row_numbers().tolist() == [1, 3, 5, 7]
+
+
+def test_a_selection_and_a_plan_that_groups_it_by_length():
+    selection = tfshards.open(THREE / "selection")
+    assert selection.row_numbers().tolist() == [n for n in range(24) if n % 3]
+    batches = tfshards.numpy.train_batches(THREE / "plan-with-groups.json", stop_step=5)
+    assert [each["n"].tolist() for each in batches] == [
+        [11, 22, 8, 16],
+        [2, 4, 1, 17],
+        [19, 5, 13, 10],
+        [7, 23, 20, 14],
+        [22, 8, 19, 5],
+    ]
+
+
+def test_a_knn_index():
+    found = memory.load_knn(THREE / "knn").search([[7.25, 1]], 2, fields=["n"])
+    assert found["n"].tolist() == [[7, 8]] and found["distances"].tolist() == [[0.0625, 0.5625]]
