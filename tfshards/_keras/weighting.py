@@ -14,6 +14,8 @@ import keras
 import tensorflow as tf
 from keras import ops, tree
 
+from tfshards._base.replacing import replaced
+
 
 @contextlib.contextmanager
 def weighted(model: keras.Model) -> Iterator[None]:
@@ -21,8 +23,8 @@ def weighted(model: keras.Model) -> Iterator[None]:
     hooks = _Hooks(model)
     try:
         with (
-            _replaced(model, "compute_loss", hooks.compute_loss),
-            _replaced(model, "compute_metrics", hooks.compute_metrics),
+            replaced(model, "compute_loss", hooks.compute_loss),
+            replaced(model, "compute_metrics", hooks.compute_metrics),
             contextlib.ExitStack() as stack,
         ):
             for each in model.metrics:
@@ -105,7 +107,7 @@ def _tracking_outputs(loss: Any, counted: Any) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         if loss is not None:
-            stack.enter_context(_replaced(loss, "build", build))
+            stack.enter_context(replaced(loss, "build", build))
             track()
         yield
 
@@ -146,16 +148,4 @@ def _with_weights(weights: Any) -> Callable[..., Any]:
 
 
 def _updated_by(metric: keras.Metric, hook: Callable[..., Any]) -> Any:
-    return _replaced(metric, "update_state", functools.partial(hook, metric.update_state))
-
-
-@contextlib.contextmanager
-def _replaced(owner: object, name: str, method: Callable[..., Any]) -> Iterator[None]:
-    before = vars(owner).get(name)
-    vars(owner)[name] = method
-    try:
-        yield
-    finally:
-        del vars(owner)[name]
-        if before:
-            vars(owner)[name] = before
+    return replaced(metric, "update_state", functools.partial(hook, metric.update_state))

@@ -6,13 +6,14 @@ import functools
 import inspect
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tfshards._base.errors import OptionError
+from tfshards._base.replacing import replaced
 from tfshards._format.selection import opened
 from tfshards._format.stored import Stored
 from tfshards._order.host import Host
@@ -180,7 +181,7 @@ class PlanMixin(_Trainer):
         def weighted(*args: Any, **options: Any) -> Any:
             return mean_loss(*args, **options) * share
 
-        with self._gathering_uneven(sizes), _replaced(self, "compute_loss", weighted):
+        with self._gathering_uneven(sizes), replaced(self, "compute_loss", weighted):
             loss = super().training_step(model, inputs, num_items_in_batch)
         return loss if own else torch.zeros_like(loss)  # A mean over no targets is NaN.
 
@@ -265,17 +266,7 @@ class PlanMixin(_Trainer):
         if self._task is tasks.SFT or len(sizes.unique()) == 1:
             return contextlib.nullcontext()
         counts = bool(sizes[self.args.process_index])
-        return _replaced(self.accelerator, "gather", lambda e: _gathered(e, counts).to(e.device))
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, method: Any) -> Iterator[None]:
-    before = getattr(owner, name)
-    setattr(owner, name, method)
-    try:
-        yield
-    finally:
-        setattr(owner, name, before)
+        return replaced(self.accelerator, "gather", lambda e: _gathered(e, counts).to(e.device))
 
 
 def _gathered(values: Any, counts: bool = True) -> Any:
