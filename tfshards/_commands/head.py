@@ -83,8 +83,9 @@ def _marked(runs: list[tuple[str, bool]]) -> str:
 
 
 def _decoded(ids: Any, mask: Any, limit: int, decode: Callable[[Any], str]) -> str:
-    text = decode(ids[:limit])
-    if mask is not None:
+    if mask is None:
+        text = decode(ids[:limit])
+    else:
         text = _marked(marked_texts(ids[:limit], mask[:limit] * TARGET, decode))
     more = "..." if len(ids) > limit else ""
     return f"{text!r}{more} ({counted(len(ids), 'token')})"

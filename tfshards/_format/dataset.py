@@ -76,8 +76,8 @@ class Dataset(Selectable):
             if numbers.step == 1:
                 return list(self._rows(numbers.start, numbers.stop))
             order = 1 if numbers.step > 0 else -1
-            batches = taking.rows_at(self._stored, np.array(numbers[::order], int), self.schema)
-            return [row for each in batches for row in rows_of(each, self.schema)][::order]
+            rows = taking.each_row(self._stored, np.array(numbers[::order], int), self.schema)
+            return list(rows)[::order]
         number = self._position("record", number, len(self))
         return next(self._rows(number, number + 1))
 

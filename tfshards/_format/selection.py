@@ -14,7 +14,6 @@ from tfshards._format import descriptions, documents, origins_file, saved_select
 from tfshards._format.batched import objects
 from tfshards._format.choice import Choice, Draws
 from tfshards._format.chosen import Chosen
-from tfshards._format.columns import rows_of
 from tfshards._format.field_index import Matches
 from tfshards._format.manifest import IsSelectionError
 from tfshards._format.ranges import Ranges
@@ -245,9 +244,8 @@ class Selection(Selectable, Sequence[Any]):
             numbers = self._members.rows(indexes[start : start + step])
             if data.manifest.kind == "tokens":
                 yield from documents.read_documents(data, numbers)
-                continue
-            for columns in taking.rows_at(data, numbers, schema):
-                yield from rows_of(columns, schema)
+            else:
+                yield from taking.each_row(data, numbers, schema)
 
     def take(
         self, numbers: Iterable[int], fields: str | Sequence[str] | None = None

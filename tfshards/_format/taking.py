@@ -10,7 +10,7 @@ from tfshards._base.errors import OptionError, RangeError
 from tfshards._base.words import counted
 from tfshards._format import fetching
 from tfshards._format.batched import as_batch, padding_row
-from tfshards._format.columns import Columns, concatenated, take_rows
+from tfshards._format.columns import Columns, concatenated, rows_of, take_rows
 from tfshards._format.decode import decode_rows
 from tfshards._format.schema import Schema
 from tfshards._format.stored import Stored
@@ -31,6 +31,12 @@ def rows_at(data: Stored, numbers: np.ndarray, schema: Schema) -> Iterator[Colum
         columns = decode_rows(payloads, data.manifest, schema, name)
         yield {key: take_rows(column, places[low:high] - done) for key, column in columns.items()}
         done += len(payloads) * each
+
+
+def each_row(data: Stored, numbers: np.ndarray, schema: Schema) -> Iterator[dict[str, Any]]:
+    """Like `rows_at`, one row at a time."""
+    for columns in rows_at(data, numbers, schema):
+        yield from rows_of(columns, schema)
 
 
 def take(data: Stored, numbers: np.ndarray, schema: Schema) -> dict[str, np.ndarray]:

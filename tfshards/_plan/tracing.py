@@ -11,7 +11,6 @@ import numpy as np
 from tfshards._base.errors import check_int
 from tfshards._base.words import without_secrets
 from tfshards._format import documents, origins_file, taking
-from tfshards._format.columns import rows_of
 from tfshards._format.marks import PADDING
 from tfshards._format.ranges import Ranges
 from tfshards._format.selection import Selection, SelectionName
@@ -114,7 +113,7 @@ class _Reader:
     def rows(self, steps: np.ndarray, numbers: np.ndarray) -> Iterator[dict[str, Any]]:
         data, schema = self._data, self._data.manifest.schema
         distinct, places = np.unique(numbers, return_inverse=True)
-        rows = [r for each in taking.rows_at(data, distinct, schema) for r in rows_of(each, schema)]
+        rows = list(taking.each_row(data, distinct, schema))
         origins = origins_file.origins_at(data, distinct)
         encoded = (data.manifest.tokenizer or {}).get("fields") or ()
         for place, is_excluded in zip(places, self._are_excluded(numbers, steps), strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 from tfshards._base.words import counted
 from tfshards._flow.facts import Facts
 from tfshards._format import documents, taking
-from tfshards._format.columns import flatten, rows_of
+from tfshards._format.columns import flatten
 from tfshards._format.dataset import Dataset
 from tfshards._format.marks import PADDING, TARGET, marks_of
 from tfshards._format.ranges import Ranges
@@ -125,8 +125,7 @@ def marked_texts(
 def rows_by_number(data: Dataset, indexes: Sequence[int]) -> dict[int, dict[str, Any]]:
     """Returns the rows at some ascending indexes, by the numbers that they have in the dataset."""
     stored, wanted = data._stored, np.array(indexes, np.int64)
-    batches = taking.rows_at(stored, wanted, data.schema)
-    found = (row for columns in batches for row in rows_of(columns, data.schema))
+    found = taking.each_row(stored, wanted, data.schema)
     return dict(zip(stored.numbers_at(wanted).tolist(), found, strict=True))
 
 

@@ -150,7 +150,7 @@ class TextFiles(RecordFiles):
                 continue
             has_text = any(each.name == self._layout.text_key for each in constants_of(file))
             if not (has_text and kind.format in ("csv", "tsv")):
-                peek = kinds.peek_at(file.url) if kind.format not in ("text", "unknown") else bytes
+                peek = kinds.peek_at(file.url) if kind.format != "unknown" else bytes
                 reading = reader.reading(file.name, job.skipped)
                 settled = settle(kind, peek, reading, self._layout, among_text)
                 found[number] = KnownFile(file, settled)
